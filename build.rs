@@ -1,0 +1,46 @@
+//! Features and environment in, link metadata out. nccl-build does the work.
+
+use std::{env, fs, path::PathBuf, process::ExitCode};
+
+use nccl_build::Build;
+
+fn feature(name: &str) -> bool {
+    env::var_os(format!("CARGO_FEATURE_{name}")).is_some()
+}
+
+fn run() -> Result<(), Box<dyn std::error::Error>> {
+    let out_dir = PathBuf::from(env::var_os("OUT_DIR").ok_or("OUT_DIR is not set")?);
+    let crate_dir = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").ok_or("no manifest folder")?);
+
+    println!("cargo:rerun-if-changed=build.rs");
+    println!("cargo:rerun-if-env-changed=DOCS_RS");
+    if env::var_os("DOCS_RS").is_some() {
+        let empty = out_dir.join("empty.bc");
+        fs::write(&empty, [])?;
+        println!("cargo:rustc-env=NCCL_BUILT_BITCODE={}", empty.display());
+        return Ok(());
+    }
+
+    let artifacts = Build::for_build_script()
+        .vendor_dir(crate_dir.join("vendor"))
+        .static_library(feature("STATIC"))
+        .bitcode(feature("BITCODE"))
+        .try_build(out_dir.join("nccl"))?;
+
+    artifacts.print_cargo_metadata()?;
+    for (key, value) in artifacts.metadata()? {
+        println!("cargo:rustc-env=NCCL_BUILT_{}={value}", key.to_uppercase());
+    }
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run() else {
+        return ExitCode::SUCCESS;
+    };
+    // Cargo shows these alone if the script succeeds, and adds all its output if it fails.
+    for line in error.to_string().lines() {
+        println!("cargo::error={line}");
+    }
+    ExitCode::SUCCESS
+}

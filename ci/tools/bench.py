@@ -1,0 +1,207 @@
+"""Time our builds beside upstream's, one after another, with the same compilers and jobs."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+
+
+@dataclass(frozen=True)
+class Row:
+    """One of our builds, and the most that it may cost as a share of another row."""
+
+    arguments: tuple[str, ...]
+    baseline: str
+    cpu_limit: float | None
+    wall_limit: float | None = None
+    # Rows are cold unless they start from another's cache.
+    cache_of: str | None = None
+
+
+OURS = {
+    "all": Row(("--kernels=all",), "make", 0.80, 0.85),
+    "default": Row(("--kernels=default",), "make", 0.50, 0.55),
+    "llm": Row(("--kernels=llm",), "make", 0.15, 0.25),
+    "fast": Row(("--kernels=default", "--fast-compile"), "make", 0.25),
+    "llm-plus": Row(("--kernels=llm all_reduce:max:i64",), "llm", 0.25, cache_of="llm"),
+    "hit": Row(("--kernels=default",), "default", None, cache_of="default"),
+    "llm-3-archs": Row(("--kernels=llm", "--arch=80,100"), "llm", 3.0),
+    "smoke": Row(("--kernels=smoke",), "cmake", 0.40),
+}
+ROWS = ["make", "cmake", *OURS]
+
+
+@dataclass(frozen=True)
+class Cost:
+    cpu: float
+    wall: float
+    process_mib: int
+    total_mib: int
+    library_mib: float
+
+
+def session_mib(session: int) -> int:
+    pages = 0
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            fields = stat.read_bytes().rpartition(b")")[2].split()
+            pages += int(fields[21]) if int(fields[3]) == session else 0
+        except (OSError, IndexError):
+            continue  # It ended while we looked.
+    return pages * os.sysconf("SC_PAGE_SIZE") >> 20
+
+
+def measure(commands: list[list[str]], log: Path, library: Path) -> Cost:
+    cpu, process_kib, samples = 0.0, 0, [0]
+    started = time.monotonic()
+    for command in commands:
+        with log.open("ab") as output:
+            child = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+        ended = threading.Event()
+
+        def sample(session: int = child.pid, ended: threading.Event = ended) -> None:
+            while not ended.wait(1):
+                samples.append(session_mib(session))
+
+        threading.Thread(target=sample, daemon=True).start()
+        try:
+            _, status, usage = os.wait4(child.pid, 0)
+        except KeyboardInterrupt:
+            os.killpg(child.pid, 2)
+            raise
+        ended.set()
+        if status != 0:
+            sys.exit(f"{log.read_text(errors='replace')[-3000:]}\n{command[0]} failed; see {log}")
+        cpu += usage.ru_utime + usage.ru_stime
+        process_kib = max(process_kib, usage.ru_maxrss)
+    wall = time.monotonic() - started
+    return Cost(cpu, wall, process_kib >> 10, max(samples), library.stat().st_size / 2**20)
+
+
+class Bench:
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.out: Path = args.out.resolve()
+        self.out.mkdir(parents=True, exist_ok=True)
+        self.jobs = str(args.jobs)
+        self.arch: str = args.arch
+        self.cli = str(args.cargo_nccl or self.build_cli())
+        self.archive = self.ask("vendor", str(REPOSITORY / "vendor"))["path"]
+        plan = self.ask("plan", f"--arch={self.arch}")
+        self.cxx = plan["cxx"]
+        self.cuda = self.toolkit_for_upstream(Path(plan["nvcc"]).parents[1])
+        print(f"CUDA {plan['cuda_version']}, {plan['host_compiler']}, sm_{self.arch}, -j{self.jobs}")
+
+    @staticmethod
+    def build_cli() -> Path:
+        subprocess.run(["cargo", "build", "-q", "-p", "cargo-nccl"], cwd=REPOSITORY, check=True)
+        return REPOSITORY / "target/debug/cargo-nccl"
+
+    def ask(self, *arguments: str) -> dict[str, str]:
+        answer: dict[str, str] = json.loads(
+            subprocess.check_output([self.cli, *arguments, "--json", "--quiet"])
+        )
+        return answer
+
+    def toolkit_for_upstream(self, root: Path) -> Path:
+        """Upstream needs lib64 and libcudart.so, which pip's toolkit lacks. Links add them."""
+        if (root / "lib64").exists():
+            return root
+        shadow = self.out / "cuda"
+        shutil.rmtree(shadow, ignore_errors=True)
+        shutil.copytree(root / "bin", shadow / "bin")
+        shutil.copytree(root / "lib", shadow / "lib64")
+        for name in ("include", "nvvm"):
+            (shadow / name).symlink_to(root / name)
+        (shadow / "lib64/libcudart.so").symlink_to(next((root / "lib").glob("libcudart.so.*")))
+        return shadow
+
+    def upstream(self, name: str, folder: Path) -> list[list[str]]:
+        source = folder / "source"
+        source.mkdir()
+        subprocess.run(["tar", "xf", self.archive, "--strip-components=1", "-C", source], check=True)
+        if name == "make":
+            gencode = f"NVCC_GENCODE=-gencode=arch=compute_{self.arch},code=sm_{self.arch}"
+            settings = [f"BUILDDIR={folder}", f"CUDA_HOME={self.cuda}", f"CXX={self.cxx}", gencode]
+            return [["make", "-C", str(source), f"-j{self.jobs}", "src.build", *settings]]
+        doctor = subprocess.run([self.cli, "doctor", "--json", "-q"], capture_output=True)
+        tools = {c["subject"]: c["detail"] for c in json.loads(doctor.stdout)["checks"]}
+        builder = tools["Ninja or Make"]
+        definitions = {
+            "CMAKE_MAKE_PROGRAM": builder,
+            "CMAKE_CUDA_COMPILER": f"{self.cuda}/bin/nvcc",
+            "CMAKE_CUDA_ARCHITECTURES": f"{self.arch}-real",
+            "CMAKE_CXX_COMPILER": self.cxx,
+            "CMAKE_CUDA_HOST_COMPILER": self.cxx,
+            "ONLY_FUNCS": "AllReduce Sum f32 * *",
+        }
+        generator = "Ninja" if builder.endswith("ninja") else "Unix Makefiles"
+        configure = [tools["CMake"], "-S", str(source), "-B", str(folder), "-G", generator]
+        configure += [f"-D{key}={value}" for key, value in definitions.items()]
+        return [configure, [tools["CMake"], "--build", str(folder), "-j", self.jobs]]
+
+    def run(self, name: str) -> Cost:
+        folder = self.out / name
+        for old in (folder, self.out / f"{name}.cache"):
+            shutil.rmtree(old, ignore_errors=True)
+        folder.mkdir()
+        if name in OURS:
+            row = OURS[name]
+            # With the static library, since upstream always builds it.
+            command = [self.cli, "build", "--static", f"--arch={self.arch}", *row.arguments]
+            command += [f"--archive={self.archive}", f"--jobs={self.jobs}", f"--prefix={folder}"]
+            commands = [[*command, f"--cache={self.out}/{row.cache_of or name}.cache"]]
+        else:
+            commands = self.upstream(name, folder)
+        return measure(commands, folder / "bench.log", folder / "lib/libnccl.so")
+
+
+def share(value: float, baseline: float, limit: float | None) -> str:
+    verdict = "" if limit is None else f" (<= {limit})" if value <= limit * baseline else " MISSED"
+    return f"{value / baseline:.2f}{verdict}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="ci/bench", description=__doc__)
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)} [all of them]")
+    parser.add_argument("--arch", default="90")
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--out", type=Path, default=REPOSITORY / "target/bench")
+    parser.add_argument("--cargo-nccl", type=Path, help="a built cargo-nccl")
+    args = parser.parse_args()
+    for name in args.rows:
+        if name not in ROWS:
+            parser.error(f"no row {name}")
+    for variable in [name for name in os.environ if name.startswith("NCCL_SRC_")]:
+        if "TOOLCHAIN" not in variable:
+            del os.environ[variable]
+
+    bench = Bench(args)
+    print("| Build | CPU s | Wall s | Peak MiB, one process | Peak MiB, all | .so MiB | Share of |")
+    print("|---|--:|--:|--:|--:|--:|---|")
+    costs: dict[str, Cost] = {}
+    missed = False
+    for name in args.rows or ROWS:
+        cost = costs[name] = bench.run(name)
+        shares = ""
+        if name in OURS and OURS[name].baseline in costs:
+            row, base = OURS[name], costs[OURS[name].baseline]
+            shares = f"{row.baseline}: CPU {share(cost.cpu, base.cpu, row.cpu_limit)}"
+            shares += f", wall {share(cost.wall, base.wall, row.wall_limit)}"
+        missed |= "MISSED" in shares
+        memory = f"{cost.process_mib} | {cost.total_mib} | {cost.library_mib:.1f}"
+        print(f"| {name} | {cost.cpu:.0f} | {cost.wall:.1f} | {memory} | {shares} |", flush=True)
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()

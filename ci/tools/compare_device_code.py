@@ -1,0 +1,107 @@
+"""Compare the machine code, registers and stack of each device function in two builds.
+
+usage: compare_device_code.py OURS.a MAKEFILE.a [sm_90]
+
+Static libraries hold each function's code before linking, when no address is in it
+yet, so equal code is equal bytes. They also hold the linked kernels, whose registers
+and stack include all that they can call. Needs cuobjdump on PATH.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+import subprocess
+import sys
+import tempfile
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+
+INSTRUCTION_BYTES = 16
+# Attributes in a cubin's .nv.info section.
+ATTRIBUTES = {0x2F: "registers", 0x11: "frame", 0x12: "stack"}
+SIZED_FORMAT = 4
+
+
+@dataclass
+class Function:
+    code: bytes
+    usage: Counter[str] = field(default_factory=Counter)
+
+
+def read_cubin(elf: bytes) -> dict[str, Function]:
+    (table,) = struct.unpack_from("<Q", elf, 0x28)
+    size, count, names_index = struct.unpack_from("<HHH", elf, 0x3A)
+    headers = [struct.unpack_from("<IIQQQQ", elf, table + index * size) for index in range(count)]
+
+    def text_at(strings: bytes, start: int) -> str:
+        return strings[start : strings.index(0, start)].decode()
+
+    bodies = [elf[header[4] : header[4] + header[5]] for header in headers]
+    names = [text_at(bodies[names_index], header[0]) for header in headers]
+    sections = dict(zip(names, bodies))
+    functions = {n[6:]: Function(body) for n, body in sections.items() if n.startswith(".text.")}
+    for name, header in zip(names, headers):
+        if name.startswith(".nv.local."):
+            functions[name[10:]].usage["local"] = header[5]
+
+    info, place = sections.get(".nv.info", b""), 0
+    while place < len(info):
+        form, attribute, length = struct.unpack_from("<BBH", info, place)
+        if form == SIZED_FORMAT and attribute in ATTRIBUTES:
+            symbol, value = struct.unpack_from("<II", info, place + 4)
+            (start,) = struct.unpack_from("<I", sections[".symtab"], symbol * 24)
+            owner = functions.get(text_at(sections[".strtab"], start))
+            if owner:
+                owner.usage[ATTRIBUTES[attribute]] = value
+        place += 4 + (length if form == SIZED_FORMAT else 0)
+    return functions
+
+
+def read_library(library: str, arch: str) -> tuple[dict[str, Function], dict[str, Function]]:
+    """The functions as compiled, and the kernels as linked."""
+    compiled: dict[str, Function] = {}
+    linked: dict[str, Function] = {}
+    with tempfile.TemporaryDirectory() as folder:
+        extract = ["cuobjdump", "-xelf", "all", str(Path(library).resolve())]
+        subprocess.run(extract, cwd=folder, check=True, capture_output=True)
+        for cubin in Path(folder).glob(f"*.{arch}.cubin"):
+            found = read_cubin(cubin.read_bytes())
+            is_linked = all(any(part in name for name in found) for part in ("Generic", "DevFunc_All"))
+            for name, function in found.items():
+                # A name in an anonymous namespace holds a hash of its file.
+                name = re.sub(r"^_ZN\d+_GLOBAL__N__\w+?(?=13oneRank)", "", name)
+                if not is_linked and not name.startswith("__cuda"):
+                    compiled[name] = function
+                elif "ncclDevKernel" in name:
+                    linked[name] = function
+    return compiled, linked
+
+
+def main() -> None:
+    arch = sys.argv[3] if len(sys.argv) > 3 else "sm_90"
+    (ours, our_kernels), (theirs, their_kernels) = (read_library(a, arch) for a in sys.argv[1:3])
+    totals: Counter[str] = Counter()
+    failures = [f"{name}: in one build only" for name in sorted(set(ours) ^ set(theirs))]
+    for stage, mine, reference in (("compiled", ours, theirs), ("linked", our_kernels, their_kernels)):
+        for name in sorted(set(mine) & set(reference)):
+            a, b = mine[name], reference[name]
+            if any(a.usage[key] > b.usage[key] for key in ("frame", "stack", "local")):
+                failures.append(f"{name}, {stage}: {dict(a.usage)} exceeds {dict(b.usage)}")
+            same = a.usage == b.usage and (stage == "linked" or a.code == b.code)
+            kind = re.search(r"ncclDevFunc|ncclDevKernel|ncclSymk|$", name)
+            label = "identical" if same else "different"
+            totals[f"{stage} {kind[0] if kind and kind[0] else 'other'} {label}"] += 1
+            if not same:
+                lengths = [len(f.code) // INSTRUCTION_BYTES for f in (a, b)]
+                usage = [f"{key} {a.usage[key]}/{b.usage[key]}" for key in ("registers", "frame")]
+                print(f"{name[:72]}: instructions {lengths[0]}/{lengths[1]}, {', '.join(usage)}")
+    for label, count in sorted(totals.items()):
+        print(f"{label}: {count}")
+    print("\n".join(failures) or "no function uses more stack or local memory")
+    sys.exit(bool(failures) or not totals)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,238 @@
+//! The command line's arguments, and the `Build` that they describe.
+
+use std::{
+    ffi::OsString,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
+
+use clap::{Args, Parser, Subcommand};
+use nccl_build::{Build, Kernels, internal::Result};
+
+use crate::output::Output;
+
+const DEFAULT_PREFIX: &str = "target/nccl";
+
+/// Build NVIDIA's NCCL from source
+#[derive(Parser)]
+#[command(
+    version,
+    bin_name = "cargo nccl",
+    after_help = "\
+Examples:
+  cargo nccl toolchain install 13.0
+  cargo nccl build --arch 90 --kernels llm --prefix ./nccl
+  eval \"$(cargo nccl env ./nccl)\""
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true, help_heading = "Output")]
+    pub json: bool,
+    /// Print only results, warnings and errors
+    #[arg(long, short, global = true, help_heading = "Output")]
+    pub quiet: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Build NCCL into a prefix, and print its path
+    Build(BuildArgs),
+    /// Show what `build` would do, and compile nothing
+    Plan(BuildArgs),
+    /// Put the checked source archive in a folder, for offline builds
+    Vendor(VendorArgs),
+    /// Check the tools and settings, and report every problem with its fix
+    Doctor(BuildArgs),
+    /// Install CUDA, CMake, Ninja or clang in your cache folder
+    #[command(subcommand)]
+    Toolchain(ToolchainAction),
+    /// Print the variables by which other tools find a prefix
+    Env(PrefixArg),
+    /// Show how a prefix was built, and verify its files
+    Inspect(PrefixArg),
+    /// Write a prefix as a bundle for NCCL_SRC_PREBUILT, or as a Python wheel
+    Pack(PackArgs),
+    /// List or prune the build cache
+    Cache(CacheArgs),
+}
+
+#[derive(Args)]
+pub struct BuildArgs {
+    /// Where to install
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_PREFIX)]
+    pub prefix: PathBuf,
+    /// GPU architectures: 90, "8.0 9.0+PTX", hopper, native, all [env: NCCL_SRC_ARCHS]
+    #[arg(long, visible_alias = "archs", value_name = "LIST", allow_hyphen_values = true)]
+    arch: Vec<String>,
+    /// What to compile: default, all, llm, smoke, or terms such as "llm all_reduce:max:i64 -nvls" [env: NCCL_SRC_KERNELS]
+    #[arg(long, value_name = "TERMS", allow_hyphen_values = true)]
+    kernels: Vec<String>,
+    /// Also build libnccl_static.a
+    #[arg(long = "static")]
+    static_library: bool,
+    /// Also build libnccl_device.bc, which needs clang 20 or later
+    #[arg(long)]
+    bitcode: bool,
+    /// Less optimised device code, for development [env: NCCL_SRC_FAST_COMPILE]
+    #[arg(long)]
+    fast_compile: bool,
+    /// Host debug info and device line numbers [env: NCCL_SRC_DEBUG_INFO]
+    #[arg(long)]
+    debug_info: bool,
+    /// Cross-compile, for aarch64-unknown-linux-gnu
+    #[arg(long, value_name = "TRIPLE")]
+    target: Option<String>,
+    /// The most compilers to run at once [default: one per core, within free memory]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// A compiler cache such as sccache [env: NCCL_SRC_LAUNCHER]
+    #[arg(long, value_name = "PROGRAM")]
+    launcher: Option<OsString>,
+    #[command(flatten)]
+    source: SourceArgs,
+    /// Your own source tree, which is never written to [env: NCCL_SRC_DIR]
+    #[arg(long, value_name = "DIR", conflicts_with = "archive")]
+    source_dir: Option<PathBuf>,
+    /// Patch files, or folders of them, separated by `:` [env: NCCL_SRC_PATCHES]
+    #[arg(long, value_name = "PATHS")]
+    patches: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Source")]
+pub struct SourceArgs {
+    /// A known NCCL release, such as 2.29.7 [env: NCCL_SRC_VERSION]
+    #[arg(long, value_name = "VERSION")]
+    release: Option<String>,
+    /// The path or URL of a source archive [env: NCCL_SRC_ARCHIVE]
+    #[arg(long, value_name = "PATH|URL")]
+    archive: Option<OsString>,
+    /// The archive's checksum [env: NCCL_SRC_SHA256]
+    #[arg(long, value_name = "HEX")]
+    sha256: Option<String>,
+    /// Open no socket [env: NCCL_SRC_OFFLINE]
+    #[arg(long)]
+    offline: bool,
+    /// The cache folder, or `off` [env: NCCL_SRC_CACHE]
+    #[arg(long, value_name = "DIR")]
+    cache: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct VendorArgs {
+    /// The folder to put it in
+    #[arg(default_value = "vendor")]
+    pub dir: PathBuf,
+    #[command(flatten)]
+    pub source: SourceArgs,
+}
+
+#[derive(Args)]
+pub struct PrefixArg {
+    /// A folder that `build` filled
+    #[arg(value_name = "PREFIX", default_value = DEFAULT_PREFIX)]
+    path: PathBuf,
+    /// The same, as `build` takes it
+    #[arg(long, value_name = "DIR", conflicts_with = "path")]
+    prefix: Option<PathBuf>,
+}
+
+impl PrefixArg {
+    pub fn path(&self) -> &Path {
+        self.prefix.as_ref().unwrap_or(&self.path)
+    }
+}
+
+#[derive(Args)]
+pub struct PackArgs {
+    #[command(flatten)]
+    pub prefix: PrefixArg,
+    /// Write a wheel that takes the place of NVIDIA's nvidia-nccl-cu12 or -cu13
+    #[arg(long)]
+    pub wheel: bool,
+    /// The file to write (.tar.gz, .tgz or .whl), or a folder to write it in
+    #[arg(long, short, value_name = "PATH", default_value = ".")]
+    pub output: PathBuf,
+}
+
+#[derive(Subcommand)]
+pub enum ToolchainAction {
+    /// Install a toolchain. A CUDA version brings CMake and Ninja too
+    Install {
+        /// 12.0, 12.4, 12.9, 13.0, 13.2, 13.4, clang or cmake
+        #[arg(required = true)]
+        names: Vec<String>,
+        /// Also get this target's CUDA runtime, for cross-compiling
+        #[arg(long, value_name = "TRIPLE")]
+        target: Option<String>,
+    },
+    /// Show what is installed and what can be
+    List,
+}
+
+#[derive(Args)]
+pub struct CacheArgs {
+    #[command(subcommand)]
+    pub action: Option<CacheAction>,
+    /// The cache folder [env: NCCL_SRC_CACHE]
+    #[arg(long, value_name = "DIR", global = true)]
+    pub cache: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum CacheAction {
+    /// Show what is in the cache (the default)
+    List,
+    /// Remove builds and objects, least recently used first. Built projects keep working
+    Prune {
+        /// Stop when this much is left, such as 2G
+        #[arg(long, value_name = "SIZE", default_value = "0")]
+        max_size: String,
+        /// Remove source archives too
+        #[arg(long, conflicts_with = "max_size")]
+        all: bool,
+    },
+}
+
+/// Calls a setter only when its flag was given, so that the variable counts otherwise.
+pub fn set<T>(build: Build, setter: fn(Build, T) -> Build, value: Option<T>) -> Build {
+    match value {
+        Some(value) => setter(build, value),
+        None => build,
+    }
+}
+
+impl SourceArgs {
+    pub fn to_build(&self, output: &Output) -> Build {
+        let mut build = Build::new().on_event(output.observer()).vendor_dir("vendor");
+        build = set(build, Build::release, self.release.as_ref());
+        build = set(build, Build::archive, self.archive.as_ref());
+        build = set(build, Build::sha256, self.sha256.as_ref());
+        build = set(build, Build::offline, self.offline.then_some(true));
+        set(build, Build::cache, self.cache.as_ref())
+    }
+}
+
+impl BuildArgs {
+    pub fn to_build(&self, output: &Output) -> Result<Build> {
+        let kernels = (!self.kernels.is_empty()).then(|| self.kernels.join(" ").parse::<Kernels>());
+        let mut build =
+            self.source.to_build(output).static_library(self.static_library).bitcode(self.bitcode);
+        build = set(build, Build::archs, (!self.arch.is_empty()).then(|| self.arch.join(" ")));
+        build = set(build, Build::kernels, kernels.transpose()?);
+        build = set(build, Build::fast_compile, self.fast_compile.then_some(true));
+        build = set(build, Build::debug_info, self.debug_info.then_some(true));
+        build = set(build, Build::target, self.target.as_ref());
+        build = set(build, Build::jobs, self.jobs.map(NonZeroUsize::get));
+        build = set(build, Build::launcher, self.launcher.as_ref());
+        build = set(build, Build::source_dir, self.source_dir.as_ref());
+        // A file's own name may hold the separator.
+        let split = |list: &OsString| match Path::new(list).exists() {
+            true => vec![list.into()],
+            false => std::env::split_paths(list).collect(),
+        };
+        Ok(self.patches.iter().flat_map(split).fold(build, Build::patch))
+    }
+}

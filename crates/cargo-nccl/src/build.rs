@@ -1,0 +1,62 @@
+//! `build`, `plan` and `vendor`.
+
+use std::time::Instant;
+
+use indicatif::HumanBytes;
+use nccl_build::{
+    Error,
+    internal::{self, Manifest, Result},
+};
+use serde_json::json;
+
+use crate::{
+    args::{BuildArgs, VendorArgs},
+    inspect,
+    output::{Output, table},
+};
+
+pub fn build(args: &BuildArgs, output: &Output) -> Result<()> {
+    let started = Instant::now();
+    let artifacts = args.to_build(output)?.try_build(&args.prefix)?;
+    let seconds = started.elapsed().as_secs_f64();
+    let manifest = Manifest::read(artifacts.root())?;
+    let size = artifacts.lib_dir().join("libnccl.so").metadata().map_or(0, |file| file.len());
+    let summary = format!("{} in {seconds:.1}s; libnccl.so is {}", manifest.summary(), HumanBytes(size));
+    output.status("Finished", summary);
+    let result = json!({
+        "format": 1,
+        "prefix": artifacts.root().to_string_lossy(),
+        "key": manifest.key,
+        "version": artifacts.version(),
+        "archs": artifacts.archs(),
+        "kernels": artifacts.kernels(),
+        "compiled": artifacts.was_compiled(),
+        "seconds": seconds,
+    });
+    output.result(result, artifacts.root().display());
+    Ok(())
+}
+
+pub fn plan(args: &BuildArgs, output: &Output) -> Result<()> {
+    let plan = args.to_build(output)?.plan()?;
+    let (selected, all) = plan.device_functions();
+    let work =
+        format!("{selected} of {all} device functions, for {} GPU code image(s)", plan.gencode().len());
+    let mut rows = inspect::rows(plan.key(), plan.recipe());
+    rows.extend(plan.nvcc().map(|nvcc| ("nvcc", nvcc.display().to_string())));
+    rows.push(("size", work));
+    rows.push(("cached", if plan.is_cached() { "yes: nothing would be compiled" } else { "no" }.into()));
+    let json = serde_json::to_value(&plan).map_err(|error| {
+        Error::new(format!("cannot print the plan: {error}"), "use tools whose paths are UTF-8")
+    })?;
+    output.result(json, table(rows));
+    Ok(())
+}
+
+pub fn vendor(args: &VendorArgs, output: &Output) -> Result<()> {
+    let build = args.source.to_build(output).vendor_dir(&args.dir);
+    let (path, sha256) = internal::vendor(&build, &args.dir)?;
+    output.status("Vendored", format!("sha256 {sha256}; name the file with NCCL_SRC_ARCHIVE"));
+    output.result(json!({ "format": 1, "path": path.to_string_lossy(), "sha256": sha256 }), path.display());
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! `cargo nccl`: builds, inspects and packs NCCL. Results go to stdout and the rest to stderr.
+
+mod args;
+mod build;
+mod cache;
+mod doctor;
+mod env;
+mod inspect;
+mod output;
+mod pack;
+mod toolchain;
+mod wheel;
+
+use std::process::ExitCode;
+
+use args::{Cli, Command};
+use clap::Parser;
+use nccl_build::internal::Result;
+use output::Output;
+
+fn run(command: Command, output: &Output) -> Result<()> {
+    match command {
+        Command::Build(args) => build::build(&args, output),
+        Command::Plan(args) => build::plan(&args, output),
+        Command::Vendor(args) => build::vendor(&args, output),
+        Command::Doctor(args) => doctor::run(&args, output),
+        Command::Toolchain(action) => toolchain::run(&action, output),
+        Command::Env(args) => env::run(args.path(), output),
+        Command::Inspect(args) => inspect::run(args.path(), output),
+        Command::Pack(args) => pack::run(&args, output),
+        Command::Cache(args) => cache::run(&args, output),
+    }
+}
+
+fn main() -> ExitCode {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    // Cargo passes the subcommand's name on.
+    if arguments.get(1).is_some_and(|first| first == "nccl") {
+        arguments.remove(1);
+    }
+    let cli = Cli::parse_from(arguments);
+    let output = Output::new(cli.json, cli.quiet);
+    match run(cli.command, &output) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output.error(&error);
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! `toolchain`: pinned tools in the user's cache folder, through pip or a conda client.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+use nccl_build::{
+    Build, Error,
+    internal::{self, IoResultExt, MARKER, Result},
+};
+use serde_json::json;
+
+use crate::{args::ToolchainAction, output::Output};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Installer {
+    Pip,
+    Conda,
+}
+
+struct Toolchain {
+    name: &'static str,
+    folder: &'static str,
+    installer: Installer,
+    packages: &'static str,
+    licence: &'static str,
+}
+
+const CUDA_LICENCE: &str = "NVIDIA's CUDA Toolkit licence, https://docs.nvidia.com/cuda/eula/";
+const AARCH64: &str = "aarch64-unknown-linux-gnu";
+
+macro_rules! cuda {
+    ($name:literal, pip $version:literal) => {
+        cuda!($name, Installer::Pip, concat!("cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]==", $version))
+    };
+    ($name:literal, conda $nvcc:literal) => {
+        cuda!(
+            $name,
+            Installer::Conda,
+            concat!(
+                "cuda-nvcc-impl=",
+                $nvcc,
+                " cuda-cudart-dev cuda-cudart-static cuda-cccl cuda-version=",
+                $name
+            )
+        )
+    };
+    ($name:literal, $installer:expr, $packages:expr) => {
+        Toolchain {
+            name: $name,
+            folder: concat!("cuda-", $name),
+            installer: $installer,
+            packages: $packages,
+            licence: CUDA_LICENCE,
+        }
+    };
+}
+
+// pip's nvcc wheels for CUDA 12 hold only ptxas.
+const TOOLCHAINS: &[Toolchain] = &[
+    cuda!("12.0", conda "12.0.76"),
+    cuda!("12.4", conda "12.4.131"),
+    cuda!("12.9", conda "12.9.86"),
+    cuda!("13.0", pip "13.0.2"),
+    cuda!("13.2", conda "13.2"),
+    cuda!("13.4", pip "13.4.2"),
+    Toolchain {
+        name: "cmake",
+        folder: "cmake-4.5",
+        installer: Installer::Pip,
+        packages: "cmake==4.5.1 ninja==1.13.2",
+        licence: "the BSD-3-Clause (CMake) and Apache-2.0 (Ninja) licences",
+    },
+    Toolchain {
+        name: "clang",
+        folder: "clang-20",
+        installer: Installer::Conda,
+        packages: "clang=20.1.8 clangxx=20.1.8 llvm-tools=20.1.8",
+        licence: "the Apache-2.0 licence with LLVM exceptions",
+    },
+];
+
+fn named(name: &str) -> Result<&'static Toolchain> {
+    TOOLCHAINS.iter().find(|toolchain| toolchain.name == name || toolchain.folder == name).ok_or_else(|| {
+        let names: Vec<_> = TOOLCHAINS.iter().map(|toolchain| toolchain.name).collect();
+        Error::new(format!("there is no toolchain `{name}`"), format!("choose from {}", names.join(", ")))
+    })
+}
+
+fn works(program: &str, arguments: &[&str]) -> bool {
+    Command::new(program).args(arguments).output().is_ok_and(|output| output.status.success())
+}
+
+fn pip_into(folder: &Path) -> Result<Command> {
+    if !works("python3", &["-m", "pip", "--version"]) {
+        return Err(Error::new(
+            "this toolchain needs python3 with pip",
+            "install them (Debian: python3-pip)",
+        ));
+    }
+    let mut pip = Command::new("python3");
+    pip.args(["-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:", "--target"])
+        .arg(folder);
+    // Nothing goes into the Python installation, so pip's care for it is beside the point.
+    pip.env("PIP_ROOT_USER_ACTION", "ignore").env("PIP_USER", "0").env("PIP_REQUIRE_VIRTUALENV", "0");
+    pip.arg("--no-warn-conflicts");
+    Ok(pip)
+}
+
+fn conda_into(folder: &Path) -> Result<Command> {
+    let client = ["micromamba", "mamba", "conda"].into_iter().find(|client| works(client, &["--version"]));
+    let mut conda = Command::new(client.ok_or_else(|| {
+        Error::new(
+            "this toolchain comes from conda-forge, and micromamba, mamba and conda are all missing",
+            "install one of them, or choose 13.0 or 13.4, which come through pip",
+        )
+    })?);
+    conda.args(["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"]);
+    conda.arg(folder);
+    Ok(conda)
+}
+
+fn run_installer(mut command: Command) -> Result<()> {
+    let program = PathBuf::from(command.get_program());
+    let status = command.stdin(Stdio::null()).stdout(std::io::stderr()).status().cannot("run", &program)?;
+    if status.success() {
+        return Ok(());
+    }
+    let cause = format!("{} could not install it ({status})", program.display());
+    Err(Error::new(cause, "see its message above, and check its network and index settings"))
+}
+
+/// Fills `folder` unless that was done. The marker is written last, and lists the packages.
+fn fill(folder: &Path, packages: &str, install: impl FnOnce() -> Result<()>) -> Result<()> {
+    let mut lock_path = folder.as_os_str().to_owned();
+    lock_path.push(".lock");
+    let _lock = internal::lock(Path::new(&lock_path), || eprintln!("waiting for another install"))?;
+    if folder.join(MARKER).is_file() {
+        return Ok(());
+    }
+    if folder.exists() {
+        fs::remove_dir_all(folder).cannot("remove the unfinished", folder)?;
+    }
+    install()?;
+    internal::write_atomically(&folder.join(MARKER), format!("{packages}\n").as_bytes(), false)
+}
+
+impl Toolchain {
+    fn is_cuda(&self) -> bool {
+        self.folder.starts_with("cuda")
+    }
+
+    fn install(&self, root: &Path, output: &Output) -> Result<PathBuf> {
+        let folder = root.join(self.folder);
+        fill(&folder, self.packages, || {
+            let mut command =
+                if self.installer == Installer::Pip { pip_into(&folder) } else { conda_into(&folder) }?;
+            output.status("Installing", format!("{}, under {}", self.packages, self.licence));
+            command.args(self.packages.split(' '));
+            run_installer(command)
+        })?;
+        Ok(folder)
+    }
+
+    /// Puts the aarch64 runtime where NVIDIA's installer has it, which is where nvcc and builds look.
+    fn install_aarch64_runtime(&self, root: &Path, output: &Output) -> Result<()> {
+        let folder = root.join(self.folder).join("aarch64");
+        let packages = self.packages.replace("nvcc,cudart,cccl,crt,nvvm", "cudart,cccl,crt");
+        fill(&folder, &packages, || {
+            output.status("Installing", format!("{packages} for aarch64, under {}", self.licence));
+            let mut pip = pip_into(&folder)?;
+            pip.args(["--platform=manylinux2014_aarch64", "--platform=manylinux_2_28_aarch64", &packages]);
+            run_installer(pip)?;
+            let link = root.join(self.folder).join("nvidia/cu13/targets/sbsa-linux");
+            internal::link(&link, Path::new("../../../aarch64/nvidia/cu13"))
+        })
+    }
+}
+
+fn install(names: &[String], target: Option<&str>, root: &Path, output: &Output) -> Result<()> {
+    let toolchains = names.iter().map(|name| named(name)).collect::<Result<Vec<_>>>()?;
+    let host = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+    let cross = target.filter(|target| *target != host);
+    let has_runtime = |toolchain: &&Toolchain| !toolchain.is_cuda() || toolchain.installer == Installer::Pip;
+    if let Some(target) = cross.filter(|target| *target != AARCH64 || !toolchains.iter().all(has_runtime)) {
+        let cause = format!("there is no CUDA runtime for {target} to install with {}", names.join(", "));
+        return Err(Error::new(cause, format!("install 13.0 or 13.4 with --target {AARCH64}")));
+    }
+    let mut folders = Vec::new();
+    for toolchain in toolchains {
+        folders.push(toolchain.install(root, output)?.to_string_lossy().into_owned());
+        let mut ready = toolchain.folder.to_owned();
+        if toolchain.is_cuda() {
+            named("cmake")?.install(root, output)?;
+            if cross.is_some() {
+                toolchain.install_aarch64_runtime(root, output)?;
+            }
+            ready += &format!(
+                "; where there is another CUDA, choose it with NCCL_SRC_TOOLCHAIN={}",
+                toolchain.name
+            );
+        }
+        output.status("Ready", ready);
+    }
+    output.result(json!({ "format": 1, "folders": folders }), folders.join("\n"));
+    Ok(())
+}
+
+fn list(root: &Path, output: &Output) {
+    let installed = internal::installed_toolchains(root);
+    let (mut lines, mut items) = (Vec::new(), Vec::new());
+    for toolchain in TOOLCHAINS {
+        let folder = installed.iter().find(|folder| folder.ends_with(toolchain.folder));
+        let folder = folder.map(|folder| folder.to_string_lossy());
+        let through = if toolchain.installer == Installer::Pip { "pip" } else { "conda" };
+        lines.push(format!(
+            "{:<6} {through:<6} {}",
+            toolchain.name,
+            folder.as_deref().unwrap_or("not installed")
+        ));
+        items.push(json!({ "name": toolchain.name, "installer": through, "folder": folder }));
+    }
+    output.result(json!({ "format": 1, "toolchains": items }), lines.join("\n"));
+}
+
+pub fn run(action: &ToolchainAction, output: &Output) -> Result<()> {
+    let root = internal::toolchains_dir(&Build::new()).ok_or_else(|| {
+        Error::new("there is no home folder for toolchains", "set HOME or NCCL_SRC_TOOLCHAINS_DIR")
+    })?;
+    match action {
+        ToolchainAction::Install { names, target } => install(names, target.as_deref(), &root, output),
+        ToolchainAction::List => {
+            list(&root, output);
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,27 @@
+// Keeps NCCL away from device code that this build does not hold. Every answer depends
+// only on values that all ranks share, so all ranks decide alike.
+#ifndef NCCL_SRC_GUARD_H_
+#define NCCL_SRC_GUARD_H_
+
+#include "comm.h"
+
+// Refuses a call that has no kernel, and names the term that adds it.
+ncclResult_t ncclSrcCheckCall(ncclComm* comm, ncclFunc_t call, ncclRedOp_t op, int devOp,
+                              ncclDataType_t type);
+
+bool ncclSrcCanRun(ncclComm* comm, ncclTaskColl const* task, int algorithm, int protocol);
+
+// Strikes what cannot run from the tuner's table. Fails if that leaves nothing.
+ncclResult_t ncclSrcMaskCosts(ncclComm* comm, ncclTaskColl const* task,
+                              float (*costs)[NCCL_NUM_PROTOCOLS]);
+
+// The last check before a function id goes to the GPU.
+ncclResult_t ncclSrcCheckFunction(ncclComm* comm, int functionId);
+
+// Returns the symmetric kernels of `mask` that can run.
+uint32_t ncclSrcMaskSymmetric(ncclComm* comm, uint32_t mask, int devOp, ncclDataType_t type);
+
+// Warns of settings and GPUs that this build cannot serve.
+void ncclSrcWarnAtInit(ncclComm* comm);
+
+#endif

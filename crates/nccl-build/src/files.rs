@@ -1,0 +1,174 @@
+//! File operations that a crash cannot leave half done, and the few that differ by platform.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+use crate::error::{IoResultExt, Result};
+
+/// The SHA-256 of `bytes` in lower-case hex.
+pub fn sha256(bytes: &[u8]) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
+    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).cannot("read", path)
+}
+
+pub(crate) fn create_dir(path: &Path) -> Result<()> {
+    fs::create_dir_all(path).cannot("create", path)
+}
+
+/// Removes a file, link or folder if it is there.
+pub(crate) fn remove(path: &Path) -> Result<()> {
+    match fs::symlink_metadata(path) {
+        Err(_) => Ok(()),
+        Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path).cannot("remove", path),
+        Ok(_) => fs::remove_file(path).cannot("remove", path),
+    }
+}
+
+/// Makes `path` under another name and renames it. A running program that has
+/// the old file mapped keeps the old contents.
+fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()> {
+    use std::sync::atomic::{AtomicU32, Ordering};
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+
+    let folder = path.parent().unwrap_or(Path::new("."));
+    create_dir(folder)?;
+    let count = COUNT.fetch_add(1, Ordering::Relaxed);
+    let partial = folder.join(format!(".nccl-src-partial-{}-{count}", std::process::id()));
+    remove(&partial)?;
+    let result = make(&partial).and_then(|()| fs::rename(&partial, path));
+    if result.is_err() {
+        remove(&partial)?;
+    }
+    result.cannot("write", path)
+}
+
+/// Replaces `path` in one step, with a mode that does not depend on the umask.
+pub fn write_atomically(path: &Path, bytes: &[u8], executable: bool) -> Result<()> {
+    replace(path, |partial| {
+        fs::write(partial, bytes)?;
+        set_mode(partial, if executable { 0o755 } else { 0o644 })
+    })
+}
+
+/// Leaves an equal file alone, so that its age tells the build tool nothing changed.
+pub(crate) fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<()> {
+    if fs::read(path).is_ok_and(|old| old == bytes) {
+        return Ok(());
+    }
+    write_atomically(path, bytes, false)
+}
+
+/// Makes `path` a symbolic link, in one step.
+pub fn link(path: &Path, target: &Path) -> Result<()> {
+    replace(path, |partial| symlink(target, partial))
+}
+
+/// Every file and link below `root`, as sorted relative paths. Links are not followed.
+pub(crate) fn list(root: &Path) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    let mut folders = vec![PathBuf::new()];
+    while let Some(folder) = folders.pop() {
+        let absolute = root.join(&folder);
+        let entries = match fs::read_dir(&absolute) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            entries => entries.cannot("list", &absolute)?,
+        };
+        for entry in entries {
+            let entry = entry.cannot("list", &absolute)?;
+            let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+            if is_folder { &mut folders } else { &mut found }.push(folder.join(entry.file_name()));
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+/// The entries of a folder in name order. None if it cannot be read.
+pub(crate) fn children(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
+    paths.sort();
+    paths
+}
+
+pub(crate) fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+pub(crate) fn open_lock(path: &Path) -> Result<File> {
+    create_dir(path.parent().unwrap_or(Path::new(".")))?;
+    File::options().read(true).append(true).create(true).open(path).cannot("open", path)
+}
+
+/// Locks `path` until the file is dropped or the process dies. Calls `waiting` if it must wait.
+pub fn lock(path: &Path, waiting: impl FnOnce()) -> Result<File> {
+    let file = open_lock(path)?;
+    if file.try_lock().is_err() {
+        waiting();
+        file.lock().cannot("lock", path)?;
+    }
+    Ok(file)
+}
+
+/// Whether nvcc, CMake, Make and the shells that they start all take this path as it is.
+pub(crate) fn is_plain(path: &Path) -> bool {
+    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+@".contains(byte);
+    path.as_os_str().as_encoded_bytes().iter().all(plain)
+}
+
+/// Whether a relative path from an archive, patch or manifest stays inside its folder.
+pub(crate) fn stays_inside(path: &str) -> bool {
+    !path.contains('\0') && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}
+
+#[cfg(unix)]
+mod platform {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+    use std::{fs, io, path::Path};
+
+    pub(super) use std::os::unix::fs::symlink;
+
+    pub(crate) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
+        fs::set_permissions(path, fs::Permissions::from_mode(mode))
+    }
+
+    pub(crate) fn is_program(path: &Path) -> bool {
+        fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0)
+    }
+
+    pub(crate) fn owner(path: &Path) -> Option<u32> {
+        Some(fs::symlink_metadata(path).ok()?.uid())
+    }
+}
+
+// Builds stop before they get here on other hosts. These keep the crate compiling.
+#[cfg(not(unix))]
+mod platform {
+    use std::{io, path::Path};
+
+    pub(super) fn symlink(_: &Path, _: &Path) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub(crate) fn set_mode(_: &Path, _: u32) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub(crate) fn is_program(path: &Path) -> bool {
+        path.is_file()
+    }
+
+    pub(crate) fn owner(_: &Path) -> Option<u32> {
+        None
+    }
+}
+
+use platform::symlink;
+pub(crate) use platform::{is_program, owner, set_mode};

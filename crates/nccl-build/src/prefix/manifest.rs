@@ -1,0 +1,174 @@
+//! `share/nccl-src/manifest.json`: how a prefix was built, and what it holds.
+
+use std::{collections::BTreeMap, fs, path::Path};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Error,
+    error::Result,
+    files,
+    plan::Recipe,
+    source::archive::{Entries, Entry, resolve_link},
+};
+
+/// Where the manifest lies in a prefix.
+pub const MANIFEST_PATH: &str = "share/nccl-src/manifest.json";
+const FORMAT: u32 = 1;
+
+/// The record of one build.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// The version of this file's format.
+    pub format: u32,
+    /// The plan's cache key.
+    pub key: String,
+    /// What decided the output.
+    pub plan: Recipe,
+    /// Whether the same plan gives the same bytes.
+    pub reproducible: bool,
+    /// Every file but the manifest, by its path in the prefix.
+    pub files: BTreeMap<String, FileRecord>,
+}
+
+/// One file of a prefix.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+#[allow(missing_docs)]
+pub enum FileRecord {
+    File { sha256: String, size: u64 },
+    Link { link: String },
+}
+
+impl FileRecord {
+    pub(crate) fn of(entry: &Entry) -> Self {
+        match entry {
+            Entry::File(bytes) => Self::File { sha256: files::sha256(bytes), size: bytes.len() as u64 },
+            Entry::Link(target) => Self::Link { link: target.clone() },
+        }
+    }
+
+    pub(crate) fn mismatch(&self, name: &str, found: Option<&Entry>) -> Option<String> {
+        match found {
+            None => Some(format!("{name} is missing")),
+            Some(entry) => (Self::of(entry) != *self).then(|| format!("{name} differs from the manifest")),
+        }
+    }
+
+    /// Whether the file with this name in a prefix has the executable bit.
+    pub fn is_executable(name: &str) -> bool {
+        name.starts_with("bin/") || name.starts_with("lib/libnccl.so")
+    }
+}
+
+impl Manifest {
+    pub(crate) fn new(recipe: &Recipe, reproducible: bool, entries: &Entries) -> Self {
+        let files = entries.iter().map(|(name, entry)| (name.clone(), FileRecord::of(entry))).collect();
+        Self { format: FORMAT, key: recipe.key(), plan: recipe.clone(), reproducible, files }
+    }
+
+    /// Reads the manifest of `prefix`, and does not check the files.
+    pub fn read(prefix: &Path) -> Result<Self> {
+        let path = prefix.join(MANIFEST_PATH);
+        let bytes = fs::read(&path).map_err(|error| {
+            let cause =
+                format!("{} is not a prefix built by nccl-src: {MANIFEST_PATH}: {error}", prefix.display());
+            Error::new(cause, "name the folder that `cargo nccl build --prefix` filled")
+        })?;
+        Self::parse(&bytes).map_err(|error| error.within(path.display()))
+    }
+
+    pub(crate) fn parse(bytes: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let damaged =
+            |why: String| Error::new(format!("the manifest is damaged: {why}"), "build or copy it again");
+        let unreadable = |error: serde_json::Error| damaged(error.to_string());
+        let Version { format } = serde_json::from_slice(bytes).map_err(unreadable)?;
+        if format > FORMAT {
+            let cause = format!("the manifest has format {format}, and this version reads up to {FORMAT}");
+            return Err(Error::new(cause, "update nccl-src and cargo-nccl"));
+        }
+        let manifest: Self = serde_json::from_slice(bytes).map_err(unreadable)?;
+        // These names are written to and removed, so none may lead outside, by itself or by a link.
+        for (name, record) in &manifest.files {
+            let is_below_a_file =
+                name.match_indices('/').any(|(end, _)| manifest.files.contains_key(&name[..end]));
+            let leads_outside =
+                matches!(record, FileRecord::Link { link } if resolve_link(name, link).is_none());
+            if !files::stays_inside(name) || is_below_a_file || leads_outside {
+                return Err(damaged(format!("`{name}` leaves the prefix")));
+            }
+        }
+        let library = format!("lib/libnccl.so.{}", manifest.plan.version);
+        if !manifest.files.contains_key(&library) {
+            return Err(damaged(format!("it does not list {library}")));
+        }
+        Ok(manifest)
+    }
+
+    /// As it is stored.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a manifest is plain data") + "\n"
+    }
+
+    /// One line for each file of `prefix` that is missing or differs.
+    pub fn problems(&self, prefix: &Path) -> Vec<String> {
+        let check = |(name, record): (&String, &FileRecord)| {
+            record.mismatch(name, super::entry_on_disk(&prefix.join(name)).as_ref())
+        };
+        self.files.iter().filter_map(check).collect()
+    }
+
+    /// The build in a few words.
+    pub fn summary(&self) -> String {
+        self.plan.summary()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample() -> Manifest {
+        let recipe = Recipe { version: "2.29.7".into(), kernels: "llm".into(), ..Recipe::default() };
+        let entries = Entries::from([
+            ("lib/libnccl.so.2.29.7".into(), Entry::File(b"code".into())),
+            ("lib/libnccl.so".into(), Entry::Link("libnccl.so.2.29.7".into())),
+        ]);
+        Manifest::new(&recipe, true, &entries)
+    }
+
+    #[test]
+    fn printing_then_parsing_gives_the_same_and_damage_never_panics() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for _ in 0..300 {
+            let mut manifest = sample();
+            manifest.plan.flags.user_cxx.push((0..8).map(|_| rng.char(..)).collect());
+            let mut bytes = manifest.to_json().into_bytes();
+            assert_eq!(Manifest::parse(&bytes), Ok(manifest));
+            let place = rng.usize(..bytes.len());
+            bytes[place] = rng.u8(..);
+            let _ = Manifest::parse(&bytes);
+        }
+    }
+
+    #[test]
+    fn names_that_leave_the_prefix_and_newer_formats_are_refused() {
+        let file = FileRecord::File { sha256: String::new(), size: 0 };
+        for (name, record) in [
+            ("../x", file.clone()),
+            ("/x", file.clone()),
+            ("lib/libnccl.so/x", file),
+            ("lib/x", FileRecord::Link { link: "../..".into() }),
+        ] {
+            let mut manifest = sample();
+            manifest.files.insert(name.into(), record);
+            let error = Manifest::parse(manifest.to_json().as_bytes()).unwrap_err();
+            assert!(error.problem().contains("leaves the prefix"), "{name}: {error}");
+        }
+        assert!(Manifest::parse(br#"{"format": 2}"#).unwrap_err().fix().contains("update"));
+    }
+}

@@ -1,0 +1,217 @@
+//! Finds a CUDA toolkit in NVIDIA's, Debian's, conda's or pip's layout.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::managed;
+use crate::{
+    Error, Event,
+    archs::Support,
+    context::Context,
+    error::{IoResultExt, Result},
+    files, process,
+    target::Target,
+};
+
+const INSTALL: &str = "run `cargo nccl toolchain install 13.0`, or set CUDA_HOME to a CUDA toolkit";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Toolkit {
+    pub nvcc: PathBuf,
+    /// The folder above nvcc's.
+    pub root: PathBuf,
+    /// Major, minor and build.
+    pub version: Vec<u32>,
+    pub include: PathBuf,
+    /// Holds the target's libcudart_static.a.
+    pub lib: PathBuf,
+}
+
+/// The `nvidia` folders that pip may have made in an environment, or in a `--target` folder.
+fn pip_folders(root: &Path) -> Vec<PathBuf> {
+    let pythons = files::children(&root.join("lib")).into_iter();
+    let sites = pythons.filter(|dir| files::name_of(dir).starts_with("python3"));
+    let sites = sites.flat_map(|dir| [dir.join("site-packages"), dir.join("dist-packages")]);
+    sites.chain([root.to_owned()]).flat_map(|site| files::children(&site.join("nvidia"))).collect()
+}
+
+/// Looks in folders one by one, and remembers a wheel that turned out to lack nvcc.
+#[derive(Default)]
+struct Search {
+    only_ptxas: Option<PathBuf>,
+}
+
+impl Search {
+    fn nvcc_in(&mut self, root: &Path) -> Option<PathBuf> {
+        [root.to_owned()].into_iter().chain(pip_folders(root)).find_map(|folder| {
+            let nvcc = folder.join("bin/nvcc");
+            if !nvcc.exists() && folder.join("bin/ptxas").exists() {
+                self.only_ptxas = Some(folder);
+            }
+            files::is_program(&nvcc).then_some(nvcc)
+        })
+    }
+
+    fn failure(&self, cause: String) -> Error {
+        let wheel = self.only_ptxas.as_ref().map(|folder| {
+            format!("; {} has only ptxas, as pip's nvcc wheels for CUDA 12 do", folder.display())
+        });
+        Error::new(cause + &wheel.unwrap_or_default(), INSTALL)
+    }
+}
+
+/// nvcc, and why it was chosen.
+fn find_nvcc(context: &Context) -> Result<(PathBuf, String)> {
+    for variable in ["NVCC", "CUDACXX"] {
+        if let Some(nvcc) = context.program_from(variable)? {
+            return Ok((nvcc, format!("from {variable}")));
+        }
+    }
+    let mut search = Search::default();
+    if let Some(name) = context.text("NCCL_SRC_TOOLCHAIN") {
+        let wanted = format!("cuda-{}", name.trim_start_matches("cuda-"));
+        let folder = managed::of_kind(context, "cuda").into_iter().find(|dir| files::name_of(dir) == wanted);
+        let nvcc = folder.and_then(|folder| search.nvcc_in(&folder)).ok_or_else(|| {
+            let cause = format!("NCCL_SRC_TOOLCHAIN is `{name}`, which is not installed");
+            Error::new(cause, format!("run `cargo nccl toolchain install {name}`"))
+        })?;
+        return Ok((nvcc, "from NCCL_SRC_TOOLCHAIN".into()));
+    }
+    for variable in ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"] {
+        if let Some(root) = context.path(variable)? {
+            let nvcc = search.nvcc_in(&root).ok_or_else(|| {
+                search.failure(format!("{variable} is {}, which has no bin/nvcc", root.display()))
+            })?;
+            return Ok((nvcc, format!("from {variable}")));
+        }
+    }
+    if let Some(nvcc) = context.which("nvcc") {
+        return Ok((nvcc, "on PATH".into()));
+    }
+
+    let mut places: Vec<(PathBuf, &str)> = Vec::new();
+    places.extend(context.path("CONDA_PREFIX")?.map(|root| (root, "in the active conda environment")));
+    places.extend(context.path("VIRTUAL_ENV")?.map(|root| (root, "in the active Python environment")));
+    let python_root = context.which("python3").and_then(|python| Some(python.parent()?.parent()?.to_owned()));
+    places.extend(python_root.map(|root| (root, "among the packages of the python3 on PATH")));
+    let mut versioned = files::children(Path::new("/usr/local"));
+    versioned.retain(|dir| files::name_of(dir).starts_with("cuda-"));
+    versioned.sort_by_key(|dir| std::cmp::Reverse(process::version_after(&files::name_of(dir), "-")));
+    let usual = ["/usr/local/cuda".into(), "/opt/cuda".into()].into_iter().chain(versioned);
+    places.extend(usual.map(|root| (root, "in a usual place")));
+    places.extend(managed::of_kind(context, "cuda").into_iter().map(|root| (root, "a managed toolchain")));
+    let found = places.iter().find_map(|(root, why)| Some((search.nvcc_in(root)?, (*why).to_owned())));
+    found.ok_or_else(|| {
+        search.failure(
+            "nvcc was not found: not through NVCC, CUDACXX, CUDA_HOME, CUDA_PATH, CUDA_ROOT or PATH, nor in a \
+             conda or Python environment, /usr/local/cuda, /opt/cuda or a managed toolchain"
+                .into(),
+        )
+    })
+}
+
+/// The toolkit's own folder, and the one above it where nvcc is reached through a script.
+fn roots(context: &Context, nvcc: &Path) -> Result<Vec<PathBuf>> {
+    let above = |bin: &Path| bin.parent().unwrap_or(bin).to_owned();
+    let mut roots = vec![above(&above(nvcc))];
+    if !nvcc.with_file_name("nvcc.profile").exists() {
+        let (_, said) = process::capture(process::command(context, nvcc).args(["-v", "nccl-src-probe"]))?;
+        let here = said.lines().find_map(|line| line.strip_prefix("#$ _HERE_="));
+        roots.splice(0..0, here.map(|bin| above(Path::new(bin))));
+    }
+    Ok(roots)
+}
+
+impl Toolkit {
+    pub fn find(context: &Context, target: &Target) -> Result<Self> {
+        let (mut nvcc, reason) = find_nvcc(context)?;
+        context.emit(Event::PathRead(&nvcc));
+        // nvcc looks for its parts beside the name that it was started by.
+        let real = fs::canonicalize(&nvcc).cannot("resolve", &nvcc)?;
+        if real.with_file_name("nvcc.profile").exists() {
+            nvcc = real;
+        }
+        let said = process::output(process::command(context, &nvcc).arg("--version"), INSTALL)?;
+        let version = process::version_after(&said, ", V").filter(|version| version.len() >= 2);
+        let version = version
+            .ok_or_else(|| Error::new(format!("{} ({reason}) is not nvcc", nvcc.display()), INSTALL))?;
+        let described = format!("{}, CUDA {} ({reason})", nvcc.display(), process::dotted(&version));
+        if version[0] < 12 {
+            return Err(Error::new(format!("{described} is too old: CUDA 12.0 or later is needed"), INSTALL));
+        }
+        context.note(format!("nvcc: {described}"));
+
+        let roots = roots(context, &nvcc)?;
+        let platforms: &[&str] = if target.cpu == "aarch64" { &["sbsa", "aarch64"] } else { &["x86_64"] };
+        let folders = |leaf: &str| {
+            platforms.iter().map(|name| format!("targets/{name}-linux/{leaf}")).collect::<Vec<_>>()
+        };
+        let holding = |folders: Vec<String>, file: &str| {
+            let mut places = roots.iter().flat_map(|root| folders.iter().map(|folder| root.join(folder)));
+            places.find(|folder| folder.join(file).is_file())
+        };
+        let include = holding([folders("include"), vec!["include".into()]].concat(), "cuda_runtime.h");
+        let include = include.ok_or_else(|| {
+            let fix = format!(
+                "install its runtime (pip: nvidia-cuda-runtime, conda: cuda-cudart-dev), or {INSTALL}"
+            );
+            Error::new(format!("the toolkit of {described} has no cuda_runtime.h"), fix)
+        })?;
+
+        let mut lib_folders = folders("lib");
+        lib_folders.push(format!("lib/{}", target.gnu_triple()));
+        if !target.is_cross() {
+            lib_folders.extend(["lib64".into(), "lib".into()]);
+        }
+        let lib = match context.path("NCCL_SRC_CUDART_DIR")? {
+            Some(folder) if folder.join("libcudart_static.a").is_file() => folder,
+            Some(folder) => {
+                let cause = format!("NCCL_SRC_CUDART_DIR is {}, which has no libcudart_static.a", folder.display());
+                return Err(Error::new(cause, "correct it, or unset it"));
+            }
+            None => holding(lib_folders, "libcudart_static.a").ok_or_else(|| {
+                Error::new(
+                    format!("the toolkit of {described} has no libcudart_static.a for {}", target.cpu),
+                    format!(
+                        "set NCCL_SRC_CUDART_DIR to its folder, or run `cargo nccl toolchain install 13.0 --target {}`",
+                        target.triple
+                    ),
+                )
+            })?,
+        };
+        Ok(Self { nvcc, root: roots[0].clone(), version, include, lib })
+    }
+
+    pub fn release(&self) -> (u32, u32) {
+        (self.version[0], self.version[1])
+    }
+
+    /// 12.9 has `--frandom-seed` and `-Ofc`, and 12.4 has neither.
+    pub fn has_modern_flags(&self) -> bool {
+        self.release() >= (12, 9)
+    }
+
+    pub fn static_runtime(&self) -> PathBuf {
+        self.lib.join("libcudart_static.a")
+    }
+
+    /// pip and conda version these apart from nvcc, and each reaches the output.
+    pub fn components_sha256(&self) -> Result<String> {
+        let mut bytes = files::read(&self.static_runtime())?;
+        for header in ["cccl/cuda/std/__cccl/version.h", "cuda/std/__cccl/version.h", "crt/host_config.h"] {
+            bytes.extend(fs::read(self.include.join(header)).unwrap_or_default());
+        }
+        // The compiler proper is too large to hash on every run.
+        let cicc_size = fs::metadata(self.root.join("nvvm/bin/cicc")).map_or(0, |file| file.len());
+        bytes.extend(cicc_size.to_le_bytes());
+        Ok(files::sha256(&bytes))
+    }
+
+    pub fn support(&self, context: &Context) -> Result<Support> {
+        let listed = process::output(process::command(context, &self.nvcc).arg("--list-gpu-code"), INSTALL)?;
+        let numbers = listed.lines().filter_map(|line| line.trim().strip_prefix("sm_")?.parse().ok());
+        Ok(Support { cuda: self.release(), numbers: numbers.collect() })
+    }
+}

@@ -1,0 +1,85 @@
+//! Finds clang with the LLVM tools of the same version, for the bitcode.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::{managed, versioned_programs};
+use crate::{Error, Event, context::Context, error::Result, process};
+
+/// clang 19 lacks intrinsics that NCCL's device headers use.
+const OLDEST: u32 = 20;
+const INSTALL: &str = "install clang and llvm 20 or later (Debian: clang-22 llvm-22), or run \
+    `cargo nccl toolchain install clang`; NCCL_SRC_CLANG chooses among several";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Llvm {
+    pub version: Vec<u32>,
+    pub clang: PathBuf,
+    pub opt: PathBuf,
+    pub disassembler: PathBuf,
+    pub assembler: PathBuf,
+}
+
+fn version_of(context: &Context, program: &Path, marker: &str) -> Option<Vec<u32>> {
+    let said = process::output(process::command(context, program).arg("--version"), "").ok()?;
+    process::version_after(&said, marker)
+}
+
+impl Llvm {
+    fn around(context: &Context, clang: &Path) -> Result<Self, String> {
+        let shown = clang.display();
+        let version = version_of(context, clang, "clang version ").ok_or(format!("{shown} is not clang"))?;
+        let major = version[0];
+        if major < OLDEST {
+            return Err(format!("{shown} is clang {major}, which is too old: {OLDEST} or later is needed"));
+        }
+        let real = fs::canonicalize(clang).unwrap_or(clang.to_owned());
+        let tool = |name: &str| {
+            let names = [format!("{name}-{major}"), name.to_owned()];
+            let beside = [&real, clang].map(|clang| names.clone().map(|name| clang.with_file_name(name)));
+            let on_path = names.iter().filter_map(|name| context.which(name));
+            let matches =
+                |tool: &PathBuf| version_of(context, tool, "LLVM version ").is_some_and(|v| v[0] == major);
+            let found = beside.into_iter().flatten().chain(on_path).find(matches);
+            found.ok_or(format!("{shown} has no {name} of LLVM {major} to go with it"))
+        };
+        Ok(Self {
+            opt: tool("opt")?,
+            disassembler: tool("llvm-dis")?,
+            assembler: tool("llvm-as")?,
+            clang: clang.to_owned(),
+            version,
+        })
+    }
+
+    pub fn find(context: &Context) -> Result<Self> {
+        let candidates: Vec<_> = match context.program_from("NCCL_SRC_CLANG")? {
+            Some(clang) => vec![clang],
+            None => {
+                // Oldest first: a consumer cannot count on reading bitcode from a newer LLVM.
+                let versioned = versioned_programs(context, "clang").into_iter().rev();
+                let managed = managed::of_kind(context, "clang").into_iter().map(|dir| dir.join("bin/clang"));
+                context.which("clang").into_iter().chain(versioned).chain(managed).collect()
+            }
+        };
+        let mut rejected = Vec::new();
+        for clang in candidates {
+            match Self::around(context, &clang) {
+                Ok(llvm) => {
+                    context.emit(Event::PathRead(&clang));
+                    context.note(format!(
+                        "clang: {}, LLVM {}",
+                        clang.display(),
+                        process::dotted(&llvm.version)
+                    ));
+                    return Ok(llvm);
+                }
+                Err(why) => rejected.push(why),
+            }
+        }
+        let why = if rejected.is_empty() { "none is on PATH".into() } else { rejected.join("\n  ") };
+        Err(Error::new(format!("the bitcode needs clang: {why}"), INSTALL))
+    }
+}

@@ -1,0 +1,29 @@
+//! NCCL's initializer macros, which bindgen cannot translate.
+
+use crate::{ncclConfig_t, ncclSimInfo_t};
+
+/// The values are NCCL's, and a test compares them with the macros.
+const CONFIG_MAGIC: u32 = 0xcafe_beef;
+const SIM_INFO_MAGIC: u32 = 0x7468_5283;
+
+/// `NCCL_CONFIG_INITIALIZER`: every setting undefined.
+pub fn config_initializer() -> ncclConfig_t {
+    // Filled by words, so that it also fits the struct that `bindgen` makes from another release.
+    let words = [i32::MIN; size_of::<ncclConfig_t>() / size_of::<i32>()];
+    // SAFETY: the sizes are equal, and the struct has only integers and raw pointers.
+    let undefined: ncclConfig_t = unsafe { core::mem::transmute(words) };
+    ncclConfig_t {
+        size: size_of::<ncclConfig_t>(),
+        magic: CONFIG_MAGIC,
+        version: crate::NCCL_VERSION_CODE,
+        netName: core::ptr::null(),
+        commName: core::ptr::null(),
+        ..undefined
+    }
+}
+
+/// `NCCL_SIM_INFO_INITIALIZER`.
+pub fn sim_info_initializer() -> ncclSimInfo_t {
+    let size = size_of::<ncclSimInfo_t>();
+    ncclSimInfo_t { size, magic: SIM_INFO_MAGIC, version: crate::NCCL_VERSION_CODE, estimatedTime: -1.0 }
+}
