@@ -164,17 +164,18 @@ impl Toolchain {
         Ok(folder)
     }
 
-    /// Puts the aarch64 runtime where NVIDIA's installer has it, which is where nvcc and builds look.
+    /// Links the aarch64 runtime in as Debian does. The headers are the same for every CPU, and
+    /// a `targets` folder, as NVIDIA's installer has, would make nvcc look for all of them there.
     fn install_aarch64_runtime(&self, root: &Path, output: &Output) -> Result<()> {
         let folder = root.join(self.folder).join("aarch64");
-        let packages = self.packages.replace("nvcc,cudart,cccl,crt,nvvm", "cudart,cccl,crt");
+        let packages = self.packages.replace("nvcc,cudart,cccl,crt,nvvm", "cudart");
         fill(&folder, &packages, || {
             output.status("Installing", format!("{packages} for aarch64, under {}", self.licence));
             let mut pip = pip_into(&folder)?;
             pip.args(["--platform=manylinux2014_aarch64", "--platform=manylinux_2_28_aarch64", &packages]);
             run_installer(pip)?;
-            let link = root.join(self.folder).join("nvidia/cu13/targets/sbsa-linux");
-            internal::link(&link, Path::new("../../../aarch64/nvidia/cu13"))
+            let link = root.join(self.folder).join("nvidia/cu13/lib/aarch64-linux-gnu");
+            internal::link(&link, Path::new("../../../aarch64/nvidia/cu13/lib"))
         })
     }
 }

@@ -12,6 +12,7 @@ macro_rules! assets {
 pub(crate) const GLUE: &[(&str, &str)] = assets![
     "cmake/FindCUDAToolkit.cmake",
     "cmake/project.cmake",
+    "cmake/remove_rpath.cmake",
     "cmake/targets.cmake",
     "guard/nccl_git_version.h",
     "guard/nccl_src_guard.cc",

@@ -66,6 +66,7 @@ pub struct Flags {
     pub nvcc: Vec<String>,
     pub collective_kernels: Vec<String>,
     pub symmetric_kernels: Vec<String>,
+    pub device_link: Vec<String>,
     pub user_cxx: Vec<String>,
     pub user_nvcc_prepend: Vec<String>,
     pub user_nvcc_append: Vec<String>,
@@ -110,6 +111,16 @@ impl Flags {
             // As in NVIDIA's Makefile. The limits follow from the threads per block.
             collective_kernels: words(&[(true, "-rdc=true -Xptxas=-maxrregcount=96")]),
             symmetric_kernels: words(&[(true, "-Xptxas=-maxrregcount=128")]),
+            device_link: words(&[
+                (
+                    true,
+                    "-Xcompiler=-fPIC,-fvisibility=hidden -Xfatbin=-compress-all -Wno-deprecated-gpu-targets",
+                ),
+                // NCCL launches nothing from the device, so it needs no device runtime.
+                (true, "--cudadevrt=none"),
+                // Only host_table.cc names the kernels. nvlink never sees it, and would drop them as unused.
+                (true, "-Xnvlink=--ignore-host-info"),
+            ]),
             user_cxx: user.cxx,
             user_nvcc_prepend: user.nvcc_prepend,
             user_nvcc_append: user.nvcc_append,

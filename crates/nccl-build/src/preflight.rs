@@ -20,9 +20,9 @@ use crate::{
     },
 };
 
-/// Includes what NCCL's kernels do, and <cmath> for its clash with CUDA's math header.
-const PROBE: &str =
-    "#include <cmath>\n#include <cuda_fp16.h>\n#include <cuda/std/version>\n__global__ void probe() {}\n";
+/// <cmath> can clash with CUDA's math header, and <memory> can be too new for nvcc to parse.
+const PROBE: &str = "#include <cmath>\n#include <memory>\n#include <cuda_fp16.h>\n\
+    #include <cuda/std/version>\n__global__ void probe() {}\n";
 
 /// Compiles a tiny kernel in `scratch`, a folder with a plain path.
 pub(crate) fn trial_compile(
@@ -46,6 +46,11 @@ pub(crate) fn trial_compile(
             format!("glibc 2.41 and later clash with this CUDA's math headers: {complaint}"),
             "use a newer CUDA (`cargo nccl toolchain install 13.4`), or a compiler with an older glibc, \
              such as conda-forge's gxx",
+        )
+    } else if complaint.contains("/include/c++/") {
+        Error::new(
+            format!("the C++ library of {} is too new for this nvcc: {complaint}", cxx.display()),
+            "set CXX to a compiler with an older one (conda: libstdcxx-devel_linux-64=13), or use a newer CUDA",
         )
     } else {
         Error::new(

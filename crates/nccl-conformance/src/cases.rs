@@ -39,6 +39,7 @@ pub const SETTINGS: &[Setting] = &[
         variables: &[
             ("NCCL_ALGO", "PAT,NVLS,NVLSTree,CollNetDirect,CollNetChain"),
             ("NCCL_COLLNET_ENABLE", "1"),
+            ("NCCL_DEBUG", "WARN"),
         ],
         collectives: &[AllReduce, ReduceScatter, AllGather],
         may_fail: true,

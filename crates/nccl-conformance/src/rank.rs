@@ -215,9 +215,6 @@ fn check_all(args: &Args, rank: usize, setting: &Setting) -> Result<()> {
     let mut comm = null_mut();
     // SAFETY: the pointer is valid, and a device is current.
     succeeded(unsafe { ncclCommInitRank(&mut comm, ranks as i32, unique_id(rank)?, rank as i32) })?;
-    if !last_error().is_empty() {
-        report("warning", last_error().trim());
-    }
     let this = Rank { cuda, comm, rank, ranks, memory };
 
     let kernels = args.kernels.clone().unwrap_or_default();

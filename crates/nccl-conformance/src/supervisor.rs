@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use nccl_build::{Kernels, internal::Manifest};
+use nccl_build::{Family, Kernels, internal::Manifest};
 
 use crate::{Args, Result, cases::SETTINGS, rank::TAG};
 
@@ -33,14 +33,18 @@ struct Run<'a> {
     kernels: Kernels,
 }
 
-/// Sends each report on with its rank, and `exited` at the end. NCCL's own lines go to stderr.
+/// Sends each report on with its rank, and `exited` at the end. NCCL's log is shown if the user asked for one.
 fn forward(rank: usize, child: &mut Child, reports: Sender<(usize, String)>) {
     let stdout = BufReader::new(child.stdout.take().expect("stdout is piped"));
     thread::spawn(move || {
         for line in stdout.lines().map_while(|line| line.ok()) {
             match line.split_once(TAG) {
                 Some((_, report)) => drop(reports.send((rank, report.to_owned()))),
-                None => eprintln!("{line}"),
+                None if line.contains("CollNet is enabled") => {
+                    drop(reports.send((rank, "collnet-warning ".into())))
+                }
+                None if std::env::var_os("NCCL_DEBUG").is_some() => eprintln!("{line}"),
+                None => {}
             }
         }
         drop(reports.send((rank, "exited ".into())));
@@ -101,7 +105,6 @@ impl Run<'_> {
                     return Err(format!("rank {rank} loaded {text}"));
                 }
                 "version" if rank == 0 && setting == 0 => println!("version: {text}"),
-                "warning" if rank == 0 => println!("NCCL warned: {text}"),
                 "id" => {
                     // A rank that cannot be written to has died, and its reader says so.
                     ranks
@@ -157,6 +160,9 @@ pub fn run(args: &Args, gpus: usize) -> Result<()> {
             count("unavailable"),
             started.elapsed().as_secs_f64()
         );
+        if setting.may_fail && !run.kernels.has(Family::CollNet) && count("collnet-warning") == 0 {
+            return Err("CollNet was enabled, and the library did not warn that it has none".into());
+        }
         right += count("right");
         refused += count("refused");
     }

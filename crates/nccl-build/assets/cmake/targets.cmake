@@ -134,6 +134,10 @@ set_target_properties(nccl_src_shared nccl_src_static nccl_src_ras PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY "${out}/linked"
   ARCHIVE_OUTPUT_DIRECTORY "${out}/linked"
   RUNTIME_OUTPUT_DIRECTORY "${out}/linked")
+foreach(target IN ITEMS nccl_src_shared nccl_src_ras)
+  add_custom_command(TARGET ${target} POST_BUILD VERBATIM COMMAND
+    "${CMAKE_COMMAND}" "-DFILE=$<TARGET_FILE:${target}>" -P "${NCCL_SRC_GLUE}/cmake/remove_rpath.cmake")
+endforeach()
 add_custom_target(nccl_src)
 add_dependencies(nccl_src nccl_src_shared nccl_src_ras)
 if(NCCL_SRC_STATIC)

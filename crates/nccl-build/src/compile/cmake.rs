@@ -82,6 +82,8 @@ impl CMake<'_> {
             ("CMAKE_CUDA_FLAGS", format!("-L{}", shown(&self.toolkit.lib))),
             ("CMAKE_CUDA_ARCHITECTURES", "OFF".into()),
             ("CMAKE_TRY_COMPILE_TARGET_TYPE", "STATIC_LIBRARY".into()),
+            // CMake 3.25 forgets it in a trial of CUDA alone.
+            ("CMAKE_TRY_COMPILE_PLATFORM_VARIABLES", "CMAKE_RANLIB".into()),
             ("CMAKE_COLOR_MAKEFILE", "OFF".into()),
         ];
         if resolved.target.is_cross() {

@@ -8,7 +8,7 @@ mod log;
 pub(crate) mod paths;
 mod progress;
 mod settings;
-#[cfg(test)]
+#[cfg(all(test, unix))]
 mod tests;
 mod work_tree;
 

@@ -50,13 +50,6 @@ pub(super) fn write(tree: &WorkTree, resolved: &Resolved, toolkit: &ToolkitPaths
         let gencode = gencode.iter().map(|value| format!("-gencode={value}"));
         flags.iter().cloned().chain(gencode).collect::<Vec<_>>().join(";")
     };
-    // NCCL launches nothing from the device, so it needs no device runtime.
-    let link_flags = [
-        "-Xcompiler=-fPIC,-fvisibility=hidden",
-        "-Xfatbin=-compress-all",
-        "--cudadevrt=none",
-        "-Wno-deprecated-gpu-targets",
-    ];
     let variant = files::sha256(format!("{:?}", (&flags.nvcc, &recipe.gencode)).as_bytes());
     let path = |path: &Path| path.display().to_string();
     let switch = |on: bool| if on { "ON" } else { "OFF" }.to_owned();
@@ -75,7 +68,7 @@ pub(super) fn write(tree: &WorkTree, resolved: &Resolved, toolkit: &ToolkitPaths
         ("COLLECTIVE_FLAGS", with_gencode(&flags.collective_kernels, &recipe.gencode)),
         ("SYMMETRIC_FLAGS", with_gencode(&flags.symmetric_kernels, &recipe.gencode)),
         ("MULTIMEM_FLAGS", with_gencode(&flags.symmetric_kernels, &recipe.fp8_multimem_gencode)),
-        ("DEVICE_LINK_FLAGS", with_gencode(&link_flags.map(str::to_owned), &recipe.gencode)),
+        ("DEVICE_LINK_FLAGS", with_gencode(&flags.device_link, &recipe.gencode)),
     ];
     let lines = settings.iter().map(|(name, value)| format!("set(NCCL_SRC_{name} \"{value}\")\n"));
     write("settings.cmake", &lines.collect::<String>())

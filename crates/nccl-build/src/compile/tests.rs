@@ -1,1 +1,226 @@
+//! Runs NCCL's real generators and our Python on them. No compiler is needed.
 
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use super::settings::selection_json;
+use crate::{
+    Build, Collective, DataType, Family, Kernels, Op,
+    archs::Archs,
+    assets,
+    config::Config,
+    files,
+    source::{Source, Tree},
+};
+
+fn patched_source() -> Tree {
+    let build = Build::new().offline(true).vendor_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../vendor"));
+    let config = Config::of(&build);
+    Source::identify(config).and_then(|source| source.patched_tree(config)).expect("run ci/setup")
+}
+
+fn python(script: &Path) -> Command {
+    let mut command = Command::new("python3");
+    command.arg("-B").arg(script).env("NCCL_USE_CMAKE", "1");
+    command
+}
+
+fn our_script(name: &str) -> Command {
+    python(&Path::new(env!("CARGO_MANIFEST_DIR")).join("assets/python").join(name))
+}
+
+fn stdout(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+struct Generated {
+    folder: tempfile::TempDir,
+    sources: Vec<PathBuf>,
+}
+
+impl Generated {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        patched_source().write_to(folder.path()).unwrap();
+        let mut sources = Vec::new();
+        for below in ["", "symmetric"] {
+            let out = folder.path().join("gensrc").join(below);
+            let listed =
+                stdout(python(&folder.path().join("src/device").join(below).join("generate.py")).arg(&out));
+            sources.extend(listed.trim().split_terminator(';').map(|name| out.join(name)));
+        }
+        Self { folder, sources }
+    }
+
+    /// The text of each unit, by its file's name.
+    fn units(&self, kernels: &Kernels) -> BTreeMap<String, String> {
+        let selection = self.folder.path().join("selection.json");
+        fs::write(&selection, selection_json(kernels, &Archs::default(), &[100], true)).unwrap();
+        let listed =
+            stdout(our_script("device_units.py").arg(selection).arg(self.folder.path()).args(&self.sources));
+        let paths = listed.lines().map(|line| Path::new(line.splitn(3, ' ').nth(2).unwrap()));
+        paths.map(|path| (files::name_of(path), fs::read_to_string(path).unwrap())).collect()
+    }
+}
+
+/// The entries of a generated C array, without comments and preprocessor alternatives.
+fn array<'a>(units: &'a BTreeMap<String, String>, name: &str) -> Vec<&'a str> {
+    let body = units.values().find_map(|text| text.split_once(&format!("{name}[] = {{\n"))).unwrap().1;
+    let lines: Vec<_> = body.split_once("};").unwrap().0.lines().collect();
+    let is_entry = |&index: &usize| lines[index].contains(',') && (index == 0 || lines[index - 1] != "#else");
+    let value = |index: usize| lines[index].rsplit("*/").next().unwrap().split(',').next().unwrap().trim();
+    (0..lines.len()).filter(is_entry).map(value).collect()
+}
+
+fn defined<'a>(units: &'a BTreeMap<String, String>, start: &str) -> BTreeSet<&'a str> {
+    let device_code = units.iter().filter(|(name, _)| name.ends_with(".cu"));
+    let after = device_code.flat_map(|(_, text)| text.split(start).skip(1));
+    after.map(|rest| rest.split([',', '(']).next().unwrap()).collect()
+}
+
+/// The rows of a call's ring functions, worked out as `ncclDevFuncId` and `hostToDevRedOp` do.
+fn ring_rows(collective: Collective, op: Op, data_type: DataType) -> Vec<usize> {
+    let device_op = match op {
+        Op::Sum => 0,
+        Op::Prod => 1,
+        Op::Max | Op::Min => 2,
+        Op::Avg if data_type <= DataType::U64 => 4,
+        Op::Avg | Op::PreMulSum => 3,
+    };
+    let index = device_op * 12 + data_type as usize;
+    match collective {
+        Collective::AllGather => 1..4,
+        // Grouped broadcasts too.
+        Collective::Broadcast => 13..19,
+        // Tree too.
+        Collective::AllReduce => 19 + index * 18..25 + index * 18,
+        Collective::Reduce => 1099 + index * 3..1102 + index * 3,
+        Collective::ReduceScatter => 1279 + index * 12..1282 + index * 12,
+        _ => 0..1,
+    }
+    .collect()
+}
+
+#[test]
+fn every_selected_call_has_a_function_and_the_guard_marks_the_rest() {
+    let generated = Generated::new();
+    let mut rng = fastrand::Rng::with_seed(29);
+    let presets = [Kernels::all(), Kernels::default(), Kernels::llm(), Kernels::smoke()];
+    for kernels in presets.into_iter().chain((0..40).map(|_| Kernels::random(&mut rng))) {
+        let units = generated.units(&kernels);
+        let functions = defined(&units, "DEFINE_ncclDevFunc(");
+        assert_eq!(functions.len(), kernels.function_count(), "{kernels}");
+
+        let (slots, marks) = (array(&units, "ncclDevFuncTable"), array(&units, "ncclSrcFunctionMinArch"));
+        assert_eq!((slots.len(), marks.len()), (Kernels::all().function_count(), slots.len()));
+        let is_real = |id: usize| functions.contains(slots[id].trim_start_matches("ncclDevFunc_"));
+        for (id, mark) in marks.iter().enumerate() {
+            assert_eq!(is_real(id), *mark != "ncclSrcLeftOut", "{kernels}: {id}");
+            assert!(is_real(id) || slots[id] == "ncclDevFunc_LeftOut", "{kernels}: {id}");
+        }
+
+        let ids = array(&units, "ncclDevFuncRowToId");
+        for (&collective, &op) in Collective::ALL.iter().flat_map(|c| Op::ALL.iter().map(move |op| (c, op))) {
+            for &data_type in DataType::ALL {
+                let served = kernels.serves(collective, op, data_type);
+                assert!(served || !kernels.names(collective, op, data_type));
+                for row in ring_rows(collective, op, data_type) {
+                    assert_eq!(
+                        is_real(ids[row].parse().unwrap()),
+                        served,
+                        "{kernels}: {collective} {op} {data_type}"
+                    );
+                }
+            }
+        }
+
+        let launchers = defined(&units, "DEFINE_ncclDevKernel(");
+        for entry in array(&units, "ncclDevKernelForFunc") {
+            let name = entry.trim_start_matches("(void*)ncclDevKernel_");
+            assert!(name == "Generic" || launchers.contains(name), "{kernels}: {name}");
+        }
+        let symmetric = defined(&units, "void ncclSymkDevKernel_");
+        for (entry, mark) in
+            array(&units, "ncclSymkKernelList").iter().zip(array(&units, "ncclSrcSymmetricMinArch"))
+        {
+            let is_real = symmetric.contains(entry.trim_start_matches("(void*)ncclSymkDevKernel_"));
+            assert_eq!(
+                (is_real, is_real),
+                (*entry != "nullptr", mark != "ncclSrcLeftOut"),
+                "{kernels}: {entry}"
+            );
+        }
+        let wanted =
+            kernels.has(Family::Symmetric) && kernels.names(Collective::AllReduce, Op::Sum, DataType::F16);
+        assert_eq!(symmetric.contains("AllReduce_AGxLL_R_sum_f16"), wanted, "{kernels}");
+    }
+}
+
+#[test]
+fn adding_a_term_changes_no_other_kernel_unit() {
+    let generated = Generated::new();
+    let before = generated.units(&Kernels::llm());
+    let after = generated.units(&"llm all_reduce:max:i64".parse().unwrap());
+    let gone = before.keys().filter(|name| !after.contains_key(*name));
+    assert!(gone.clone().all(|name| name.contains("_table_")), "{:?}", gone.collect::<Vec<_>>());
+}
+
+#[test]
+fn a_generator_that_failed_is_noticed() {
+    let mut generated = Generated::new();
+    generated.sources.retain(|source| !source.ends_with("host_table.cc"));
+    let selection = generated.folder.path().join("selection.json");
+    fs::write(&selection, selection_json(&Kernels::all(), &Archs::default(), &[], false)).unwrap();
+    let mut units = our_script("device_units.py");
+    let output = units.arg(selection).arg(generated.folder.path()).args(&generated.sources).output().unwrap();
+    assert!(
+        !output.status.success() && String::from_utf8_lossy(&output.stderr).contains("a generate.py failed")
+    );
+}
+
+#[test]
+fn the_host_groups_are_those_of_the_patched_release() {
+    let tree = patched_source();
+    let groups = assets::GLUE.iter().find(|(name, _)| *name == "host-groups/2.29.7.txt").unwrap().1;
+    for (digest, name) in
+        groups.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(' '))
+    {
+        assert_eq!(digest, &files::sha256(&tree.0[&format!("src/{name}")])[..12], "{name}");
+    }
+}
+
+/// Each fake compiler notes how many others are running with it.
+#[test]
+fn launchers_keep_within_the_jobservers_tokens_and_return_them() {
+    use std::io::{Read, Write};
+    use std::os::fd::AsRawFd;
+
+    let folder = tempfile::tempdir().unwrap();
+    let _owner = files::lock(&folder.path().join("owner"), || {}).unwrap();
+    let (mut reader, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(b"+").unwrap();
+    let compiler = "touch running.$1; sleep 0.3; ls running.* | wc -l > $1; rm running.$1";
+    let launch = |name: &str| {
+        let mut launcher = our_script("launch.py");
+        launcher.current_dir(folder.path()).args(["/bin/sh", "-c", compiler, "-o", name]);
+        launcher.env("NCCL_SRC_JOB_TREE", folder.path()).env("NCCL_SRC_JOB_RUN", folder.path());
+        launcher
+            .env("NCCL_SRC_JOB_SERVER", format!("/proc/{}/fd/{}", std::process::id(), reader.as_raw_fd()));
+        launcher.spawn().unwrap()
+    };
+    let names = ["a", "b", "c", "d", "e"];
+    assert!(names.map(launch).iter_mut().all(|child| child.wait().unwrap().success()));
+    let together = names
+        .map(|name| fs::read_to_string(folder.path().join(name)).unwrap().trim().parse::<u32>().unwrap());
+    assert!(together.iter().all(|count| (1..=2).contains(count)), "{together:?}");
+    drop(writer);
+    let mut tokens = String::new();
+    reader.read_to_string(&mut tokens).unwrap();
+    assert_eq!(tokens, "+");
+}

@@ -114,7 +114,8 @@ impl Kernels {
         self.families.iter().map(Family::to_string).collect()
     }
 
-    pub(crate) fn has(&self, family: Family) -> bool {
+    /// Whether a family of algorithms is on.
+    pub fn has(&self, family: Family) -> bool {
         self.families.contains(&family)
     }
 }
