@@ -3,6 +3,7 @@
 
 export CARGO_TARGET_DIR=$PWD/target
 cli=$CARGO_TARGET_DIR/debug/cargo-nccl
+tools=$CARGO_TARGET_DIR/test-tools
 
 have() { command -v "$1" >/dev/null; }
 say() { printf '%12s %s\n' "$1" "$2" >&2; }
@@ -64,4 +65,9 @@ pip_install() {
   rm -rf "$1"
   PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --no-compile --no-warn-conflicts --target "$1" "${@:3}" >&2
   echo "${*:3}" >"$1/installed"
+}
+
+install_cuobjdump() {
+  pip_install "$tools/cuobjdump" "under NVIDIA's CUDA Toolkit licence" \
+    nvidia-cuda-cuobjdump==13.5.76 nvidia-cuda-nvdisasm==13.5.76
 }

@@ -1,0 +1,138 @@
+//! C, CMake, shells and Python, against a prefix that was moved.
+
+use std::{fs, path::Path};
+
+use crate::support::*;
+
+fn example() -> std::path::PathBuf {
+    repository().join("examples/c")
+}
+
+pub fn c_program_through_flags(prefix: &Path) -> String {
+    let folder = scratch();
+    let script = r#"eval "$("$1" env "$2")"; cc -I"$NCCL_HOME/include" -I"$3" "$4" -L"$NCCL_HOME/lib" -lnccl; ./a.out"#;
+    let mut shell = command("sh");
+    shell.current_dir(folder.path()).args(["-ec", script, "sh", CLI]).arg(prefix);
+    shell.arg(planned("cuda_include")).arg(example().join("version.c")).succeeds()
+}
+
+#[test]
+fn env_is_safely_quoted_and_adds_no_empty_entry() {
+    let folder = scratch();
+    let prefix = folder.path().join("it's \"$(false)\" caf\u{e9}");
+    copy(smoke(), &prefix);
+    assert_eq!(c_program_through_flags(&prefix), "NCCL 22907\n");
+    let script = r#"eval "$("$1" env "$2")"; printf '%s\n' "$NCCL_ROOT" "$VLLM_NCCL_SO_PATH" "$LD_LIBRARY_PATH" "$CPATH""#;
+    let printed = command("sh").args(["-ec", script, "sh", CLI]).arg(&prefix).env("CPATH", "/old").succeeds();
+    let root = prefix.display();
+    assert_eq!(printed, format!("{root}\n{root}/lib/libnccl.so.2\n{root}/lib\n{root}/include:/old\n"));
+}
+
+#[test]
+fn c_builds_through_pkg_config_and_cmake_shared_and_static() {
+    let folder = scratch();
+    let prefix = folder.path().join("moved");
+    copy(smoke(), &prefix);
+    let is_dynamic = |program: &str| {
+        command("readelf").arg("-d").arg(folder.path().join(program)).succeeds().contains("libnccl")
+    };
+
+    let script = r#"
+        test "$(pkg-config --modversion nccl)" = 2.29.7
+        cc "$1" -I"$2" $(pkg-config --cflags --libs nccl) -o shared
+        cc "$1" -I"$2" -static $(pkg-config --static --cflags --libs nccl) -o static
+        LD_LIBRARY_PATH=moved/lib ./shared; ./static"#;
+    let mut shell = command("sh");
+    shell
+        .current_dir(folder.path())
+        .env("PKG_CONFIG_PATH", prefix.join("lib/pkgconfig"))
+        .args(["-ec", script, "sh"]);
+    assert_eq!(
+        shell.arg(example().join("version.c")).arg(planned("cuda_include")).succeeds(),
+        "NCCL 22907\n".repeat(2)
+    );
+
+    let (cmake, build) = (found("CMake"), folder.path().join("build"));
+    let mut configure = command(&cmake);
+    configure.arg("-S").arg(example()).arg("-B").arg(&build);
+    configure.env("CMAKE_PREFIX_PATH", &prefix).env("CUDA_HOME", cuda_root()).succeeds();
+    command(&cmake).arg("--build").arg(&build).succeeds();
+    for program in ["version", "version_static"] {
+        assert_eq!(command(build.join(program)).succeeds(), "NCCL 22907\n");
+    }
+    assert_eq!(
+        ["shared", "static", "build/version", "build/version_static"].map(is_dynamic),
+        [true, false, true, false]
+    );
+}
+
+fn pack(prefix: &Path, output: &Path, arguments: &[&str]) -> String {
+    cli(&["pack", "--output"]).arg(output).arg(prefix).args(arguments).succeeds().trim().to_owned()
+}
+
+#[test]
+fn bundles_and_wheels_are_reproducible_and_carry_the_licences() {
+    let folder = scratch();
+    let other = folder.path().join("other");
+    command("cp").arg("-rP").arg(smoke()).arg(&other).succeeds();
+    for arguments in [&[][..], &["--wheel"]] {
+        let packed = [(smoke(), "1"), (&other, "2")]
+            .map(|(prefix, out)| pack(prefix, &folder.path().join(out), arguments));
+        assert!(fs::read(&packed[0]).unwrap() == fs::read(&packed[1]).unwrap());
+        let lister = if arguments.is_empty() { "tarfile" } else { "zipfile" };
+        let listed = command("python3").args(["-m", lister, "-l", &packed[0]]).succeeds();
+        contains_all(&listed, &["LICENSE.txt", "ThirdPartyNotices.txt", "manifest.json"]);
+    }
+}
+
+#[test]
+fn cuda_pathfinder_finds_the_files_of_our_wheel() {
+    let folder = scratch();
+    let wheel = pack(smoke(), folder.path(), &["--wheel"]);
+    let python = folder.path().join("env/bin/python");
+    command("python3").args(["-m", "venv", "--without-pip"]).arg(folder.path().join("env")).succeeds();
+    let site =
+        command(&python).args(["-c", "import site; print(site.getsitepackages()[0], end='')"]).succeeds();
+    command("python3").args(["-m", "pip", "install", "--no-index", "--target", &site, &wheel]).succeeds();
+
+    let script = "import ctypes, cuda.pathfinder as p
+path = p.load_nvidia_dynamic_lib('nccl').abs_path
+version = ctypes.c_int()
+ctypes.CDLL(path).ncclGetVersion(ctypes.byref(version))
+print(p.find_bitcode_lib('nccl_device'), path, version.value)";
+    let printed = command(&python).args(["-c", script]).env("PYTHONPATH", test_tool("pathfinder")).succeeds();
+    assert_eq!(
+        printed,
+        format!("{site}/nvidia/nccl/lib/libnccl_device.bc {site}/nvidia/nccl/lib/libnccl.so.2 22907\n")
+    );
+}
+
+#[test]
+fn a_prebuilt_library_that_lacks_something_is_refused_with_the_difference() {
+    let plain = build("smoke-shared", &SMOKE);
+    let using = |arguments: &[&str]| {
+        let mut plan = cli(&["plan", "--json"]);
+        plan.args(arguments).env("NCCL_SRC_PREBUILT", &plain);
+        plan
+    };
+    assert_eq!(using(&SMOKE).json()["prebuilt"], true);
+    let asked = [
+        "--arch=80,90",
+        "--kernels=smoke reduce:max:i8",
+        "--static",
+        "--bitcode",
+        "--target=aarch64-unknown-linux-gnu",
+    ];
+    let lacks = [
+        "architecture sm_80 (it has sm_90)",
+        "kernels reduce:max:i8 (it has smoke)",
+        "static library",
+        "bitcode",
+        "target aarch64",
+    ];
+    using(&asked).fails_with(&lacks);
+    using(&SMOKE).env("NCCL_SRC_PREBUILT", archive()).fails_with(&["not a bundle"]);
+    using(&SMOKE)
+        .env("NCCL_SRC_PREBUILT", "http://127.0.0.1:9/nccl.tar.gz")
+        .fails_with(&["needs a checksum"]);
+}

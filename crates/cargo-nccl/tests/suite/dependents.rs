@@ -1,0 +1,186 @@
+//! Rust programs that depend on nccl-src and nccl-sys.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::{
+    downloads::{Reply, Server},
+    support::*,
+};
+
+fn version_example(arguments: &[&str]) -> Command {
+    cargo(&repository().join("examples/version"), arguments)
+}
+
+/// A libnccl.so.2 of another version, such as a system might have.
+fn other_nccl(folder: &Path) -> PathBuf {
+    let source = "int ncclGetVersion(int* v) { *v = 22803; return 0; }\nchar* ncclGetErrorString(int e) { return \"NCCL version 2.28.3\"; }";
+    write(&folder.join("other.c"), source);
+    write(
+        &folder.join("include/nccl.h"),
+        "#define NCCL_MAJOR 2\n#define NCCL_MINOR 28\n#define NCCL_PATCH 3\n",
+    );
+    fs::create_dir(folder.join("lib")).unwrap();
+    let flags = ["-shared", "-fPIC", "-Wl,-soname,libnccl.so.2", "other.c", "-o", "lib/libnccl.so.2"];
+    command("cc").current_dir(folder).args(flags).succeeds();
+    folder.join("lib")
+}
+
+#[test]
+fn shared_and_static_dependents_run_with_cargo_and_without() {
+    let program = dependents_target().join("debug/version");
+    let out_dir = format!("NCCL 22907 from {}/debug/build/nccl-src-", dependents_target().display());
+    contains_all(
+        &version_example(&["run", "--features=bitcode"]).succeeds(),
+        &[&out_dir, "`smoke` for sm_90", "bytes of bitcode"],
+    );
+    let again = version_example(&["build", "--features=bitcode", "-v"]).log();
+    assert!(again.contains("Fresh nccl-src") && !again.contains("Running"), "{again}");
+
+    // By the rpath of its build.rs: where it was built, and beside itself.
+    contains_all(&command(&program).succeeds(), &[&out_dir]);
+    let folder = scratch();
+    copy(&program, folder.path());
+    let built = command(&program).succeeds().split_whitespace().nth(3).unwrap().to_owned();
+    fs::copy(built, folder.path().join("libnccl.so.2")).unwrap();
+    let beside = format!("NCCL 22907 from {}/libnccl.so.2", folder.path().display());
+    contains_all(&command(folder.path().join("version")).succeeds(), &[&beside]);
+
+    let other = other_nccl(folder.path()).join("libnccl.so.2");
+    command(&program).env("LD_PRELOAD", other).fails_with(&["(NCCL 22803) was loaded"]);
+
+    let linked_in = format!("NCCL 22907 from {}\n", program.display());
+    contains_all(&version_example(&["run", "--features=static"]).succeeds(), &[&linked_in]);
+}
+
+/// A -sys crate of someone else's, with no rpath, that reads our metadata.
+#[test]
+fn metadata_reaches_a_sys_crate_and_our_library_wins_over_another() {
+    let folder = scratch();
+    let dependency = format!(
+        "nccl-src = {{ path = {:?}, default-features = false, features = ['bitcode'] }}",
+        repository()
+    );
+    write(
+        &folder.path().join("Cargo.toml"),
+        format!(
+            "[package]\nname = 'their-sys'\nlinks = 'nccl'\nedition = '2024'\n[dependencies]\n{dependency}"
+        ),
+    );
+    let build_script = r#"fn main() {
+        let get = |key: &str| std::env::var(format!("DEP_NCCL_SRC_{key}")).unwrap();
+        for file in [get("ROOT") + "/share/nccl-src/manifest.json", get("INCLUDE") + "/nccl.h", get("LIB") + "/libnccl.so",
+                     get("CUDA_INCLUDE") + "/cuda_runtime.h", get("BITCODE")] {
+            assert!(std::path::Path::new(&file).is_file(), "{file}");
+        }
+        assert_eq!(["VERSION", "ARCHS", "KERNELS", "LINK_KIND"].map(get), ["2.29.7", "sm_90", "smoke", "dylib"]);
+        get("LINK_LIBS").split(' ').for_each(|library| println!("cargo:rustc-link-lib={library}"));
+    }"#;
+    write(&folder.path().join("build.rs"), build_script);
+    let program = r#"unsafe extern "C" { fn ncclGetVersion(version: &mut i32) -> u32; }
+        fn main() { let mut version = 0; unsafe { ncclGetVersion(&mut version) }; println!("{version}"); }
+        #[test] fn loads() { main() }"#;
+    write(&folder.path().join("src/main.rs"), program);
+    let other = other_nccl(folder.path());
+    for arguments in [&["run"][..], &["test", "--", "--nocapture"]] {
+        contains_all(&cargo(folder.path(), arguments).env("LD_LIBRARY_PATH", &other).succeeds(), &["22907"]);
+    }
+}
+
+#[test]
+fn a_build_scripts_error_is_short_and_docs_rs_compiles_nothing() {
+    let said = version_example(&["build"])
+        .env("NCCL_SRC_KERNELS", "smoek\ncargo:rustc-cfg=x")
+        .fails_with(&["did you mean `smoke`"]);
+    assert!(!said.contains("rerun-if"), "{said}");
+    let mut docs = version_example(&["check", "--features=bitcode"]);
+    docs.env("DOCS_RS", "1").env("NVCC", "/nowhere").env("NCCL_SRC_CACHE", "off").succeeds();
+}
+
+#[test]
+fn an_installed_nccl_is_found_or_the_places_are_listed() {
+    let run = |features: &str| version_example(&["run", "--no-default-features", "--features", features]);
+    let ours = format!("NCCL 22907 from {}/lib/", smoke().display());
+    for variables in [
+        vec![("NCCL_HOME", smoke().to_owned())],
+        vec![("NCCL_ROOT", smoke().to_owned())],
+        vec![("NCCL_INCLUDE_PATH", smoke().join("include")), ("NCCL_LIB_PATH", smoke().join("lib"))],
+        vec![("PKG_CONFIG_PATH", smoke().join("lib/pkgconfig"))],
+        vec![("CONDA_PREFIX", smoke().to_owned())],
+    ] {
+        contains_all(&run("").envs(variables).succeeds(), &[&ours]);
+    }
+    contains_all(&run("static").env("NCCL_HOME", smoke()).succeeds(), &["NCCL 22907 from", "debug/version"]);
+    let wheel = test_tool("nccl-wheel");
+    contains_all(
+        &run("").env("PYTHONPATH", &wheel).succeeds(),
+        &[&format!("NCCL 22907 from {}", wheel.display())],
+    );
+
+    let folder = scratch();
+    let mut mixed = run("");
+    mixed.env("NCCL_INCLUDE_PATH", smoke().join("include")).env("NCCL_LIB_PATH", other_nccl(folder.path()));
+    mixed.fails_with(&["nccl.h is 2.29.7", "libnccl.so.2 is 2.28.3"]);
+    let hidden = r#"for header in /usr/include/nccl.h /usr/local/include/nccl.h; do
+        if [ -e $header ]; then mount --bind /dev/null $header; fi; done; exec cargo build --offline --no-default-features"#;
+    let mut nowhere = isolated(hidden);
+    nowhere.current_dir(repository().join("examples/version")).env("CARGO_TARGET_DIR", dependents_target());
+    nowhere.env("CARGO_PROFILE_DEV_DEBUG", "false").fails_with(&[
+        "NCCL_HOME",
+        "pkg-config",
+        "conda",
+        "(/usr/local)",
+        "`nccl-src` feature",
+    ]);
+}
+
+#[test]
+fn a_dependent_builds_from_a_bundle_with_no_toolkit_in_reach() {
+    let folder = scratch();
+    let packed = cli(&["pack", "--json", "--output"]).arg(folder.path()).arg(smoke()).json();
+    let bundle = packed["path"].as_str().unwrap();
+    // Every way to a toolkit, CMake or Python is closed.
+    for tool in ["nvcc", "cmake", "python3"] {
+        write_script(&folder.path().join("bin").join(tool), "exit 1");
+    }
+    let path = format!("{}:{}", folder.path().join("bin").display(), std::env::var("PATH").unwrap());
+    let bare = |mut command: Command, prebuilt: &str| {
+        command.env("PATH", &path).env("XDG_CACHE_HOME", folder.path()).env("NCCL_SRC_PREBUILT", prebuilt);
+        command
+    };
+    let run = version_example(&["run", "--features=static,bitcode"]);
+    contains_all(&bare(run, bundle).succeeds(), &["NCCL 22907"]);
+
+    let server = Server::new(vec![Reply::Body(fs::read(bundle).unwrap())]);
+    let mut install = cli(&["build", "--sha256", packed["sha256"].as_str().unwrap(), "--prefix"]);
+    install.arg(folder.path().join("out")).args(SMOKE).env("NO_PROXY", "127.0.0.1");
+    bare(install, &format!("http://{}/bundle", server.address)).succeeds();
+    assert_eq!(hashes(&folder.path().join("out")), hashes(smoke()));
+}
+
+#[test]
+fn cudarc_reaches_our_library_in_its_three_modes() {
+    let stub = dependents_target().join("stub-driver");
+    command(repository().join("ci/tools/stub-driver")).arg(planned("cuda_include")).arg(&stub).succeeds();
+    let libstdcxx = command("c++").arg("-print-file-name=libstdc++.a").succeeds();
+    let static_folders = [
+        smoke().join("lib"),
+        smoke().join("lib/nccl-src"),
+        Path::new(libstdcxx.trim()).parent().unwrap().to_owned(),
+    ];
+    for (mode, expected) in
+        [("dlopen", "/build/nccl-src-"), ("dynamic", "/build/nccl-src-"), ("static", "this program")]
+    {
+        let arguments = ["run", "--no-default-features", "--features", mode, "--", "version"];
+        let mut run = cargo(&repository().join("examples/cudarc"), &arguments);
+        run.env("LIBRARY_PATH", &stub).env("LD_LIBRARY_PATH", &stub);
+        if mode == "static" {
+            let flags = static_folders.each_ref().map(|folder| format!("-L{}", folder.display()));
+            run.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+        }
+        contains_all(&run.succeeds(), &["NCCL 22907 from", expected]);
+    }
+}

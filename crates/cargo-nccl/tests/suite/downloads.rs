@@ -1,0 +1,141 @@
+//! Downloads from a loopback server that misbehaves.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader, Write},
+    net::TcpListener,
+    process::Command,
+    sync::{Arc, Mutex},
+    thread,
+};
+
+use crate::support::*;
+
+#[derive(Clone)]
+pub enum Reply {
+    Body(Vec<u8>),
+    Status(u16),
+    Redirect,
+    Cut,
+    Stall,
+}
+
+pub struct Server {
+    pub address: String,
+    requests: Arc<Mutex<Vec<String>>>,
+}
+
+impl Server {
+    /// Gives these replies, one to each connection, and then closes.
+    pub fn new(replies: Vec<Reply>) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = Self { address: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
+        let requests = server.requests.clone();
+        thread::spawn(move || {
+            let mut stalled = Vec::new();
+            for (reply, stream) in replies.into_iter().zip(listener.incoming()) {
+                let mut stream = stream.unwrap();
+                let head =
+                    BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+                requests.lock().unwrap().push(head.collect::<Vec<_>>().join("\n"));
+                let (status, length, body) = match &reply {
+                    Reply::Body(body) => (200, body.len(), &body[..]),
+                    Reply::Status(status) => (*status, 0, &[][..]),
+                    Reply::Redirect => (302, 0, &[][..]),
+                    Reply::Cut | Reply::Stall => (200, 1000, &b"start"[..]),
+                };
+                let head = format!(
+                    "HTTP/1.1 {status} X\r\nContent-Length: {length}\r\nLocation: /moved\r\nConnection: close\r\n\r\n"
+                );
+                let _ = stream.write_all(&[head.as_bytes(), body].concat());
+                stalled.extend(matches!(reply, Reply::Stall).then_some(stream));
+            }
+            // Until the client gives up.
+            stalled.iter().for_each(|stream| drop(stream.peek(&mut [0])));
+        });
+        server
+    }
+
+    fn requests(&self) -> Vec<String> {
+        self.requests.lock().unwrap().clone()
+    }
+}
+
+fn good() -> Reply {
+    Reply::Body(fs::read(archive()).unwrap())
+}
+
+/// A user with an empty cache.
+struct User(tempfile::TempDir);
+
+impl User {
+    fn vendor(&self, server: &Server) -> Command {
+        let url = format!("http://me:hunter2@{}/nccl.tar.gz?token=swordfish", server.address);
+        let mut command = cli(&["vendor", "--sha256", SHA256, "--archive", &url]);
+        command.current_dir(self.0.path()).env("XDG_CACHE_HOME", self.0.path().join("cache"));
+        command.env("NCCL_SRC_DOWNLOAD_TIMEOUT", "1").env("NO_PROXY", "127.0.0.1");
+        command
+    }
+
+    /// The hashes of all files in the vendor folder and the cache.
+    fn stored(&self) -> Vec<String> {
+        hashes(self.0.path()).into_values().collect()
+    }
+}
+
+#[test]
+fn faults_that_pass_are_retried() {
+    for fault in [Reply::Status(500), Reply::Cut, Reply::Stall, Reply::Redirect] {
+        let (user, server) = (User(scratch()), Server::new(vec![fault, good()]));
+        let log = user.vendor(&server).log();
+        assert_eq!(user.stored(), [SHA256, SHA256]);
+        assert!(!log.contains("hunter2") && !log.contains("swordfish"), "{log}");
+        contains_all(&server.requests()[0].to_lowercase(), &["authorization: basic"]);
+    }
+}
+
+#[test]
+fn faults_that_last_are_named_and_leave_nothing_behind() {
+    for (replies, expected) in [
+        (vec![Reply::Status(404)], "404 Not Found"),
+        (vec![Reply::Status(503); 3], "503"),
+        (vec![Reply::Cut; 3], "the transfer stopped after 5 bytes"),
+        (vec![Reply::Stall; 3], "timed out"),
+        (vec![Reply::Body(b"\n<!DOCTYPE html><title>Log in</title>".into())], "an HTML page"),
+        (vec![Reply::Body(b"other bytes".into())], "checksum mismatch"),
+    ] {
+        let count = replies.len();
+        let (user, server) = (User(scratch()), Server::new([replies, vec![good()]].concat()));
+        let said = user.vendor(&server).fails_with(&[expected, &server.address]);
+        assert!(!said.contains("hunter2") && !said.contains("swordfish"), "{said}");
+        assert_eq!((user.stored().len(), server.requests().len()), (0, count));
+        user.vendor(&server).succeeds();
+    }
+}
+
+#[test]
+fn a_proxy_is_used() {
+    let (origin, proxy) = (Server::new(vec![Reply::Status(404)]), Server::new(vec![good()]));
+    let user = User(scratch());
+    user.vendor(&origin)
+        .env("NO_PROXY", "")
+        .env("no_proxy", "")
+        .env("HTTP_PROXY", format!("http://{}", proxy.address))
+        .succeeds();
+    assert_eq!((origin.requests().len(), proxy.requests().len()), (0, 1));
+}
+
+#[test]
+fn nothing_is_asked_for_offline_or_without_a_checksum_and_a_damaged_copy_is_replaced() {
+    let (user, server) = (User(scratch()), Server::new(vec![good(), good()]));
+    user.vendor(&server).arg("--offline").fails_with(&["offline", "vendor/nccl-2.29.7-1.tar.gz (missing)"]);
+    user.vendor(&server).env("CARGO_NET_OFFLINE", "true").fails_with(&["offline"]);
+    cli(&["vendor", "--archive", &format!("http://{}/x", server.address)]).fails_with(&["needs a checksum"]);
+    assert_eq!(server.requests().len(), 0);
+
+    user.vendor(&server).succeeds();
+    user.vendor(&server).arg("--offline").succeeds();
+    hashes(user.0.path()).keys().for_each(|name| write(&user.0.path().join(name), "damaged"));
+    contains_all(&user.vendor(&server).log(), &["ignoring a damaged copy"]);
+    assert_eq!((user.stored(), server.requests().len()), (vec![SHA256.to_owned(); 2], 2));
+}

@@ -1,0 +1,286 @@
+//! Builds that are killed, raced, damaged and moved, and must still give the same bytes.
+
+use std::{
+    fs,
+    io::{BufRead, BufReader},
+    net::TcpListener,
+    os::unix::{fs::symlink, process::CommandExt},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    thread,
+    time::Duration,
+};
+
+use crate::support::*;
+
+#[track_caller]
+fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let met = (0..30_000).any(|_| condition() || (thread::sleep(Duration::from_millis(10)), false).1);
+    assert!(met, "gave up waiting until {what}");
+}
+
+/// A user whose folders have every character that troubles a shell, inside a git repository.
+struct Awkward {
+    home: PathBuf,
+    temporary: tempfile::TempDir,
+    _folder: tempfile::TempDir,
+}
+
+impl Awkward {
+    fn new() -> Self {
+        let folder = scratch();
+        let home = folder.path().join("it's \"$HOME\" `false` caf\u{e9};#");
+        fs::create_dir(&home).unwrap();
+        let temporary = scratch();
+        command("git").args(["init", "-q"]).arg(temporary.path()).succeeds();
+        // Copied, or a link would be followed back to the plain path.
+        command("cp").args(["-a", "--reflink=auto"]).arg(cuda_root()).arg(home.join("cuda")).succeeds();
+        Self { home, temporary, _folder: folder }
+    }
+
+    fn build(&self, prefix: &str) -> Command {
+        let mut build = command("sh");
+        build
+            .args(["-c", "umask 077; exec \"$@\"", "sh", CLI, "build", "--static", "--bitcode", "--jobs=3"])
+            .args(SMOKE);
+        build.args(["--cache=cache", "--prefix", prefix]).current_dir(&self.home);
+        build.env("TMPDIR", self.temporary.path()).env("NVCC", self.home.join("cuda/bin/nvcc"));
+        build.env("LC_ALL", "tr_TR.UTF-8").env("TZ", "Asia/Tokyo").env("USER", "other");
+        build
+    }
+
+    /// Starts a build, and returns when it reports `phase`.
+    fn start_until(&self, phase: &str) -> Child {
+        let mut child =
+            self.build("out").process_group(0).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let mut said = String::new();
+        assert!(lines.any(|line| (said += &line, line.contains(phase)).1), "no {phase} in {said}");
+        thread::spawn(move || lines.count());
+        child
+    }
+
+    fn find(&self, name: &str) -> Vec<PathBuf> {
+        let (_, listed, _) = command("find").arg(self.temporary.path()).args(["-name", name]).outcome();
+        listed.lines().map(PathBuf::from).collect()
+    }
+
+    fn finished_objects(&self) -> Vec<String> {
+        let seals = self
+            .find("*.o.sha256")
+            .into_iter()
+            .filter(|seal| fs::metadata(seal).is_ok_and(|seal| seal.len() > 0));
+        seals.map(|seal| seal.file_stem().unwrap().to_str().unwrap().to_owned()).collect()
+    }
+
+    /// The processes that are at work in the build tree.
+    fn processes(&self) -> usize {
+        let folders = fs::read_dir("/proc")
+            .unwrap()
+            .filter_map(|entry| fs::read_link(entry.ok()?.path().join("cwd")).ok());
+        folders.filter(|folder| folder.starts_with(self.temporary.path())).count()
+    }
+}
+
+/// To the process alone, or to its whole group as a terminal would.
+fn signal(mut child: Child, name: &str, whole_group: bool) {
+    let target = format!("{}{}", if whole_group { "-" } else { "" }, child.id());
+    command("bash").args(["-c", "kill -s $0 -- $1", name, &target]).outcome();
+    child.wait().unwrap();
+}
+
+/// One story, because each step needs the minute of compiling that the one before has done.
+#[test]
+fn a_build_that_suffers_everything_still_gives_the_same_bytes() {
+    let reference = hashes(smoke());
+    let user = Awkward::new();
+
+    for (phase, milliseconds) in
+        [("archive:", 200), ("Configuring", 0), ("Configuring", 2000), ("device bitcode", 500)]
+    {
+        let child = user.start_until(phase);
+        thread::sleep(Duration::from_millis(milliseconds));
+        signal(child, "KILL", true);
+    }
+    let mut finished = Vec::new();
+    for (name, whole_group) in [("KILL", false), ("INT", true), ("KILL", true)] {
+        let child = user.start_until("Compiling NCCL");
+        wait_until("an object is finished", || user.finished_objects().len() > finished.len());
+        // Ninja records an object a moment after it is sealed.
+        finished = user.finished_objects();
+        thread::sleep(Duration::from_millis(500));
+        assert!(user.processes() > 0);
+        signal(child, name, whole_group);
+        // Left alone, the compilers would go on to seal their objects.
+        thread::sleep(Duration::from_millis(500));
+        let at_the_signal = user.finished_objects();
+        wait_until("no compiler runs", || user.processes() == 0);
+        assert_eq!(user.finished_objects(), at_the_signal, "{name}");
+        finished.retain(|object| at_the_signal.contains(object));
+    }
+
+    // Killed while linking, and then four at once.
+    let child = user.start_until("Compiling NCCL");
+    wait_until("linking begins", || !user.find("device_link_*.o.sha256").is_empty());
+    signal(child, "KILL", true);
+    let racers = ["a", "b", "c", "d"]
+        .map(|prefix| user.build(prefix).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
+    let logs = racers.map(|child| String::from_utf8(child.wait_with_output().unwrap().stderr).unwrap());
+    let compilers: Vec<_> = logs.iter().filter(|log| log.contains("Compiling NCCL")).collect();
+    assert_eq!(compilers.len(), 1, "{logs:#?}");
+    let again = compiled_objects(compilers[0]);
+    assert!(
+        finished.len() >= 3 && !finished.iter().any(|object| again.contains(object)),
+        "{finished:?} {again:?}"
+    );
+    for prefix in ["a", "b", "c", "d"] {
+        assert_eq!(hashes(&user.home.join(prefix)), reference, "{logs:#?}");
+    }
+
+    // Killed while installing.
+    signal(user.start_until("Cached"), "KILL", true);
+    user.build("out").succeeds();
+    cli(&["inspect"]).arg(user.home.join("out")).succeeds();
+
+    // A cut-off library in the cache, and a damaged object behind it.
+    let entry = fs::read_dir(user.home.join("cache/v1/builds")).unwrap().next().unwrap().unwrap().path();
+    write(&entry.join("lib/libnccl.so.2.29.7"), "\x7fELF");
+    write(&user.find("git_version.cc.o")[0], "damaged");
+    let log = user.build("a").log();
+    contains_all(&log, &["the cached build is damaged"]);
+    assert_eq!(compiled_objects(&log), ["git_version.cc.o"]);
+    assert_eq!(hashes(&user.home.join("a")), reference);
+
+    edits_recompile_only_what_they_touch(&user);
+
+    let listed = cli(&["cache", "list", "--cache=cache"]).current_dir(&user.home).succeeds();
+    contains_all(&listed, &["builds", "smoke; sm_90", "work"]);
+    cli(&["cache", "prune", "--cache=cache"]).current_dir(&user.home).succeeds();
+    assert!(user.find("*.o").is_empty() && !entry.exists());
+    cli(&["inspect"]).arg(user.home.join("a")).succeeds();
+}
+
+fn edits_recompile_only_what_they_touch(user: &Awkward) {
+    let source = unpack_source(&user.home);
+    let file = source.join("src/misc/nvmlwrap.cc");
+    let original = fs::read_to_string(&file).unwrap();
+    let build = || {
+        let mut build = user.build("edited");
+        build.env("NCCL_SRC_DIR", &source);
+        build
+    };
+    write(&file, format!("{original}\nint edited = 1;\n"));
+    let before = hashes(&source);
+    assert_eq!(compiled_objects(&build().log()), ["nvmlwrap.cc.o"]);
+    assert_eq!(hashes(&source), before);
+
+    write(&file, format!("{original}\nint broken = nothing;\n"));
+    let said = build().fails_with(&["src/misc/nvmlwrap.cc", "'nothing' was not declared", "log: /"]);
+    assert!(said.split_once("error: ").unwrap().1.lines().count() < 8, "{said}");
+
+    // The launcher stands in for the kernel's out-of-memory killer.
+    write_script(&user.home.join("killed"), "kill -9 $$");
+    build().arg("--launcher=./killed").fails_with(&["lack of memory", "fewer jobs"]);
+}
+
+#[test]
+fn another_selection_reuses_the_host_objects_and_unchanged_kernels() {
+    smoke();
+    let folder = scratch();
+    // A patch that changes no code gives a new key, so that no earlier run's build is found.
+    let note = format!("--- /dev/null\n+++ b/note.txt\n@@ -0,0 +1 @@\n+{}\n", folder.path().display());
+    write(&folder.path().join("note.patch"), note);
+    let mut build = cli(&["build", "--arch=90", "--kernels=smoke send_recv", "--patches=note.patch"]);
+    let compiled = compiled_objects(&build.current_dir(folder.path()).log());
+    let is_expected = |name: &String| {
+        name.contains("_table_") || name.starts_with("sendrecv") || name.starts_with("device_link")
+    };
+    assert!(compiled.iter().all(is_expected), "{compiled:?}");
+}
+
+#[test]
+fn a_prefix_keeps_other_files_and_a_read_only_cache_still_serves() {
+    smoke();
+    let folder = scratch();
+    write(&folder.path().join("lib/libother.so"), "theirs");
+    let script =
+        r#"cache=${XDG_CACHE_HOME:-$HOME/.cache}/nccl-src; mount --bind -o ro "$cache" "$cache"; exec "$@""#;
+    let mut build = isolated(script);
+    build
+        .args([CLI, "build", "--static", "--bitcode"])
+        .args(SMOKE)
+        .arg("--prefix")
+        .arg(folder.path())
+        .succeeds();
+    assert_eq!(fs::read_to_string(folder.path().join("lib/libother.so")).unwrap(), "theirs");
+
+    fs::remove_dir_all(folder.path().join("share")).unwrap();
+    cli(&["build"])
+        .args(SMOKE)
+        .arg("--prefix")
+        .arg(folder.path())
+        .fails_with(&["nccl-src did not put it there"]);
+}
+
+/// Stops a server when the test ends, however it ends.
+struct Server(Child);
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+fn serve(command: &mut Command, port: &str) -> Server {
+    let server = Server(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+    wait_until("the server listens", || std::net::TcpStream::connect(format!("127.0.0.1:{port}")).is_ok());
+    server
+}
+
+#[test]
+#[ignore = "needs sccache and Redis, and takes minutes: ci/matrix runs it"]
+fn a_second_empty_folder_gets_its_compiles_from_sccache_and_redis() {
+    let free_port = || TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
+    let (folder, redis_port, sccache_port) = (scratch(), free_port(), free_port());
+    let mut redis = command(test_tool("sccache/bin/redis-server"));
+    let _redis = serve(redis.args(["--bind", "127.0.0.1", "--save", "", "--port", &redis_port]), &redis_port);
+    let sccache = folder.path().join("sccache");
+    symlink(test_tool("sccache/bin/sccache"), &sccache).unwrap();
+    let settings = [
+        ("SCCACHE_REDIS_ENDPOINT", format!("redis://127.0.0.1:{redis_port}")),
+        ("SCCACHE_SERVER_PORT", sccache_port.clone()),
+    ];
+
+    // Each build has a new sccache server, so only Redis can carry anything over.
+    let build = |prefix: &Path| {
+        let mut server = command(&sccache);
+        server.envs(settings.clone()).env("SCCACHE_START_SERVER", "1").env("SCCACHE_NO_DAEMON", "1");
+        let _server = serve(&mut server, &sccache_port);
+        let mut build = cli(&["build", "--cache=off", "--prefix"]);
+        build.arg(prefix).args(SMOKE).env("NCCL_SRC_LAUNCHER", &sccache).envs(settings.clone()).succeeds();
+        let stats =
+            command(&sccache).args(["--show-stats", "--stats-format=json"]).envs(settings.clone()).json();
+        let total = |kind: &str| {
+            stats["stats"][kind]["counts"]
+                .as_object()
+                .unwrap()
+                .values()
+                .map(|n| n.as_u64().unwrap())
+                .sum::<u64>()
+        };
+        println!("{}", stats["stats"]);
+        (
+            total("cache_hits"),
+            total("cache_misses"),
+            stats["stats"]["requests_not_cacheable"].as_u64().unwrap(),
+        )
+    };
+    let (first, second) = (folder.path().join("first"), folder.path().join("second"));
+    let (_, misses, _) = build(&first);
+    assert!(misses > 30);
+    let (hits, misses, not_cacheable) = build(&second);
+    assert!(hits > 30 && misses == 0 && not_cacheable == 0, "{hits} {misses} {not_cacheable}");
+    assert_eq!(hashes(&first), hashes(&second));
+    assert_eq!(crate::consumers::c_program_through_flags(&second), "NCCL 22907\n");
+}

@@ -1,0 +1,107 @@
+//! The crates as users get them: packaged, vendored, and from git.
+
+use std::{fs, path::Path};
+
+use crate::support::*;
+
+const CRATES: [&str; 5] = [
+    "nccl-src-0.1.0+2.29.7",
+    "nccl-build-0.1.0",
+    "nccl-sys-0.1.0",
+    "cargo-nccl-0.1.0",
+    "nccl-conformance-0.1.0",
+];
+
+/// A new project outside the checkout, whose dependency on nccl-sys is `source`.
+fn new_project(folder: &Path, source: &str) {
+    let dependency = format!("nccl-sys = {{ {source}, default-features = false, features = ['nccl-src'] }}");
+    write(
+        &folder.join("Cargo.toml"),
+        format!("[package]\nname = 'app'\nedition = '2024'\n[dependencies]\n{dependency}\n"),
+    );
+    write(
+        &folder.join("src/main.rs"),
+        "fn main() { println!(\"{}\", nccl_sys::check_loaded_library().unwrap().version_code) }",
+    );
+}
+
+fn use_folder_as_registry(project: &Path, folder: &Path) {
+    let config =
+        format!("[source.crates-io]\nreplace-with = 'folder'\n[source.folder]\ndirectory = {folder:?}\n");
+    write(&project.join(".cargo/config.toml"), config);
+}
+
+fn installed_cli_plans(folder: &Path, source: &[&str]) {
+    cargo(folder, &["install", "--debug", "--root", "installed"]).args(source).succeeds();
+    let path = format!("{}:{}", folder.join("installed/bin").display(), std::env::var("PATH").unwrap());
+    assert_eq!(cargo(folder, &["nccl", "plan", "--json"]).env("PATH", path).json()["kernels"], "smoke");
+}
+
+#[test]
+fn packaged_crates_install_and_build_vendored_with_no_network_and_read_only_sources() {
+    let folder = scratch();
+    let registry = folder.path().join("registry");
+    cargo(&repository(), &["package", "--workspace", "--no-verify", "--allow-dirty"]).succeeds();
+    cargo(&repository(), &["vendor", "--locked"]).arg(&registry).succeeds();
+    for name in CRATES {
+        let package = dependents_target().join(format!("package/{name}.crate"));
+        assert!(fs::metadata(&package).unwrap().len() < 10_000_000);
+        command("tar").arg("xf").arg(&package).arg("-C").arg(&registry).succeeds();
+        let checksum = &command("sha256sum").arg(&package).succeeds()[..64];
+        write(
+            &registry.join(name).join(".cargo-checksum.json"),
+            format!(r#"{{"files":{{}},"package":"{checksum}"}}"#),
+        );
+        assert!(
+            ["LICENSE-MIT", "LICENSE-APACHE", "README.md"]
+                .iter()
+                .all(|file| registry.join(name).join(file).is_file())
+        );
+    }
+    let project = folder.path().join("app");
+    new_project(&project, "version = '0.1'");
+    use_folder_as_registry(&project, &registry);
+    cargo(&project, &["vendor", "--respect-source-config"]).succeeds();
+    write(&folder.path().join("home/config.toml"), fs::read(project.join(".cargo/config.toml")).unwrap());
+    let config = folder.path().join("home/config.toml");
+    installed_cli_plans(folder.path(), &["cargo-nccl", "--config", config.to_str().unwrap()]);
+
+    // No network, no Cargo home, no archive in any cache, and a cache that cannot be written.
+    use_folder_as_registry(&project, &project.join("vendor"));
+    let mut offline = isolated("mount --bind -o ro vendor vendor; exec cargo run --offline");
+    offline
+        .current_dir(&project)
+        .env("CARGO_HOME", folder.path().join("empty"))
+        .env("XDG_CACHE_HOME", project.join("vendor"));
+    let builders = ["CMake", "Ninja or Make"].map(|tool| found(tool).parent().unwrap().display().to_string());
+    offline
+        .env("PATH", format!("{}:{}", builders.join(":"), std::env::var("PATH").unwrap()))
+        .env("NVCC", planned("nvcc"));
+    let (succeeded, printed, log) =
+        offline.env("NCCL_SRC_ARCHS", "90").env("NCCL_SRC_KERNELS", "smoke").outcome();
+    assert!(succeeded && printed == "22907\n", "{log}");
+
+    // It was compiled under OUT_DIR, with Cargo's jobserver, and is the same library.
+    let library = command("find")
+        .arg(project.join("target"))
+        .args(["-path", "*/out/nccl/lib/libnccl.so.2.29.7"])
+        .succeeds();
+    assert!(fs::read(library.trim()).unwrap() == fs::read(smoke().join("lib/libnccl.so")).unwrap());
+}
+
+#[test]
+fn a_git_dependency_builds_and_installs() {
+    let folder = scratch();
+    let commit = "git -C \"$1\" ls-files -z --cached --others --exclude-standard | tar -C \"$1\" --null --ignore-failed-read -cT - | tar x
+        git init -q; git add -A; git -c user.name=test -c user.email=test@example.com commit -qm test";
+    fs::create_dir(folder.path().join("repository")).unwrap();
+    command("sh")
+        .current_dir(folder.path().join("repository"))
+        .args(["-ec", commit, "sh"])
+        .arg(repository())
+        .succeeds();
+    let url = format!("file://{}/repository", folder.path().display());
+    new_project(&folder.path().join("app"), &format!("git = '{url}'"));
+    assert_eq!(cargo(&folder.path().join("app"), &["run"]).succeeds(), "22907\n");
+    installed_cli_plans(folder.path(), &["--locked", "--git", &url, "cargo-nccl"]);
+}
