@@ -1,4 +1,9 @@
 // Calls NCCL's device API through its C wrappers, which libnccl_device.bc defines.
+
+// NCCL's headers name this intrinsic, which clang 20 lacks. The bitcode holds the code that uses it.
+template <typename = void>
+__device__ void __stwt(uint4*, uint4);
+
 #include "nccl_device_wrapper.h"
 
 // Each thread writes to this rank's window, and after a barrier reads what another wrote.

@@ -10,6 +10,7 @@ macro_rules! assets {
 
 /// Written to the work tree under these names.
 pub(crate) const GLUE: &[(&str, &str)] = assets![
+    "bitcode/prelude.h",
     "cmake/FindCUDAToolkit.cmake",
     "cmake/project.cmake",
     "cmake/remove_rpath.cmake",

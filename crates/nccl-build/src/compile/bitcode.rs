@@ -75,6 +75,7 @@ pub(super) fn build(
         &format!(
             "-c -emit-llvm -O1 -std=gnu++17 -x cuda --cuda-device-only --cuda-gpu-arch={arch} -fuse-cuid=none \
              --cuda-path=bitcode/cuda -Wno-unknown-cuda-version -idirafter bitcode/empty \
+             -include build/glue/bitcode/prelude.h \
              -Ibuild/include -Isource/src/include -Isource/src/include/nccl_device -Isource/src/device \
              -isystem bitcode/cuda/include/cccl -D__clang_llvm_bitcode_lib__ -DNCCL_OS_LINUX \
              -D_NV_RSQRT_SPECIFIER= -DCUDA_MAJOR={major} -DCUDA_MINOR={minor} {source} -o bitcode/raw.bc"

@@ -8,7 +8,7 @@ use std::{
 use super::{managed, versioned_programs};
 use crate::{Error, Event, context::Context, error::Result, process};
 
-/// clang 19 lacks intrinsics that NCCL's device headers use.
+/// The LLVM of NVIDIA's own bitcode, and the oldest that is tested.
 const OLDEST: u32 = 20;
 const INSTALL: &str = "install clang and llvm 20 or later (Debian: clang-22 llvm-22), or run \
     `cargo nccl toolchain install clang`; NCCL_SRC_CLANG chooses among several";
