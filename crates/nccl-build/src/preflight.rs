@@ -41,24 +41,27 @@ pub(crate) fn trial_compile(
     }
     let complaint = process::first_complaint(&said);
     let is_math = ["cospi", "sinpi", "rsqrt"].iter().any(|name| said.contains(name));
-    Err(if is_math && said.contains("exception specification") {
-        Error::new(
-            format!("glibc 2.41 and later clash with this CUDA's math headers: {complaint}"),
-            "use a newer CUDA (`cargo nccl toolchain install 13.4`), or a compiler with an older glibc, \
+    // The wording depends on which of the two headers comes first.
+    Err(
+        if is_math && ["exception specification", "all exceptions"].iter().any(|words| said.contains(words)) {
+            Error::new(
+                format!("glibc 2.41 and later clash with this CUDA's math headers: {complaint}"),
+                "use a newer CUDA (`cargo nccl toolchain install 13.4`), or a compiler with an older glibc, \
              such as conda-forge's gxx",
-        )
-    } else if complaint.contains("/include/c++/") {
-        Error::new(
-            format!("the C++ library of {} is too new for this nvcc: {complaint}", cxx.display()),
-            "set CXX to a compiler with an older one (conda: libstdcxx-devel_linux-64=13), or use a newer CUDA",
-        )
-    } else {
-        Error::new(
-            format!("nvcc cannot compile a trivial kernel with {}: {complaint}", cxx.display()),
-            "check that the toolkit is whole (pip: cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]), \
+            )
+        } else if complaint.contains("/include/c++/") {
+            Error::new(
+                format!("the C++ library of {} is too new for this nvcc: {complaint}", cxx.display()),
+                "set CXX to a compiler with an older one (conda: libstdcxx-devel_linux-64=13), or use a newer CUDA",
+            )
+        } else {
+            Error::new(
+                format!("nvcc cannot compile a trivial kernel with {}: {complaint}", cxx.display()),
+                "check that the toolkit is whole (pip: cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]), \
              or run `cargo nccl toolchain install 13.0`",
-        )
-    })
+            )
+        },
+    )
 }
 
 /// Checks for room for the source and host objects, and for the device code

@@ -49,7 +49,9 @@ pub(crate) fn output(command: &mut Command, fix: &str) -> Result<String> {
 
 pub(crate) fn first_complaint(text: &str) -> &str {
     let complains = |line: &&str| line.contains("error") || line.contains("fatal");
-    text.lines().find(complains).or(text.lines().next()).unwrap_or("it printed nothing").trim()
+    // A probe of the compiler prints its macros, and some of their names hold these words.
+    let mut lines = text.lines().filter(|line| !line.starts_with("#define "));
+    lines.clone().find(complains).or(lines.next()).unwrap_or("it printed nothing").trim()
 }
 
 /// The dotted number that follows `marker`: `[3, 25, 1]` from "cmake version 3.25.1".
