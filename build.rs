@@ -1,11 +1,30 @@
 //! Features and environment in, link metadata out. nccl-build does the work.
 
-use std::{env, fs, path::PathBuf, process::ExitCode};
+use std::{
+    env, fs, io,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
 
 use nccl_build::Build;
 
 fn feature(name: &str) -> bool {
     env::var_os(format!("CARGO_FEATURE_{name}")).is_some()
+}
+
+/// docs.rs has no nvcc, but still runs the build scripts of dependents, which expect every key.
+fn print_placeholders(out_dir: &Path) -> io::Result<()> {
+    let bitcode = out_dir.join("empty.bc");
+    fs::write(&bitcode, [])?;
+    println!("cargo:rustc-env=NCCL_BUILT_BITCODE={0}\ncargo:bitcode={0}", bitcode.display());
+    for key in ["root", "include", "lib", "cuda_include"] {
+        println!("cargo:{key}={}", out_dir.display());
+    }
+    for key in ["version", "archs", "kernels", "link_kind", "link_libs"] {
+        println!("cargo:{key}=");
+    }
+    println!("cargo:version_code=0");
+    Ok(())
 }
 
 fn run() -> Result<(), Box<dyn std::error::Error>> {
@@ -15,10 +34,7 @@ fn run() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo:rerun-if-changed=build.rs");
     println!("cargo:rerun-if-env-changed=DOCS_RS");
     if env::var_os("DOCS_RS").is_some() {
-        let empty = out_dir.join("empty.bc");
-        fs::write(&empty, [])?;
-        println!("cargo:rustc-env=NCCL_BUILT_BITCODE={}", empty.display());
-        return Ok(());
+        return Ok(print_placeholders(&out_dir)?);
     }
 
     let artifacts = Build::for_build_script()

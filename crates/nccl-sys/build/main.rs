@@ -25,16 +25,15 @@ fn out_dir() -> PathBuf {
 
 fn run() -> Result<()> {
     println!("cargo:rerun-if-changed=build");
-    if variable("DOCS_RS").is_some() {
-        std::fs::copy("src/bindings.rs", out_dir().join("bindings.rs"))?;
-        println!("cargo:rustc-env=NCCL_SYS_VERSION_CODE=0");
-        return Ok(());
-    }
+    let is_docs_rs = variable("DOCS_RS").is_some();
     let metadata: Vec<(String, String)> = if feature("NCCL_SRC") {
         let ours = |(name, value): (OsString, OsString)| {
             Some((name.to_str()?.strip_prefix("DEP_NCCL_SRC_")?.to_lowercase(), value.into_string().ok()?))
         };
         env::vars_os().filter_map(ours).collect()
+    } else if is_docs_rs {
+        // The build scripts of dependents still run there, and expect these.
+        ["root", "include", "lib"].map(|key| (key.into(), out_dir().display().to_string())).into()
     } else {
         installed::find_and_link(feature("STATIC"))?
     };
@@ -43,6 +42,10 @@ fn run() -> Result<()> {
         println!("cargo:{key}={value}");
     }
     println!("cargo:rustc-env=NCCL_SYS_VERSION_CODE={}", value("version_code").unwrap_or("0"));
+    if is_docs_rs {
+        std::fs::copy("src/bindings.rs", out_dir().join("bindings.rs"))?;
+        return Ok(());
+    }
     #[cfg(feature = "bindgen")]
     bindings::generate(value("include").unwrap_or_default(), value("cuda_include"))?;
     Ok(())

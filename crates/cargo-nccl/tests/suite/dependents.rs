@@ -96,8 +96,10 @@ fn a_build_scripts_error_is_short_and_docs_rs_compiles_nothing() {
         .env("NCCL_SRC_KERNELS", "smoek\ncargo:rustc-cfg=x")
         .fails_with(&["did you mean `smoke`"]);
     assert!(!said.contains("rerun-if"), "{said}");
-    let mut docs = version_example(&["check", "--features=bitcode"]);
-    docs.env("DOCS_RS", "1").env("NVCC", "/nowhere").env("NCCL_SRC_CACHE", "off").succeeds();
+    for features in ["--features=bitcode", "--no-default-features"] {
+        let mut docs = version_example(&["check", features]);
+        docs.env("DOCS_RS", "1").env("NVCC", "/nowhere").env("NCCL_SRC_CACHE", "off").succeeds();
+    }
 }
 
 #[test]
