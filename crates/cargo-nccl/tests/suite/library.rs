@@ -47,8 +47,17 @@ fn it_needs_no_cuda_library_and_names_no_path_of_this_machine() {
         &["[libnccl.so.2]"],
     );
     contains_all(&command(smoke().join("bin/ncclras")).arg("--version").log(), &["2.29.7"]);
+    // GPU images are compressed, which hides their text from grep.
+    let images = scratch();
+    let mut extract = command(test_tool("cuobjdump/nvidia/cu13/bin/cuobjdump"));
+    extract
+        .current_dir(images.path())
+        .args(["-xelf", "all"])
+        .arg(smoke().join("lib/libnccl_static.a"))
+        .succeeds();
+    assert!(hashes(images.path()).len() > 1);
     for path in [Path::new("/nccl-src/v1/"), &cuda_root(), &repository()] {
-        let (found, files, _) = command("grep").arg("-rlF").arg(path).arg(smoke()).outcome();
+        let (found, files, _) = command("grep").arg("-rlF").args([path, smoke(), images.path()]).outcome();
         assert!(!found, "{} is in {files}", path.display());
     }
     // Its weak stubs would win over the CUDA runtime in a static link.

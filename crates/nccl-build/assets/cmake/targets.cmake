@@ -22,6 +22,11 @@ set(CMAKE_CXX_ARCHIVE_FINISH "<CMAKE_RANLIB> -D <TARGET>")
 # The plan decides debug info, and the register limit depends on the kind of kernel.
 string(REGEX REPLACE " -g( |$)" " " CMAKE_CXX_FLAGS "${CMAKE_CXX_FLAGS}")
 string(REGEX REPLACE "-Xptxas -maxrregcount=[0-9]+" "" CMAKE_CUDA_FLAGS "${CMAKE_CUDA_FLAGS}")
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # g++ would resolve our link to a toolkit with an awkward path, which nvcc then garbles in
+  # the dependency file, so that every device object always looks out of date.
+  string(APPEND CMAKE_CUDA_FLAGS " -Xcompiler=-fno-canonical-system-headers")
+endif()
 
 function(nccl_src_port_sources result target)
   get_target_property(sources ${target} SOURCES)
@@ -85,8 +90,14 @@ foreach(unit IN LISTS units)
 endforeach()
 
 set(device_link "${out}/device_link_${NCCL_SRC_DEVICE_VARIANT}.o")
+# nvcc's profile adds -L flags for the toolkit, which nvlink records in the GPU image.
+# Without the profile, nvcc must be shown its tools and headers.
+cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH nvcc_folder)
 add_custom_command(OUTPUT "${device_link}"
-  COMMAND ${launcher} "${CMAKE_CUDA_COMPILER}" "-ccbin=${CMAKE_CUDA_HOST_COMPILER}"
+  COMMAND "${CMAKE_COMMAND}" -E env
+    --modify "PATH=path_list_prepend:${NCCL_SRC_CUDA_ROOT}/bin:${nvcc_folder}"
+    ${launcher} "${CMAKE_CUDA_COMPILER}" "-ccbin=${CMAKE_CUDA_HOST_COMPILER}"
+    --dont-use-profile "-I${NCCL_SRC_CUDA_INCLUDE}"
     ${NCCL_SRC_DEVICE_LINK_FLAGS} -dlink ${relocatable_objects} -o "${device_link}"
   DEPENDS ${relocatable_objects}
   COMMENT "Linking device code" COMMAND_EXPAND_LISTS VERBATIM)

@@ -60,6 +60,7 @@ pub(super) fn write(tree: &WorkTree, resolved: &Resolved, toolkit: &ToolkitPaths
         ("STATIC", switch(recipe.static_library)),
         ("HAS_RANDOM_SEED", switch(resolved.toolkit.has_modern_flags())),
         ("CUDA_VERSION", recipe.cuda_version.clone()),
+        ("CUDA_ROOT", path(&toolkit.root)),
         ("CUDA_INCLUDE", path(&toolkit.include)),
         ("CUDA_LIB", path(&toolkit.lib)),
         ("DEVICE_VARIANT", variant[..8].to_owned()),
