@@ -41,8 +41,7 @@ def symmetric_table(original: str, kernels: dict[str, Definition]) -> str:
 
 def min_arch_array(array: str, slots: list[str], built: dict[str, Definition]) -> str:
     rows = "".join(
-        f"  {built[name].min_arch if name in built else 'ncclSrcLeftOut'}, // {name}\n"
-        for name in slots
+        f"  {built[name].min_arch if name in built else 'ncclSrcLeftOut'}, // {name}\n" for name in slots
     )
     return f"int const {array}[] = {{\n{rows}}};\n"
 

@@ -97,7 +97,9 @@ impl WorkTree {
     /// Brings the source up to date, and drops every output that cannot be trusted.
     pub fn take_source(&self, source: &Tree) -> Result<()> {
         // A header that comes or goes can change what an #include finds, and no dependency file shows that.
-        let is_header = |name: &String| [".h", ".hpp", ".cuh"].iter().any(|end| name.ends_with(end));
+        let is_header = |name: &String| {
+            !name.starts_with("docs/") && [".h", ".hpp", ".cuh"].iter().any(|end| name.ends_with(end))
+        };
         if source.names_not_shared_with(&self.source_dir())?.iter().any(is_header) {
             files::remove(&self.build_dir())?;
         }
