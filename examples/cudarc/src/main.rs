@@ -49,7 +49,8 @@ fn main() -> Result<()> {
     match arguments.first().map(String::as_str) {
         Some("version") => print_library(),
         Some(_) => {
-            let bytes = arguments.iter().map(|word| word.parse()).collect::<std::result::Result<Vec<c_char>, _>>()?;
+            let bytes =
+                arguments.iter().map(|word| word.parse()).collect::<std::result::Result<Vec<c_char>, _>>()?;
             run_rank(1, Id::uninit(bytes[..].try_into()?))
         }
         None => {

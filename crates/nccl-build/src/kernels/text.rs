@@ -8,8 +8,10 @@ use super::{
 };
 use crate::{Error, error::Result};
 
+type Preset = (&'static str, fn() -> Kernels);
+
 /// Largest first, which is the order that printing tries them in.
-const PRESETS: [(&str, fn() -> Kernels); 4] =
+const PRESETS: [Preset; 4] =
     [("all", Kernels::all), ("default", Kernels::default), ("llm", Kernels::llm), ("smoke", Kernels::smoke)];
 
 /// A comma list. Nothing, `*` and `all` give the empty list, which means everything.
