@@ -15,6 +15,8 @@ pub fn generate(include: &str, cuda_include: Option<&str>) -> Result<()> {
     let bindings = bindgen::builder()
         .header_contents("nccl-sys.hpp", HEADER)
         .clang_args([
+            // Or bindgen asks clang for the include paths of C, and gets none.
+            "-xc++".to_owned(),
             "-std=c++17".to_owned(),
             format!("-I{include}"),
             format!("-I{}", cuda_include.display()),

@@ -21,7 +21,11 @@ fn spellings_of((name, others): Spellings) -> impl Iterator<Item = String> {
 pub(super) fn look_up(word: &str, what: &str, known: &[Spellings]) -> Result<usize> {
     let normal = normalise(word);
     let distance = |entry: &Spellings| {
-        spellings_of(*entry).map(|spelling| strsim::damerau_levenshtein(&normal, &spelling)).min()
+        // A word that was cut short is nearest to one that it begins.
+        let measure = |spelling: String| {
+            (!spelling.starts_with(&normal), strsim::damerau_levenshtein(&normal, &spelling))
+        };
+        spellings_of(*entry).map(measure).min()
     };
     known.iter().position(|entry| spellings_of(*entry).any(|s| s == normal)).ok_or_else(|| {
         let nearest = known.iter().min_by_key(|entry| distance(entry)).map_or("", |entry| entry.0);
