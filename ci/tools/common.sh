@@ -52,9 +52,10 @@ conda_install() {
   local client
   client=$(command -v micromamba || command -v mamba || command -v conda) ||
     fail "${*:2} come from conda-forge" "install micromamba, mamba or conda"
-  say Installing "${*:2} from conda-forge, each under its own open-source licence"
+  say Installing "${*:2} from conda-forge, each under its own licence"
   rm -rf "$1"
-  "$client" create --yes --quiet --override-channels --channel conda-forge --prefix "$1" "${@:2}" >&2
+  "$client" create --yes --quiet --override-channels --channel conda-forge --prefix "$1" "${@:2}" >&2 ||
+    fail "${*:2} could not be installed" "run \`$client create -c conda-forge --dry-run -n trial ${*:2}\` to see why"
   touch "$1/installed"
 }
 

@@ -16,7 +16,7 @@ touch "$out/empty/texture_fetch_functions.h" "$out/empty/curand_mtgp32_kernel.h"
 # --override makes the library's definitions win over those that the header gave the kernel.
 "$llvm/llvm-link" "$out/kernel.bc" --override "$nccl/lib/libnccl_device.bc" |
   "$llvm/opt" --passes='internalize,default<O2>' -internalize-public-api-list=reverse |
-  "$llvm/llc" -mcpu=sm_90 -mattr=+ptx80 -o "$out/kernel.ptx"
+  "$llvm/llc" -mcpu=sm_90 -mattr=+ptx87 -o "$out/kernel.ptx"
 "$cuda/bin/ptxas" -arch=sm_90 "$out/kernel.ptx" -o "$out/kernel.cubin"
 
 c++ -std=c++17 -I"$nccl/include" -I"$cuda/include" "$here/main.cc" -o "$out/run-kernel" \

@@ -12,6 +12,8 @@ use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressStyle};
 use nccl_build::{Error, Event};
 
 const BAR_STEPS: f64 = 1000.0;
+/// Make reports a step when it starts, so its first percentages say nothing of the time.
+const SHORTEST_SAMPLE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Output {
@@ -81,7 +83,9 @@ impl Output {
     fn progress(&self, done: f64, detail: Option<String>) {
         let mut phase = self.phase.lock().expect("no printer panics");
         // From the average since the start: steps end in bursts, so the recent rate would jump.
-        let left = (done > 0.02).then(|| phase.started.elapsed().mul_f64((1.0 - done).max(0.0) / done));
+        let elapsed = phase.started.elapsed();
+        let can_tell = done > 0.02 && elapsed >= SHORTEST_SAMPLE;
+        let left = can_tell.then(|| elapsed.mul_f64((1.0 - done).max(0.0) / done));
         let left = left.map(|left| format!("about {} left", HumanDuration(left)));
         let message = detail.into_iter().chain(left).collect::<Vec<_>>().join(", ");
         let tenths = (done * 10.0) as u32;

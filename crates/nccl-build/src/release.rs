@@ -36,7 +36,8 @@ pub(crate) fn patch_series(nccl_version: &str) -> &'static [(&'static str, &'sta
         "2.29.7" => series!("2.29.7-1":
             "0001-guard-missing-kernels.patch",
             "0002-reconnect-after-failed-group.patch",
-            "0003-compile-with-cuda-12.0.patch"),
+            "0003-compile-with-cuda-12.0.patch",
+            "0004-link-with-clang.patch"),
         _ => &[],
     }
 }

@@ -34,6 +34,11 @@ const KNOWN: &[(&str, &str, &[&str])] = &[
         &["relocation truncated to fit", "relocation overflow"],
     ),
     (
+        "clang has no C++ headers",
+        "install them (conda: clangxx, Debian: the newest libstdc++-N-dev), or run `cargo nccl toolchain install clang`",
+        &["'climits' file not found", "'cmath' file not found"],
+    ),
+    (
         "the compiler cache failed",
         "mend its set-up, or unset NCCL_SRC_LAUNCHER",
         &["sccache: error", "ccache: error"],
@@ -103,12 +108,13 @@ mod tests {
     }
 
     #[test]
-    fn memory_and_disk_are_named() {
+    fn known_causes_are_named() {
         for (output, expected) in [
             ("nvcc error   : 'cicc' died due to signal 9 (Kill signal)", "lack of memory"),
             ("g++: fatal error: Killed signal terminated program cc1plus", "lack of memory"),
             ("cc1plus: out of memory allocating 65536 bytes", "ran out of memory"),
             ("a.cc:1: fatal error: error writing to a.s: No space left on device", "the disk is full"),
+            ("wrapper.h:41:10: fatal error: 'climits' file not found", "no C++ headers"),
         ] {
             assert!(message(output).lines().next().unwrap().contains(expected), "{output}");
         }
