@@ -5,6 +5,7 @@ Needs the kernels `all_reduce:sum:f32 all_gather broadcast`.
 
 from __future__ import annotations
 
+import ctypes
 import os
 import tempfile
 from pathlib import Path
@@ -14,6 +15,19 @@ import torch.distributed as dist
 import torch.multiprocessing as mp
 
 RANKS = 2
+
+
+def library_in_use() -> str:
+    """PyTorch maps NVIDIA's library even under LD_PRELOAD, so ask the linker where calls go."""
+    scope = ctypes.CDLL(None)
+    if not hasattr(scope, "ncclAllReduce"):
+        scope = ctypes.CDLL("libnccl.so.2")
+    address = ctypes.cast(scope.ncclAllReduce, ctypes.c_void_p).value or 0
+    for line in Path("/proc/self/maps").read_text().splitlines():
+        start, end = (int(number, 16) for number in line.split()[0].split("-"))
+        if start <= address < end:
+            return line[line.index("/") :]
+    raise LookupError("ncclAllReduce is in no mapped file")
 
 
 def run_rank(rank: int, store: str) -> None:
@@ -38,9 +52,7 @@ def run_rank(rank: int, store: str) -> None:
     assert torch.equal(message, ramp - 1)
 
     dist.barrier()
-    maps = Path("/proc/self/maps").read_text().splitlines()
-    libraries = sorted({line[line.index("/") :] for line in maps if "/libnccl.so" in line})
-    print(f"rank {rank}: results are right, from {' and '.join(libraries)}")
+    print(f"rank {rank}: results are right, from {library_in_use()}")
     dist.destroy_process_group()
 
 

@@ -46,6 +46,12 @@ pub const SETTINGS: &[Setting] = &[
     },
 ];
 
+impl Setting {
+    pub fn forces_ll128(&self) -> bool {
+        self.variables.contains(&("NCCL_PROTO", "LL128"))
+    }
+}
+
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let words: Vec<_> = self.variables.iter().map(|(name, value)| format!("{name}={value}")).collect();

@@ -4,6 +4,7 @@ mod cases;
 mod cuda;
 mod data;
 mod layout;
+mod ordered_recv;
 mod rank;
 mod supervisor;
 
@@ -36,6 +37,9 @@ struct Args {
     /// Run each call at one size under each setting, and not at all sizes
     #[arg(long)]
     quick: bool,
+    /// Run only under the settings whose names contain this, such as `LL128` or `Tree`
+    #[arg(long, value_name = "TEXT")]
+    only: Option<String>,
     /// Seed of the random data
     #[arg(long, default_value_t = 1)]
     seed: u64,

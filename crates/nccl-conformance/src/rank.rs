@@ -15,6 +15,7 @@ use crate::{
     cuda::Cuda,
     data,
     layout::Layout,
+    ordered_recv,
 };
 
 /// Marks our lines, as NCCL logs to stdout too.
@@ -208,6 +209,9 @@ fn unique_id(rank: usize) -> Result<ncclUniqueId> {
 fn check_all(args: &Args, rank: usize, setting: &Setting) -> Result<()> {
     report("library", loaded_library().path.display());
     report("version", loaded_library().version_code);
+    if setting.forces_ll128() {
+        ordered_recv::enable();
+    }
     let ranks = usize::from(args.ranks);
     let cuda = Cuda::load()?;
     let reduces_fp8 = cuda.use_device(rank % cuda.device_count()?)?;

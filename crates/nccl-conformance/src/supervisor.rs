@@ -74,6 +74,10 @@ impl Run<'_> {
             command.env("NCCL_HOSTID", format!("conformance-{rank}"));
             command.env("NCCL_SOCKET_IFNAME", "lo").env("NCCL_IB_DISABLE", "1");
         }
+        if SETTINGS[setting].forces_ll128() {
+            // NCCL would copy the start of each message itself, past ordered_recv.rs.
+            command.env("NCCL_SOCKET_INLINE", "0");
+        }
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()
     }
 
@@ -149,7 +153,14 @@ pub fn run(args: &Args, gpus: usize) -> Result<()> {
         args.ranks
     );
     let (mut right, mut refused) = (0, 0);
-    for (index, setting) in SETTINGS.iter().enumerate() {
+    let only = args.only.as_deref().unwrap_or_default();
+    let chosen: Vec<_> =
+        SETTINGS.iter().enumerate().filter(|(_, setting)| setting.to_string().contains(only)).collect();
+    if chosen.is_empty() {
+        let names: Vec<_> = SETTINGS.iter().map(ToString::to_string).collect();
+        return Err(format!("--only {only} matches none of:\n{}", names.join("\n")));
+    }
+    for (index, setting) in chosen {
         let started = Instant::now();
         let counts = run.under(index).map_err(|why| format!("with {setting}: {why}"))?;
         let count = |kind: &str| counts.get(kind).copied().unwrap_or(0);
