@@ -1,4 +1,5 @@
-// libnccl must find the `recv` of ordered_recv.rs before the C library's.
+//! libnccl must find the `recv` of ordered_recv.rs before the C library's.
+
 fn main() {
     println!("cargo:rerun-if-changed=build.rs");
     println!("cargo:rustc-link-arg=-Wl,--undefined=recv,--export-dynamic-symbol=recv");
