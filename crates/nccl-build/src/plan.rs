@@ -94,7 +94,7 @@ impl Recipe {
 }
 
 impl Flags {
-    fn new(fast_compile: bool, debug_info: bool, user: UserFlags) -> Self {
+    fn new(fast_compile: bool, debug_info: bool, through_sccache: bool, user: UserFlags) -> Self {
         let words = |parts: &[(bool, &str)]| {
             let chosen = parts.iter().filter(|(on, _)| *on).flat_map(|(_, flags)| flags.split(' '));
             chosen.map(str::to_owned).collect()
@@ -104,7 +104,9 @@ impl Flags {
             cxx: words(&[(true, "-O3 -fmacro-prefix-map=../source/src/="), (debug_info, "-g")]),
             nvcc: words(&[
                 (true, "-O3 -Xcompiler=-fvisibility=hidden,-fmacro-prefix-map=../source/src/="),
-                (true, "--objdir-as-tempdir -Wno-deprecated-gpu-targets"),
+                // Temporary files' names reach the object. sccache fixes them its own way, and fails with this.
+                (!through_sccache, "--objdir-as-tempdir"),
+                (true, "-Wno-deprecated-gpu-targets"),
                 (fast_compile, "-Ofc=max"),
                 (debug_info, "-g -lineinfo"),
             ]),
@@ -189,6 +191,9 @@ impl Resolved {
         let llvm = config.bitcode().then(|| Llvm::find(context)).transpose()?;
         let (fast_compile, debug_info) = (fast_compile_with(config, &toolkit)?, config.debug_info()?);
 
+        let through_sccache =
+            config.launcher()?.is_some_and(|path| files::name_of(&path).contains("sccache"));
+
         let cuda = toolkit.release();
         let (fp8_multimem_gencode, fp8_multimem_gpus) = match source.is_guarded() {
             true if kernels.has(Family::Symmetric) => archs.fp8_multimem(cuda),
@@ -223,7 +228,7 @@ impl Resolved {
             cuda_version: process::dotted(&toolkit.version),
             cuda_components_sha256: toolkit.components_sha256()?,
             host_compiler: cxx.identity.clone(),
-            flags: Flags::new(fast_compile, debug_info, user_flags),
+            flags: Flags::new(fast_compile, debug_info, through_sccache, user_flags),
         };
         Ok(Self { recipe, target, archs, kernels, fp8_multimem_gpus, source, toolkit, cxx, llvm })
     }

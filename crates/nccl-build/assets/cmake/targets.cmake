@@ -13,6 +13,8 @@ set(out "${CMAKE_BINARY_DIR}/nccl-src")
 set(launcher "${Python3_EXECUTABLE}" -I -S "${NCCL_SRC_GLUE}/python/launch.py")
 set(CMAKE_CXX_COMPILER_LAUNCHER ${launcher})
 set(CMAKE_CUDA_COMPILER_LAUNCHER ${launcher})
+# Under Make they would go in a file, where launch.py cannot make them relative.
+set(CMAKE_CUDA_USE_RESPONSE_FILE_FOR_INCLUDES OFF)
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -85,8 +87,8 @@ foreach(unit IN LISTS units)
   list(APPEND objects "$<TARGET_OBJECTS:${target}>")
   if(kind STREQUAL "COLLECTIVE")
     list(APPEND relocatable_objects "$<TARGET_OBJECTS:${target}>")
-    list(APPEND relocatable_targets ${target})
   endif()
+  list(APPEND device_targets ${target})
 endforeach()
 
 set(device_link "${out}/device_link_${NCCL_SRC_DEVICE_VARIANT}.o")
@@ -99,10 +101,11 @@ add_custom_command(OUTPUT "${device_link}"
     ${launcher} "${CMAKE_CUDA_COMPILER}" "-ccbin=${CMAKE_CUDA_HOST_COMPILER}"
     --dont-use-profile "-I${NCCL_SRC_CUDA_INCLUDE}"
     ${NCCL_SRC_DEVICE_LINK_FLAGS} -dlink ${relocatable_objects} -o "${device_link}"
-  DEPENDS ${relocatable_objects}
+  # On the symmetric kernels too, or Ninja would start those long compiles last.
+  DEPENDS ${objects}
   COMMENT "Linking device code" COMMAND_EXPAND_LISTS VERBATIM)
 add_custom_target(nccl_src_device_link DEPENDS "${device_link}")
-add_dependencies(nccl_src_device_link ${relocatable_targets})
+add_dependencies(nccl_src_device_link ${device_targets})
 
 # Host code, compiled once for both libraries.
 nccl_src_port_sources(host_sources nccl)
