@@ -71,7 +71,7 @@ def read_library(library: str, arch: str) -> tuple[dict[str, Function], dict[str
             is_linked = all(any(part in name for name in found) for part in ("Generic", "DevFunc_All"))
             for name, function in found.items():
                 # A name in an anonymous namespace holds a hash of its file.
-                name = re.sub(r"^_ZN\d+_GLOBAL__N__\w+?(?=13oneRank)", "", name)
+                name = re.sub(r"^\w*_GLOBAL__N__\w+?(?=13oneRank)", "", name)
                 if not is_linked and not name.startswith("__cuda"):
                     compiled[name] = function
                 elif "ncclDevKernel" in name:
