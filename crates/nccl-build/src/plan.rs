@@ -141,6 +141,7 @@ pub(crate) struct Resolved {
     pub toolkit: Toolkit,
     pub cxx: HostCompiler,
     pub llvm: Option<Llvm>,
+    pub through_sccache: bool,
 }
 
 /// Without our patches there is no guard, so every kernel must be there.
@@ -230,7 +231,18 @@ impl Resolved {
             host_compiler: cxx.identity.clone(),
             flags: Flags::new(fast_compile, debug_info, through_sccache, user_flags),
         };
-        Ok(Self { recipe, target, archs, kernels, fp8_multimem_gpus, source, toolkit, cxx, llvm })
+        Ok(Self {
+            recipe,
+            target,
+            archs,
+            kernels,
+            fp8_multimem_gpus,
+            source,
+            toolkit,
+            cxx,
+            llvm,
+            through_sccache,
+        })
     }
 }
 

@@ -282,5 +282,6 @@ fn a_second_empty_folder_gets_its_compiles_from_sccache_and_redis() {
     let (hits, misses, not_cacheable) = build(&second);
     assert!(hits > 30 && misses == 0 && not_cacheable == 0, "{hits} {misses} {not_cacheable}");
     assert_eq!(hashes(&first), hashes(&second));
+    assert!(!command("grep").args(["-r", "/units/"]).arg(&second).outcome().0);
     assert_eq!(crate::consumers::c_program_through_flags(&second), "NCCL 22907\n");
 }

@@ -79,6 +79,19 @@ def wait_for_slot(pipe: int, free_slot_path: str) -> bytes:
     return b""
 
 
+def copy_to(folder: str, unit: str) -> str:
+    """A unit is named after its text, so builds that share the copy agree on it."""
+    os.makedirs(folder, exist_ok=True)
+    copy = f"{folder}/{os.path.basename(unit)}"
+    with open(unit, "rb") as original:
+        text = original.read()
+    if not os.path.exists(copy) or os.path.getsize(copy) != len(text):
+        with open(f"{copy}.{os.getpid()}", "wb") as partial:
+            partial.write(text)
+        os.replace(partial.name, copy)
+    return copy
+
+
 def run(command: list[str], output: str, run_folder: str) -> int:
     child = os.posix_spawn(command[0], command, os.environ, setsigdef=[signal.SIGPIPE])
     _, status, usage = os.wait4(child, 0)
@@ -103,6 +116,10 @@ def main() -> int:
     # Relative paths keep the tree's location out of objects and compiler cache keys.
     relative = os.path.relpath(tree) + "/"
     arguments = [argument.replace(tree + "/", relative) for argument in sys.argv[2:]]
+    # nvcc resolves its source's path, and sccache hashes that. Give it one outside the tree.
+    units = os.environ.get("NCCL_SRC_JOB_UNITS")
+    if units:
+        arguments = [copy_to(units, a) if a.endswith(".cu") and a[0] != "-" else a for a in arguments]
     command = [sys.argv[1], *arguments]
     output = arguments[arguments.index("-o") + 1]
     if os.path.exists(output + ".sha256"):

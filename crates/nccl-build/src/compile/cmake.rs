@@ -45,6 +45,10 @@ impl CMake<'_> {
             Some(launcher) => command.env("NCCL_SRC_JOB_LAUNCHER", launcher),
             None => command.env("TMPDIR", &tree.run_dir),
         };
+        if self.resolved.through_sccache {
+            command
+                .env("NCCL_SRC_JOB_UNITS", paths::private_temporary_dir(self.config.context)?.join("units"));
+        }
         for (name, flags) in
             [("NVCC_PREPEND_FLAGS", &flags.user_nvcc_prepend), ("NVCC_APPEND_FLAGS", &flags.user_nvcc_append)]
         {
