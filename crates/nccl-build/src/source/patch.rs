@@ -59,6 +59,9 @@ impl Patch {
     fn users(name: String, bytes: &[u8]) -> Result<Self> {
         let not_text = || Error::new(format!("patch {name} is not UTF-8 text"), "save it as UTF-8");
         let mut text = decode(bytes).ok_or_else(not_text)?;
+        if !text.trim_end().contains('\n') {
+            text = text.replace('\r', "\n");
+        }
         if !text.ends_with('\n') {
             text.push('\n');
         }
@@ -78,10 +81,16 @@ impl Patch {
         let hunks =
             |change: &FilePatch<'_, str>| change.patch().as_text().map_or(0, |text| text.hunks().len());
         let written = self.text.lines().filter(|line| line.trim_start().starts_with("@@ -")).count();
+        // Only git has changes with no hunk, such as a rename, and it writes no `+++` for those.
+        let headers = self.text.lines().filter(|line| line.starts_with("+++ ")).count();
+        let with_hunks = changes.iter().filter(|change| hunks(change) > 0).count();
         match changes.iter().map(hunks).sum::<usize>() {
             _ if changes.is_empty() => Err(unreadable("it changes no file".into())),
             read if read < written => {
                 Err(unreadable(format!("only {read} of its {written} hunks are whole")))
+            }
+            _ if with_hunks < changes.len() && (!is_git || with_hunks < headers) => {
+                Err(unreadable("it names a file and has no hunk for it".into()))
             }
             _ => Ok(changes),
         }
@@ -192,6 +201,7 @@ mod tests {
         for patch in [
             git.clone().into_bytes(),
             git.replace('\n', "\r\n").into_bytes(),
+            git.replace('\n', "\r").into_bytes(),
             format!("\u{feff}{}", git.trim_end()).into_bytes(),
             format!("From 1 Mon\nSubject: x\n\nWhy.\n---\n src/a.cc | 2 +-\n\n{git}-- \n2.47.3\n\n")
                 .into_bytes(),
@@ -233,6 +243,9 @@ mod tests {
         assert!(
             problem("--- /dev/null\n+++ b/../x\n@@ -0,0 +1 @@\n+x\n").contains("leaves the source folder")
         );
+        for start in ["", "diff --git a/src/a.cc b/src/a.cc\n"] {
+            assert!(problem(&format!("{start}--- a/src/a.cc\n+++ b/src/a.cc\n")).contains("no hunk"));
+        }
         assert!(problem("just words\n").contains("my.patch cannot be read"));
     }
 
