@@ -2,7 +2,7 @@
 //!
 //! An LL128 kernel polls the last 8 bytes of each 128-byte line, and then trusts the rest.
 //! `recv` writes in no such order, so NCCL never picks LL128 over sockets, and forcing it
-//! corrupts a line now and then (NVIDIA/nccl#831). This `recv` stands in for the C library's.
+//! can corrupt a line (NVIDIA/nccl#831). This `recv` stands in for the C library's.
 
 use std::{
     ffi::{c_int, c_void},
