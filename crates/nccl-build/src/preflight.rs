@@ -42,26 +42,26 @@ pub(crate) fn trial_compile(
     let complaint = process::first_complaint(&said);
     let is_math = ["cospi", "sinpi", "rsqrt"].iter().any(|name| said.contains(name));
     // The wording depends on which of the two headers comes first.
-    Err(
-        if is_math && ["exception specification", "all exceptions"].iter().any(|words| said.contains(words)) {
-            Error::new(
-                format!("glibc 2.41 and later clash with this CUDA's math headers: {complaint}"),
-                "use a newer CUDA (`cargo nccl toolchain install 13.4`), or a compiler with an older glibc, \
+    let is_clash = ["exception specification", "all exceptions"].iter().any(|words| said.contains(words));
+    let (cause, fix) = if is_math && is_clash {
+        (
+            "glibc 2.41 and later clash with this CUDA's math headers".to_owned(),
+            "use a newer CUDA (`cargo nccl toolchain install 13.4`), or a compiler with an older glibc, \
              such as conda-forge's gxx",
-            )
-        } else if complaint.contains("/include/c++/") {
-            Error::new(
-                format!("the C++ library of {} is too new for this nvcc: {complaint}", cxx.display()),
-                "set CXX to a compiler with an older one (conda: libstdcxx-devel_linux-64=13), or use a newer CUDA",
-            )
-        } else {
-            Error::new(
-                format!("nvcc cannot compile a trivial kernel with {}: {complaint}", cxx.display()),
-                "check that the toolkit is whole (pip: cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]), \
+        )
+    } else if complaint.contains("/include/c++/") {
+        (
+            format!("the C++ library of {} is too new for this nvcc", cxx.display()),
+            "set CXX to a compiler with an older one (conda: libstdcxx-devel_linux-64=13), or use a newer CUDA",
+        )
+    } else {
+        (
+            format!("nvcc cannot compile a trivial kernel with {}", cxx.display()),
+            "check that the toolkit is whole (pip: cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]), \
              or run `cargo nccl toolchain install 13.0`",
-            )
-        },
-    )
+        )
+    };
+    Err(Error::new(format!("{cause}: {complaint}"), fix))
 }
 
 /// Checks for room for the source and host objects, and for the device code
