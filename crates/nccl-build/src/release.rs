@@ -37,7 +37,8 @@ pub(crate) fn patch_series(nccl_version: &str) -> &'static [(&'static str, &'sta
             "0001-guard-missing-kernels.patch",
             "0002-reconnect-after-failed-group.patch",
             "0003-compile-with-cuda-12.0.patch",
-            "0004-link-with-clang.patch"),
+            "0004-link-with-clang.patch",
+            "0005-keep-nvls-peer-loops-rolled.patch"),
         _ => &[],
     }
 }

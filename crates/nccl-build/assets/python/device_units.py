@@ -28,10 +28,7 @@ from unit_files import write_unit
 FILE_SECONDS = 4.0
 UNIT_SECONDS = 26.0
 SECONDS = [
-    (r"AllReduce_.*_NVLS_SIMPLE", 20.0),
-    (r"AllReduce_.*_NVLS_TREE_SIMPLE", 12.0),
-    (r"AllReduce_.*_SIMPLE", 4.0),
-    (r".*_NVLS_SIMPLE", 6.0),
+    (r"AllReduce_.*_SIMPLE|.*_NVLS_SIMPLE", 4.0),
     (r".*_SIMPLE|SendRecv|.*_RailA2A_.*", 1.5),
     (r".*_LL128", 0.8),
     (r".*", 0.4),
@@ -64,6 +61,8 @@ def data_type(definition: Definition) -> str:
 def render(kind: str, stem: str, definitions: list[Definition]) -> Unit:
     """nvcc's host pass gets nothing to parse unless the unit has a kernel."""
     includes = "".join(dict.fromkeys(line for d in definitions for line in d.includes))
+    if family(definitions[0].name) == "nvls":
+        includes = "#define NCCL_SRC_ROLL_PEER_LOOPS\n" + includes  # Read by our patch.
     kernels = "".join(d.text for d in definitions if d.prefix != "ncclDevFunc")
     functions = "".join(d.text for d in definitions if d.prefix == "ncclDevFunc")
     both_passes, device_pass = (includes + kernels, "") if kernels else ("", includes)
