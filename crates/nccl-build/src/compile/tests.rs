@@ -172,6 +172,19 @@ fn adding_a_term_changes_no_other_kernel_unit() {
 }
 
 #[test]
+fn peer_loops_are_rolled_in_nvls_functions_and_no_others() {
+    let mut seen = BTreeSet::new();
+    for (name, text) in Generated::new().units(&Kernels::all()) {
+        let rolled = text.split("#include").next().unwrap().contains("#define NCCL_SRC_ROLL_PEER_LOOPS");
+        for function in text.lines().filter(|line| line.starts_with("DEFINE_ncclDevFunc(")) {
+            assert_eq!(rolled, function.contains("NCCL_ALGO_NVLS"), "{name}: {function}");
+            seen.insert(rolled);
+        }
+    }
+    assert_eq!(seen.len(), 2);
+}
+
+#[test]
 fn a_generator_that_failed_is_noticed() {
     let mut generated = Generated::new();
     generated.sources.retain(|source| !source.ends_with("host_table.cc"));
