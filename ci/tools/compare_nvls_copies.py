@@ -14,16 +14,18 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 TOOLS = Path(__file__).resolve().parent
 ROUNDS = 3
 
-Times = dict[tuple[str, ...], float]
+if TYPE_CHECKING:
+    Times = dict[tuple[str, ...], float]
 
 
 def link(prefix: Path, source: Path, program: Path) -> Path:
     cuda = Path(shutil.which("nvcc") or sys.exit("nvcc is not on PATH")).resolve().parents[1]
-    includes = [source / "src/include", source / "src/include/plugin", prefix / "include", cuda / "include"]
+    includes = [source / "src/include/plugin", *(f / "include" for f in (source / "src", prefix, cuda))]
     command = ["c++", "-std=c++17", "-O2", "-DNCCL_OS_LINUX", *(f"-I{folder}" for folder in includes)]
     command += [str(TOOLS / "nvls_copies.cc"), str(prefix / "lib/libnccl_static.a"), "-o", str(program)]
     command += [f"-L{cuda}/lib", f"-L{cuda}/lib64", "-lcudart_static", "-lpthread", "-lrt", "-ldl"]
@@ -38,6 +40,10 @@ def run(program: Path) -> Times:
         wrong = "".join(" ".join(row) + "\n" for row in rows if row[-1] != "right")
         sys.exit(f"{wrong}{program.name} failed after {len(rows)} cases")
     return {tuple(row[:4]): float(row[4]) for row in rows}
+
+
+def medians(runs: tuple[Times, ...]) -> Times:
+    return {case: statistics.median(times[case] for times in runs) for case in runs[0]}
 
 
 def report(ours: Times, baseline: Times) -> None:
@@ -63,10 +69,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         subprocess.run(["tar", "xf", archive, "--strip-components=1", "-C", folder], check=True)
-        programs = [link(Path(p), folder, folder / n) for p, n in zip(sys.argv[1:], ("ours", "baseline"))]
+        prefixes = dict(zip(("ours", "baseline"), map(Path, sys.argv[1:])))
+        programs = [link(prefix, folder, folder / role) for role, prefix in prefixes.items()]
         # In turns, so that a change in the GPU's clock touches both.
         rounds = [list(map(run, programs)) for _ in range(ROUNDS if len(programs) > 1 else 1)]
-    times = [{case: statistics.median(run[case] for run in runs) for case in runs[0]} for runs in zip(*rounds)]
+    times = list(map(medians, zip(*rounds)))
     print(f"{len(times[0])} cases copy the right bytes")
     if len(times) > 1:
         report(*times)

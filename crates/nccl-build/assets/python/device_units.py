@@ -1,7 +1,7 @@
 """Regroup the selected device code: device_units.py SELECTION_JSON OUT_DIR PORT_SOURCES...
 
 Prints "kind seed path" for each file to compile, longest first. The grouping
-depends on the selection alone, never on the number of jobs.
+depends on the selection and architectures, never on the number of jobs.
 """
 
 from __future__ import annotations
@@ -27,12 +27,19 @@ from unit_files import write_unit
 # Rough CPU seconds for one architecture. Only their ratios matter.
 FILE_SECONDS = 4.0
 UNIT_SECONDS = 26.0
-SECONDS = [
-    (r"AllReduce_.*_SIMPLE|.*_NVLS_SIMPLE", 4.0),
-    (r".*_SIMPLE|SendRecv|.*_RailA2A_.*", 1.5),
-    (r".*_LL128", 0.8),
-    (r".*", 0.4),
-]
+SECONDS = {
+    r"AllReduce_.*_SIMPLE|.*_NVLS_SIMPLE": 4.0,
+    r".*_SIMPLE|SendRecv|.*_RailA2A_.*": 1.5,
+    r".*_LL128": 0.8,
+    r".*": 0.4,
+}
+# After sm_90, our patch leaves the loops over NVLS peers unrolled.
+UNROLLED_SECONDS = {
+    r"AllReduce_.*_NVLS_SIMPLE": 20.0,
+    r"AllReduce_.*_NVLS_TREE_SIMPLE": 12.0,
+    r".*_NVLS_SIMPLE": 6.0,
+    **SECONDS,
+}
 TABLES = ("device_table.cu", "host_table.cc", "sym_kernels_host.cc")
 DATA_TYPE = re.compile(r"_([iuf]\d+\w*?|bf16)(?=_|$)")
 FP8_MULTIMEM = re.compile(r"LDMC.*f8|f8.*LDMC")
@@ -49,8 +56,8 @@ def family(name: str) -> str:
     return "nvls" if "_NVLS" in name else "collnet" if "_COLLNET" in name else ""
 
 
-def seconds(definition: Definition) -> float:
-    return next(cost for pattern, cost in SECONDS if re.fullmatch(pattern, definition.name))
+def seconds(definitions: list[Definition], costs: dict[str, float]) -> float:
+    return sum(next(costs[name] for name in costs if re.fullmatch(name, d.name)) for d in definitions)
 
 
 def data_type(definition: Definition) -> str:
@@ -58,7 +65,7 @@ def data_type(definition: Definition) -> str:
     return found[1] if found else ""
 
 
-def render(kind: str, stem: str, definitions: list[Definition]) -> Unit:
+def render(kind: str, stem: str, definitions: list[Definition], costs: dict[str, float]) -> Unit:
     """nvcc's host pass gets nothing to parse unless the unit has a kernel."""
     includes = "".join(dict.fromkeys(line for d in definitions for line in d.includes))
     if family(definitions[0].name) == "nvls":
@@ -67,22 +74,22 @@ def render(kind: str, stem: str, definitions: list[Definition]) -> Unit:
     functions = "".join(d.text for d in definitions if d.prefix == "ncclDevFunc")
     both_passes, device_pass = (includes + kernels, "") if kernels else ("", includes)
     text = f"{both_passes}#ifdef __CUDA_ARCH__\n{device_pass}{functions}#endif\n"
-    return Unit(kind, stem, text, FILE_SECONDS + sum(map(seconds, definitions)))
+    return Unit(kind, stem, text, FILE_SECONDS + seconds(definitions, costs))
 
 
-def pack(kind: str, stem: str, definitions: list[Definition]) -> list[Unit]:
+def pack(kind: str, stem: str, definitions: list[Definition], costs: dict[str, float]) -> list[Unit]:
     """Fill units up to UNIT_SECONDS, keeping each data type's code together."""
     batches: list[list[Definition]] = [[]]
     # The 16- and 32-bit floats come first, so that adding another type moves none of them.
     common = ("f32", "f16", "bf16")
     for name in sorted(set(map(data_type, definitions)), key=lambda t: (t not in common, t)):
         same_type = [d for d in definitions if data_type(d) == name]
-        too_long = sum(map(seconds, same_type)) > UNIT_SECONDS
+        too_long = seconds(same_type, costs) > UNIT_SECONDS
         for piece in [[d] for d in same_type] if too_long else [same_type]:
-            if batches[-1] and sum(map(seconds, batches[-1] + piece)) > UNIT_SECONDS:
+            if batches[-1] and seconds(batches[-1] + piece, costs) > UNIT_SECONDS:
                 batches.append([])
             batches[-1] += piece
-    return [render(kind, stem, batch) for batch in batches]
+    return [render(kind, stem, batch, costs) for batch in batches]
 
 
 def group_of(definition: Definition) -> tuple[str, str]:
@@ -152,9 +159,10 @@ def regroup(selection: dict[str, Any], sources: list[Path]) -> list[Unit]:
     guard = tables.guard_table(
         selection["text"], selection["images"], selection["fp8_multimem_gpus"], arrays
     )
+    costs = UNROLLED_SECONDS if any(arch > 90 for _, _, arch in selection["images"]) else SECONDS
     core = [source for source in sources if source.name in ("common.cu", "onerank.cu")]
     return [
-        *(unit for group, members in groups.items() for unit in pack(*group, members)),
+        *(unit for group, members in groups.items() for unit in pack(*group, members, costs)),
         Unit("collective", "core", "".join(unchanged(s).text for s in core), 3 * FILE_SECONDS),
         *(unchanged(s) for s in sources if not is_generated(s) and s not in core),
         Unit("collective", "device_table", tables.device_table(device, functions), FILE_SECONDS),

@@ -10,7 +10,7 @@ use std::{
 use super::settings::selection_json;
 use crate::{
     Build, Collective, DataType, Family, Kernels, Op,
-    archs::Archs,
+    archs::{Archs, Dialect, Request},
     assets,
     config::Config,
     files,
@@ -60,8 +60,12 @@ impl Generated {
 
     /// The text of each unit, by its file's name.
     fn units(&self, kernels: &Kernels) -> BTreeMap<String, String> {
+        self.units_for(kernels, &Archs::default())
+    }
+
+    fn units_for(&self, kernels: &Kernels, archs: &Archs) -> BTreeMap<String, String> {
         let selection = self.folder.path().join("selection.json");
-        fs::write(&selection, selection_json(kernels, &Archs::default(), &[100], true)).unwrap();
+        fs::write(&selection, selection_json(kernels, archs, &[100], true)).unwrap();
         let listed =
             stdout(our_script("device_units.py").arg(selection).arg(self.folder.path()).args(&self.sources));
         let paths = listed.lines().map(|line| Path::new(line.splitn(3, ' ').nth(2).unwrap()));
@@ -182,6 +186,17 @@ fn peer_loops_are_rolled_in_nvls_functions_and_no_others() {
         }
     }
     assert_eq!(seen.len(), 2);
+}
+
+#[test]
+fn nvls_functions_get_a_unit_each_where_their_loops_are_unrolled() {
+    let generated = Generated::new();
+    let nvls_units = |list| {
+        let archs = Archs(Request::parse(list, Dialect::Ours).unwrap().images);
+        let units = generated.units_for(&Kernels::llm(), &archs);
+        units.keys().filter(|name| name.starts_with("allreduce_sum_nvls")).count()
+    };
+    assert_eq!([nvls_units("90"), nvls_units("80 90"), nvls_units("90 100")], [1, 1, 6]);
 }
 
 #[test]
