@@ -38,7 +38,7 @@ pub(crate) fn patch_series(nccl_version: &str) -> &'static [(&'static str, &'sta
             "0002-reconnect-after-failed-group.patch",
             "0003-compile-with-cuda-12.0.patch",
             "0004-link-with-clang.patch",
-            "0005-keep-nvls-peer-loops-rolled.patch"),
+            "0005-optional-keep-nvls-peer-loops-rolled.patch"),
         _ => &[],
     }
 }

@@ -91,7 +91,7 @@ fn a_fork_gets_our_patches_and_another_release_gets_all_kernels() {
         command.env("NCCL_SRC_DIR", &source);
         command
     };
-    assert_eq!(of_folder(&["--kernels=llm"]).json()["patches"].as_array().unwrap().len(), 4);
+    assert_eq!(of_folder(&["--kernels=llm"]).json()["patches"].as_array().unwrap().len(), 5);
     of_folder(&["--release=2.29.3"]).fails_with(&["the source is 2.29.7"]);
 
     let version = source.join("makefiles/version.mk");

@@ -17,8 +17,8 @@ use crate::{
     source::{Source, Tree},
 };
 
-fn patched_source() -> Tree {
-    let build = Build::new().offline(true).vendor_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../vendor"));
+fn patched_source(build: Build) -> Tree {
+    let build = build.offline(true).vendor_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../vendor"));
     let config = Config::of(&build);
     Source::identify(config).and_then(|source| source.patched_tree(config)).expect("run ci/setup")
 }
@@ -47,7 +47,7 @@ struct Generated {
 impl Generated {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        patched_source().write_to(folder.path()).unwrap();
+        patched_source(Build::new()).write_to(folder.path()).unwrap();
         let mut sources = Vec::new();
         for below in ["", "symmetric"] {
             let out = folder.path().join("gensrc").join(below);
@@ -189,6 +189,23 @@ fn peer_loops_are_rolled_in_nvls_functions_and_no_others() {
 }
 
 #[test]
+fn a_users_change_to_the_peer_loops_wins_over_our_optional_patch() {
+    let files_rolled = |tree: &Tree| {
+        tree.0.values().filter(|bytes| String::from_utf8_lossy(bytes).contains("SRC_UNROLL_PEERS")).count()
+    };
+    assert_eq!(files_rolled(&patched_source(Build::new())), 2);
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("my-optional-change.patch");
+    let header = "--- a/src/device/prims_simple.h\n+++ b/src/device/prims_simple.h\n@@ -446,2 +446,2 @@\n";
+    let hunk = "-          #pragma unroll\n+          #pragma unroll 8\n           // Loop over peers\n";
+    fs::write(&path, [header, hunk].concat()).unwrap();
+    let tree = patched_source(Build::new().patch(path));
+    assert!(String::from_utf8_lossy(&tree.0["src/device/prims_simple.h"]).contains("#pragma unroll 8"));
+    assert_eq!(files_rolled(&tree), 0);
+}
+
+#[test]
 fn nvls_functions_get_a_unit_each_where_their_loops_are_unrolled() {
     let generated = Generated::new();
     let nvls_units = |list| {
@@ -214,7 +231,7 @@ fn a_generator_that_failed_is_noticed() {
 
 #[test]
 fn the_host_groups_are_those_of_the_patched_release() {
-    let tree = patched_source();
+    let tree = patched_source(Build::new());
     let groups = assets::GLUE.iter().find(|(name, _)| *name == "host-groups/2.29.7.txt").unwrap().1;
     for (digest, name) in
         groups.lines().filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(' '))

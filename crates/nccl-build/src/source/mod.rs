@@ -38,7 +38,7 @@ pub(crate) struct Source {
     pub version: String,
     /// Of the archive, or of a folder's files.
     pub sha256: String,
-    /// Ours, then the user's.
+    /// Ours, then the user's, then our optional ones.
     pub patches: Vec<Patch>,
     contents: Contents,
 }
@@ -74,6 +74,7 @@ impl Source {
         for path in config.patches()? {
             patches.extend(Patch::read_users(&path, config.context)?);
         }
+        patches.sort_by_key(Patch::is_optional);
         Ok(Self { version, sha256, patches, contents })
     }
 
@@ -88,7 +89,14 @@ impl Source {
             Contents::Pinned(_, location) => unpack(config, location, &self.sha256)?,
             Contents::Read(tree) => tree.clone(),
         };
-        self.patches.iter().try_for_each(|patch| patch.apply(&mut tree))?;
+        for patch in &self.patches {
+            let before = patch.is_optional().then(|| tree.clone());
+            if let Err(error) = patch.apply(&mut tree) {
+                let Some(before) = before else { return Err(error) };
+                config.context.note(format!("{}; building without it takes longer", error.problem()));
+                tree = before;
+            }
+        }
         Ok(tree)
     }
 

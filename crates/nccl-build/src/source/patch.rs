@@ -36,6 +36,11 @@ impl Patch {
         Self { name: name.to_owned(), is_ours: true, text: text.replace("\r\n", "\n") }
     }
 
+    /// One of ours that only saves time, and so must never stop a fork or a user's patch from building.
+    pub fn is_optional(&self) -> bool {
+        self.is_ours && self.name.contains("-optional-")
+    }
+
     /// One file, or a folder's .patch and .diff files in name order.
     pub fn read_users(path: &Path, context: &Context) -> Result<Vec<Self>> {
         let mut paths = vec![path.to_owned()];
