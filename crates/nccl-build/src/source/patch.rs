@@ -107,7 +107,9 @@ impl Patch {
         } else {
             REMAKE
         };
-        self.parse()?.iter().try_for_each(|change| {
+        let mut changes = self.parse()?;
+        changes.retain(|change| !touches_only_unread_docs(change, tree));
+        changes.iter().try_for_each(|change| {
             apply_change(change, tree)
                 .map_err(|why| Error::new(format!("patch {} does not apply: {why}", self.name), fix))
         })
@@ -148,6 +150,20 @@ fn fresh(path: &str, tree: &Tree) -> Result<String, String> {
         Some(name) if !tree.0.contains_key(*name) => Ok((*name).to_owned()),
         _ => Err(format!("it creates {path}, which exists")),
     }
+}
+
+/// A source folder is read without its documentation, which a patch from git may also change.
+fn touches_only_unread_docs(change: &FilePatch<'_, str>, tree: &Tree) -> bool {
+    let is_doc = |path: &str| {
+        readings(path).iter().take(2).any(|name| name.ends_with(".md") || name.starts_with("docs/"))
+    };
+    let paths: [&str; 2] = match change.operation() {
+        FileOperation::Create(_) => return false,
+        FileOperation::Delete(path) => [path, path],
+        FileOperation::Modify { original, modified } => [original, modified],
+        FileOperation::Rename { from, to } | FileOperation::Copy { from, to } => [from, to],
+    };
+    paths.iter().all(|path| is_doc(path)) && existing(&paths, tree).is_err()
 }
 
 fn apply_change(change: &FilePatch<'_, str>, tree: &mut Tree) -> Result<(), String> {
@@ -235,6 +251,17 @@ mod tests {
         let rename = "diff --git a/src/a.cc b/src/c.cc\nsimilarity index 100%\nrename from src/a.cc\nrename to src/c.cc\n";
         assert_eq!(patched(rename.as_bytes(), "x\n"), Ok(tree(&[("src/c.cc", "x\n")])));
         assert_eq!(patched(b"--- a/src/a.cc\n+++ /dev/null\n@@ -1 +0,0 @@\n-x\n", "x\n"), Ok(tree(&[])));
+    }
+
+    #[test]
+    fn changes_to_docs_that_were_not_read_are_skipped() {
+        let change = |name: &str| format!("--- a/{name}\n+++ b/{name}\n{HUNK}");
+        let patch = ["README.md", "docs/env.rst", "src/a.cc", "src/notes.md"].map(change).concat();
+        assert_eq!(
+            patched(patch.as_bytes(), "one\ntwo\nthree\n"),
+            Ok(tree(&[("src/a.cc", "one\n2\nthree\n")]))
+        );
+        assert!(patched(change("src/docs/b.cc").as_bytes(), "").unwrap_err().problem().contains("no file"));
     }
 
     #[test]
