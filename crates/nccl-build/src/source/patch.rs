@@ -107,9 +107,7 @@ impl Patch {
         } else {
             REMAKE
         };
-        let mut changes = self.parse()?;
-        changes.retain(|change| !touches_only_unread_docs(change, tree));
-        changes.iter().try_for_each(|change| {
+        self.parse()?.iter().try_for_each(|change| {
             apply_change(change, tree)
                 .map_err(|why| Error::new(format!("patch {} does not apply: {why}", self.name), fix))
         })
@@ -167,6 +165,9 @@ fn touches_only_unread_docs(change: &FilePatch<'_, str>, tree: &Tree) -> bool {
 }
 
 fn apply_change(change: &FilePatch<'_, str>, tree: &mut Tree) -> Result<(), String> {
+    if touches_only_unread_docs(change, tree) {
+        return Ok(());
+    }
     let (from, to) = match change.operation() {
         FileOperation::Create(path) => (None, Some(fresh(path, tree)?)),
         FileOperation::Delete(path) => (Some(existing(&[path], tree)?), None),
@@ -262,6 +263,10 @@ mod tests {
             Ok(tree(&[("src/a.cc", "one\n2\nthree\n")]))
         );
         assert!(patched(change("src/docs/b.cc").as_bytes(), "").unwrap_err().problem().contains("no file"));
+
+        let create = "--- /dev/null\n+++ b/src/new.md\n@@ -0,0 +1,3 @@\n+one\n+two\n+three\n";
+        let series = patched(format!("{create}{}", change("src/new.md")).as_bytes(), "").unwrap();
+        assert_eq!(series.0["src/new.md"], b"one\n2\nthree\n");
     }
 
     #[test]
