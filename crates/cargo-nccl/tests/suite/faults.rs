@@ -185,17 +185,31 @@ fn edits_recompile_only_what_they_touch(user: &Awkward) {
 
 #[test]
 fn another_selection_reuses_the_host_objects_and_unchanged_kernels() {
-    smoke();
     let folder = scratch();
-    // A patch that changes no code gives a new key, so that no earlier run's build is found.
+    // A patch that changes no code gives new keys, so that no earlier run's build is found.
     let note = format!("--- /dev/null\n+++ b/note.txt\n@@ -0,0 +1 @@\n+{}\n", folder.path().display());
-    write(&folder.path().join("note.patch"), note);
-    let mut build = cli(&["build", "--arch=90", "--kernels=smoke send_recv", "--patches=note.patch"]);
-    let compiled = compiled_objects(&build.current_dir(folder.path()).log());
-    let is_expected = |name: &String| {
-        name.contains("_table_") || name.starts_with("sendrecv") || name.starts_with("device_link")
+    let patch = folder.path().join("note.patch");
+    write(&patch, &note);
+    let compile = |kernels: &str| {
+        let mut build = cli(&["build", "--arch=90", "--kernels", kernels, "--patches=note.patch"]);
+        let mut compiled = compiled_objects(&build.current_dir(folder.path()).log());
+        // These depend on the whole selection.
+        compiled.retain(|name| !name.contains("_table_") && !name.starts_with("device_link"));
+        compiled
     };
-    assert!(compiled.iter().all(is_expected), "{compiled:?}");
+    // Whatever earlier runs left in the work tree, it now holds these objects.
+    compile("smoke");
+    let compiled = compile("send_recv");
+    assert!(compiled.iter().all(|name| name.starts_with("sendrecv")), "{compiled:?}");
+    // The kernels of `smoke` outlast a build that had no use for them.
+    assert_eq!(compile("smoke send_recv"), [""; 0]);
+
+    // They do not outlast an edit that such a build made to their header.
+    let header = "src/device/all_reduce.h";
+    write(&patch, format!("{note}--- a/{header}\n+++ b/{header}\n@@ -0,0 +1 @@\n+// Edited.\n"));
+    assert_eq!(compile("send_recv"), [""; 0]);
+    let compiled = compile("smoke send_recv");
+    assert!(matches!(&compiled[..], [only] if only.starts_with("allreduce_sum")), "{compiled:?}");
 }
 
 #[test]

@@ -110,16 +110,29 @@ impl CMake<'_> {
         versions.chain(state).try_for_each(|path| files::remove(&path))
     }
 
+    /// CMake has Ninja forget the headers of every object outside this plan, and Ninja compiles an object
+    /// with no such record again. The records go back, so that a later plan can reuse those objects.
+    fn keeping_dependencies(&self, configure: impl FnOnce() -> Result<()>) -> Result<()> {
+        let path = self.tree.build_dir().join(".ninja_deps");
+        let records = fs::read(&path).ok();
+        let configured = configure();
+        let restored = records.map_or(Ok(()), |records| files::write_if_changed(&path, &records));
+        configured.and(restored)
+    }
+
     /// Configures, and makes the headers.
     pub fn configure(&self, log: &mut Log) -> Result<()> {
         // CMake's state is trusted only if the run that wrote it finished, and only while it works.
         let finished = self.tree.build_dir().join("nccl-src-configured");
         let is_trusted = finished.exists();
         files::remove(&finished)?;
-        if !is_trusted || self.configure_once(log).is_err() {
+        self.keeping_dependencies(|| {
+            if is_trusted && self.configure_once(log).is_ok() {
+                return Ok(());
+            }
             self.forget_configuration()?;
-            self.configure_once(log)?;
-        }
+            self.configure_once(log)
+        })?;
         let mut command = self.command(&self.builders.generator.program)?;
         command.arg("nccl_header");
         log.run("making NCCL's headers", command, |_| {})?;
