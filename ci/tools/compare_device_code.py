@@ -4,12 +4,14 @@ usage: compare_device_code.py OURS.a MAKEFILE.a [sm_90]
 
 Static libraries hold each function's code before linking, when no address is in it
 yet, so equal code is equal bytes. They also hold the linked kernels, whose registers
-and stack include all that they can call. Needs cuobjdump on PATH.
+and stack include all that they can call. Needs cuobjdump on PATH, or the one that
+ci/test installs.
 """
 
 from __future__ import annotations
 
 import re
+import shutil
 import struct
 import subprocess
 import sys
@@ -59,13 +61,20 @@ def read_cubin(elf: bytes) -> dict[str, Function]:
     return functions
 
 
+def find_cuobjdump() -> str:
+    installed = Path(__file__).resolve().parents[2] / "target/test-tools/cuobjdump/nvidia/cu13/bin"
+    found = shutil.which("cuobjdump") or shutil.which("cuobjdump", path=installed)
+    return found or sys.exit("cuobjdump is missing; put it on PATH, or run ci/test, which installs it")
+
+
 def read_library(library: str, arch: str) -> tuple[dict[str, Function], dict[str, Function]]:
     """The functions as compiled, and the kernels as linked."""
     compiled: dict[str, Function] = {}
     linked: dict[str, Function] = {}
     with tempfile.TemporaryDirectory() as folder:
-        extract = ["cuobjdump", "-xelf", "all", str(Path(library).resolve())]
-        subprocess.run(extract, cwd=folder, check=True, capture_output=True)
+        extract = [find_cuobjdump(), "-xelf", "all", str(Path(library).resolve())]
+        if subprocess.run(extract, cwd=folder, stdout=subprocess.DEVNULL).returncode != 0:
+            sys.exit(f"cannot read {library}; name the lib/libnccl_static.a of a build")
         for cubin in Path(folder).glob(f"*.{arch}.cubin"):
             found = read_cubin(cubin.read_bytes())
             is_linked = all(any(part in name for name in found) for part in ("Generic", "DevFunc_All"))
@@ -80,6 +89,8 @@ def read_library(library: str, arch: str) -> tuple[dict[str, Function], dict[str
 
 
 def main() -> None:
+    if len(sys.argv) not in (3, 4):
+        sys.exit(__doc__)
     arch = sys.argv[3] if len(sys.argv) > 3 else "sm_90"
     (ours, our_kernels), (theirs, their_kernels) = (read_library(a, arch) for a in sys.argv[1:3])
     totals: Counter[str] = Counter()
