@@ -17,42 +17,32 @@
 //! The build script of a crate that depends on this one gets the same facts as
 //! `DEP_NCCL_SRC_ROOT`, `DEP_NCCL_SRC_INCLUDE` and so on.
 
-/// What the build script reported. On docs.rs it reports nothing.
-macro_rules! built {
-    ($name:literal) => {
-        match option_env!($name) {
-            Some(value) => value,
-            None => "",
-        }
-    };
-}
-
 /// NCCL's version, such as `2.29.7`.
-pub const VERSION: &str = built!("NCCL_BUILT_VERSION");
+pub const VERSION: &str = env!("NCCL_BUILT_VERSION");
 
 /// What `ncclGetVersion` reports, such as `22907`.
-pub const VERSION_CODE: i32 = match i32::from_str_radix(built!("NCCL_BUILT_VERSION_CODE"), 10) {
+pub const VERSION_CODE: i32 = match i32::from_str_radix(env!("NCCL_BUILT_VERSION_CODE"), 10) {
     Ok(code) => code,
     Err(_) => 0,
 };
 
 /// The prefix that holds `include` and `lib`, on the machine that built this crate.
-pub const ROOT: &str = built!("NCCL_BUILT_ROOT");
+pub const ROOT: &str = env!("NCCL_BUILT_ROOT");
 
 /// The folder of `nccl.h`.
-pub const INCLUDE_DIR: &str = built!("NCCL_BUILT_INCLUDE");
+pub const INCLUDE_DIR: &str = env!("NCCL_BUILT_INCLUDE");
 
 /// The folder of the libraries.
-pub const LIB_DIR: &str = built!("NCCL_BUILT_LIB");
+pub const LIB_DIR: &str = env!("NCCL_BUILT_LIB");
 
 /// The GPU architectures, such as `sm_80 sm_90 compute_90`.
-pub const ARCHS: &str = built!("NCCL_BUILT_ARCHS");
+pub const ARCHS: &str = env!("NCCL_BUILT_ARCHS");
 
 /// The kernel selection, in the language of `NCCL_SRC_KERNELS`.
-pub const KERNELS: &str = built!("NCCL_BUILT_KERNELS");
+pub const KERNELS: &str = env!("NCCL_BUILT_KERNELS");
 
 /// How the library is linked: `dylib` or `static`.
-pub const LINK_KIND: &str = built!("NCCL_BUILT_LINK_KIND");
+pub const LINK_KIND: &str = env!("NCCL_BUILT_LINK_KIND");
 
 /// The path of `libnccl_device.bc`.
 #[cfg(feature = "bitcode")]

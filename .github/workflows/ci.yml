@@ -12,9 +12,12 @@ concurrency:
   group: ${{ github.workflow }}-${{ github.ref }}
   cancel-in-progress: true
 
+env:
+  RUSTUP_TOOLCHAIN: 1.95.0
+
 jobs:
   test:
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     timeout-minutes: 40
     steps:
       - uses: actions/checkout@v4
@@ -25,10 +28,13 @@ jobs:
             ~/.cargo/registry
             target/test-tools
           key: test-${{ hashFiles('Cargo.lock', 'ci/**', 'crates/cargo-nccl/src/toolchain.rs') }}
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
+      # Some tests hide the network and mount folders, in namespaces of their own.
+      - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: ci/test
 
   rows:
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     outputs:
       names: ${{ steps.list.outputs.names }}
     steps:
@@ -38,8 +44,8 @@ jobs:
 
   matrix:
     needs: rows
-    runs-on: ubuntu-22.04
-    timeout-minutes: 40
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
     strategy:
       fail-fast: false
       matrix:
@@ -55,6 +61,7 @@ jobs:
             ~/.cargo/registry
             target/test-tools
           key: matrix-${{ matrix.name }}-${{ hashFiles('Cargo.lock', 'ci/**', 'crates/cargo-nccl/src/toolchain.rs') }}
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       # The runner's image has conda, which installs CUDA 12 and clang.
       - shell: bash
         run: ci/matrix "$ROW" | tee -a "$GITHUB_STEP_SUMMARY"

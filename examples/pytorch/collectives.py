@@ -30,13 +30,18 @@ def library_in_use() -> str:
     raise LookupError("ncclAllReduce is in no mapped file")
 
 
-def run_rank(rank: int, store: str) -> None:
+def join_group(rank: int, store: str) -> torch.device:
     if torch.cuda.device_count() < RANKS:
         # NCCL lets ranks share a GPU only if it takes them for different hosts.
         os.environ.update(NCCL_HOSTID=f"rank-{rank}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1")
     device = torch.device("cuda", rank % torch.cuda.device_count())
     torch.cuda.set_device(device)
     dist.init_process_group("nccl", f"file://{store}", rank=rank, world_size=RANKS, device_id=device)
+    return device
+
+
+def run_rank(rank: int, store: str) -> None:
+    device = join_group(rank, store)
     ramp = torch.arange(1001, dtype=torch.float32, device=device)
 
     total = ramp * (rank + 1)

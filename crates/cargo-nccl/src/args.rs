@@ -7,9 +7,9 @@ use std::{
 };
 
 use clap::{Args, Parser, Subcommand};
-use nccl_build::{Build, Kernels, internal::Result};
+use nccl_build::{Build, BuildSystem, Error, Kernels, internal::Result};
 
-use crate::output::Output;
+use crate::{output::Output, project};
 
 const DEFAULT_PREFIX: &str = "target/nccl";
 
@@ -38,24 +38,55 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Build NCCL into a prefix, and print its path
-    Build(BuildArgs),
+    Build(BuildCommand),
     /// Show what `build` would do, and compile nothing
     Plan(BuildArgs),
     /// Put the checked source archive in a folder, for offline builds
     Vendor(VendorArgs),
     /// Check the tools and settings, and report every problem with its fix
-    Doctor(BuildArgs),
-    /// Install CUDA, CMake, Ninja or clang in your cache folder
+    Doctor(DoctorArgs),
+    /// Print the kernel selection that a program needs, from a run of it or from its logs
+    Trace(TraceArgs),
+    /// Install CUDA, CMake, Ninja, clang or the portable compiler in your cache folder
     #[command(subcommand)]
     Toolchain(ToolchainAction),
     /// Print the variables by which other tools find a prefix
     Env(PrefixArg),
-    /// Show how a prefix was built, and verify its files
+    /// Show how a prefix, bundle or wheel was built, and verify its files
     Inspect(PrefixArg),
     /// Write a prefix as a bundle for NCCL_SRC_PREBUILT, or as a Python wheel
     Pack(PackArgs),
     /// List or prune the build cache
     Cache(CacheArgs),
+}
+
+#[derive(Args)]
+pub struct BuildCommand {
+    /// Also write a compilation database that names the files of --source-dir, for clangd
+    #[arg(long, value_name = "FILE")]
+    pub compile_commands: Option<PathBuf>,
+    #[command(flatten)]
+    pub build: BuildArgs,
+}
+
+#[derive(Args)]
+pub struct DoctorArgs {
+    /// Also check that this build can serve a program, a library or a Python environment
+    #[arg(long = "for", value_name = "PATH")]
+    pub consumer: Option<PathBuf>,
+    #[command(flatten)]
+    pub build: BuildArgs,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub struct TraceArgs {
+    /// Logs of a run with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=COLL, or `-` for standard input
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    pub log: Vec<PathBuf>,
+    /// The program to run, and its arguments. Its output goes to standard error
+    #[arg(last = true, value_name = "COMMAND")]
+    pub command: Vec<OsString>,
 }
 
 #[derive(Args)]
@@ -66,7 +97,7 @@ pub struct BuildArgs {
     /// GPU architectures: 90, "8.0 9.0+PTX", hopper, native, all [env: NCCL_SRC_ARCHS]
     #[arg(long, visible_alias = "archs", value_name = "LIST", allow_hyphen_values = true)]
     arch: Vec<String>,
-    /// What to compile: default, all, llm, smoke, or terms such as "llm all_reduce:max:i64 -nvls" [env: NCCL_SRC_KERNELS]
+    /// What to compile: default, all, pytorch, llm, smoke, declared, or terms such as "llm all_reduce:max:i64 -nvls" [env: NCCL_SRC_KERNELS]
     #[arg(long, value_name = "TERMS", allow_hyphen_values = true)]
     kernels: Vec<String>,
     /// Also build libnccl_static.a
@@ -81,6 +112,15 @@ pub struct BuildArgs {
     /// Host debug info and device line numbers [env: NCCL_SRC_DEBUG_INFO]
     #[arg(long)]
     debug_info: bool,
+    /// A library that loads on glibc 2.28 and later [env: NCCL_SRC_PORTABLE]
+    #[arg(long)]
+    portable: bool,
+    /// What drives the compilers [default: auto] [env: NCCL_SRC_BUILD_SYSTEM]
+    #[arg(long, value_name = "NAME", value_parser = ["auto", "cmake", "make"])]
+    build_system: Option<String>,
+    /// An option of NCCL's Makefile, such as TRACE=1 [env: NCCL_SRC_OPTIONS]
+    #[arg(long, value_name = "NAME=VALUE")]
+    option: Vec<String>,
     /// Cross-compile, for aarch64-unknown-linux-gnu
     #[arg(long, value_name = "TRIPLE")]
     target: Option<String>,
@@ -98,12 +138,14 @@ pub struct BuildArgs {
     /// Patch files, or folders of them, separated by `:` [env: NCCL_SRC_PATCHES]
     #[arg(long, value_name = "PATHS")]
     patches: Vec<OsString>,
+    #[command(flatten)]
+    features: project::FeatureArgs,
 }
 
 #[derive(Args)]
 #[command(next_help_heading = "Source")]
 pub struct SourceArgs {
-    /// A known NCCL release, such as 2.29.7 [env: NCCL_SRC_VERSION]
+    /// An NCCL release, such as 2.32.3 [env: NCCL_SRC_VERSION]
     #[arg(long, value_name = "VERSION")]
     release: Option<String>,
     /// The path or URL of a source archive [env: NCCL_SRC_ARCHIVE]
@@ -161,12 +203,15 @@ pub struct PackArgs {
 pub enum ToolchainAction {
     /// Install a toolchain. A CUDA version brings CMake and Ninja too
     Install {
-        /// 12.0, 12.4, 12.9, 13.0, 13.2, 13.4, clang or cmake
+        /// 12.0, 12.4, 12.9, 13.0, 13.2, 13.4, clang, cmake or portable
         #[arg(required = true)]
         names: Vec<String>,
         /// Also get this target's CUDA runtime, for cross-compiling
         #[arg(long, value_name = "TRIPLE")]
         target: Option<String>,
+        /// Also get CUDA libraries that other crates link, with 13.0 or 13.4
+        #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ["cublas", "curand", "nvrtc"])]
+        with: Vec<String>,
     },
     /// Show what is installed and what can be
     List,
@@ -205,21 +250,44 @@ pub fn set<T>(build: Build, setter: fn(Build, T) -> Build, value: Option<T>) -> 
 }
 
 impl SourceArgs {
-    pub fn to_build(&self, output: &Output) -> Build {
-        let mut build = Build::new().on_event(output.observer()).vendor_dir("vendor");
+    pub fn to_build(&self, output: &Output) -> Result<Build> {
+        let mut build = project::configured()?.on_event(output.observer()).vendor_dir("vendor");
         build = set(build, Build::release, self.release.as_ref());
         build = set(build, Build::archive, self.archive.as_ref());
         build = set(build, Build::sha256, self.sha256.as_ref());
         build = set(build, Build::offline, self.offline.then_some(true));
-        set(build, Build::cache, self.cache.as_ref())
+        Ok(set(build, Build::cache, self.cache.as_ref()))
     }
 }
 
 impl BuildArgs {
     pub fn to_build(&self, output: &Output) -> Result<Build> {
         let kernels = (!self.kernels.is_empty()).then(|| self.kernels.join(" ").parse::<Kernels>());
+        let features = self.features.of_nccl_src(self.source.offline, output)?;
+        let has = |name: &str| features.iter().any(|feature| feature == name);
+        // NCCL_SRC_HEADERS_ONLY is for build scripts. Here a build is what was asked for.
         let mut build =
-            self.source.to_build(output).static_library(self.static_library).bitcode(self.bitcode);
+            self.source.to_build(output)?.headers_only(false).needs(Kernels::from_features(&features));
+        build = build
+            .static_library(self.static_library || has("static"))
+            .bitcode(self.bitcode || has("bitcode"));
+        build = set(build, Build::portable, self.portable.then_some(true));
+        build = match self.build_system.as_deref() {
+            Some("cmake") => build.build_system(BuildSystem::CMake),
+            Some("make") => build.build_system(BuildSystem::Make),
+            Some(auto) => build.env("NCCL_SRC_BUILD_SYSTEM", auto),
+            None => build,
+        };
+        for option in &self.option {
+            let no_value = || {
+                Error::new(
+                    format!("--option `{option}` is not NAME=VALUE"),
+                    format!("write it like {option}=1"),
+                )
+            };
+            let (name, value) = option.split_once('=').ok_or_else(no_value)?;
+            build = build.option(name, value);
+        }
         build = set(build, Build::archs, (!self.arch.is_empty()).then(|| self.arch.join(" ")));
         build = set(build, Build::kernels, kernels.transpose()?);
         build = set(build, Build::fast_compile, self.fast_compile.then_some(true));

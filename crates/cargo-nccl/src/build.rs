@@ -4,20 +4,21 @@ use std::time::Instant;
 
 use indicatif::HumanBytes;
 use nccl_build::{
-    Error,
-    internal::{self, Manifest, Result},
+    Build, Error,
+    internal::{Manifest, Result},
 };
 use serde_json::json;
 
 use crate::{
-    args::{BuildArgs, VendorArgs},
+    args::{BuildArgs, BuildCommand, VendorArgs, set},
     inspect,
     output::{Output, table},
 };
 
-pub fn build(args: &BuildArgs, output: &Output) -> Result<()> {
+pub fn build(args: &BuildCommand, output: &Output) -> Result<()> {
     let started = Instant::now();
-    let artifacts = args.to_build(output)?.try_build(&args.prefix)?;
+    let build = set(args.build.to_build(output)?, Build::compile_commands, args.compile_commands.as_ref());
+    let artifacts = build.try_build(&args.build.prefix)?;
     let seconds = started.elapsed().as_secs_f64();
     let manifest = Manifest::read(artifacts.root())?;
     let size = artifacts.lib_dir().join("libnccl.so").metadata().map_or(0, |file| file.len());
@@ -28,13 +29,13 @@ pub fn build(args: &BuildArgs, output: &Output) -> Result<()> {
         "prefix": artifacts.root().to_string_lossy(),
         "key": manifest.key,
         "version": artifacts.version(),
+        "build_system": manifest.plan.build_system,
         "archs": artifacts.archs(),
         "kernels": artifacts.kernels(),
         "compiled": artifacts.was_compiled(),
         "seconds": seconds,
     });
-    output.result(result, artifacts.root().display());
-    Ok(())
+    output.result(result, artifacts.root().display())
 }
 
 pub fn plan(args: &BuildArgs, output: &Output) -> Result<()> {
@@ -49,14 +50,11 @@ pub fn plan(args: &BuildArgs, output: &Output) -> Result<()> {
     let json = serde_json::to_value(&plan).map_err(|error| {
         Error::new(format!("cannot print the plan: {error}"), "use tools whose paths are UTF-8")
     })?;
-    output.result(json, table(rows));
-    Ok(())
+    output.result(json, table(rows))
 }
 
 pub fn vendor(args: &VendorArgs, output: &Output) -> Result<()> {
-    let build = args.source.to_build(output).vendor_dir(&args.dir);
-    let (path, sha256) = internal::vendor(&build, &args.dir)?;
+    let (path, sha256) = args.source.to_build(output)?.vendor_dir(&args.dir).vendor(&args.dir)?;
     output.status("Vendored", format!("sha256 {sha256}; name the file with NCCL_SRC_ARCHIVE"));
-    output.result(json!({ "format": 1, "path": path.to_string_lossy(), "sha256": sha256 }), path.display());
-    Ok(())
+    output.result(json!({ "format": 1, "path": path.to_string_lossy(), "sha256": sha256 }), path.display())
 }

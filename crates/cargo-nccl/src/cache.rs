@@ -12,6 +12,7 @@ use serde_json::json;
 use crate::{
     args::{CacheAction, CacheArgs, set},
     output::Output,
+    project,
 };
 
 fn row(item: &CacheItem) -> String {
@@ -21,7 +22,7 @@ fn row(item: &CacheItem) -> String {
 }
 
 pub fn run(args: &CacheArgs, output: &Output) -> Result<()> {
-    let cache = internal::open_cache(&set(Build::new(), Build::cache, args.cache.as_ref()))?;
+    let cache = set(project::configured()?, Build::cache, args.cache.as_ref()).open_cache();
     let cache = cache.ok_or_else(|| Error::new("the cache is off", "name its folder with --cache"))?;
     let (verb, items) = match &args.action {
         None | Some(CacheAction::List) => ("Found", cache.items()),
@@ -32,7 +33,7 @@ pub fn run(args: &CacheArgs, output: &Output) -> Result<()> {
     let bytes = items.iter().map(|item| item.bytes).sum();
     let json =
         json!({ "format": 1, "folder": cache.root().to_string_lossy(), "bytes": bytes, "items": items });
-    output.result(json, items.iter().map(row).collect::<Vec<_>>().join("\n"));
+    output.result(json, items.iter().map(row).collect::<Vec<_>>().join("\n"))?;
     output.status(
         verb,
         format!("{} item(s), {}, in {}", items.len(), HumanBytes(bytes), cache.root().display()),

@@ -2,14 +2,14 @@
 
 use nccl_build::{
     Error,
-    internal::{self, Finding, Result},
+    internal::{Finding, Result},
 };
 use serde_json::json;
 
-use crate::{args::BuildArgs, output::Output};
+use crate::{args::DoctorArgs, output::Output};
 
-pub fn run(args: &BuildArgs, output: &Output) -> Result<()> {
-    let findings = internal::doctor(&args.to_build(output)?);
+pub fn run(args: &DoctorArgs, output: &Output) -> Result<()> {
+    let findings = args.build.to_build(output)?.doctor(args.consumer.as_deref());
     let status = |finding: &Finding| match (&finding.outcome, finding.optional) {
         (Ok(_), _) => "ok",
         (Err(_), true) => "note",
@@ -28,11 +28,9 @@ pub fn run(args: &BuildArgs, output: &Output) -> Result<()> {
             json!({ "subject": finding.subject, "status": status(finding), "detail": detail, "fix": fix }),
         );
     }
-    output.result(json!({ "format": 1, "checks": checks }), lines.join("\n"));
+    output.result(json!({ "format": 1, "checks": checks }), lines.join("\n"))?;
     match findings.iter().filter(|finding| status(finding) == "problem").count() {
         0 => Ok(()),
-        count => {
-            Err(Error::new(format!("{count} problem(s) would stop a build"), "see each one's fix above"))
-        }
+        count => Err(Error::new(format!("{count} problem(s) found"), "see each one's fix above")),
     }
 }

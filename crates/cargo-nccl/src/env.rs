@@ -8,7 +8,7 @@ use nccl_build::{
 };
 use serde_json::{Map, json};
 
-use crate::output::Output;
+use crate::{output::Output, project};
 
 const SETTINGS: [(&str, &str); 7] = [
     ("NCCL_HOME", ""),
@@ -45,8 +45,13 @@ pub fn run(prefix: &Path, output: &Output) -> Result<()> {
 
     let mut lines = Vec::new();
     let (mut set, mut prepend) = (Map::new(), Map::new());
-    for (name, below) in SETTINGS {
-        let value = format!("{root}{below}");
+    let cuda_home =
+        std::env::var_os("CUDA_HOME").is_none_or(|value| value.is_empty()).then(project::configured);
+    let cuda_home =
+        cuda_home.transpose()?.and_then(|build| Some(("CUDA_HOME", build.cuda_home()?.to_str()?.to_owned())));
+    for (name, value) in
+        SETTINGS.map(|(name, below)| (name, format!("{root}{below}"))).into_iter().chain(cuda_home)
+    {
         lines.push(format!("export {name}={}", quote(&value)));
         set.insert(name.into(), value.into());
     }
@@ -56,6 +61,5 @@ pub fn run(prefix: &Path, output: &Output) -> Result<()> {
         lines.push(format!("export {name}={}\"${{{name}:+:${name}}}\"", quote(&value)));
         prepend.insert(name.into(), value.into());
     }
-    output.result(json!({ "format": 1, "set": set, "prepend": prepend }), lines.join("\n"));
-    Ok(())
+    output.result(json!({ "format": 1, "set": set, "prepend": prepend }), lines.join("\n"))
 }

@@ -8,7 +8,9 @@ mod env;
 mod inspect;
 mod output;
 mod pack;
+mod project;
 mod toolchain;
+mod trace;
 mod wheel;
 
 use std::process::ExitCode;
@@ -18,8 +20,9 @@ use clap::Parser;
 use nccl_build::internal::Result;
 use output::Output;
 
-fn run(command: Command, output: &Output) -> Result<()> {
-    match command {
+fn run(command: Command, output: &Output) -> Result<ExitCode> {
+    let finished = match command {
+        Command::Trace(args) => return trace::run(&args, output),
         Command::Build(args) => build::build(&args, output),
         Command::Plan(args) => build::plan(&args, output),
         Command::Vendor(args) => build::vendor(&args, output),
@@ -29,7 +32,8 @@ fn run(command: Command, output: &Output) -> Result<()> {
         Command::Inspect(args) => inspect::run(args.path(), output),
         Command::Pack(args) => pack::run(&args, output),
         Command::Cache(args) => cache::run(&args, output),
-    }
+    };
+    finished.map(|()| ExitCode::SUCCESS)
 }
 
 fn main() -> ExitCode {
@@ -41,7 +45,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse_from(arguments);
     let output = Output::new(cli.json, cli.quiet);
     match run(cli.command, &output) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(status) => status,
         Err(error) => {
             output.error(&error);
             ExitCode::FAILURE

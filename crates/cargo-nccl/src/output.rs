@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Display,
-    io::{IsTerminal, Write},
+    io::{ErrorKind, IsTerminal, Write},
     sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
@@ -12,7 +12,7 @@ use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressStyle};
 use nccl_build::{Error, Event};
 
 const BAR_STEPS: f64 = 1000.0;
-/// Make reports a step when it starts, so its first percentages say nothing of the time.
+/// The first objects to finish are the smallest, and say little of the time.
 const SHORTEST_SAMPLE: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
@@ -42,11 +42,14 @@ impl Output {
     }
 
     /// Prints one of the two forms of a result. A closed pipe, as from `| head`, is no error.
-    pub fn result(&self, json: serde_json::Value, text: impl Display) {
+    pub fn result(&self, json: serde_json::Value, text: impl Display) -> Result<(), Error> {
         self.end_phase();
         let text = if self.json { format!("{json:#}") } else { text.to_string() };
-        if !text.is_empty() {
-            let _ = writeln!(std::io::stdout(), "{text}");
+        match if text.is_empty() { Ok(()) } else { writeln!(std::io::stdout(), "{text}") } {
+            Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+                Err(Error::new(format!("cannot write to standard output: {error}"), "check where it goes"))
+            }
+            _ => Ok(()),
         }
     }
 
@@ -71,6 +74,17 @@ impl Output {
         self.end_phase();
         if !self.quiet {
             self.line(AnsiColor::Green, &format!("{verb:>12}"), text);
+        }
+    }
+
+    pub fn warn(&self, text: impl Display) {
+        self.line(AnsiColor::Yellow, "warning:", text);
+    }
+
+    /// Details for a person, on stderr.
+    pub fn details(&self, text: impl Display) {
+        if !self.quiet {
+            let _ = writeln!(std::io::stderr(), "{text}");
         }
     }
 
@@ -108,7 +122,7 @@ impl Output {
     pub fn observer(&self) -> impl Fn(Event<'_>) + Send + Sync + 'static {
         let output = self.clone();
         move |event| match event {
-            Event::Warning(text) => output.line(AnsiColor::Yellow, "warning:", text),
+            Event::Warning(text) => output.warn(text),
             _ if output.quiet => {}
             Event::Phase(verb, text) => output.status(verb, text),
             Event::Note(text) => output.line(AnsiColor::Cyan, "       Using", text),

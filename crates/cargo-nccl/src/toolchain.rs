@@ -1,18 +1,17 @@
 //! `toolchain`: pinned tools in the user's cache folder, through pip or a conda client.
 
 use std::{
-    fs,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
 use nccl_build::{
-    Build, Error,
-    internal::{self, IoResultExt, MARKER, Result},
+    Error,
+    internal::{IoResultExt, Result, Toolchains},
 };
 use serde_json::json;
 
-use crate::{args::ToolchainAction, output::Output};
+use crate::{args::ToolchainAction, output::Output, project};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Installer {
@@ -80,6 +79,17 @@ const TOOLCHAINS: &[Toolchain] = &[
         packages: "clang=20.1.8 clangxx=20.1.8 llvm-tools=20.1.8",
         licence: "the Apache-2.0 licence with LLVM exceptions",
     },
+    Toolchain {
+        name: "portable",
+        folder: "portable-2.28",
+        installer: Installer::Conda,
+        packages: if cfg!(target_arch = "aarch64") {
+            "gxx_impl_linux-aarch64=13 sysroot_linux-aarch64=2.28"
+        } else {
+            "gxx_impl_linux-64=13 sysroot_linux-64=2.28"
+        },
+        licence: "the GPL-3.0 with its runtime exception (g++) and the LGPL-2.1 (glibc)",
+    },
 ];
 
 fn named(name: &str) -> Result<&'static Toolchain> {
@@ -132,55 +142,48 @@ fn run_installer(mut command: Command) -> Result<()> {
     Err(Error::new(cause, "see its message above, and check its network and index settings"))
 }
 
-/// Fills `folder` unless that was done. The marker is written last, and lists the packages.
-fn fill(folder: &Path, packages: &str, install: impl FnOnce() -> Result<()>) -> Result<()> {
-    let mut lock_path = folder.as_os_str().to_owned();
-    lock_path.push(".lock");
-    let _lock = internal::lock(Path::new(&lock_path), || eprintln!("waiting for another install"))?;
-    if folder.join(MARKER).is_file() {
-        return Ok(());
-    }
-    if folder.exists() {
-        fs::remove_dir_all(folder).cannot("remove the unfinished", folder)?;
-    }
-    install()?;
-    internal::write_atomically(&folder.join(MARKER), format!("{packages}\n").as_bytes(), false)
-}
-
 impl Toolchain {
     fn is_cuda(&self) -> bool {
         self.folder.starts_with("cuda")
     }
 
-    fn install(&self, root: &Path, output: &Output) -> Result<PathBuf> {
-        let folder = root.join(self.folder);
-        fill(&folder, self.packages, || {
+    fn install(&self, managed: &Toolchains, output: &Output) -> Result<PathBuf> {
+        managed.fill(self.folder, self.packages, |folder| {
             let mut command =
-                if self.installer == Installer::Pip { pip_into(&folder) } else { conda_into(&folder) }?;
+                if self.installer == Installer::Pip { pip_into(folder) } else { conda_into(folder) }?;
             output.status("Installing", format!("{}, under {}", self.packages, self.licence));
             command.args(self.packages.split(' '));
             run_installer(command)
-        })?;
-        Ok(folder)
+        })
     }
 
-    /// Links the aarch64 runtime in as Debian does. The headers are the same for every CPU, and
-    /// a `targets` folder, as NVIDIA's installer has, would make nvcc look for all of them there.
-    fn install_aarch64_runtime(&self, root: &Path, output: &Output) -> Result<()> {
-        let folder = root.join(self.folder).join("aarch64");
-        let packages = self.packages.replace("nvcc,cudart,cccl,crt,nvvm", "cudart");
-        fill(&folder, &packages, || {
-            output.status("Installing", format!("{packages} for aarch64, under {}", self.licence));
-            let mut pip = pip_into(&folder)?;
-            pip.args(["--platform=manylinux2014_aarch64", "--platform=manylinux_2_28_aarch64", &packages]);
-            run_installer(pip)?;
-            let link = root.join(self.folder).join("nvidia/cu13/lib/aarch64-linux-gnu");
-            internal::link(&link, Path::new("../../../aarch64/nvidia/cu13/lib"))
-        })
+    /// Installs more of pip's CUDA in a folder of its own, inside this toolchain's.
+    fn install_part(
+        &self,
+        managed: &Toolchains,
+        name: &str,
+        part: &str,
+        pip_flags: &[&str],
+        output: &Output,
+    ) -> Result<()> {
+        let packages = self.packages.replace("nvcc,cudart,cccl,crt,nvvm", part);
+        let filled = managed.fill(&format!("{}/{name}", self.folder), &packages, |folder| {
+            output.status("Installing", format!("{packages} for {name}, under {}", self.licence));
+            let mut pip = pip_into(folder)?;
+            pip.args(pip_flags).arg(&packages);
+            run_installer(pip)
+        });
+        filled.map(drop)
     }
 }
 
-fn install(names: &[String], target: Option<&str>, root: &Path, output: &Output) -> Result<()> {
+fn install(
+    names: &[String],
+    target: Option<&str>,
+    libraries: &[String],
+    managed: &Toolchains,
+    output: &Output,
+) -> Result<()> {
     let toolchains = names.iter().map(|name| named(name)).collect::<Result<Vec<_>>>()?;
     let host = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
     let cross = target.filter(|target| *target != host);
@@ -189,14 +192,30 @@ fn install(names: &[String], target: Option<&str>, root: &Path, output: &Output)
         let cause = format!("there is no CUDA runtime for {target} to install with {}", names.join(", "));
         return Err(Error::new(cause, format!("install 13.0 or 13.4 with --target {AARCH64}")));
     }
+    let takes_libraries =
+        toolchains.iter().all(has_runtime) && toolchains.iter().any(|toolchain| toolchain.is_cuda());
+    if !libraries.is_empty() && !takes_libraries {
+        let cause = format!("{} cannot be installed with {}", libraries.join(", "), names.join(", "));
+        return Err(Error::new(cause, "use --with only with 13.0 or 13.4"));
+    }
     let mut folders = Vec::new();
     for toolchain in toolchains {
-        folders.push(toolchain.install(root, output)?.to_string_lossy().into_owned());
+        let folder = toolchain.install(managed, output)?;
+        folders.push(folder.to_string_lossy().into_owned());
         let mut ready = toolchain.folder.to_owned();
         if toolchain.is_cuda() {
-            named("cmake")?.install(root, output)?;
+            named("cmake")?.install(managed, output)?;
             if cross.is_some() {
-                toolchain.install_aarch64_runtime(root, output)?;
+                let platforms = ["--platform=manylinux2014_aarch64", "--platform=manylinux_2_28_aarch64"];
+                toolchain.install_part(managed, "aarch64", "cudart", &platforms, output)?;
+                Toolchains::link_aarch64_runtime(&folder)?;
+            }
+            for library in libraries {
+                toolchain.install_part(managed, library, library, &[], output)?;
+            }
+            if toolchain.installer == Installer::Pip {
+                Toolchains::make_linkable(&folder, libraries)?;
+                managed.add_driver_stub(&folder);
             }
             ready += &format!(
                 "; where there is another CUDA, choose it with NCCL_SRC_TOOLCHAIN={}",
@@ -205,36 +224,32 @@ fn install(names: &[String], target: Option<&str>, root: &Path, output: &Output)
         }
         output.status("Ready", ready);
     }
-    output.result(json!({ "format": 1, "folders": folders }), folders.join("\n"));
-    Ok(())
+    output.result(json!({ "format": 1, "folders": folders }), folders.join("\n"))
 }
 
-fn list(root: &Path, output: &Output) {
-    let installed = internal::installed_toolchains(root);
+fn list(managed: &Toolchains, output: &Output) -> Result<()> {
+    let installed = managed.installed();
     let (mut lines, mut items) = (Vec::new(), Vec::new());
     for toolchain in TOOLCHAINS {
         let folder = installed.iter().find(|folder| folder.ends_with(toolchain.folder));
         let folder = folder.map(|folder| folder.to_string_lossy());
         let through = if toolchain.installer == Installer::Pip { "pip" } else { "conda" };
         lines.push(format!(
-            "{:<6} {through:<6} {}",
+            "{:<8} {through:<6} {}",
             toolchain.name,
             folder.as_deref().unwrap_or("not installed")
         ));
         items.push(json!({ "name": toolchain.name, "installer": through, "folder": folder }));
     }
-    output.result(json!({ "format": 1, "toolchains": items }), lines.join("\n"));
+    output.result(json!({ "format": 1, "toolchains": items }), lines.join("\n"))
 }
 
 pub fn run(action: &ToolchainAction, output: &Output) -> Result<()> {
-    let root = internal::toolchains_dir(&Build::new()).ok_or_else(|| {
-        Error::new("there is no home folder for toolchains", "set HOME or NCCL_SRC_TOOLCHAINS_DIR")
-    })?;
+    let managed = project::configured()?.on_event(output.observer()).toolchains();
     match action {
-        ToolchainAction::Install { names, target } => install(names, target.as_deref(), &root, output),
-        ToolchainAction::List => {
-            list(&root, output);
-            Ok(())
+        ToolchainAction::Install { names, target, with } => {
+            install(names, target.as_deref(), with, &managed, output)
         }
+        ToolchainAction::List => list(&managed, output),
     }
 }

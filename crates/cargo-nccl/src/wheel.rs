@@ -2,26 +2,86 @@
 
 use std::{
     fs,
-    io::{self, Cursor, Write},
+    io::{self, Cursor, Read, Write},
     path::Path,
 };
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use nccl_build::internal::{FileRecord, MANIFEST_PATH, Manifest};
-use zip::{DateTime, ZipWriter, write::SimpleFileOptions};
+use nccl_build::{
+    Error,
+    internal::{FileRecord, IoResultExt, MANIFEST_PATH, Manifest, Result, sha256},
+};
+use zip::{DateTime, ZipArchive, ZipWriter, write::SimpleFileOptions};
+
+const PACKAGE: &str = "nvidia/nccl";
+/// Wheels hold no links, so the library goes in once, under the name that programs load.
+const LIBRARY: &str = "lib/libnccl.so.2";
+
+pub fn cuda_major(manifest: &Manifest) -> &str {
+    manifest.plan.cuda_version.split('.').next().unwrap_or_default()
+}
 
 fn project(manifest: &Manifest) -> String {
-    format!("nvidia_nccl_cu{}", manifest.plan.cuda_version.split('.').next().unwrap_or_default())
+    format!("nvidia_nccl_cu{}", cuda_major(manifest))
 }
 
 /// The local part tells it from NVIDIA's, and still satisfies a requirement of `==2.29.7`.
 fn version(manifest: &Manifest) -> String {
-    format!("{}+src{:.12}", manifest.plan.version, manifest.key)
+    let suffix = manifest.plan.version_suffix.to_lowercase();
+    let words = suffix.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    format!(
+        "{}+{}src{:.12}",
+        manifest.plan.version,
+        words.map(|word| format!("{word}.")).collect::<String>(),
+        manifest.key
+    )
 }
 
-/// Not manylinux: it needs the glibc and libstdc++ of the machine that built it, or newer.
+/// Any other library needs the glibc and libstdc++ of the machine that built it, or a library of its own.
 fn tag(manifest: &Manifest) -> String {
-    format!("py3-none-linux_{}", manifest.plan.target.split('-').next().unwrap_or_default())
+    let platform =
+        if manifest.plan.portable && manifest.links.is_empty() { "manylinux_2_28" } else { "linux" };
+    format!("py3-none-{platform}_{}", manifest.plan.target.split('-').next().unwrap_or_default())
+}
+
+fn is_in_package(name: &str) -> bool {
+    name.starts_with("include/") || [LIBRARY, "lib/libnccl_device.bc", MANIFEST_PATH].contains(&name)
+}
+
+/// The manifest in a wheel of ours, what differs from it, and how many files were checked.
+pub fn verify(path: &Path) -> Result<(Manifest, Vec<String>, usize)> {
+    const LARGEST_FILE: u64 = 4 << 30;
+    let not_ours = || {
+        Error::new(
+            format!("{} is not a wheel made by nccl-src", path.display()),
+            "make one with `cargo nccl pack --wheel`",
+        )
+    };
+    let mut zip = ZipArchive::new(fs::File::open(path).cannot("read", path)?).map_err(|_| not_ours())?;
+    let mut read = |name: &str| {
+        let mut bytes = Vec::new();
+        zip.by_name(&format!("{PACKAGE}/{name}"))
+            .ok()?
+            .take(LARGEST_FILE)
+            .read_to_end(&mut bytes)
+            .ok()
+            .map(|_| bytes)
+    };
+    let manifest = Manifest::parse(&read(MANIFEST_PATH).ok_or_else(not_ours)?)?;
+    let names: Vec<_> = manifest.files.keys().filter(|name| is_in_package(name)).collect();
+    let differs = |name: &&&String| {
+        let record = &manifest.files[&if **name == LIBRARY { manifest.library() } else { name.to_string() }];
+        let found =
+            read(name).map(|bytes| FileRecord::File { sha256: sha256(&bytes), size: bytes.len() as u64 });
+        found.as_ref() != Some(record)
+    };
+    let problems = names
+        .iter()
+        .filter(differs)
+        .map(|name| format!("{name} is missing, or differs from the manifest"))
+        .collect();
+    let checked = names.len();
+    Ok((manifest, problems, checked))
 }
 
 pub fn file_name(manifest: &Manifest) -> String {
@@ -31,14 +91,10 @@ pub fn file_name(manifest: &Manifest) -> String {
 pub fn write(prefix: &Path, manifest: &Manifest) -> io::Result<Vec<u8>> {
     let info = format!("{}-{}.dist-info", project(manifest), version(manifest));
     let mut files = Vec::new();
-    // Wheels hold no links, so the library goes in once, under the name that programs load.
     for name in manifest.files.keys().map(String::as_str).chain([MANIFEST_PATH]) {
         let place = match name.strip_prefix("share/doc/nccl/") {
             Some(licence) => format!("{info}/licenses/{licence}"),
-            None if name.starts_with("include/") => format!("nvidia/nccl/{name}"),
-            None if ["lib/libnccl.so.2", "lib/libnccl_device.bc", MANIFEST_PATH].contains(&name) => {
-                format!("nvidia/nccl/{name}")
-            }
+            None if is_in_package(name) => format!("{PACKAGE}/{name}"),
             None => continue,
         };
         files.push((place, fs::read(prefix.join(name))?, FileRecord::is_executable(name)));

@@ -3,11 +3,23 @@
 use std::path::{Path, PathBuf};
 
 use crate::{
-    Error,
-    build_script::fits_on_a_line,
-    error::Result,
-    prefix::{BITCODE_PATH, RUNTIME_DIR, manifest::Manifest},
+    build_script::{self, fits_on_a_line},
+    error::{Error, Result},
+    model::{manifest::Manifest, version},
+    settings::Settings,
+    store::contents::{BITCODE_PATH, RUNTIME_DIR},
+    tools::cuda::Toolkit,
 };
+
+/// The linker cannot find it, and names it in its error.
+const NOT_BUILT: &str = "nccl_was_not_built__unset_NCCL_SRC_HEADERS_ONLY_to_link";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Provenance {
+    Compiled,
+    CachedOrPrebuilt,
+    HeadersOnly,
+}
 
 /// A prefix that holds NCCL.
 #[derive(Clone, Debug)]
@@ -15,19 +27,29 @@ pub struct Artifacts {
     root: PathBuf,
     manifest: Manifest,
     links_statically: bool,
-    cuda_include: Option<PathBuf>,
-    compiled: bool,
+    toolkit: Option<Toolkit>,
+    provenance: Provenance,
+    out_dir: Option<PathBuf>,
+    loader_path: Vec<PathBuf>,
 }
 
 impl Artifacts {
     pub(crate) fn new(
+        settings: &Settings,
         root: &Path,
         manifest: Manifest,
-        links_statically: bool,
-        cuda_include: Option<PathBuf>,
-        compiled: bool,
+        toolkit: Option<Toolkit>,
+        provenance: Provenance,
     ) -> Self {
-        Self { root: root.to_owned(), manifest, links_statically, cuda_include, compiled }
+        Self {
+            root: root.to_owned(),
+            manifest,
+            links_statically: settings.static_library,
+            toolkit,
+            provenance,
+            out_dir: settings.out_dir.clone(),
+            loader_path: settings.tools.loader_path.clone(),
+        }
     }
 
     /// The prefix.
@@ -47,7 +69,17 @@ impl Artifacts {
 
     /// The CUDA headers that `nccl.h` includes. A prebuilt library may be used without any.
     pub fn cuda_include_dir(&self) -> Option<&Path> {
-        self.cuda_include.as_deref()
+        self.toolkit.as_ref().map(|toolkit| &*toolkit.include)
+    }
+
+    /// The folder of the CUDA runtime that goes with those headers.
+    pub fn cuda_lib_dir(&self) -> Option<&Path> {
+        self.toolkit.as_ref().map(|toolkit| &*toolkit.lib)
+    }
+
+    /// The CUDA compiler that goes with those headers.
+    pub fn nvcc(&self) -> Option<&Path> {
+        self.toolkit.as_ref().map(|toolkit| &*toolkit.nvcc)
     }
 
     /// `libnccl_device.bc`, if it was built.
@@ -72,46 +104,67 @@ impl Artifacts {
 
     /// Whether compilers ran, as they do not for a cached or prebuilt library.
     pub fn was_compiled(&self) -> bool {
-        self.compiled
+        self.provenance == Provenance::Compiled
     }
 
-    /// Values for `cargo:rustc-link-lib`, with all that NCCL itself needs.
-    fn link_libs(&self) -> &'static [&'static str] {
-        if self.links_statically {
-            // Unbundled, or each rlib on the way would hold a copy.
-            &[
-                "static:-bundle=nccl_static",
-                "static:-bundle=cudart_static",
-                "stdc++",
-                "m",
-                "pthread",
-                "rt",
-                "dl",
-            ]
-        } else {
-            &["dylib=nccl"]
+    /// The libraries to link, in order, by the names that follow `-l`.
+    pub fn libs(&self) -> Vec<&str> {
+        if self.provenance == Provenance::HeadersOnly {
+            return vec![NOT_BUILT];
         }
+        let mut libraries = self.manifest.libraries(self.links_statically);
+        let sanitizers = libraries.iter().take_while(|name| name.ends_with("san")).count();
+        libraries.insert(sanitizers, if self.links_statically { "nccl_static" } else { "nccl" });
+        libraries
+    }
+
+    /// The folders in which the linker finds [`libs`](Self::libs).
+    pub fn lib_dirs(&self) -> Vec<PathBuf> {
+        let mut folders = vec![self.lib_dir()];
+        if self.links_statically {
+            folders.push(self.root.join(RUNTIME_DIR));
+            folders.extend(self.manifest.library_dirs().into_iter().map(PathBuf::from));
+            folders
+                .extend(self.cuda_lib_dir().filter(|_| self.libs().contains(&"cudart")).map(Path::to_owned));
+        }
+        folders
+    }
+
+    /// Values for `cargo:rustc-link-lib`.
+    fn link_libs(&self) -> Vec<String> {
+        let value = |name: &str| match name {
+            // Unbundled, or each rlib on the way would hold a copy.
+            "nccl_static" | "cudart_static" => format!("static:-bundle={name}"),
+            "nccl" => "dylib=nccl".to_owned(),
+            _ => name.strip_prefix(':').map_or(name.to_owned(), |file| format!("dylib:+verbatim={file}")),
+        };
+        self.libs().into_iter().map(value).collect()
     }
 
     /// The keys and values that dependents read as `DEP_NCCL_SRC_<KEY>`.
     pub fn metadata(&self) -> Result<Vec<(&'static str, String)>> {
         let text = |path: &Path| path.to_str().map(str::to_owned);
-        let parts = self.version().split('.').map(|part| part.parse::<u32>().unwrap_or(0));
         let mut pairs = vec![
             ("root", text(&self.root)),
             ("include", text(&self.include_dir())),
             ("lib", text(&self.lib_dir())),
             ("version", Some(self.version().to_owned())),
-            (
-                "version_code",
-                Some(parts.fold(0u32, |code, part| code.wrapping_mul(100).wrapping_add(part)).to_string()),
-            ),
+            ("version_code", Some(version::nccl_code(self.version()).to_string())),
             ("archs", Some(self.archs().to_owned())),
             ("kernels", Some(self.kernels().to_owned())),
             ("link_kind", Some(if self.links_statically { "static" } else { "dylib" }.to_owned())),
             ("link_libs", Some(self.link_libs().join(" "))),
         ];
-        pairs.extend(self.cuda_include_dir().map(|path| ("cuda_include", text(path))));
+        // The build scripts of dependents still run when nothing is built, and expect every key.
+        let stand_in = (self.provenance == Provenance::HeadersOnly).then_some(&*self.root);
+        for (key, path) in [
+            ("cuda_include", self.cuda_include_dir()),
+            ("cuda_lib", self.cuda_lib_dir()),
+            ("nvcc", self.nvcc()),
+        ] {
+            pairs.extend(path.or(stand_in).map(|path| (key, text(path))));
+        }
+        pairs.extend(stand_in.map(|_| ("headers_only", Some("1".into()))));
         pairs.extend(self.bitcode().map(|path| ("bitcode", text(&path))));
         let checked = pairs.into_iter().map(|(key, value)| match value {
             Some(value) if fits_on_a_line(&value) => Ok((key, value)),
@@ -128,13 +181,23 @@ impl Artifacts {
         for (key, value) in self.metadata()? {
             println!("cargo:{key}={value}");
         }
-        println!("cargo:rustc-link-search=native={}", self.lib_dir().display());
-        if self.links_statically {
-            println!("cargo:rustc-link-search=native={}", self.root.join(RUNTIME_DIR).display());
+        for folder in self
+            .lib_dirs()
+            .iter()
+            .map(|folder| folder.to_string_lossy())
+            .filter(|folder| fits_on_a_line(folder))
+        {
+            println!("cargo:rustc-link-search=native={folder}");
         }
         for library in self.link_libs() {
             println!("cargo:rustc-link-lib={library}");
         }
-        Ok(())
+        match &self.out_dir {
+            Some(out_dir) if self.libs().contains(&"nccl") => {
+                let soname = format!("libnccl.so.{}", self.version().split('.').next().unwrap_or_default());
+                build_script::show_to_the_loader(&self.lib_dir().join(soname), out_dir, &self.loader_path)
+            }
+            _ => Ok(()),
+        }
     }
 }

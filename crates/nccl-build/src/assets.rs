@@ -2,41 +2,19 @@
 
 use crate::files::sha256;
 
-macro_rules! assets {
-    ($($path:literal),+ $(,)?) => {
-        &[$(($path, include_str!(concat!("../assets/", $path)))),+]
-    };
+const ASSETS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
+
+/// The names and texts of the files below a folder of `assets`, such as `guard/`.
+pub(crate) fn below(folder: &'static str) -> impl Iterator<Item = (&'static str, &'static str)> {
+    ASSETS.iter().filter_map(move |(path, text)| Some((path.strip_prefix(folder)?, *text)))
 }
 
-/// Written to the work tree under these names.
-pub(crate) const GLUE: &[(&str, &str)] = assets![
-    "bitcode/prelude.h",
-    "cmake/FindCUDAToolkit.cmake",
-    "cmake/project.cmake",
-    "cmake/remove_rpath.cmake",
-    "cmake/targets.cmake",
-    "guard/nccl_git_version.h",
-    "guard/nccl_src_guard.cc",
-    "guard/nccl_src_guard.h",
-    "guard/nccl_src_tables.h",
-    "host-groups/2.29.7.txt",
-    "python/device_units.py",
-    "python/generated.py",
-    "python/host_units.py",
-    "python/launch.py",
-    "python/tables.py",
-    "python/unit_files.py",
-];
+pub(crate) fn named(path: &'static str) -> &'static str {
+    below(path).next().expect("the asset exists").1
+}
 
-/// Written to the prefix under these names, less the first folder.
-pub(crate) const PREFIX_TEMPLATES: &[(&str, &str)] = assets![
-    "prefix/lib/cmake/NCCL/NCCLConfig.cmake",
-    "prefix/lib/cmake/NCCL/NCCLConfigVersion.cmake",
-    "prefix/lib/pkgconfig/nccl.pc",
-];
-
-/// Stands for this crate in a plan: another engine may build other bytes.
+/// Stands for this crate in a plan. It covers every line, so no command can change under the same key.
 pub(crate) fn engine_id() -> String {
-    let text: String = GLUE.iter().chain(PREFIX_TEMPLATES).map(|(_, text)| *text).collect();
-    format!("{}+{}", env!("CARGO_PKG_VERSION"), &sha256(text.as_bytes())[..12])
+    let digest = sha256(include_bytes!(concat!(env!("OUT_DIR"), "/engine.txt")));
+    format!("{}+{}", env!("CARGO_PKG_VERSION"), &digest[..12])
 }

@@ -1,37 +1,110 @@
 //! Tells Cargo, and the person who waits for it, what a build is doing.
 
-use std::{fs::File, io::Write};
+use std::{
+    fs::File,
+    io::{IsTerminal, Write},
+    path::{Path, PathBuf},
+    sync::Mutex,
+    time::{Instant, SystemTime},
+};
 
-use crate::Event;
+use crate::{
+    error::{IoResultExt, Result},
+    event::Event,
+    files,
+};
 
 /// A line break in a value would start a directive of the value's choosing.
 pub(crate) fn fits_on_a_line(text: &str) -> bool {
     !text.contains(['\n', '\r'])
 }
 
-fn warn(text: &str) {
-    text.split(['\n', '\r']).for_each(|line| println!("cargo:warning={line}"));
+/// Cargo's own stderr. Cargo holds a script's output back until it ends, hides the warnings of a crate from
+/// git or a registry, and repeats those of any other at each build. A file will not do, as Cargo would
+/// write over our lines.
+fn cargos_stderr() -> Option<File> {
+    #[cfg(unix)]
+    let path = PathBuf::from(format!("/proc/{}/fd/2", std::os::unix::process::parent_id()));
+    #[cfg(not(unix))]
+    let path = PathBuf::new();
+    (!path.is_file()).then(|| File::options().append(true).open(path).ok())?
 }
 
-pub(crate) fn report(event: Event<'_>) {
-    match event {
+/// Returns whether the line has reached the user.
+fn show(line: &str) -> bool {
+    let terminal = || File::options().write(true).open("/dev/tty").ok();
+    cargos_stderr().or_else(terminal).is_some_and(|mut stream| {
+        // Cargo's own progress bar may be on this line.
+        let clear = if stream.is_terminal() { "\r\x1b[K" } else { "" };
+        stream.write_all(format!("{clear}{line}\n").as_bytes()).is_ok()
+    })
+}
+
+fn warn(text: &str) {
+    for line in text.split(['\n', '\r']) {
+        if cargos_stderr().is_none() || !show(&format!("warning: nccl-src: {line}")) {
+            println!("cargo:warning={line}");
+        }
+    }
+}
+
+fn watch(path: &Path) {
+    match path.to_str().filter(|path| fits_on_a_line(path)) {
+        Some(path) => println!("cargo:rerun-if-changed={path}"),
+        None => warn(&format!("Cargo cannot watch {path:?} for changes")),
+    }
+}
+
+pub(crate) fn observer() -> impl Fn(Event<'_>) + Send + Sync {
+    // The phase's name and start, and the tenths of it that have been shown.
+    let phase = Mutex::new((String::new(), Instant::now(), 0));
+    move |event| match event {
         Event::VariableRead(name) => println!("cargo:rerun-if-env-changed={name}"),
         // Cargo would run the script every time for a path that is not there.
-        Event::PathRead(path) if path.exists() => match path.to_str().filter(|path| fits_on_a_line(path)) {
-            Some(path) => println!("cargo:rerun-if-changed={path}"),
-            None => warn(&format!("Cargo cannot watch {path:?} for changes")),
-        },
+        Event::PathRead(path) if path.exists() => watch(path),
         Event::Warning(text) => warn(text),
         Event::Note(text) => eprintln!("{text}"),
-        Event::Phase(verb, object) => eprintln!("{verb} {object}"),
-        Event::Log(path) => {
-            let line = format!("compiling NCCL; progress is in {}", path.display());
-            warn(&line);
-            // Cargo holds a script's output back until it ends, and minutes of silence look like a hang.
-            if let Ok(mut terminal) = File::options().write(true).open("/dev/tty") {
-                let _ = writeln!(terminal, "\r\x1b[K    nccl-src {line}");
+        Event::Phase(verb, object) => {
+            eprintln!("{verb} {object}");
+            if ["Configuring", "Waiting", "Downloading"].contains(&verb) {
+                show(&format!("    nccl-src {} {object}", verb.to_lowercase()));
+            }
+            *phase.lock().expect("no observer panics") =
+                (format!("{} {object}", verb.to_lowercase()), Instant::now(), 0);
+        }
+        Event::Log(path) => _ = show(&format!("    nccl-src logging to {}", path.display())),
+        Event::Progress(done) => {
+            let (name, started, shown) = &mut *phase.lock().expect("no observer panics");
+            let tenths = (done * 10.0) as u32;
+            if (*shown + 1..10).contains(&tenths) {
+                *shown = tenths;
+                let left = started.elapsed().mul_f64((1.0 - done) / done).as_secs();
+                let left =
+                    if left < 100 { format!("{left} s") } else { format!("{} min", left.div_ceil(60)) };
+                show(&format!("    nccl-src {name}: {:.0}%, about {left} left", done * 100.0));
             }
         }
         _ => {}
     }
+}
+
+/// With `build.build-dir`, `cargo run` and `cargo test` leave a script's folders off the loader's path, and
+/// would load any other libnccl. They keep `deps` on it, so the library is linked there.
+pub(crate) fn show_to_the_loader(library: &Path, out_dir: &Path, loader_path: &[PathBuf]) -> Result<()> {
+    let is_apart = |deps: &PathBuf| {
+        deps.ends_with("deps") && !loader_path.iter().any(|other| Some(&**other) == deps.parent())
+    };
+    let deps = out_dir.ancestors().nth(3).map(|profile| profile.join("deps")).filter(|deps| deps.is_dir());
+    let Some(deps) = deps.filter(|_| loader_path.iter().any(is_apart)) else { return Ok(()) };
+    let link = deps.join(files::name_of(library));
+    // Builds with other features share `deps`. The one that loses the link must take it back at its next use.
+    let set_marker = |library: &Path, time| {
+        let marker = library.with_file_name(".nccl-src-loader");
+        File::create(&marker).and_then(|file| file.set_modified(time)).map(|()| marker)
+    };
+    if let Ok(other) = link.read_link() {
+        _ = set_marker(&other, SystemTime::now());
+    }
+    watch(&set_marker(library, SystemTime::UNIX_EPOCH).cannot("write beside", library)?);
+    files::link(&link, library)
 }

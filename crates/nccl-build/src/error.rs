@@ -21,12 +21,17 @@ impl Error {
         Self { cause: format!("{subject}: {}", self.cause), ..self }
     }
 
+    /// Adds another way out to the fix.
+    pub(crate) fn or(self, other_fix: impl fmt::Display) -> Self {
+        Self { fix: format!("{}; or {other_fix}", self.fix), ..self }
+    }
+
     /// What went wrong.
     pub fn problem(&self) -> &str {
         &self.cause
     }
 
-    /// What is likely to mend it.
+    /// What is likely to fix it.
     pub fn fix(&self) -> &str {
         &self.fix
     }
@@ -62,9 +67,10 @@ impl<T> IoResultExt<T> for io::Result<T> {
         self.map_err(|error| {
             let cause = format!("cannot {action} {}: {error}", path.display());
             match error.kind() {
-                StorageFull | QuotaExceeded => {
-                    Error::new(format!("the disk is full: {cause}"), DISK_FULL_FIX)
-                }
+                StorageFull | QuotaExceeded => Error::new(
+                    format!("the disk is full: {cause}"),
+                    "free some space there, or choose another disk",
+                ),
                 PermissionDenied | ReadOnlyFilesystem => {
                     Error::new(cause, "check its permissions, or choose another place")
                 }

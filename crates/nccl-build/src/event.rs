@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 /// Something that happens during a build. See [`Build::on_event`](crate::Build::on_event).
 #[derive(Clone, Copy, Debug)]
@@ -20,4 +20,30 @@ pub enum Event<'a> {
     Progress(f64),
     /// Bytes downloaded so far, and in all if the server said so.
     Download(u64, Option<u64>),
+}
+
+/// The way events leave the engine.
+#[derive(Clone)]
+pub(crate) struct Reporter(pub Arc<dyn Fn(Event<'_>) + Send + Sync>);
+
+impl Reporter {
+    pub fn silent() -> Self {
+        Self(Arc::new(|_| {}))
+    }
+
+    pub fn emit(&self, event: Event<'_>) {
+        (self.0)(event);
+    }
+
+    pub fn note(&self, text: impl AsRef<str>) {
+        self.emit(Event::Note(text.as_ref()));
+    }
+
+    pub fn warn(&self, text: impl AsRef<str>) {
+        self.emit(Event::Warning(text.as_ref()));
+    }
+
+    pub fn phase(&self, verb: &str, object: impl AsRef<str>) {
+        self.emit(Event::Phase(verb, object.as_ref()));
+    }
 }

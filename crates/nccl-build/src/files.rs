@@ -2,11 +2,11 @@
 
 use std::{
     fs::{self, File},
-    io,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
-use crate::error::{IoResultExt, Result};
+use crate::error::{Error, IoResultExt, Result};
 
 /// The SHA-256 of `bytes` in lower-case hex.
 pub fn sha256(bytes: &[u8]) -> String {
@@ -16,6 +16,38 @@ pub fn sha256(bytes: &[u8]) -> String {
 
 pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).cannot("read", path)
+}
+
+pub(crate) fn too_large(what: impl std::fmt::Display, limit: u64) -> Error {
+    let cause = format!("{what} is larger than the limit of {} MiB", limit >> 20);
+    Error::new(cause, "check that it is the right file")
+}
+
+/// Reads a file, or a stream such as a pipe, and stops as soon as it is past `limit`.
+pub(crate) fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>> {
+    let file = File::open(path).cannot("read", path)?;
+    let mut bytes = Vec::new();
+    let size = file.metadata().cannot("read", path)?.len();
+    if size > limit || file.take(limit + 1).read_to_end(&mut bytes).cannot("read", path)? as u64 > limit {
+        return Err(too_large(path.display(), limit));
+    }
+    Ok(bytes)
+}
+
+pub(crate) fn contains(bytes: &[u8], text: &str) -> bool {
+    memchr::memmem::find(bytes, text.as_bytes()).is_some()
+}
+
+/// Resolves `.` and `..` by the names alone.
+pub(crate) fn normalise(path: &Path) -> PathBuf {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        match part {
+            std::path::Component::ParentDir => _ = normal.pop(),
+            part => normal.push(part),
+        }
+    }
+    normal
 }
 
 pub(crate) fn create_dir(path: &Path) -> Result<()> {
@@ -57,7 +89,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8], executable: bool) -> Result<(
     })
 }
 
-/// Leaves an equal file alone, so that its age tells the build tool nothing changed.
+/// Leaves an equal file alone, so that it keeps its age.
 pub(crate) fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<()> {
     if fs::read(path).is_ok_and(|old| old == bytes) {
         return Ok(());
@@ -66,7 +98,7 @@ pub(crate) fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 /// Makes `path` a symbolic link, in one step.
-pub fn link(path: &Path, target: &Path) -> Result<()> {
+pub(crate) fn link(path: &Path, target: &Path) -> Result<()> {
     replace(path, |partial| symlink(target, partial))
 }
 
@@ -104,11 +136,13 @@ pub(crate) fn name_of(path: &Path) -> String {
 
 pub(crate) fn open_lock(path: &Path) -> Result<File> {
     create_dir(path.parent().unwrap_or(Path::new(".")))?;
-    File::options().read(true).append(true).create(true).open(path).cannot("open", path)
+    // Another user's lock file can be locked without the right to write it.
+    let opened = File::options().read(true).append(true).create(true).open(path);
+    opened.or_else(|error| File::open(path).map_err(|_| error)).cannot("open", path)
 }
 
 /// Locks `path` until the file is dropped or the process dies. Calls `waiting` if it must wait.
-pub fn lock(path: &Path, waiting: impl FnOnce()) -> Result<File> {
+pub(crate) fn lock(path: &Path, waiting: impl FnOnce()) -> Result<File> {
     let file = open_lock(path)?;
     if file.try_lock().is_err() {
         waiting();
@@ -126,6 +160,11 @@ pub(crate) fn is_plain(path: &Path) -> bool {
 /// Whether a relative path from an archive, patch or manifest stays inside its folder.
 pub(crate) fn stays_inside(path: &str) -> bool {
     !path.contains('\0') && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
+}
+
+/// The id of the user that this process runs as.
+pub(crate) fn user_id() -> u32 {
+    owner(Path::new("/proc/self/")).unwrap_or_default()
 }
 
 #[cfg(unix)]

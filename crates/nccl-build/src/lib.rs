@@ -13,45 +13,48 @@
 //! # Ok::<(), nccl_build::Error>(())
 //! ```
 
-mod archs;
-mod artifacts;
+// Each floor uses only those above it in this list. A test holds the imports to that.
 mod assets;
-mod build_script;
-mod cache;
-mod compile;
-mod config;
-mod context;
 mod error;
 mod event;
 mod files;
-mod kernels;
-mod options;
-mod pipeline;
-mod plan;
-mod prefix;
-mod preflight;
-mod process;
-mod release;
+
+mod model;
+
+mod settings;
+
 mod source;
-mod target;
+mod store;
 mod tools;
 
+mod compile;
+
+mod artifacts;
+mod build_script;
+mod doctor;
+mod pipeline;
+mod plan;
+
+mod build;
+
 pub use artifacts::Artifacts;
+pub use build::Build;
 pub use error::Error;
 pub use event::Event;
-pub use kernels::{Collective, DataType, Family, Kernels, Op};
-pub use options::Build;
+pub use model::{
+    kernels::{Collective, DataType, Family, Kernels, Op},
+    recipe::BuildSystem,
+};
 pub use plan::Plan;
 
 /// What cargo-nccl needs beyond the public API. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::cache::{Cache, CacheItem, parse_size};
+    pub use crate::doctor::Finding;
     pub use crate::error::{IoResultExt, Result};
-    pub use crate::files::{link, lock, sha256, write_atomically};
-    pub use crate::pipeline::{open_cache, toolchains_dir, vendor};
-    pub use crate::plan::Recipe;
-    pub use crate::prefix::manifest::{FileRecord, MANIFEST_PATH, Manifest};
-    pub use crate::preflight::{Finding, doctor};
-    pub use crate::tools::managed::{MARKER, installed_toolchains};
+    pub use crate::files::{sha256, write_atomically};
+    pub use crate::model::manifest::{FileRecord, MANIFEST_PATH, Manifest};
+    pub use crate::model::recipe::Recipe;
+    pub use crate::settings::{table::SETTINGS, values::parse_size};
+    pub use crate::store::{cache::CacheItem, contents::Contents, toolchains::Toolchains};
 }

@@ -14,6 +14,7 @@ pub struct Setting {
     pub may_fail: bool,
 }
 
+const NON_BLOCKING: (&str, &str) = ("NCCL_COMM_BLOCKING", "0");
 const BY_RING: &[Collective] = &[AllReduce, Reduce, ReduceScatter, AllGather, Broadcast];
 
 macro_rules! forced {
@@ -28,6 +29,7 @@ macro_rules! forced {
 
 pub const SETTINGS: &[Setting] = &[
     Setting { variables: &[], collectives: Collective::ALL, may_fail: false },
+    Setting { variables: &[NON_BLOCKING], collectives: Collective::ALL, may_fail: false },
     forced!("Ring", "LL", BY_RING),
     forced!("Ring", "LL128", BY_RING),
     forced!("Ring", "Simple", BY_RING),
@@ -47,6 +49,10 @@ pub const SETTINGS: &[Setting] = &[
 ];
 
 impl Setting {
+    pub fn is_non_blocking(&self) -> bool {
+        self.variables.contains(&NON_BLOCKING)
+    }
+
     pub fn forces_ll128(&self) -> bool {
         self.variables.contains(&("NCCL_PROTO", "LL128"))
     }

@@ -4,6 +4,7 @@ mod cases;
 mod cuda;
 mod data;
 mod layout;
+mod newer_calls;
 mod ordered_recv;
 mod rank;
 mod supervisor;
@@ -46,6 +47,9 @@ struct Args {
     /// Seconds without progress that count as a hang
     #[arg(long, default_value_t = 60, value_name = "SECONDS")]
     timeout: u64,
+    /// The library's code is from before sm_90, and so has no FP8, and no LL128 on a newer GPU
+    #[arg(long, hide = true)]
+    older_code: bool,
     /// Be this rank
     #[arg(long, hide = true, requires = "setting")]
     rank: Option<usize>,

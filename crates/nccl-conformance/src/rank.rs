@@ -15,11 +15,14 @@ use crate::{
     cuda::Cuda,
     data,
     layout::Layout,
+    newer_calls::NewerCalls,
     ordered_recv,
 };
 
 /// Marks our lines, as NCCL logs to stdout too.
 pub const TAG: &str = "@conformance ";
+
+const FIRST_WITH_FP8: i32 = 22400;
 
 fn report(kind: &str, text: impl std::fmt::Display) {
     println!("{TAG}{kind} {text}");
@@ -32,6 +35,18 @@ fn last_error() -> String {
 
 fn succeeded(status: ncclResult_t) -> Result<()> {
     if status == ncclSuccess { Ok(()) } else { Err(format!("NCCL error {status}: {}", last_error())) }
+}
+
+/// A non-blocking communicator answers before it is done.
+fn when_done(comm: ncclComm_t, mut status: ncclResult_t) -> ncclResult_t {
+    while status == ncclInProgress {
+        // SAFETY: NCCL answers `ncclInProgress` only for a communicator that exists.
+        let asked = unsafe { ncclCommGetAsyncError(comm, &mut status) };
+        if asked != ncclSuccess {
+            return asked;
+        }
+    }
+    status
 }
 
 fn nccl_type(data_type: DataType) -> ncclDataType_t {
@@ -58,6 +73,7 @@ struct Rank {
     rank: usize,
     ranks: usize,
     memory: u64,
+    newer: NewerCalls,
 }
 
 /// What came of a group: NCCL's answer, and each call's memory.
@@ -99,9 +115,16 @@ impl Rank {
                 Collective::ReduceScatter => ncclReduceScatter(send, receive, count, kind, op, comm, stream),
                 Collective::AllGather => ncclAllGather(send, receive, count, kind, comm, stream),
                 Collective::Broadcast => ncclBroadcast(send, receive, count, kind, root, comm, stream),
-                Collective::AllToAll => ncclAlltoAll(send, receive, count, kind, comm, stream),
-                Collective::Gather => ncclGather(send, receive, count, kind, root, comm, stream),
-                Collective::Scatter => ncclScatter(send, receive, count, kind, root, comm, stream),
+                Collective::AllToAll => self
+                    .newer
+                    .all_to_all
+                    .map_or(ncclInternalError, |issue| issue(send, receive, count, kind, comm, stream)),
+                Collective::Gather | Collective::Scatter => {
+                    let rooted = self.newer.rooted(call.collective);
+                    rooted.map_or(ncclInternalError, |issue| {
+                        issue(send, receive, count, kind, root, comm, stream)
+                    })
+                }
                 _ => {
                     let peer = |step: usize| ((self.rank + step) % self.ranks) as i32;
                     let statuses = [
@@ -148,6 +171,7 @@ impl Rank {
                 ncclGroupEnd()
             }
         };
+        let status = when_done(self.comm, status);
         let read_back = |(address, layout): (u64, Layout)| {
             let actual = self.cuda.download(address, layout.before.len())?;
             Ok((layout, actual))
@@ -214,17 +238,23 @@ fn check_all(args: &Args, rank: usize, setting: &Setting) -> Result<()> {
     }
     let ranks = usize::from(args.ranks);
     let cuda = Cuda::load()?;
-    let reduces_fp8 = cuda.use_device(rank % cuda.device_count()?)?;
+    let reduces_fp8 = cuda.use_device(rank % cuda.device_count()?)? && !args.older_code;
     let memory = cuda.allocate((2 * ranks + 1) * cases::LARGEST)?;
     let mut comm = null_mut();
     // SAFETY: the pointer is valid, and a device is current.
-    succeeded(unsafe { ncclCommInitRank(&mut comm, ranks as i32, unique_id(rank)?, rank as i32) })?;
-    let this = Rank { cuda, comm, rank, ranks, memory };
+    let status = unsafe { ncclCommInitRank(&mut comm, ranks as i32, unique_id(rank)?, rank as i32) };
+    succeeded(when_done(comm, if status == ncclSuccess { ncclInProgress } else { status }))?;
+    let this = Rank { cuda, comm, rank, ranks, memory, newer: NewerCalls::find() };
 
     let kernels = args.kernels.clone().unwrap_or_default();
-    let mut groups = cases::groups(setting, ranks, args.seed, args.quick);
+    let mut groups = cases::groups(setting, ranks, args.seed, args.quick || setting.is_non_blocking());
     let is_fp8 = |call: &Call| matches!(call.data_type, DataType::F8E4M3 | DataType::F8E5M2);
-    groups.retain(|calls| reduces_fp8 || !(calls[0].collective.reduces() && is_fp8(&calls[0])));
+    let has_fp8 = loaded_library().version_code >= FIRST_WITH_FP8;
+    groups.retain(|calls| !is_fp8(&calls[0]) || has_fp8 && (reduces_fp8 || !calls[0].collective.reduces()));
+    groups.retain(|calls| this.newer.has(calls[0].collective));
+    for collective in Collective::ALL.iter().filter(|collective| !this.newer.has(**collective)) {
+        report("skipped", format!("{collective}, which this release lacks"));
+    }
     let (held, missing): (Vec<_>, Vec<_>) = groups
         .into_iter()
         .partition(|calls| kernels.serves(calls[0].collective, calls[0].op, calls[0].data_type));
@@ -232,21 +262,23 @@ fn check_all(args: &Args, rank: usize, setting: &Setting) -> Result<()> {
     small.dedup_by_key(|call| call.collective);
 
     // Refusals come first, to show that the communicator still works after them.
-    // NCCL refuses before it looks at algorithms, so once is enough.
-    if setting.variables.is_empty() {
+    // NCCL refuses before it looks at algorithms, so those need no turn.
+    if setting.variables.is_empty() || setting.is_non_blocking() {
         for calls in &missing {
             this.expect_refusal(calls)?;
-            if calls[0].count == 1 || args.quick {
+            if calls[0].count == 1 || args.quick || setting.is_non_blocking() {
                 this.expect_refusal(&[&small[..], &[Call { count: 1, ..calls[0] }]].concat())?;
             }
         }
         this.expect_right(&small, false)?;
     }
-    held.iter().try_for_each(|calls| this.expect_right(calls, setting.may_fail))?;
+    let may_fail = setting.may_fail || args.older_code && setting.forces_ll128();
+    held.iter().try_for_each(|calls| this.expect_right(calls, may_fail))?;
 
     report("begin", "ncclCommDestroy");
     // SAFETY: the communicator is idle and is not used again.
-    succeeded(unsafe { ncclCommDestroy(comm) })
+    let status = unsafe { ncclCommDestroy(comm) };
+    succeeded(if status == ncclInProgress { ncclSuccess } else { status })
 }
 
 pub fn main(args: &Args, rank: usize, setting: &Setting) -> ExitCode {

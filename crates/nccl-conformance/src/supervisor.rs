@@ -31,6 +31,7 @@ struct Run<'a> {
     gpus: usize,
     library: PathBuf,
     kernels: Kernels,
+    older_code: bool,
 }
 
 /// Sends each report on with its rank, and `exited` at the end. NCCL's log is shown if the user asked for one.
@@ -61,7 +62,7 @@ impl Run<'_> {
             format!("--ranks={}", args.ranks),
         ]);
         command.args([format!("--kernels={}", self.kernels), format!("--seed={}", args.seed)]);
-        command.args(args.quick.then_some("--quick"));
+        command.args(args.quick.then_some("--quick")).args(self.older_code.then_some("--older-code"));
         command
             .env_remove("NCCL_ALGO")
             .env_remove("NCCL_PROTO")
@@ -109,6 +110,7 @@ impl Run<'_> {
                     return Err(format!("rank {rank} loaded {text}"));
                 }
                 "version" if rank == 0 && setting == 0 => println!("version: {text}"),
+                "skipped" if rank == 0 && setting == 0 => println!("skipped: {text}"),
                 "id" => {
                     // A rank that cannot be written to has died, and its reader says so.
                     ranks
@@ -131,10 +133,9 @@ impl Run<'_> {
     }
 }
 
-/// What the manifest beside the library says that it holds. Any other library must hold everything.
-fn kernels_of(library: &Path) -> Kernels {
-    let manifest = library.ancestors().nth(2).and_then(|prefix| Manifest::read(prefix).ok());
-    manifest.and_then(|manifest| manifest.plan.kernels.parse().ok()).unwrap_or_else(Kernels::all)
+fn is_before_sm_90(gencode: &str) -> bool {
+    let digits = gencode.trim_start_matches("arch=compute_").split(|c: char| !c.is_ascii_digit()).next();
+    digits.and_then(|digits| digits.parse::<u32>().ok()).is_some_and(|number| number < 90)
 }
 
 pub fn run(args: &Args, gpus: usize) -> Result<()> {
@@ -144,8 +145,16 @@ pub fn run(args: &Args, gpus: usize) -> Result<()> {
         }
         None => nccl_sys::loaded_library().path,
     };
-    let run =
-        Run { args, gpus, kernels: args.kernels.clone().unwrap_or_else(|| kernels_of(&library)), library };
+    // The manifest beside the library says what it holds. Any other library must hold everything.
+    let plan = library
+        .ancestors()
+        .nth(2)
+        .and_then(|prefix| Manifest::read(prefix).ok())
+        .map(|manifest| manifest.plan);
+    let kernels =
+        args.kernels.clone().or_else(|| plan.as_ref()?.kernels.parse().ok()).unwrap_or_else(Kernels::all);
+    let older_code = plan.is_some_and(|plan| plan.gencode.iter().all(|gencode| is_before_sm_90(gencode)));
+    let run = Run { args, gpus, library, kernels, older_code };
     println!(
         "library: {}\nkernels: {}\n{} ranks on {gpus} GPU(s)",
         run.library.display(),

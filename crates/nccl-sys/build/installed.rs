@@ -87,7 +87,6 @@ fn named_place() -> Option<Place> {
 }
 
 fn python_sites() -> Vec<PathBuf> {
-    variable("PATH");
     let active = variable("VIRTUAL_ENV").map(|root| Path::new(&root).join("bin/python"));
     let mut python = Command::new(active.unwrap_or("python3".into()));
     let output = python.args(["-c", "import sys; print(*filter(None, sys.path), sep='\\n')"]).output();
@@ -179,39 +178,84 @@ fn static_cuda_runtime(lib: &Path) -> Result<PathBuf> {
     )?)
 }
 
+fn text(path: &Path) -> Result<String> {
+    let text = path.to_str().filter(|text| !text.contains(['\n', '\r'])).map(str::to_owned);
+    Ok(text.ok_or(format!("Cargo cannot be told the path {path:?}\nfix: move it to another folder"))?)
+}
+
+fn library_names(statically: bool) -> &'static [&'static str] {
+    if statically { &["libnccl_static.a"] } else { &["libnccl.so", "libnccl.so.2"] }
+}
+
+/// The keys that name a CUDA toolkit, as far as one is found.
+fn cuda_metadata() -> Vec<(&'static str, PathBuf)> {
+    let named =
+        ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(variable).map(PathBuf::from);
+    let roots = named.chain(["/usr/local/cuda", "/opt/cuda", "/usr"].map(PathBuf::from));
+    let keys = |root: PathBuf| {
+        let place = Place::prefix("", &root);
+        let include = place.includes.into_iter().find(|folder| folder.join("cuda_runtime.h").is_file())?;
+        let lib = place.libs.into_iter().find(|folder| folder.join("libcudart_static.a").is_file());
+        let nvcc = Some(root.join("bin/nvcc")).filter(|nvcc| nvcc.is_file());
+        let found = [("cuda_include", Some(include)), ("cuda_lib", lib), ("nvcc", nvcc)];
+        Some(found.into_iter().filter_map(|(key, path)| Some((key, path?))).collect())
+    };
+    roots.into_iter().find_map(keys).unwrap_or_default()
+}
+
+fn metadata(found: &Found, statically: bool, libraries: &[&str]) -> Result<Vec<(String, String)>> {
+    let Found { include, library, version } = found;
+    let mut metadata = vec![
+        ("root", text(include.parent().unwrap_or(include))?),
+        ("include", text(include)?),
+        ("lib", text(library.parent().unwrap_or(library))?),
+        ("version", version.to_string()),
+        ("version_code", version.code().to_string()),
+        ("link_kind", if statically { "static" } else { "dylib" }.to_owned()),
+        ("link_libs", libraries.join(" ")),
+    ];
+    for (key, path) in cuda_metadata() {
+        metadata.push((key, text(&path)?));
+    }
+    Ok(metadata.into_iter().map(|(key, value)| (key.to_owned(), value)).collect())
+}
+
+/// Every key that a dependent's build script may read: from an installed NCCL if there is one.
+pub fn describe_without_linking(statically: bool, library: &str) -> Vec<(String, String)> {
+    let stand_in =
+        |_| Found { include: out_dir(), library: out_dir().join(library), version: Version::OF_BINDINGS };
+    let found = find(library_names(statically)).unwrap_or_else(stand_in);
+    let mut metadata = metadata(&found, statically, &[library]).unwrap_or_default();
+    let folder = out_dir().display().to_string();
+    let paths = ["cuda_include", "cuda_lib", "nvcc"].map(|key| (key, &*folder));
+    for (key, value) in paths.into_iter().chain([("archs", ""), ("kernels", ""), ("headers_only", "1")]) {
+        if metadata.iter().all(|(known, _)| known != key) {
+            metadata.push((key.to_owned(), value.to_owned()));
+        }
+    }
+    metadata
+}
+
 /// Prints the lines that link it, and returns its metadata.
 pub fn find_and_link(statically: bool) -> Result<Vec<(String, String)>> {
-    let Found { include, library, version } =
-        find(if statically { &["libnccl_static.a"] } else { &["libnccl.so", "libnccl.so.2"] })?;
-    let lib = library.parent().unwrap_or(&library);
-    let text = |path: &Path| {
-        let text = path.to_str().filter(|text| !text.contains(['\n', '\r'])).map(str::to_owned);
-        text.ok_or(format!("Cargo cannot be told the path {path:?}\nfix: move NCCL to another folder"))
-    };
+    let found = find(library_names(statically))?;
+    let Found { include, library, .. } = &found;
+    let lib = library.parent().unwrap_or(library);
     println!("cargo:rerun-if-changed={}", text(&include.join("nccl.h"))?);
-    println!("cargo:rerun-if-changed={}", text(&library)?);
+    println!("cargo:rerun-if-changed={}", text(library)?);
 
     // Links from an earlier run may lead to another NCCL.
     let _ = fs::remove_dir_all(out_dir().join("lib"));
     let libraries: &[&str] = if statically {
-        expose(&library, "libnccl_static.a")?;
+        expose(library, "libnccl_static.a")?;
         expose(&static_cuda_runtime(lib)?, "libcudart_static.a")?;
         &["static:-bundle=nccl_static", "static:-bundle=cudart_static", "stdc++", "m", "pthread", "rt", "dl"]
     } else {
-        expose(&library, "libnccl.so")?;
-        expose(&library, "libnccl.so.2")?;
+        expose(library, "libnccl.so")?;
+        expose(library, "libnccl.so.2")?;
         &["dylib=nccl"]
     };
     println!("cargo:rustc-link-search=native={}", text(&out_dir().join("lib"))?);
     libraries.iter().for_each(|library| println!("cargo:rustc-link-lib={library}"));
-
-    let metadata = [
-        ("root", text(include.parent().unwrap_or(&include))?),
-        ("include", text(&include)?),
-        ("lib", text(lib)?),
-        ("version", version.to_string()),
-        ("version_code", version.code().to_string()),
-        ("link_kind", if statically { "static" } else { "dylib" }.to_owned()),
-    ];
-    Ok(metadata.map(|(key, value)| (key.to_owned(), value)).into())
+    metadata(&found, statically, libraries)
 }

@@ -18,6 +18,9 @@ impl fmt::Display for Version {
 }
 
 impl Version {
+    /// That of `src/bindings.rs`.
+    pub const OF_BINDINGS: Self = Self([2, 29, 7]);
+
     fn at_start_of(text: &str) -> Option<Self> {
         let mut numbers = text.split(|c: char| !c.is_ascii_digit()).map(str::parse);
         Some(Self([numbers.next()?.ok()?, numbers.next()?.ok()?, numbers.next()?.ok()?]))

@@ -27,3 +27,30 @@ pub fn sim_info_initializer() -> ncclSimInfo_t {
     let size = size_of::<ncclSimInfo_t>();
     ncclSimInfo_t { size, magic: SIM_INFO_MAGIC, version: crate::NCCL_VERSION_CODE, estimatedTime: -1.0 }
 }
+
+/// `NCCL_DEV_COMM_REQUIREMENTS_INITIALIZER`. With `bindgen`, it needs a release that has that macro.
+#[cfg(not(no_device_initializers))]
+pub fn dev_comm_requirements_initializer() -> crate::ncclDevCommRequirements_t {
+    #[cfg(generated_bindings)]
+    return include!(concat!(env!("OUT_DIR"), "/requirements.rs"));
+    #[cfg(not(generated_bindings))]
+    crate::ncclDevCommRequirements_t {
+        size: size_of::<crate::ncclDevCommRequirements_t>(),
+        magic: CONFIG_MAGIC,
+        version: crate::NCCL_VERSION_CODE,
+        ginContextCount: 4,
+        ..Default::default()
+    }
+}
+
+/// `NCCL_COMM_PROPERTIES_INITIALIZER`. With `bindgen`, it needs a release that has that macro.
+#[cfg(not(no_device_initializers))]
+pub fn comm_properties_initializer() -> crate::ncclCommProperties_t {
+    let size = size_of::<crate::ncclCommProperties_t>();
+    crate::ncclCommProperties_t {
+        size,
+        magic: CONFIG_MAGIC,
+        version: crate::NCCL_VERSION_CODE,
+        ..Default::default()
+    }
+}

@@ -2,7 +2,7 @@
 //!
 //! With the `nccl-src` feature, NCCL is built from source. Without it, an installed
 //! one is linked. The bindings are those of NCCL 2.29.7; with an older library, calling
-//! a function that it lacks fails at link time.
+//! a function that it lacks fails at link time. The `bindgen` feature gives those of a newer one.
 //!
 //! ```
 //! let loaded = nccl_sys::check_loaded_library()?;
@@ -15,9 +15,9 @@ mod loaded;
 
 #[allow(missing_docs, non_camel_case_types, non_snake_case, non_upper_case_globals, clippy::all)]
 mod bindings {
-    #[cfg(feature = "bindgen")]
+    #[cfg(generated_bindings)]
     include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
-    #[cfg(not(feature = "bindgen"))]
+    #[cfg(not(generated_bindings))]
     include!("bindings.rs");
 }
 

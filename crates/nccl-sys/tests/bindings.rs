@@ -50,3 +50,33 @@ fn the_initializers_match_the_headers_macros() {
         body("NCCL_SIM_INFO_INITIALIZER").contains(&format!("{:#x}", nccl_sys::sim_info_initializer().magic))
     );
 }
+
+#[test]
+fn the_device_api_initializers_match_the_headers_macros() {
+    let header =
+        std::fs::read_to_string(Path::new(nccl_sys::built::INCLUDE_DIR).join("nccl_device/core.h")).unwrap();
+    let body = header
+        .split_once("#define NCCL_DEV_COMM_REQUIREMENTS_INITIALIZER {")
+        .unwrap()
+        .1
+        .split_once('}')
+        .unwrap()
+        .0;
+    let requirements = nccl_sys::dev_comm_requirements_initializer();
+    let printed = format!("{requirements:?}");
+    // After the size, the magic number and the version, each line is a value and its field's name.
+    let rows: Vec<_> = body.lines().filter_map(|line| line.split_once("/*")).skip(3).collect();
+    assert_eq!(rows.len() + 3, printed.matches(": ").count());
+    for (value, name) in rows {
+        let value = value.trim().replace("nullptr", "0x0").replace("NCCL_GIN_CONNECTION_NONE", "0");
+        let expected = format!("{}: {}", name.split('*').next().unwrap().trim(), value.trim_end_matches(','));
+        assert!(printed.contains(&expected), "{expected} is not in {printed}");
+    }
+    let properties = nccl_sys::comm_properties_initializer();
+    let expected = |size| (size, nccl_sys::NCCL_API_MAGIC, 22907);
+    assert_eq!(
+        (requirements.size, requirements.magic, requirements.version),
+        expected(size_of_val(&requirements))
+    );
+    assert_eq!((properties.size, properties.magic, properties.version), expected(size_of_val(&properties)));
+}

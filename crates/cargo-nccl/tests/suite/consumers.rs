@@ -22,10 +22,16 @@ fn env_is_safely_quoted_and_adds_no_empty_entry() {
     let prefix = folder.path().join("it's \"$(false)\" caf\u{e9}");
     copy(smoke(), &prefix);
     assert_eq!(c_program_through_flags(&prefix), "NCCL 22907\n");
-    let script = r#"eval "$("$1" env "$2")"; printf '%s\n' "$NCCL_ROOT" "$VLLM_NCCL_SO_PATH" "$LD_LIBRARY_PATH" "$CPATH""#;
+    let script = r#"eval "$("$1" env "$2")"; printf '%s\n' "$NCCL_ROOT" "$VLLM_NCCL_SO_PATH" "$LD_LIBRARY_PATH" "$CPATH" "$CUDA_HOME""#;
     let printed = command("sh").args(["-ec", script, "sh", CLI]).arg(&prefix).env("CPATH", "/old").succeeds();
     let root = prefix.display();
-    assert_eq!(printed, format!("{root}\n{root}/lib/libnccl.so.2\n{root}/lib\n{root}/include:/old\n"));
+    assert_eq!(
+        printed,
+        format!(
+            "{root}\n{root}/lib/libnccl.so.2\n{root}/lib\n{root}/include:/old\n{}\n",
+            cuda_root().display()
+        )
+    );
 }
 
 #[test]
@@ -82,6 +88,7 @@ fn bundles_and_wheels_are_reproducible_and_carry_the_licences() {
         let lister = if arguments.is_empty() { "tarfile" } else { "zipfile" };
         let listed = command("python3").args(["-m", lister, "-l", &packed[0]]).succeeds();
         contains_all(&listed, &["LICENSE.txt", "ThirdPartyNotices.txt", "manifest.json"]);
+        contains_all(&cli(&["inspect", &packed[0]]).succeeds(), &["smoke", "GLIBC 2.", " verified"]);
     }
 }
 
@@ -105,34 +112,4 @@ print(p.find_bitcode_lib('nccl_device'), path, version.value)";
         printed,
         format!("{site}/nvidia/nccl/lib/libnccl_device.bc {site}/nvidia/nccl/lib/libnccl.so.2 22907\n")
     );
-}
-
-#[test]
-fn a_prebuilt_library_that_lacks_something_is_refused_with_the_difference() {
-    let plain = build("smoke-shared", &SMOKE);
-    let using = |arguments: &[&str]| {
-        let mut plan = cli(&["plan", "--json"]);
-        plan.args(arguments).env("NCCL_SRC_PREBUILT", &plain);
-        plan
-    };
-    assert_eq!(using(&SMOKE).json()["prebuilt"], true);
-    let asked = [
-        "--arch=80,90",
-        "--kernels=smoke reduce:max:i8",
-        "--static",
-        "--bitcode",
-        "--target=aarch64-unknown-linux-gnu",
-    ];
-    let lacks = [
-        "architecture sm_80 (it has sm_90)",
-        "kernels reduce:max:i8 (it has smoke)",
-        "static library",
-        "bitcode",
-        "target aarch64",
-    ];
-    using(&asked).fails_with(&lacks);
-    using(&SMOKE).env("NCCL_SRC_PREBUILT", archive()).fails_with(&["not a bundle"]);
-    using(&SMOKE)
-        .env("NCCL_SRC_PREBUILT", "http://127.0.0.1:9/nccl.tar.gz")
-        .fails_with(&["needs a checksum"]);
 }

@@ -16,7 +16,7 @@ fn version_example(arguments: &[&str]) -> Command {
 }
 
 /// A libnccl.so.2 of another version, such as a system might have.
-fn other_nccl(folder: &Path) -> PathBuf {
+pub fn other_nccl(folder: &Path) -> PathBuf {
     let source = "int ncclGetVersion(int* v) { *v = 22803; return 0; }\nchar* ncclGetErrorString(int e) { return \"NCCL version 2.28.3\"; }";
     write(&folder.join("other.c"), source);
     write(
@@ -92,10 +92,14 @@ fn metadata_reaches_a_sys_crate_and_our_library_wins_over_another() {
 
 #[test]
 fn a_build_scripts_error_is_short_and_docs_rs_compiles_nothing() {
-    let said = version_example(&["build"])
-        .env("NCCL_SRC_KERNELS", "smoek\ncargo:rustc-cfg=x")
-        .fails_with(&["did you mean `smoke`"]);
+    let said =
+        version_example(&["build"]).env("NCCL_SRC_KERNELS", "smoek").fails_with(&["did you mean `smoke`"]);
     assert!(!said.contains("rerun-if"), "{said}");
+    // This error repeats the whole value. Its second line must stay part of the error.
+    let mut injected = version_example(&["build"]);
+    injected
+        .env("NCCL_SRC_DEBUG_INFO", "x\ncargo:rustc-cfg=injected")
+        .fails_with(&[": cargo:rustc-cfg=injected`"]);
     for features in ["--features=bitcode", "--no-default-features"] {
         let mut docs = version_example(&["check", features]);
         docs.env("DOCS_RS", "1").env("NVCC", "/nowhere").env("NCCL_SRC_CACHE", "off").succeeds();
@@ -165,8 +169,9 @@ fn a_dependent_builds_from_a_bundle_with_no_toolkit_in_reach() {
 
 #[test]
 fn cudarc_reaches_our_library_in_its_three_modes() {
-    let stub = dependents_target().join("stub-driver");
-    command(repository().join("ci/tools/stub-driver")).arg(planned("cuda_include")).arg(&stub).succeeds();
+    let stub = cuda_root().join("lib/stubs");
+    let loadable = scratch();
+    copy(&stub.join("libcuda.so").canonicalize().unwrap(), &loadable.path().join("libcuda.so.1"));
     let libstdcxx = command("c++").arg("-print-file-name=libstdc++.a").succeeds();
     let static_folders = [
         smoke().join("lib"),
@@ -178,7 +183,7 @@ fn cudarc_reaches_our_library_in_its_three_modes() {
     {
         let arguments = ["run", "--no-default-features", "--features", mode, "--", "version"];
         let mut run = cargo(&repository().join("examples/cudarc"), &arguments);
-        run.env("LIBRARY_PATH", &stub).env("LD_LIBRARY_PATH", &stub);
+        run.env("LIBRARY_PATH", &stub).env("LD_LIBRARY_PATH", loadable.path());
         if mode == "static" {
             let flags = static_folders.each_ref().map(|folder| format!("-L{}", folder.display()));
             run.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));

@@ -66,11 +66,14 @@ impl Awkward {
     }
 
     fn finished_objects(&self) -> Vec<String> {
-        let seals = self
-            .find("*.o.sha256")
-            .into_iter()
-            .filter(|seal| fs::metadata(seal).is_ok_and(|seal| seal.len() > 0));
-        seals.map(|seal| seal.file_stem().unwrap().to_str().unwrap().to_owned()).collect()
+        // Each kept object has a list, whose first line ends with the object's name.
+        let name = |list: PathBuf| {
+            let text = fs::read_to_string(list).ok()?;
+            Some(text.lines().next()?.rsplit('/').next()?.to_owned())
+        };
+        let mut names: Vec<_> = self.find("*.list").into_iter().filter_map(name).collect();
+        names.sort();
+        names
     }
 
     /// The processes that are at work in the build tree.
@@ -106,12 +109,11 @@ fn a_build_that_suffers_everything_still_gives_the_same_bytes() {
     for (name, whole_group) in [("KILL", false), ("INT", true), ("KILL", true)] {
         let child = user.start_until("Compiling NCCL");
         wait_until("an object is finished", || user.finished_objects().len() > finished.len());
-        // Ninja records an object a moment after it is sealed.
         finished = user.finished_objects();
         thread::sleep(Duration::from_millis(500));
         assert!(user.processes() > 0);
         signal(child, name, whole_group);
-        // Left alone, the compilers would go on to seal their objects.
+        // Left alone, the compilers would go on to finish their objects.
         thread::sleep(Duration::from_millis(500));
         let at_the_signal = user.finished_objects();
         wait_until("no compiler runs", || user.processes() == 0);
@@ -121,7 +123,7 @@ fn a_build_that_suffers_everything_still_gives_the_same_bytes() {
 
     // Killed while linking, and then four at once.
     let child = user.start_until("Compiling NCCL");
-    wait_until("linking begins", || !user.find("device_link_*.o.sha256").is_empty());
+    wait_until("linking begins", || user.finished_objects().contains(&"device_link.o".into()));
     signal(child, "KILL", true);
     let racers = ["a", "b", "c", "d"]
         .map(|prefix| user.build(prefix).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
@@ -145,7 +147,8 @@ fn a_build_that_suffers_everything_still_gives_the_same_bytes() {
     // A cut-off library in the cache, and a damaged object behind it.
     let entry = fs::read_dir(user.home.join("cache/v1/builds")).unwrap().next().unwrap().unwrap().path();
     write(&entry.join("lib/libnccl.so.2.29.7"), "\x7fELF");
-    write(&user.find("git_version.cc.o")[0], "damaged");
+    let list = user.find("*.list").into_iter().find(|list| holds(list, "git_version.cc.o")).unwrap();
+    write(&list.with_extension("list.o"), "damaged");
     let log = user.build("a").log();
     contains_all(&log, &["the cached build is damaged"]);
     assert_eq!(compiled_objects(&log), ["git_version.cc.o"]);
@@ -199,14 +202,22 @@ fn another_selection_reuses_the_host_objects_and_unchanged_kernels() {
     };
     // Whatever earlier runs left in the work tree, it now holds these objects.
     compile("smoke");
+    // An edit that no earlier run has made, so that its kernels must be compiled.
+    let edit = |header: &str| {
+        format!(
+            "--- a/src/device/{header}\n+++ b/src/device/{header}\n@@ -0,0 +1 @@\n+// {}\n",
+            folder.path().display()
+        )
+    };
+    let note = note + &edit("sendrecv.h");
+    write(&patch, &note);
     let compiled = compile("send_recv");
-    assert!(compiled.iter().all(|name| name.starts_with("sendrecv")), "{compiled:?}");
+    assert!(matches!(&compiled[..], [only] if only.starts_with("sendrecv")), "{compiled:?}");
     // The kernels of `smoke` outlast a build that had no use for them.
     assert_eq!(compile("smoke send_recv"), [""; 0]);
 
     // They do not outlast an edit that such a build made to their header.
-    let header = "src/device/all_reduce.h";
-    write(&patch, format!("{note}--- a/{header}\n+++ b/{header}\n@@ -0,0 +1 @@\n+// Edited.\n"));
+    write(&patch, note + &edit("all_reduce.h"));
     assert_eq!(compile("send_recv"), [""; 0]);
     let compiled = compile("smoke send_recv");
     assert!(matches!(&compiled[..], [only] if only.starts_with("allreduce_sum")), "{compiled:?}");
@@ -296,6 +307,6 @@ fn a_second_empty_folder_gets_its_compiles_from_sccache_and_redis() {
     let (hits, misses, not_cacheable) = build(&second);
     assert!(hits > 30 && misses == 0 && not_cacheable == 0, "{hits} {misses} {not_cacheable}");
     assert_eq!(hashes(&first), hashes(&second));
-    assert!(!command("grep").args(["-r", "/units/"]).arg(&second).outcome().0);
+    assert!(!holds(&second, "/units/"));
     assert_eq!(crate::consumers::c_program_through_flags(&second), "NCCL 22907\n");
 }

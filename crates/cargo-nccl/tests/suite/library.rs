@@ -4,26 +4,8 @@ use std::{fs, path::Path};
 
 use crate::support::*;
 
-fn cuobjdump(arguments: &[&str], file: &Path) -> String {
-    let bin = test_tool("cuobjdump/nvidia/cu13/bin");
-    command(bin.join("cuobjdump")).env("PATH", &bin).args(arguments).arg(file).succeeds()
-}
-
-fn architectures(library: &Path) -> Vec<String> {
-    let listed = cuobjdump(&["--list-elf", "--list-ptx"], library);
-    let mut archs: Vec<_> =
-        listed.lines().filter_map(|line| Some(line[line.find("sm_")?..].to_owned())).collect();
-    archs.sort();
-    archs.dedup();
-    archs
-}
-
 #[test]
 fn exports_and_headers_are_those_of_nvidias_wheel() {
-    let exports = |library: &Path| {
-        let listed = command("nm").args(["-D", "--defined-only"]).arg(library).succeeds();
-        listed.lines().map(|line| line.split_once(' ').unwrap().1.to_owned()).collect::<Vec<_>>()
-    };
     let wheel = test_tool("nccl-wheel/nvidia/nccl");
     let ours = exports(&smoke().join("lib/libnccl.so"));
     assert_eq!((ours.len(), ours), (137, exports(&wheel.join("lib/libnccl.so.2"))));
@@ -55,10 +37,10 @@ fn it_needs_no_cuda_library_and_names_no_path_of_this_machine() {
         .args(["-xelf", "all"])
         .arg(smoke().join("lib/libnccl_static.a"))
         .succeeds();
-    assert!(hashes(images.path()).len() > 1);
+    assert!(holds(images.path(), "ncclDevKernel_Generic") && holds(smoke(), "NCCL version"));
     for path in [Path::new("/nccl-src/v1/"), &cuda_root(), &repository()] {
-        let (found, files, _) = command("grep").arg("-rlF").args([path, smoke(), images.path()]).outcome();
-        assert!(!found, "{} is in {files}", path.display());
+        let path = path.to_str().unwrap();
+        assert!(!holds(smoke(), path) && !holds(images.path(), path), "{path}");
     }
     // Its weak stubs would win over the CUDA runtime in a static link.
     let symbols = command("nm").arg(smoke().join("lib/libnccl_static.a")).succeeds();
@@ -76,63 +58,6 @@ fn the_linked_image_has_every_kernel_and_only_the_architecture_asked_for() {
         "ncclDevKernel_AllReduce_Sum_f32_TREE_LL",
     ];
     contains_all(&cuobjdump(&["--dump-resource-usage"], &library), &kernels);
-}
-
-/// Asks the guard in a static library directly, as NCCL would on a GPU of the given kind.
-fn guard_answers(prefix: &Path, gpus: &[&str]) -> Vec<String> {
-    let folder = scratch();
-    let (source, program) = (unpack_source(folder.path()).join("src/include"), folder.path().join("guard"));
-    let guard = repository().join("crates/nccl-build/assets/guard");
-    let mut compile = command("c++");
-    let cuda = planned("cuda_include");
-    for include in [prefix.join("include"), source.join("plugin"), source, guard, cuda.join("cccl"), cuda] {
-        compile.arg("-I").arg(include);
-    }
-    compile.args(["-std=c++17", "-DNCCL_OS_LINUX", "-o"]).arg(&program);
-    compile.arg(repository().join("crates/cargo-nccl/tests/fixtures/ask_guard.cc"));
-    compile
-        .arg(prefix.join("lib/libnccl_static.a"))
-        .arg(prefix.join("lib/nccl-src/libcudart_static.a"))
-        .succeeds();
-    gpus.iter().map(|gpu| command(&program).arg(gpu).succeeds()).collect()
-}
-
-#[test]
-fn the_guard_refuses_what_was_left_out_and_steers_the_tuner() {
-    let expected = [
-        "sum f32: 0\n",
-        "max i64: 5 This NCCL was built without the kernel for this call. Add all_reduce:max:i64 to NCCL_SRC_KERNELS",
-        "scatter: 5 This NCCL was built without the kernel for this call. Add scatter to",
-        "tuner may use: Tree Ring\n",
-        "forced NVLS: 5 This NCCL was built without the NVLS algorithm",
-        "symmetric fp8: none\n",
-        "Add +collnet to NCCL_SRC_KERNELS",
-    ];
-    contains_all(&guard_answers(smoke(), &["90"])[0], &expected);
-}
-
-#[test]
-fn fp8_multimem_has_a_body_on_sm_100_and_is_never_chosen_elsewhere() {
-    let prefix = build("fp8", &["--static", "--arch=100,80-virtual", "--kernels=all_reduce:sum:f8e4m3"]);
-    let library = prefix.join("lib/libnccl.so");
-    assert_eq!(architectures(&library), ["sm_100.cubin", "sm_80.ptx"]);
-    let usage = cuobjdump(&["--dump-resource-usage"], &library);
-    let kernel = |part: &str| {
-        let mut blocks = usage.split("Function ").filter_map(|block| block.split_once(":\n"));
-        blocks.find(|(name, _)| name.contains(part)).unwrap()
-    };
-    let (name, _) = kernel("RSxLDMC_AGxSTMC_sum_f8e4m3");
-    contains_all(&cuobjdump(&["-sass", "-fun", name], &library), &["LDGMC"]);
-    // It needs more than the 96 registers that the CMake port allows, and would spill.
-    contains_all(kernel("RSxLD_AGxST_sum_f8e4m3").1, &["STACK:0 "]);
-
-    let answers = guard_answers(&prefix, &["100", "90"]);
-    contains_all(&answers[0], &["sum fp8: 0\n", "symmetric fp8: with multimem\n"]);
-    // This GPU would run the sm_80 PTX, in which the FP8 kernels are empty.
-    contains_all(&answers[1], &["sum fp8: 5 This NCCL was built for older GPUs", "symmetric fp8: none\n"]);
-
-    let for_hopper = build("fp8-hopper", &["--arch=90", "--kernels=reduce_scatter:sum:f8e4m3"]);
-    assert_eq!(architectures(&for_hopper.join("lib/libnccl.so")), ["sm_90.cubin"]);
 }
 
 #[test]

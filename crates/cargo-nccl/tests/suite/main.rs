@@ -1,12 +1,24 @@
 //! Tests of the whole product, with real nvcc on real NCCL. ci/test installs what they need,
-//! and runs them one at a time, since each build takes all cores.
+//! and runs them one at a time, since each build takes all cores. ci/matrix runs those in `slow`.
 
 mod consumers;
+mod conventions;
 mod dependents;
 mod downloads;
 mod faults;
+mod fork;
+mod forks;
+mod guard;
 mod library;
+mod other_releases;
 mod planning;
+mod prebuilt;
 mod preflight;
+mod project;
 mod publishing;
+mod slow;
+mod stale;
+mod stored;
 mod support;
+mod trace;
+mod users_files;

@@ -83,7 +83,7 @@ fn with_no_architecture_the_gpus_are_asked_or_it_is_an_error() {
 }
 
 #[test]
-fn a_fork_gets_our_patches_and_another_release_gets_all_kernels() {
+fn a_fork_gets_our_patches_and_must_be_the_release_asked_for() {
     let folder = scratch();
     let source = unpack_source(folder.path());
     let of_folder = |arguments: &[&str]| {
@@ -93,20 +93,6 @@ fn a_fork_gets_our_patches_and_another_release_gets_all_kernels() {
     };
     assert_eq!(of_folder(&["--kernels=llm"]).json()["patches"].as_array().unwrap().len(), 5);
     of_folder(&["--release=2.29.3"]).fails_with(&["the source is 2.29.7"]);
-
-    let version = source.join("makefiles/version.mk");
-    write(&version, fs::read_to_string(&version).unwrap().replace(":= 29", ":= 31"));
-    let other = of_folder(&[]).json();
-    assert_eq!(
-        [&other["version"], &other["kernels"], &other["patches"]],
-        [&json!("2.31.7"), &json!("all"), &json!([])]
-    );
-    contains_all(&of_folder(&[]).log(), &["warning: NCCL 2.31.7 is untested"]);
-    of_folder(&["--kernels=llm"]).fails_with(&["refused", "no guard"]);
-    plan(&["--release=2.28.9", "--kernels=llm"]).fails_with(&["refused"]);
-
-    fs::remove_file(source.join("CMakeLists.txt")).unwrap();
-    of_folder(&[]).fails_with(&["no CMake port"]);
     plan(&["--source-dir"]).arg(folder.path()).fails_with(&["not NCCL's source"]);
 }
 
@@ -144,15 +130,4 @@ fn other_platforms_are_refused_with_the_reason() {
     ] {
         assert!(cli(&["build", "--target", target]).fails_with(expected).is_ascii());
     }
-}
-
-#[test]
-fn a_manifest_of_format_1_still_opens() {
-    let prefix = scratch();
-    write(&prefix.path().join("share/nccl-src/manifest.json"), include_str!("../fixtures/manifest-v1.json"));
-    write(&prefix.path().join("lib/libnccl.so.2.29.7"), "library\n");
-    std::os::unix::fs::symlink("libnccl.so.2.29.7", prefix.path().join("lib/libnccl.so.2")).unwrap();
-    contains_all(&cli(&["inspect"]).arg(prefix.path()).succeeds(), &["smoke", "2 of 2 verified"]);
-    write(&prefix.path().join("lib/libnccl.so.2.29.7"), "changed\n");
-    cli(&["inspect"]).arg(prefix.path()).fails_with(&["libnccl.so.2.29.7 differs"]);
 }

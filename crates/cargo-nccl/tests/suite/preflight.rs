@@ -150,9 +150,12 @@ fn a_cxx_library_too_new_for_nvcc_is_named() {
 #[test]
 fn missing_and_old_tools_are_named_and_doctor_names_them_all() {
     let machine = Machine::with(&["nvcc", "g++"]);
-    machine.run("build").fails_with(&["CMake 3.25 or later is needed, and none is on PATH"]);
-    write_script(&machine.path("bin/cmake"), "echo cmake version 3.22.1");
-    machine.run("build").fails_with(&["cmake is 3.22.1"]);
+    machine.run("build").fails_with(&["Python 3.8 or later is needed"]);
+    let with_python = Machine::with(&["nvcc", "g++", "python3"]);
+    with_python.run("build").fails_with(&["CMake 3.25 or later is needed, and none is on PATH"]);
+    with_python.run("build").arg("--build-system=make").fails_with(&["Make 4.0 or later is needed"]);
+    write_script(&with_python.path("bin/cmake"), "echo cmake version 3.22.1");
+    with_python.run("build").fails_with(&["cmake is 3.22.1"]);
     write_script(&machine.path("bin/clang"), "echo clang version 19.1.7");
     machine.run("build").arg("--bitcode").fails_with(&["clang 19, which is too old"]);
     let problems =
@@ -162,8 +165,6 @@ fn missing_and_old_tools_are_named_and_doctor_names_them_all() {
     write_script(&machine.path("bin/clang"), "echo clang version 21.1.0");
     write_script(&machine.path("bin/opt"), "echo LLVM version 20.1.0");
     machine.run("build").arg("--bitcode").fails_with(&["no opt of LLVM 21"]);
-    write_script(&machine.path("bin/cmake"), "echo cmake version 3.25.1");
-    machine.run("build").fails_with(&["Python 3.8 or later is needed"]);
 
     let with_make = Machine::with(&["nvcc", "g++", "cmake", "make", "python3"]);
     contains_all(&with_make.run("doctor").succeeds(), &["bin/make"]);
@@ -186,5 +187,5 @@ fn an_unknown_toolchain_is_refused_and_the_known_ones_are_listed() {
         command
     };
     bare(&["toolchain", "install", "12.4"]).fails_with(&["micromamba, mamba and conda are all missing"]);
-    contains_all(&bare(&["toolchain", "list"]).succeeds(), &["12.4   conda  not installed"]);
+    contains_all(&bare(&["toolchain", "list"]).succeeds(), &["12.4     conda  not installed"]);
 }

@@ -25,6 +25,12 @@ fn new_project(folder: &Path, source: &str) {
     );
 }
 
+/// The cache in which `smoke` has been built.
+fn users_cache() -> String {
+    build("smoke-shared", &SMOKE);
+    cli(&["cache", "--json"]).json()["folder"].as_str().unwrap().to_owned()
+}
+
 fn use_folder_as_registry(project: &Path, folder: &Path) {
     let config =
         format!("[source.crates-io]\nreplace-with = 'folder'\n[source.folder]\ndirectory = {folder:?}\n");
@@ -102,6 +108,18 @@ fn a_git_dependency_builds_and_installs() {
         .succeeds();
     let url = format!("file://{}/repository", folder.path().display());
     new_project(&folder.path().join("app"), &format!("git = '{url}'"));
-    assert_eq!(cargo(&folder.path().join("app"), &["run"]).succeeds(), "22907\n");
+    // Git has no archive, so the user names one. A cache of their own holds no other.
+    let run = |archive: &Path| {
+        let mut run = cargo(&folder.path().join("app"), &["run"]);
+        run.env("XDG_CACHE_HOME", folder.path().join("cache")).env("NVCC", planned("nvcc"));
+        run.env("NCCL_SRC_ARCHIVE", archive).env("RDMA_CORE", "1");
+        run
+    };
+    run(Path::new("")).fails_with(&["`download` feature is off", "NCCL_SRC_ARCHIVE"]);
+    let (succeeded, printed, said) =
+        run(&archive()).env("NCCL_SRC_CACHE", users_cache()).env("CMAKE", found("CMake")).outcome();
+    assert!(succeeded && printed == "22907\n", "{said}");
+    // Cargo hides the warnings that such a crate's build script prints.
+    contains_all(&said, &["warning: nccl-src: the variable RDMA_CORE"]);
     installed_cli_plans(folder.path(), &["--locked", "--git", &url, "cargo-nccl"]);
 }

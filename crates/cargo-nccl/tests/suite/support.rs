@@ -49,7 +49,8 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 
 pub fn cli(arguments: &[&str]) -> Command {
     let mut command = command(CLI);
-    command.args(arguments);
+    // Outside any Cargo project, whose configuration and features it would follow.
+    command.args(arguments).current_dir(std::env::temp_dir());
     command
 }
 
@@ -186,7 +187,9 @@ pub fn log_of(stderr: &str) -> String {
 pub fn compiled_objects(stderr: &str) -> Vec<String> {
     let log = log_of(stderr);
     let rows = log.split_once("name of each job:\n").unwrap().1.lines();
-    rows.filter_map(|row| Some(row.split('\t').nth(2)?.to_owned())).collect()
+    rows.filter_map(|row| Some(row.split('\t').nth(2)?.to_owned()))
+        .filter(|name| name.ends_with(".o"))
+        .collect()
 }
 
 /// Runs `script` as root in new namespaces, where it can mount, and has no network.
@@ -194,4 +197,36 @@ pub fn isolated(script: &str) -> Command {
     let mut command = command("unshare");
     command.args(["--map-root-user", "--mount", "--net", "sh", "-ec", script, "isolated"]);
     command
+}
+
+pub fn cuobjdump(arguments: &[&str], file: &Path) -> String {
+    let bin = test_tool("cuobjdump/nvidia/cu13/bin");
+    command(bin.join("cuobjdump")).env("PATH", &bin).args(arguments).arg(file).succeeds()
+}
+
+pub fn architectures(library: &Path) -> Vec<String> {
+    let listed = cuobjdump(&["--list-elf", "--list-ptx"], library);
+    let mut archs: Vec<_> =
+        listed.lines().filter_map(|line| Some(line[line.find("sm_")?..].to_owned())).collect();
+    archs.sort();
+    archs.dedup();
+    archs
+}
+
+pub fn dynamic_section(file: &Path) -> String {
+    command("readelf").arg("-d").arg(file).succeeds()
+}
+
+/// Each exported symbol, after its kind.
+pub fn exports(library: &Path) -> Vec<String> {
+    let listed = command("nm").args(["-D", "--defined-only"]).arg(library).succeeds();
+    listed.lines().map(|line| line.split_once(' ').unwrap().1.to_owned()).collect()
+}
+
+/// Whether a file, or any below a folder, holds `text`.
+#[track_caller]
+pub fn holds(path: &Path, text: &str) -> bool {
+    let status = command("grep").args(["-rqF", "--", text]).arg(path).status().unwrap().code();
+    assert!(matches!(status, Some(0 | 1)), "grep cannot read {}", path.display());
+    status == Some(0)
 }

@@ -10,25 +10,17 @@ foreach(target IN ITEMS nccl nccl_device nccl_header)
 endforeach()
 
 set(out "${CMAKE_BINARY_DIR}/nccl-src")
-set(launcher "${Python3_EXECUTABLE}" -I -S "${NCCL_SRC_GLUE}/python/launch.py")
+set(launcher "${Python3_EXECUTABLE}" -E -S "${NCCL_SRC_GLUE}/launcher/launch.py")
 set(CMAKE_CXX_COMPILER_LAUNCHER ${launcher})
 set(CMAKE_CUDA_COMPILER_LAUNCHER ${launcher})
+set(CMAKE_CXX_LINKER_LAUNCHER ${launcher})
 # Under Make they would go in a file, where launch.py cannot make them relative.
 set(CMAKE_CUDA_USE_RESPONSE_FILE_FOR_INCLUDES OFF)
 set(CMAKE_CUDA_ARCHITECTURES OFF)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
 set(CMAKE_CXX_EXTENSIONS OFF)
-set(CMAKE_CXX_ARCHIVE_CREATE "<CMAKE_AR> qcD <TARGET> <OBJECTS>")
-set(CMAKE_CXX_ARCHIVE_APPEND "<CMAKE_AR> qD <TARGET> <OBJECTS>")
-set(CMAKE_CXX_ARCHIVE_FINISH "<CMAKE_RANLIB> -D <TARGET>")
-# The plan decides debug info, and the register limit depends on the kind of kernel.
-string(REGEX REPLACE " -g( |$)" " " CMAKE_CXX_FLAGS "${CMAKE_CXX_FLAGS}")
+# The register limit depends on the kind of kernel.
 string(REGEX REPLACE "-Xptxas -maxrregcount=[0-9]+" "" CMAKE_CUDA_FLAGS "${CMAKE_CUDA_FLAGS}")
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-  # g++ would resolve our link to a toolkit with an awkward path, which nvcc then garbles in
-  # the dependency file, so that every device object always looks out of date.
-  string(APPEND CMAKE_CUDA_FLAGS " -Xcompiler=-fno-canonical-system-headers")
-endif()
 
 function(nccl_src_port_sources result target)
   get_target_property(sources ${target} SOURCES)
@@ -67,23 +59,17 @@ set(relocatable_objects "")
 set(table_sources "")
 foreach(unit IN LISTS units)
   string(REPLACE " " ";" fields "${unit}")
-  list(POP_FRONT fields kind seed source)
+  list(POP_FRONT fields kind source)
   if(kind STREQUAL "host")
     list(APPEND table_sources "${source}")
     continue()
   endif()
-  # A target per unit, or Make would recompile them all when the selection changes.
-  get_filename_component(name "${source}" NAME_WE)
-  set(target "${name}_${NCCL_SRC_DEVICE_VARIANT}")
+  # A target per unit, so that no object's name depends on the other units.
+  get_filename_component(target "${source}" NAME_WE)
   add_library(${target} OBJECT "${source}")
   nccl_src_inherit(${target} nccl_device)
   string(TOUPPER "${kind}" kind)
-  # nvcc hashes the source's absolute path into symbol names unless given another.
-  target_compile_options(${target} PRIVATE ${NCCL_SRC_NVCC_FLAGS} ${NCCL_SRC_${kind}_FLAGS}
-    "-Xcudafe=--orig_src_path_name=${name}.cu")
-  if(NCCL_SRC_HAS_RANDOM_SEED)
-    target_compile_options(${target} PRIVATE "--frandom-seed=${seed}")
-  endif()
+  target_compile_options(${target} PRIVATE ${NCCL_SRC_${kind}_FLAGS})
   list(APPEND objects "$<TARGET_OBJECTS:${target}>")
   if(kind STREQUAL "COLLECTIVE")
     list(APPEND relocatable_objects "$<TARGET_OBJECTS:${target}>")
@@ -91,15 +77,9 @@ foreach(unit IN LISTS units)
   list(APPEND device_targets ${target})
 endforeach()
 
-set(device_link "${out}/device_link_${NCCL_SRC_DEVICE_VARIANT}.o")
-# nvcc's profile adds -L flags for the toolkit, which nvlink records in the GPU image.
-# Without the profile, nvcc must be shown its tools and headers.
-cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH nvcc_folder)
+set(device_link "${out}/device_link.o")
 add_custom_command(OUTPUT "${device_link}"
-  COMMAND "${CMAKE_COMMAND}" -E env
-    --modify "PATH=path_list_prepend:${NCCL_SRC_CUDA_ROOT}/bin:${nvcc_folder}"
-    ${launcher} "${CMAKE_CUDA_COMPILER}" "-ccbin=${CMAKE_CUDA_HOST_COMPILER}"
-    --dont-use-profile "-I${NCCL_SRC_CUDA_INCLUDE}"
+  COMMAND ${launcher} "${CMAKE_CUDA_COMPILER}" "-ccbin=${CMAKE_CUDA_HOST_COMPILER}"
     ${NCCL_SRC_DEVICE_LINK_FLAGS} -dlink ${relocatable_objects} -o "${device_link}"
   # On the symmetric kernels too, or Ninja would start those long compiles last.
   DEPENDS ${objects}
@@ -109,18 +89,14 @@ add_dependencies(nccl_src_device_link ${device_targets})
 
 # Host code, compiled once for both libraries.
 nccl_src_port_sources(host_sources nccl)
-if(NCCL_SRC_PATCHED)
-  nccl_src_python(host_sources host_units.py
-    "${NCCL_SRC_GLUE}/host-groups/${PROJECT_VERSION}.txt" "${CMAKE_SOURCE_DIR}/src" "${out}/units"
-    ${host_sources})
-  list(APPEND host_sources "${NCCL_SRC_GLUE}/guard/nccl_src_guard.cc")
-endif()
+nccl_src_python(host_sources host_units.py
+  "${NCCL_SRC_GLUE}/selection.json" "${CMAKE_SOURCE_DIR}/src" "${out}/units" ${host_sources})
+list(APPEND host_sources "${NCCL_SRC_GLUE}/guard/nccl_src_guard.cc")
 
 function(nccl_src_host_objects target port_target)
   add_library(${target} OBJECT ${ARGN})
   nccl_src_inherit(${target} ${port_target})
   target_include_directories(${target} PRIVATE "${CMAKE_SOURCE_DIR}/src")
-  target_compile_options(${target} PRIVATE ${NCCL_SRC_CXX_FLAGS})
   set(objects ${objects} "$<TARGET_OBJECTS:${target}>" PARENT_SCOPE)
 endfunction()
 
@@ -141,17 +117,12 @@ add_dependencies(nccl_src_static nccl_src_device_link)
 
 add_executable(nccl_src_ras "${CMAKE_SOURCE_DIR}/src/ras/client.cc")
 nccl_src_inherit(nccl_src_ras nccl)
-target_compile_options(nccl_src_ras PRIVATE ${NCCL_SRC_CXX_FLAGS})
 
 set_target_properties(nccl_src_shared nccl_src_static nccl_src_ras PROPERTIES
   LINKER_LANGUAGE CXX NO_SONAME ON SKIP_BUILD_RPATH ON
   LIBRARY_OUTPUT_DIRECTORY "${out}/linked"
   ARCHIVE_OUTPUT_DIRECTORY "${out}/linked"
   RUNTIME_OUTPUT_DIRECTORY "${out}/linked")
-foreach(target IN ITEMS nccl_src_shared nccl_src_ras)
-  add_custom_command(TARGET ${target} POST_BUILD VERBATIM COMMAND
-    "${CMAKE_COMMAND}" "-DFILE=$<TARGET_FILE:${target}>" -P "${NCCL_SRC_GLUE}/cmake/remove_rpath.cmake")
-endforeach()
 add_custom_target(nccl_src)
 add_dependencies(nccl_src nccl_src_shared nccl_src_ras)
 if(NCCL_SRC_STATIC)

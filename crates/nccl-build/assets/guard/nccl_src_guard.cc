@@ -3,24 +3,13 @@
 #include "nccl_src_guard.h"
 #include "nccl_src_tables.h"
 
-#include <algorithm>
-#include <string>
-
 namespace {
-
-// The arch of the code that a GPU will run, or 0 if there is none.
-int codeArch(int gpu) {
-  for (ncclSrcImage const* image = ncclSrcImages; image->arch != 0; image++) {
-    if (image->firstGpu <= gpu && gpu <= image->lastGpu) return image->arch;
-  }
-  return 0;
-}
 
 // A Hopper GPU that runs sm_80 PTX has no FP8 or NVLS code, though NCCL assumes it has.
 bool hasBody(ncclComm* comm, int minArch) {
   if (minArch == ncclSrcLeftOut) return false;
   for (int gpu : {comm->minCompCap, comm->maxCompCap}) {
-    int arch = codeArch(gpu);
+    int arch = ncclSrcCodeArch(gpu);
     // With no code at all the launch fails, and CUDA says why.
     if (arch != 0 && arch < minArch) return false;
   }
@@ -36,43 +25,6 @@ bool hasFp8Multimem(int gpu) {
     if (*listed == gpu) return true;
   }
   return false;
-}
-
-bool reduces(ncclFunc_t call) {
-  return call == ncclFuncAllReduce || call == ncclFuncReduce || call == ncclFuncReduceScatter;
-}
-
-// Whatever else a call can use, it always has this one.
-int ringFunction(ncclFunc_t call, int devOp, ncclDataType_t type) {
-  if (!reduces(call) && call != ncclFuncAllGather && call != ncclFuncBroadcast) {
-    return ncclDevFuncId_P2p();
-  }
-  return ncclDevFuncId(call, devOp, type, NCCL_ALGO_RING, NCCL_PROTO_SIMPLE);
-}
-
-char const* callName(ncclFunc_t call) {
-  switch (call) {
-    case ncclFuncAllReduce: return "all_reduce";
-    case ncclFuncReduce: return "reduce";
-    case ncclFuncReduceScatter: return "reduce_scatter";
-    case ncclFuncAllGather: return "all_gather";
-    case ncclFuncBroadcast: return "broadcast";
-    case ncclFuncAlltoAll: return "all_to_all";
-    case ncclFuncGather: return "gather";
-    case ncclFuncScatter: return "scatter";
-    default: return "send_recv";
-  }
-}
-
-std::string term(ncclFunc_t call, ncclRedOp_t op, ncclDataType_t type) {
-  static char const* const ops[] = {"sum", "prod", "max", "min", "avg"};
-  static char const* const types[] = {"i8",  "u8",  "i32", "u32",  "i64",    "u64",
-                                      "f16", "f32", "f64", "bf16", "f8e4m3", "f8e5m2"};
-  static_assert(sizeof ops / sizeof *ops == ncclNumOps, "an op has no name");
-  static_assert(sizeof types / sizeof *types == ncclNumTypes, "a type has no name");
-  std::string text = callName(call);
-  if (!reduces(call)) return text;
-  return text + ":" + (op < ncclNumOps ? ops[op] : "premul_sum") + ":" + types[type];
 }
 
 bool isCollNet(int algorithm) {
@@ -92,20 +44,6 @@ bool holdsCollNet() {
 }
 
 }  // namespace
-
-ncclResult_t ncclSrcCheckCall(ncclComm* comm, ncclFunc_t call, ncclRedOp_t op, int devOp,
-                              ncclDataType_t type) {
-  int id = ringFunction(call, devOp, type);
-  if (canRun(comm, id)) return ncclSuccess;
-  if (id >= 0 && ncclSrcFunctionMinArch[id] != ncclSrcLeftOut) {
-    WARN("This NCCL was built for older GPUs and has no kernel for %s on this one. "
-         "Add %d to NCCL_SRC_ARCHS and rebuild.", term(call, op, type).c_str(), comm->maxCompCap);
-  } else {
-    WARN("This NCCL was built without the kernel for this call. Add %s to NCCL_SRC_KERNELS "
-         "and rebuild. It holds: %s", term(call, op, type).c_str(), ncclSrcSelection);
-  }
-  return ncclInvalidUsage;
-}
 
 bool ncclSrcCanRun(ncclComm* comm, ncclTaskColl const* task, int algorithm, int protocol) {
   return canRun(comm, ncclDevFuncId(task->func, task->opDev.op, task->datatype, algorithm, protocol));
@@ -164,8 +102,5 @@ void ncclSrcWarnAtInit(ncclComm* comm) {
   if (comm->config.collnetEnable == 1 && !holdsCollNet()) {
     WARN("CollNet is enabled, but this NCCL was built without its kernels and will use other "
          "algorithms. Add +collnet to NCCL_SRC_KERNELS and rebuild.");
-  }
-  if (codeArch(comm->compCap) == 0) {
-    WARN("This NCCL has no code for this GPU. Add %d to NCCL_SRC_ARCHS and rebuild.", comm->compCap);
   }
 }

@@ -1,13 +1,14 @@
-// Keeps NCCL away from device code that this build does not hold. Every answer depends
+// Keeps NCCL's tuner away from algorithms that the CMake build left out. Every answer depends
 // only on values that all ranks share, so all ranks decide alike.
 #ifndef NCCL_SRC_GUARD_H_
 #define NCCL_SRC_GUARD_H_
 
 #include "comm.h"
 
-// Refuses a call that has no kernel, and names the term that adds it.
-ncclResult_t ncclSrcCheckCall(ncclComm* comm, ncclFunc_t call, ncclRedOp_t op, int devOp,
-                              ncclDataType_t type);
+// A fork may hold a copy of our patch that calls this. nccl_src_entry.h does the check.
+inline ncclResult_t ncclSrcCheckCall(ncclComm*, ncclFunc_t, ncclRedOp_t, int, ncclDataType_t) {
+  return ncclSuccess;
+}
 
 bool ncclSrcCanRun(ncclComm* comm, ncclTaskColl const* task, int algorithm, int protocol);
 
@@ -21,7 +22,7 @@ ncclResult_t ncclSrcCheckFunction(ncclComm* comm, int functionId);
 // Returns the symmetric kernels of `mask` that can run.
 uint32_t ncclSrcMaskSymmetric(ncclComm* comm, uint32_t mask, int devOp, ncclDataType_t type);
 
-// Warns of settings and GPUs that this build cannot serve.
+// Warns of settings that this build cannot serve.
 void ncclSrcWarnAtInit(ncclComm* comm);
 
 #endif

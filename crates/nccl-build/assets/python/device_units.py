@@ -1,6 +1,6 @@
 """Regroup the selected device code: device_units.py SELECTION_JSON OUT_DIR PORT_SOURCES...
 
-Prints "kind seed path" for each file to compile, longest first. The grouping
+Prints "kind path" for each file to compile, longest first. The grouping
 depends on the selection and architectures, never on the number of jobs.
 """
 
@@ -9,7 +9,6 @@ from __future__ import annotations
 import json
 import re
 import sys
-import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -112,14 +111,8 @@ def is_generated(source: Path) -> bool:
 
 
 def unchanged(source: Path) -> Unit:
-    kind = "collective"
-    if source.suffix != ".cu":
-        kind = "host"
-    elif source.parent.name == "symmetric":
-        kind = "multimem" if FP8_MULTIMEM.search(source.name) else "symmetric"
-    # Generated files are copied, since every configure run rewrites them.
-    text = source.read_text("utf-8") if is_generated(source) else f'#include "{source.name}"\n'
-    return Unit(kind, source.stem, text, FILE_SECONDS + 1)
+    kind = "collective" if source.suffix == ".cu" else "host"
+    return Unit(kind, source.stem, f'#include "{source.name}"\n', FILE_SECONDS + 1)
 
 
 def regroup(selection: dict[str, Any], sources: list[Path]) -> list[Unit]:
@@ -156,10 +149,8 @@ def regroup(selection: dict[str, Any], sources: list[Path]) -> list[Unit]:
             "ncclSrcSymmetricMinArch", SYMMETRIC_SLOT.findall(symmetric), symmetric_kernels
         ),
     ]
-    guard = tables.guard_table(
-        selection["text"], selection["images"], selection["fp8_multimem_gpus"], arrays
-    )
-    costs = UNROLLED_SECONDS if any(arch > 90 for _, _, arch in selection["images"]) else SECONDS
+    guard = tables.guard_table(selection["fp8_multimem_gpus"], arrays)
+    costs = UNROLLED_SECONDS if any(arch > 90 for arch in selection["archs"]) else SECONDS
     core = [source for source in sources if source.name in ("common.cu", "onerank.cu")]
     return [
         *(unit for group, members in groups.items() for unit in pack(*group, members, costs)),
@@ -177,15 +168,15 @@ def main() -> None:
     out_dir = Path(sys.argv[2])
     sources = [Path(name) for name in sys.argv[3:]]
     # The port ignores a generator's failure, and is left with an empty list of files.
-    for table in TABLES if selection["patched"] else TABLES[:2]:
+    for table in TABLES:
         if not any(source.name == table and source.is_file() for source in sources):
             raise UnknownOutputError(f"{table} is missing: a generate.py failed")
-    units = regroup(selection, sources) if selection["patched"] else map(unchanged, sources)
+    units = regroup(selection, sources)
 
     for unit in sorted(units, key=lambda unit: (-unit.seconds, unit.stem, unit.text)):
         suffix = ".cc" if unit.kind == "host" else ".cu"
         path = write_unit(out_dir, unit.stem, suffix, unit.text, unit.seconds)
-        print(unit.kind, zlib.crc32(path.name.encode()) >> 1, path)
+        print(unit.kind, path)
 
 
 if __name__ == "__main__":

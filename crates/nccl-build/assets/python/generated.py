@@ -31,7 +31,9 @@ class Definition(NamedTuple):
     @property
     def min_arch(self) -> int:
         """The lowest compute capability for which it has a body."""
-        return max(map(int, re.findall(r"__CUDA_ARCH__ >= (\d+)", self.text)), default=0) // 10
+        # The multicast all-gathers compile for any GPU, but store nothing before sm_90.
+        floor = 900 if self.prefix == "ncclSymkDevKernel" and "MC" in self.name else 0
+        return max([floor, *map(int, re.findall(r"__CUDA_ARCH__ >= (\d+)", self.text))]) // 10
 
 
 def read_definitions(file: Path) -> list[Definition]:

@@ -1,17 +1,16 @@
-"""Merge host sources: host_units.py GROUPS_FILE SRC_DIR OUT_DIR PORT_SOURCES...
+"""Merge host sources: host_units.py SELECTION_JSON SRC_DIR OUT_DIR SOURCES...
 
-Prints the files to compile. Only sources that are exactly as in the release are
-merged, so one that the user edits is from then on compiled by itself.
+Prints the files to compile.
 """
 
 from __future__ import annotations
 
-import hashlib
+import json
 import re
 import sys
 from pathlib import Path
 
-from unit_files import write_unit
+from unit_files import note_cost, write_unit
 
 DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
 
@@ -25,22 +24,17 @@ def include_keeping_macros(src_dir: Path, name: str) -> str:
 
 
 def main() -> None:
-    groups_file, src_dir, out_dir, *sources = map(Path, sys.argv[1:])
-    separate = dict.fromkeys(sources)
-
-    def is_unchanged(digest: str, name: str) -> bool:
-        path = src_dir / name
-        return path in separate and hashlib.sha256(path.read_bytes()).hexdigest().startswith(digest)
-
-    for group in groups_file.read_text("utf-8").split("\n\n"):
-        rows = [line.split() for line in group.splitlines() if not line.startswith("#")]
-        names = [name for digest, name in rows if is_unchanged(digest, name)]
+    selection_file, src_dir, out_dir, *sources = map(Path, sys.argv[1:])
+    selection = json.loads(selection_file.read_text("utf-8"))
+    separate = {*sources, *(src_dir / name for name in selection["added_host_sources"])}
+    for group in selection["host_groups"]:
+        names = [name for name in group if src_dir / name in separate]
         if names:
             text = "".join(include_keeping_macros(src_dir, name) for name in names)
             print(write_unit(out_dir, "host", ".cc", text, seconds=9.0))
-        for name in names:
-            del separate[src_dir / name]
+        separate -= {src_dir / name for name in names}
     for source in sorted(separate):
+        note_cost(out_dir, source.name, seconds=1.5)
         print(source)
 
 

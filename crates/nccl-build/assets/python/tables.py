@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 
 from generated import FUNCTION_SLOT, SYMMETRIC_SLOT, Definition
@@ -46,14 +45,8 @@ def min_arch_array(array: str, slots: list[str], built: dict[str, Definition]) -
     return f"int const {array}[] = {{\n{rows}}};\n"
 
 
-def guard_table(
-    selection: str, images: list[list[int]], fp8_multimem_gpus: list[int], arrays: list[str]
-) -> str:
-    image_rows = "".join("{" + ", ".join(map(str, image)) + "}, " for image in images)
+def guard_table(fp8_multimem_gpus: list[int], arrays: list[str]) -> str:
     gpus = "".join(f"{gpu}, " for gpu in fp8_multimem_gpus)
-    return (
-        '#include "nccl_src_tables.h"\n'
-        f"char const ncclSrcSelection[] = {json.dumps(selection)};\n"
-        f"ncclSrcImage const ncclSrcImages[] = {{{image_rows}{{}}}};\n"
-        f"int const ncclSrcFp8MultimemGpus[] = {{{gpus}0}};\n" + "".join(arrays)
+    return f'#include "nccl_src_held.h"\nint const ncclSrcFp8MultimemGpus[] = {{{gpus}0}};\n' + "".join(
+        arrays
     )

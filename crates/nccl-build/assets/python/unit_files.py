@@ -11,8 +11,12 @@ def write_unit(folder: Path, stem: str, suffix: str, text: str, seconds: float) 
     contents = text.encode()
     digest = hashlib.sha256(stem.encode() + contents).hexdigest()[:8]
     path = folder / f"{stem}_{digest}{suffix}"
-    if not path.is_file() or path.read_bytes() != contents:
-        path.write_bytes(contents)
-    with (folder / "costs.tsv").open("a") as costs:  # For the progress bar.
-        costs.write(f"{path.name}\t{seconds:.1f}\n")
+    path.write_bytes(contents)
+    note_cost(folder, path.name, seconds)
     return path
+
+
+def note_cost(folder: Path, name: str, seconds: float) -> None:
+    """For the progress bar."""
+    with (folder / "costs.tsv").open("a") as costs:
+        costs.write(f"{name}\t{seconds:.1f}\n")

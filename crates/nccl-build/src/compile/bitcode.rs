@@ -1,11 +1,9 @@
-//! Builds NCCL's device API as LLVM bitcode, by the steps of NVIDIA's Makefile.
+//! What NCCL's device API needs to become LLVM bitcode that others can use, under either build system.
 
 use std::path::Path;
 
-use super::{log::Log, paths::ToolkitPaths, work_tree::WorkTree};
-use crate::{Error, Event, context::Context, error::Result, files, plan::Resolved, process};
-
-pub(super) const HEADER: &str = "nccl_device_wrapper.h";
+use super::{diagnose::Failure, job::Job};
+use crate::{error::Result, files, tools::llvm::Llvm};
 
 /// clang's CUDA prelude includes these. CUDA 13 dropped the first, and the second is cuRAND's.
 const UNNEEDED_HEADERS: [&str; 2] = ["texture_fetch_functions.h", "curand_mtgp32_kernel.h"];
@@ -34,60 +32,36 @@ fn clean(module: &str) -> String {
     cleaned
 }
 
-pub(super) fn build(
-    context: &Context,
-    tree: &WorkTree,
-    resolved: &Resolved,
-    toolkit: &ToolkitPaths,
-    log: &mut Log,
-) -> Result<Option<Vec<u8>>> {
-    let (Some(llvm), Some(recipe)) = (&resolved.llvm, &resolved.recipe.bitcode) else { return Ok(None) };
-    let source = "source/bindings/ir/nccl_device_wrapper__impl.h";
-    if !tree.root.join(source).is_file() {
-        let cause = format!("NCCL {} has no device bitcode", resolved.recipe.version);
-        return Err(Error::new(cause, "use NCCL 2.29.2 or later, or build without `bitcode`"));
-    }
-    context.emit(Event::Phase("Compiling", &format!("device bitcode with LLVM {}", recipe.llvm_version)));
-
-    // clang wants NVIDIA's layout under one folder, and conda's and Debian's differ.
-    let folder = tree.root.join("bitcode");
-    files::remove(&folder)?;
-    files::create_dir(&folder.join("cuda/lib"))?;
-    files::link(&folder.join("cuda/bin"), toolkit.nvcc.parent().unwrap_or(&toolkit.root))?;
-    files::link(&folder.join("cuda/include"), &toolkit.include)?;
-    let libdevice = ["nvvm/libdevice", "libdevice"].map(|name| toolkit.root.join(name));
-    let libdevice = libdevice.iter().find(|folder| folder.is_dir()).unwrap_or(&libdevice[0]);
-    files::link(&folder.join("cuda/nvvm/libdevice"), libdevice)?;
+/// Announces the step, and returns the flags that clang needs beyond NVIDIA's. Paths start with the tree's.
+pub(super) fn begin(job: &Job<'_>) -> Result<Vec<String>> {
+    let version = job.resolved.recipe.bitcode.as_ref().map_or("", |recipe| &recipe.llvm_version);
+    job.context.report.phase("Compiling", format!("device bitcode with LLVM {version}"));
+    let folder = job.tree.glue_dir().join("bitcode");
     UNNEEDED_HEADERS
         .iter()
-        .try_for_each(|name| files::write_if_changed(&folder.join("empty").join(name), b""))?;
+        .try_for_each(|name| files::write_atomically(&folder.join("empty").join(name), b"", false))?;
+    let flags = format!(
+        "-fuse-cuid=none -Wno-unknown-cuda-version -idirafter {0}/empty -include {0}/prelude.h \
+         -DNCCL_OS_LINUX -D_NV_RSQRT_SPECIFIER=",
+        folder.display()
+    );
+    Ok(flags.split(' ').map(str::to_owned).collect())
+}
 
-    // All paths are relative, since they end up in the module.
-    let mut run = |program: &Path, arguments: &str| {
-        let mut command = process::command(context, program);
-        command.current_dir(&tree.root).env("TMPDIR", &tree.run_dir).args(arguments.split_whitespace());
-        log.run("building the bitcode", command, |_| {})
-    };
-    let (major, minor) = resolved.toolkit.release();
-    let arch = &recipe.arch;
-    run(
-        &llvm.clang,
-        &format!(
-            "-c -emit-llvm -O1 -std=gnu++17 -x cuda --cuda-device-only --cuda-gpu-arch={arch} -fuse-cuid=none \
-             --cuda-path=bitcode/cuda -Wno-unknown-cuda-version -idirafter bitcode/empty \
-             -include build/glue/bitcode/prelude.h \
-             -Ibuild/include -Isource/src/include -Isource/src/include/nccl_device -Isource/src/device \
-             -isystem bitcode/cuda/include/cccl -D__clang_llvm_bitcode_lib__ -DNCCL_OS_LINUX \
-             -D_NV_RSQRT_SPECIFIER= -DCUDA_MAJOR={major} -DCUDA_MINOR={minor} {source} -o bitcode/raw.bc"
-        ),
-    )?;
-    let passes = "--passes=internalize,inline,globaldce -internalize-public-api-list=*nccl*";
-    run(&llvm.opt, &format!("{passes} bitcode/raw.bc -o bitcode/optimised.bc"))?;
-    run(&llvm.disassembler, "bitcode/optimised.bc -o bitcode/optimised.ll")?;
-    let module = files::read(&folder.join("optimised.ll"))?;
-    files::write_if_changed(&folder.join("clean.ll"), clean(&String::from_utf8_lossy(&module)).as_bytes())?;
-    run(&llvm.assembler, "bitcode/clean.ll -o bitcode/final.bc")?;
-    files::read(&folder.join("final.bc")).map(Some)
+/// Runs an LLVM tool in the tree's folder, with relative paths, since they end up in the module.
+pub(super) fn run(job: &mut Job<'_>, program: &Path, arguments: &str) -> Result<(), Failure> {
+    let mut command = job.command(program)?;
+    let arguments = arguments.replace(&format!("{}/", job.tree.root.display()), "");
+    command.current_dir(&job.tree.root).args(arguments.split_whitespace());
+    job.run("building the bitcode", command)
+}
+
+pub(super) fn cleaned(job: &mut Job<'_>, llvm: &Llvm, bitcode: &Path) -> Result<Vec<u8>, Failure> {
+    let text = job.tree.build_dir().join("bitcode.ll");
+    run(job, &llvm.disassembler, &format!("{} -o build/bitcode.ll", bitcode.display()))?;
+    files::write_atomically(&text, clean(&String::from_utf8_lossy(&files::read(&text)?)).as_bytes(), false)?;
+    run(job, &llvm.assembler, "build/bitcode.ll -o build/bitcode.bc")?;
+    Ok(files::read(&job.tree.build_dir().join("bitcode.bc"))?)
 }
 
 #[cfg(test)]

@@ -1,9 +1,15 @@
-//! Turns a failed command's output into its first real error and a likely fix.
+//! Turns a failed command's output into its errors and a likely fix.
 
-use std::{fmt::Display, path::Path};
+use std::path::Path;
 
-use crate::{Error, error::DISK_FULL_FIX};
+use super::log::Outcome;
+use crate::{
+    error::{DISK_FULL_FIX, Error},
+    files,
+};
 
+/// One file's errors can run to thousands of lines. The log has them all.
+const MOST_LINES: usize = 200;
 const MEMORY_FIX: &str = "run fewer jobs (--jobs, or CARGO_BUILD_JOBS), or give the build more memory";
 const SOURCE_FIX: &str =
     "if you changed the source or the flags, look there; otherwise run `cargo nccl doctor`";
@@ -40,10 +46,53 @@ const KNOWN: &[(&str, &str, &[&str])] = &[
     ),
     (
         "the compiler cache failed",
-        "mend its set-up, or unset NCCL_SRC_LAUNCHER",
+        "correct its set-up, or unset NCCL_SRC_LAUNCHER",
         &["sccache: error", "ccache: error"],
     ),
 ];
+
+pub(crate) struct Failure {
+    pub error: Error,
+    /// Something that we added to the source failed, and why. A build that adds less may work.
+    pub ours: Option<String>,
+}
+
+impl Failure {
+    pub(super) fn ours(why: String) -> Self {
+        let error =
+            Error::new(format!("the guard cannot be added: {why}"), "set NCCL_SRC_BUILD_SYSTEM to auto");
+        Self { error, ours: Some(why) }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, ours: None }
+    }
+}
+
+/// Names the user's files in place of their copies. The compiler ran in `folder`.
+pub(super) fn with_users_paths(said: &str, folder: &Path, copy: &Path, fork: &Path) -> String {
+    let word = |word: &str| {
+        let (path, rest) = word.split_at(word.find([':', '(']).unwrap_or(0));
+        let absolute = files::normalise(&folder.join(path));
+        match absolute.strip_prefix(copy) {
+            Ok(name) if absolute.is_file() => {
+                format!("{}{rest}", files::normalise(&fork.join(name)).display())
+            }
+            _ => word.to_owned(),
+        }
+    };
+    said.split_inclusive([' ', '\n']).map(word).collect()
+}
+
+/// Whether the compiler complains of the guard, or of two sources that we merged.
+fn blames_us(said: &str) -> bool {
+    let has_any = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
+    has_any(&["ncclSrc", "nccl_src_entry", "nccl_src_guard.", "nccl_src_tables.h", "NCCL_SRC_UNROLL"])
+        || said.contains("nccl-src/units/")
+            && has_any(&["redefinition", "redeclar", "conflicting", "already been"])
+}
 
 /// The build tools' own lines, which repeat commands and say only that something failed.
 fn is_noise(line: &str) -> bool {
@@ -65,46 +114,59 @@ fn is_error(line: &str) -> bool {
     signs.iter().any(|sign| line.contains(sign))
 }
 
-pub(super) fn failure(doing: &str, output: &[String], status: impl Display, log: &Path) -> Error {
-    let status = status.to_string();
-    let lines: Vec<&str> = output.iter().map(String::as_str).filter(|line| !line.trim().is_empty()).collect();
+/// `compiler` is all that the first failed compiler printed, if it was one that failed.
+pub(super) fn failure(doing: &str, compiler: Option<&str>, outcome: &Outcome, log: &Path) -> Failure {
+    let status = outcome.status.to_string();
+    let mut lines: Vec<&str> = match compiler {
+        Some(said) => said.lines().collect(),
+        None => outcome
+            .lines
+            .iter()
+            .map(String::as_str)
+            .filter(|line| !is_noise(line) || line.contains("Stop."))
+            .collect(),
+    };
+    lines
+        .retain(|line| !line.trim().is_empty() && !line.starts_with("In file included from nccl-src/units/"));
     let known = KNOWN.iter().find_map(|(meaning, fix, signs)| {
-        let mut all = lines.iter().copied().chain([&*status]);
+        let mut all = lines.iter().copied().chain(outcome.lines.iter().map(String::as_str)).chain([&*status]);
         let line = all.find(|line| signs.iter().any(|sign| line.contains(sign)))?;
-        Some((format!("{meaning}\n  {line}"), *fix))
+        Some((format!(" {meaning}\n  {line}"), *fix))
     });
+    let first = lines.iter().position(|line| is_error(line)).unwrap_or(lines.len().saturating_sub(3));
+    let is_ours = known.is_none() && compiler.is_some_and(blames_us);
     let (detail, fix) = known.unwrap_or_else(|| {
-        let real: Vec<&str> = lines.iter().copied().filter(|line| !is_noise(line)).collect();
-        let first = real.iter().position(|line| is_error(line)).unwrap_or(real.len().saturating_sub(3));
-        let shown = real.iter().skip(first).take(3).map(|line| line.chars().take(300).collect::<String>());
-        let shown: Vec<_> = shown.map(|line| line.replace("../source/", "")).collect();
-        (if shown.is_empty() { status } else { format!("\n  {}", shown.join("\n  ")) }, SOURCE_FIX)
+        let shown = lines.iter().skip(first).take(if compiler.is_some() { MOST_LINES } else { 6 });
+        let shown: String = shown.map(|line| format!("\n  {line:.400}")).collect();
+        (if shown.is_empty() { format!(" {status}") } else { shown }, SOURCE_FIX)
     });
-    let gap = if detail.starts_with('\n') { "" } else { " " };
-    Error::new(format!("{doing} failed:{gap}{detail}\nlog: {}", log.display()), fix)
+    Failure {
+        error: Error::new(format!("{doing} failed:{detail}\nlog: {}", log.display()), fix),
+        ours: lines.get(first).filter(|_| is_ours).map(|line| line.trim().to_owned()),
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn message(output: &str) -> String {
-        let lines: Vec<_> = output.lines().map(str::to_owned).collect();
-        failure("compiling NCCL", &lines, "exit status: 1", Path::new("/b.log")).to_string()
+    fn diagnosed(compiler: Option<&str>, output: &str) -> Failure {
+        let outcome =
+            Outcome { status: Default::default(), lines: output.lines().map(str::to_owned).collect() };
+        failure("compiling NCCL", compiler, &outcome, Path::new("/b.log"))
     }
 
     #[test]
-    fn the_first_real_error_is_shown_and_little_else() {
-        let noise = "later.cc:1: error: another\n".repeat(1000);
-        let text = message(&format!(
-            "[1/9] Building\nFAILED: init.o\npython launch.py g++ -Werror: x\nIn file included from a:\n\
-             ../source/src/init.cc:7:1: error: 'x' was not declared\n 7 | x;\n{noise}"
-        ));
-        assert!(
-            text.starts_with("compiling NCCL failed:\n  src/init.cc:7:1: error: 'x' was not declared\n"),
-            "{text}"
+    fn all_errors_of_the_failed_file_are_shown_and_nothing_else() {
+        let said =
+            "In file included from a:\nsrc/init.cc:7:1: error: no x\n 7 | x;\nsrc/init.cc:9:1: error: no y\n";
+        let failure = diagnosed(Some(said), "FAILED: nccl_src_guard.o\nlater.cc:1: error: another");
+        let expected = "compiling NCCL failed:\n  src/init.cc:7:1: error: no x\n   7 | x;\n  src/init.cc:9:1: error: no y\nlog: /b.log";
+        assert_eq!((failure.error.problem(), failure.ours), (expected, None));
+        assert_eq!(
+            diagnosed(Some("nccl_src_entry.h:1: error: no z"), "").ours.unwrap(),
+            "nccl_src_entry.h:1: error: no z"
         );
-        assert!(text.contains("log: /b.log\nfix: ") && text.lines().count() == 6);
     }
 
     #[test]
@@ -116,7 +178,10 @@ mod tests {
             ("a.cc:1: fatal error: error writing to a.s: No space left on device", "the disk is full"),
             ("wrapper.h:41:10: fatal error: 'climits' file not found", "no C++ headers"),
         ] {
-            assert!(message(output).lines().next().unwrap().contains(expected), "{output}");
+            assert!(
+                diagnosed(None, output).error.problem().lines().next().unwrap().contains(expected),
+                "{output}"
+            );
         }
     }
 }

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::context::Context;
+use crate::settings::Context;
 
 /// Above the measured peak of any one compile; see docs/performance.md.
 const BYTES_PER_JOB: u64 = 1 << 30;
@@ -39,11 +39,12 @@ fn available_memory(root: &Path) -> Option<u64> {
     limits.into_iter().min()
 }
 
-pub(super) fn within_memory(context: &Context, wanted: usize) -> usize {
+pub(super) fn within_memory(context: &Context) -> usize {
+    let wanted = context.settings.jobs;
     let Some(available) = available_memory(Path::new("/")) else { return wanted };
     let jobs = wanted.min((available / BYTES_PER_JOB).max(1) as usize);
     if jobs < wanted {
-        context.note(format!(
+        context.report.note(format!(
             "jobs: {jobs} and not {wanted}, as {} MiB of memory is available",
             available >> 20
         ));
@@ -51,9 +52,9 @@ pub(super) fn within_memory(context: &Context, wanted: usize) -> usize {
     jobs
 }
 
-/// A path by which launch.py can open Cargo's jobserver. Ninja cannot use Cargo's kind of pipe itself.
+/// A path by which the launcher can open Cargo's jobserver. Ninja cannot use Cargo's kind of pipe itself.
 pub(super) fn jobserver_path(context: &Context) -> Option<PathBuf> {
-    let flags = context.cargo_variable("CARGO_MAKEFLAGS")?;
+    let flags = context.settings.jobserver_flags.as_ref()?;
     let address = flags.split(' ').rev().find_map(|flag| flag.strip_prefix("--jobserver-auth="))?;
     let path = match address.strip_prefix("fifo:") {
         Some(path) => PathBuf::from(path),

@@ -4,10 +4,9 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, Write},
     path::{Path, PathBuf},
-    process::Command,
+    process::{Command, ExitStatus},
 };
 
-use super::diagnose;
 use crate::{
     error::{IoResultExt, Result},
     files,
@@ -16,6 +15,11 @@ use crate::{
 pub(super) struct Log {
     path: PathBuf,
     file: File,
+}
+
+pub(super) struct Outcome {
+    pub status: ExitStatus,
+    pub lines: Vec<String>,
 }
 
 impl Log {
@@ -36,7 +40,7 @@ impl Log {
     }
 
     /// Runs `command` to its end, and gives each line that it prints to the log and to `on_line`.
-    pub fn run(&mut self, doing: &str, mut command: Command, mut on_line: impl FnMut(&str)) -> Result<()> {
+    pub fn run(&mut self, mut command: Command, mut on_line: impl FnMut(&str)) -> Result<Outcome> {
         let program = PathBuf::from(command.get_program());
         // Not the command's Debug form, which would put the environment's secrets in the log.
         let arguments: Vec<_> = command.get_args().map(|argument| argument.to_string_lossy()).collect();
@@ -59,7 +63,6 @@ impl Log {
             output.push(line);
         }
         let status = child.wait().cannot("wait for", &program)?;
-        logged?;
-        if status.success() { Ok(()) } else { Err(diagnose::failure(doing, &output, status, &self.path)) }
+        logged.map(|()| Outcome { status, lines: output })
     }
 }

@@ -1,83 +1,89 @@
-//! Compiles a plan in a work tree that later plans reuse.
+//! Compiles a plan, with CMake or with make, in a work tree that later plans reuse.
 
 mod bitcode;
 mod cmake;
+pub(crate) mod database;
 mod diagnose;
+mod flags;
+mod guard;
+mod job;
 mod jobs;
+mod launcher;
 mod log;
-pub(crate) mod paths;
+mod make;
+pub(crate) mod preflight;
 mod progress;
-mod settings;
-#[cfg(all(test, unix))]
-mod tests;
+pub(crate) mod resolved;
+pub(crate) mod route;
 mod work_tree;
 
+pub(crate) use diagnose::Failure;
+use {job::Job, resolved::Resolved};
+
 use crate::{
-    Event,
-    cache::Cache,
-    config::Config,
-    error::Result,
     files,
-    plan::Resolved,
-    prefix::{Contents, Outputs},
-    preflight,
-    tools::builders::Builders,
+    model::{
+        manifest::{Entries, Entry},
+        recipe::BuildSystem,
+    },
+    settings::Context,
+    store::{
+        cache::{Built, Cache},
+        contents::{Contents, Outputs, RUNTIME_DIR, STATIC_LIBRARY_PATH},
+        elf,
+        inputs::Inputs,
+    },
 };
-use {cmake::CMake, log::Log, paths::ToolkitPaths, work_tree::WorkTree};
 
-pub(crate) fn compile(config: Config<'_>, cache: &Cache, resolved: &Resolved) -> Result<Contents> {
-    let (context, recipe) = (config.context, &resolved.recipe);
-    let builders = Builders::find(context)?;
-    let launcher = config.launcher()?;
-    let source = resolved.source.patched_tree(config)?;
-
-    let tree = WorkTree::open(context, cache, resolved, &builders)?;
-    preflight::disk_space(&tree.root, &resolved.kernels, recipe.gencode.len())?;
-    let toolkit = ToolkitPaths::new(&resolved.toolkit, &tree.root)?;
-    let user_flags = [&recipe.flags.user_nvcc_prepend[..], &recipe.flags.user_nvcc_append].concat();
-    preflight::trial_compile(context, &toolkit.nvcc, &resolved.cxx.path, &user_flags, &tree.run_dir)?;
-
-    let mut log = Log::create(&tree.root.join("logs").join(format!("{}.log", &recipe.key()[..12])))?;
-    log.line(&serde_json::to_string_pretty(recipe).expect("a recipe is plain data"))?;
-    log.line(&format!(
-        "nvcc: {}\nC++ compiler: {}",
-        resolved.toolkit.nvcc.display(),
-        resolved.cxx.path.display()
-    ))?;
-    context.emit(Event::Phase("Configuring", &recipe.summary()));
-    context.emit(Event::Log(log.path()));
-    tree.take_source(&source)?;
-    settings::write(&tree, resolved, &toolkit)?;
-    let cmake = CMake { config, tree: &tree, resolved, builders: &builders, toolkit: &toolkit, launcher };
-    cmake.configure(&mut log)?;
-
-    // Before the long part, since clang is the tool most likely to be at odds with the toolkit.
-    let bitcode = bitcode::build(context, &tree, resolved, &toolkit, &mut log)?;
-    cmake.build(&mut log)?;
-
-    let include = tree.build_dir().join("include");
-    let mut headers = Vec::new();
-    for name in files::list(&include)? {
-        if name.extension().is_some_and(|extension| extension != work_tree::SEAL) {
-            headers.push((name.to_string_lossy().into_owned(), files::read(&include.join(&name))?));
+/// Takes out of the outputs what ties them to this machine and this moment.
+fn make_portable(entries: &mut Entries, keeps_rpath: bool) {
+    for entry in entries.values_mut() {
+        if let Entry::File(bytes) = entry
+            && elf::normalise_archive(bytes).is_none()
+            && !keeps_rpath
+        {
+            elf::remove_rpath(bytes);
         }
     }
-    if bitcode.is_some() {
-        let header = files::read(&tree.source_dir().join("bindings/ir").join(bitcode::HEADER))?;
-        headers.push((bitcode::HEADER.to_owned(), header));
-    }
-    let linked = |name: &str| files::read(&tree.linked_dir().join(name));
-    let static_libraries =
-        || Ok([linked("libnccl_src_static.a")?, files::read(&resolved.toolkit.static_runtime())?]);
-    let outputs = Outputs {
-        headers,
-        shared: linked("libnccl_src_shared.so")?,
-        ras_client: linked("nccl_src_ras")?,
-        static_libraries: recipe.static_library.then(static_libraries).transpose()?,
-        bitcode,
+}
+
+/// `key` is that of the plan that the build began with.
+pub(crate) fn compile(
+    context: &Context,
+    cache: &Cache,
+    resolved: &Resolved,
+    key: &str,
+) -> Result<Built, Failure> {
+    let recipe = &resolved.recipe;
+    let mut job = Job::start(context, cache, resolved)?;
+    let mut entries = match recipe.build_system {
+        BuildSystem::Make => make::build(&mut job)?,
+        BuildSystem::CMake => cmake::build(&mut job)?,
     };
-    files::remove(&tree.linked_dir())?;
-    // Debug info names the folder of the build, which is what lets a debugger find the source.
-    let reproducible = resolved.toolkit.has_modern_flags() && !recipe.debug_info;
-    Ok(Contents::assemble(recipe, reproducible, &source, outputs))
+    job.log_usage()?;
+
+    let records = job.launcher.records();
+    make_portable(&mut entries, launcher::sets_rpath(&records));
+    if recipe.static_library {
+        let runtime = files::read(&resolved.toolkit.static_runtime())?;
+        entries.insert(format!("{RUNTIME_DIR}/libcudart_static.a"), Entry::File(runtime));
+    } else {
+        entries.remove(STATIC_LIBRARY_PATH);
+    }
+    for name in ["LICENSE.txt", "ThirdPartyNotices.txt"] {
+        let text = job.source.0.get(name).map(|bytes| Entry::File(bytes.to_vec()));
+        entries.extend(text.map(|text| (format!("share/doc/nccl/{name}"), text)));
+    }
+    let root = job.tree.root.to_string_lossy();
+    let names_the_tree = |entry: &Entry| matches!(entry, Entry::File(bytes) if files::contains(bytes, &root));
+    // Debug info names the folder of the build, and may be compressed.
+    let reproducible = !flags::has_debug_info(recipe) && !entries.values().any(names_the_tree);
+    let outputs = Outputs { entries, links: launcher::added_libraries(&records), reproducible };
+    let built = Built {
+        contents: Contents::assemble(key, recipe, outputs),
+        inputs: Inputs::new(&job.launcher.outside_inputs(), &resolved.toolkit.places()),
+        commands: database::with_placeholders(&records, &job.tree.root, &resolved.cxx.path),
+    };
+    files::remove(&job.tree.build_dir())?;
+    Ok(built)
 }

@@ -1,57 +1,57 @@
-//! Estimates the share of the work that is done, from the build tool's output.
+//! Estimates the share of the work that is done, from the launcher's lines.
 //!
-//! Counting steps would mislead: the few long ones come first.
+//! Counting objects would mislead: the few long ones come first, and a reused one takes no time.
 
-/// Rough CPU seconds of a host file, on the scale of device_units.py.
-const OTHER_STEP_SECONDS: f64 = 1.5;
+use std::collections::BTreeMap;
 
 pub(super) struct Progress {
-    unit_seconds: Vec<(String, f64)>,
+    seconds: BTreeMap<String, f64>,
     total: f64,
     done: f64,
 }
 
 impl Progress {
-    /// `pending` is the output of `ninja -n`, and `costs` the table that device_units.py writes.
-    pub fn new(pending: &str, costs: &str, images: usize) -> Self {
-        let rows = costs.lines().filter_map(|row| row.split_once('\t'));
-        let unit_seconds = rows.filter_map(|(name, seconds)| {
-            Some((
-                name.to_owned(),
-                seconds.parse::<f64>().ok()? * if name.ends_with(".cu") { images as f64 } else { 1.0 },
-            ))
-        });
-        let mut progress = Self { unit_seconds: unit_seconds.collect(), total: 0.0, done: 0.0 };
-        progress.total =
-            pending.lines().filter(|line| line.starts_with('[')).map(|line| progress.seconds(line)).sum();
-        progress
-    }
-
-    fn seconds(&self, step: &str) -> f64 {
-        let unit = self.unit_seconds.iter().find(|(name, _)| step.contains(name));
-        unit.map_or(OTHER_STEP_SECONDS, |(_, seconds)| *seconds)
-    }
-
-    /// The share that is done, if this line reports a step.
-    pub fn after(&mut self, line: &str) -> Option<f64> {
-        let status = line.strip_prefix('[')?.split_once(']')?.0;
-        if let Some(percent) = status.strip_suffix('%') {
-            return percent.trim().parse::<f64>().ok().map(|percent| percent / 100.0);
+    fn of(costs: Vec<(String, f64)>) -> Self {
+        Self {
+            total: costs.iter().map(|(_, seconds)| seconds).sum(),
+            seconds: costs.into_iter().collect(),
+            done: 0.0,
         }
-        status.split_once('/')?;
-        self.done += self.seconds(line);
-        Some((self.done / self.total).min(1.0))
+    }
+
+    pub fn evenly(sources: impl IntoIterator<Item = String>) -> Self {
+        Self::of(sources.into_iter().map(|name| (name, 1.0)).collect())
+    }
+
+    /// `table` has a source's name, a tab, and its rough CPU seconds for one image on each line.
+    pub fn by_cost(table: &str, images: usize) -> Self {
+        let cost = |(name, seconds): (&str, &str)| {
+            let times = if name.ends_with(".cu") { images as f64 } else { 1.0 };
+            Some((name.to_owned(), seconds.parse::<f64>().ok()? * times))
+        };
+        Self::of(table.lines().filter_map(|row| cost(row.split_once('\t')?)).collect())
+    }
+
+    /// The share that is done, if this line reports a compiled object.
+    pub fn after(&mut self, line: &str) -> Option<f64> {
+        let (verb, name) = line.split_once("[nccl-src] ")?.1.split_once(' ')?;
+        let seconds = *self.seconds.get(name)?;
+        if verb == "reused" {
+            self.total -= seconds;
+            return None;
+        }
+        self.done += seconds;
+        Some(self.done / self.total.max(self.done))
     }
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn steps_count_by_their_cost() {
-        let mut progress =
-            super::Progress::new("[] Building big.cu.o\n[] Building init.cc.o\n", "big.cu\t6.75\n", 2);
-        assert_eq!(progress.after("warning: [x]"), None);
-        assert!((progress.after("[1/2] Building big.cu.o").unwrap() - 0.9).abs() < 1e-9);
-        assert_eq!(progress.after("[ 42%] Building"), Some(0.42));
+    fn objects_count_by_their_cost_and_reused_ones_not_at_all() {
+        let mut progress = super::Progress::by_cost("big.cu\t4.5\ninit.cc\t1\nold.cu\t50\n", 2);
+        assert_eq!(progress.after("[1/2] Building big.cu.o"), None);
+        assert_eq!(progress.after("[nccl-src] reused old.cu"), None);
+        assert_eq!(progress.after("[nccl-src] compiled big.cu"), Some(0.9));
     }
 }

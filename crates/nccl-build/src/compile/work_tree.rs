@@ -1,27 +1,22 @@
-//! The folder in which CMake builds.
+//! The folder in which NCCL is compiled.
 //!
-//! One tree serves every plan with the same NCCL version, tools and host flags. The build
-//! tool then recompiles only what another selection, architecture or edit has changed.
+//! One tree serves every plan of a user with the same tools. Its `source` and `build` are made anew for each
+//! build. Only `objects` and `checked` carry over, and all in them is found by a hash of what it was made from.
 
 use std::{
-    fs::{self, File},
+    fs::File,
     path::{Path, PathBuf},
     time::SystemTime,
 };
 
-use super::paths;
+use super::resolved::Resolved;
 use crate::{
-    cache::Cache,
-    context::Context,
     error::{IoResultExt, Result},
     files,
-    plan::Resolved,
-    source::Tree,
-    tools::builders::Builders,
+    settings::Context,
+    store::cache::{Cache, WORK_KEY_LENGTH},
+    tools::paths,
 };
-
-/// The extension of the file in which launch.py records an output's hash.
-pub(super) const SEAL: &str = "sha256";
 
 pub(super) struct WorkTree {
     pub root: PathBuf,
@@ -29,48 +24,35 @@ pub(super) struct WorkTree {
     pub run_dir: PathBuf,
     /// The build tool shares this lock, so the next build waits for it even if we are killed.
     pub lock: File,
-    /// launch.py stops its compiler as soon as this is no longer held.
+    /// The launcher stops its compiler as soon as this is no longer held.
     _owner: File,
 }
 
-fn seal_path(path: &Path) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(format!(".{SEAL}"));
-    name.into()
-}
-
-pub(super) fn seal(path: &Path) -> Result<()> {
-    files::write_if_changed(&seal_path(path), files::sha256(&files::read(path)?).as_bytes())
-}
-
 impl WorkTree {
-    pub fn open(context: &Context, cache: &Cache, resolved: &Resolved, builders: &Builders) -> Result<Self> {
+    pub fn open(context: &Context, cache: &Cache, resolved: &Resolved) -> Result<Self> {
         let recipe = &resolved.recipe;
-        let flags = &recipe.flags;
-        let identity = (
-            [&recipe.engine, &recipe.version, &recipe.target, &recipe.host_compiler],
-            [&recipe.cuda_version, &recipe.cuda_components_sha256],
-            [&flags.cxx, &flags.user_cxx, &flags.user_nvcc_prepend, &flags.user_nvcc_append],
-            [&resolved.toolkit.nvcc, &resolved.toolkit.lib, &resolved.cxx.path],
-            builders.paths(),
-            // CMake refuses a build folder that was moved.
-            cache.root(),
-        );
-        let key = &files::sha256(format!("{identity:?}").as_bytes())[..16];
-        let lock = cache.lock(key, context)?;
+        let tools = [&resolved.toolkit.nvcc, &resolved.cxx.path];
+        let identity = (files::user_id(), recipe.build_system, &recipe.version, tools, cache.root());
+        let key = &files::sha256(format!("{identity:?}").as_bytes())[..WORK_KEY_LENGTH];
+        let lock = cache.lock(key, &context.report)?;
 
         let in_cache = cache.work_tree(key);
         let parent = in_cache.parent().unwrap_or(&in_cache);
-        files::create_dir(parent)?;
         let mut root = parent.canonicalize().cannot("resolve", parent)?.join(key);
         if !files::is_plain(&root) {
             root = paths::private_temporary_dir(context)?.join(key);
             files::link(&in_cache, &root)?;
-            context.note(format!("building in {}, as nvcc cannot take the cache's path", root.display()));
+            context
+                .report
+                .note(format!("building in {}, as nvcc cannot take the cache's path", root.display()));
+        }
+        // We never link a tree's own name, and would remove files through such a link.
+        if root.is_symlink() {
+            files::remove(&root)?;
         }
 
         // Each run has its own folder, so that a launcher left from the last one sees its owner gone.
-        files::remove(&root.join("run"))?;
+        ["run", "build", "links"].iter().try_for_each(|name| files::remove(&root.join(name)))?;
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         let run_dir = root.join("run").join(now.as_nanos().to_string());
         let _owner = files::lock(&run_dir.join("owner"), || {})?;
@@ -81,41 +63,27 @@ impl WorkTree {
         self.root.join("source")
     }
 
-    /// Inside the build folder, or CMake would put the tree's whole path into object names.
-    pub fn glue_dir(&self) -> PathBuf {
-        self.build_dir().join("glue")
-    }
-
     pub fn build_dir(&self) -> PathBuf {
         self.root.join("build")
     }
 
-    pub fn linked_dir(&self) -> PathBuf {
-        self.build_dir().join("nccl-src/linked")
+    /// Our own files. They are inside the build folder, or CMake would put the tree's path into object names.
+    pub fn glue_dir(&self) -> PathBuf {
+        self.build_dir().join("glue")
     }
 
-    /// Brings the source up to date, and drops every output that cannot be trusted.
-    pub fn take_source(&self, source: &Tree) -> Result<()> {
-        // A header that comes or goes can change what an #include finds, and no dependency file shows that.
-        let is_header = |name: &String| {
-            !name.starts_with("docs/") && [".h", ".hpp", ".cuh"].iter().any(|end| name.ends_with(end))
-        };
-        if source.names_not_shared_with(&self.source_dir())?.iter().any(is_header) {
-            files::remove(&self.build_dir())?;
-        }
-        source.write_to(&self.source_dir())?;
+    /// The toolkit, laid out as NVIDIA's installer does.
+    pub fn cuda_dir(&self) -> PathBuf {
+        self.root.join("cuda")
+    }
 
-        // The build tool goes by age alone, and would link a cut-off or damaged object.
-        files::remove(&self.linked_dir())?;
-        for name in files::list(&self.build_dir())? {
-            if name.extension().is_some_and(|end| end == "o") || name == Path::new("include/nccl.h") {
-                let path = self.build_dir().join(name);
-                let sealed = fs::read_to_string(seal_path(&path)).ok();
-                if sealed != Some(files::sha256(&files::read(&path)?)) {
-                    files::remove(&path)?;
-                }
-            }
-        }
-        Ok(())
+    /// The place for the outcome of a slow check that depends on `inputs` alone.
+    pub fn checked(&self, inputs: impl std::fmt::Debug) -> PathBuf {
+        self.root.join("checked").join(files::sha256(format!("{inputs:?}").as_bytes()))
+    }
+
+    /// The path of a program in a form that CMake, make and shells take.
+    pub fn plain(&self, program: &Path, name: &str) -> Result<PathBuf> {
+        paths::plain(program, &self.root, name)
     }
 }

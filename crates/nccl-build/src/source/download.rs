@@ -4,26 +4,20 @@ use std::{io::Read, thread, time::Duration};
 
 use reqwest::{StatusCode, blocking::Client};
 
-use super::{Location, fetch::too_large};
-use crate::{Error, Event, context::Context, error::Result};
+use crate::{
+    error::{Error, Result},
+    event::Event,
+    files::too_large,
+    model::location::Location,
+    settings::Context,
+};
 
 const ATTEMPTS: u32 = 3;
-const DEFAULT_TIMEOUT_SECONDS: u64 = 20;
 
 enum Failure {
     Passing(String),
     Lasting(String),
     TooLarge,
-}
-
-fn timeout(context: &Context) -> Result<Duration> {
-    let Some(text) = context.text("NCCL_SRC_DOWNLOAD_TIMEOUT") else {
-        return Ok(Duration::from_secs(DEFAULT_TIMEOUT_SECONDS));
-    };
-    let seconds = text.parse::<u32>().ok().filter(|&seconds| seconds > 0).ok_or_else(|| {
-        Error::new(format!("NCCL_SRC_DOWNLOAD_TIMEOUT is `{text}`"), "set it to a number of seconds")
-    })?;
-    Ok(Duration::from_secs(seconds.into()))
 }
 
 /// The innermost cause says the most, and unlike the outer ones it never holds the URL.
@@ -60,7 +54,7 @@ fn attempt(context: &Context, client: &Client, url: &str, limit: u64) -> Result<
                 return Err(Failure::Passing(reason));
             }
         }
-        context.emit(Event::Download(bytes.len() as u64, total));
+        context.report.emit(Event::Download(bytes.len() as u64, total));
     }
     Err(Failure::TooLarge)
 }
@@ -77,18 +71,18 @@ pub(super) fn download(context: &Context, url: &str, limit: u64) -> Result<Vec<u
     // The blocking client applies the timeout to each read, so a slow transfer can finish.
     let client = Client::builder()
         .user_agent(concat!("nccl-build/", env!("CARGO_PKG_VERSION")))
-        .timeout(timeout(context)?)
+        .timeout(context.settings.source.download_timeout)
         .referer(false)
         .build()
         .map_err(|error| failed(root_cause(&error.without_url())))?;
-    context.emit(Event::Phase("Downloading", &shown));
+    context.report.emit(Event::Phase("Downloading", &shown));
     let mut tries = 1;
     loop {
         match attempt(context, &client, url, limit) {
             Ok(bytes) => return Ok(bytes),
             Err(Failure::TooLarge) => return Err(too_large(&shown, limit)),
             Err(Failure::Passing(reason)) if tries < ATTEMPTS => {
-                context.emit(Event::Phase("Retrying", &reason));
+                context.report.emit(Event::Phase("Retrying", &reason));
                 thread::sleep(Duration::from_millis(500) * tries);
                 tries += 1;
             }

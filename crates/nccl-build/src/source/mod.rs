@@ -1,158 +1,223 @@
 //! Finds NCCL's source, checks it and patches it, all in memory.
 
-pub(crate) mod archive;
 #[cfg(feature = "download")]
 mod download;
 pub(crate) mod fetch;
-mod patch;
-mod tree;
+pub(crate) mod filter;
+pub(crate) mod makefiles;
+pub(crate) mod patch;
+pub(crate) mod tree;
 
-use std::path::PathBuf;
+use std::{cell::OnceCell, collections::BTreeMap, path::PathBuf};
 
-pub(crate) use fetch::Location;
-pub(crate) use patch::Patch;
-pub(crate) use tree::Tree;
+use patch::{Patch, Style};
+use tree::Tree;
 
 use crate::{
-    Error, Event,
-    config::Config,
-    error::Result,
+    error::{Error, Result},
+    event::Event,
     files,
-    release::{self, Release},
+    model::{
+        location::Location,
+        release::{Release, Tuning},
+        version,
+    },
+    settings::{Context, Origin},
+    store::archive::SOURCE_LIMITS,
 };
 
-pub(crate) enum Origin {
-    Release,
-    Archive(Location),
-    Folder(PathBuf),
+/// A source archive, with the checksum that it must have.
+pub(crate) struct Archive {
+    pub location: Location,
+    pub sha256: String,
+    /// Set if it had to be read already. A stream cannot be read again.
+    bytes: Option<Vec<u8>>,
 }
 
-enum Contents {
-    /// A known release. Planning needs only its checksum, so it is fetched when needed.
-    Pinned(&'static Release, Location),
-    Read(Tree),
+impl Archive {
+    pub fn requested(context: &Context) -> Result<Self> {
+        let settings = &context.settings.source;
+        let release = settings.release.clone().unwrap_or_else(Release::default);
+        let location = match &settings.origin {
+            Origin::Archive(location) => location.clone(),
+            Origin::Release => Location::Url(release.url.clone()),
+            Origin::Folder(_) => {
+                return Err(Error::new("a source folder (NCCL_SRC_DIR) has no archive", "unset it"));
+            }
+        };
+        let (sha256, bytes) = match (&location, settings.sha256.clone()) {
+            (Location::Url(url), None) => {
+                let pinned = Release::all().iter().find(|release| release.url == *url);
+                let needs_checksum = || {
+                    Error::new(
+                        format!("{location} is not the address of a known release, so it needs a checksum"),
+                        format!(
+                            "set NCCL_SRC_SHA256 (or --sha256); {} has {}",
+                            release.version, release.sha256
+                        ),
+                    )
+                };
+                (pinned.ok_or_else(needs_checksum)?.sha256.clone(), None)
+            }
+            (Location::Url(url), Some(given)) if *url == release.url && given != release.sha256 => {
+                return Err(Error::new(
+                    format!(
+                        "NCCL_SRC_SHA256 is {given}, but release {} has {}",
+                        release.version, release.sha256
+                    ),
+                    "unset it, or name the archive that it belongs to with NCCL_SRC_ARCHIVE",
+                ));
+            }
+            (Location::Url(_), Some(given)) => (given, None),
+            (Location::File(path), given) => {
+                context.report.emit(Event::PathRead(path));
+                let bytes = fetch::read_file(path, SOURCE_LIMITS.bytes)?;
+                let actual = files::sha256(&bytes);
+                match given.or_else(|| Some(settings.release.as_ref()?.sha256.clone())) {
+                    Some(expected) => fetch::check(&bytes, &expected, &location)?,
+                    None if Release::with_sha256(&actual).is_some() => {}
+                    None => context.report.warn(format!(
+                        "{location} is not a known release and has no checksum; pin it with NCCL_SRC_SHA256={actual}"
+                    )),
+                }
+                (actual, Some(bytes))
+            }
+        };
+        Ok(Self { location, sha256, bytes })
+    }
+
+    pub fn bytes(&self, context: &Context) -> Result<Vec<u8>> {
+        self.bytes
+            .clone()
+            .map_or_else(|| fetch::fetch(context, &self.location, &self.sha256, SOURCE_LIMITS.bytes), Ok)
+    }
+
+    fn unpack(&self, context: &Context) -> Result<Tree> {
+        Tree::from_archive(&self.bytes(context)?).map_err(|error| error.within(&self.location))
+    }
 }
 
 pub(crate) struct Source {
     /// Such as `2.29.7`.
     pub version: String,
+    pub suffix: String,
     /// Of the archive, or of a folder's files.
     pub sha256: String,
-    /// Ours, then the user's, then our optional ones.
-    pub patches: Vec<Patch>,
-    contents: Contents,
+    pub archive: Option<Archive>,
+    pub folder: Option<PathBuf>,
+    pub user_patches: Vec<Patch>,
+    /// A pinned release with no patch of the user's. Its checksum says all, so a plan need not read it.
+    pub is_pristine: bool,
+    /// With the user's patches.
+    tree: OnceCell<Tree>,
+}
+
+/// Applies the user's patches, which may be made against NVIDIA's release or on top of ours.
+fn with_users_patches(context: &Context, tree: &Tree, patches: &[Patch]) -> Result<Tree> {
+    let mut with_ours = tree.clone();
+    let ours =
+        Tuning::of(&tree.version()?.0).into_iter().flat_map(|tuning| tuning.patches()).map(Patch::ours);
+    // Where one of ours does not fit this tree, no patch can have been made on top of it.
+    ours.filter(|patch| !patch.is_optional()).for_each(|patch| _ = patch.apply(&mut with_ours, Style::FUZZY));
+    let attempt = |base: &Tree, style| {
+        let mut patched = base.clone();
+        let fuzzed =
+            patches.iter().map(|patch| patch.apply(&mut patched, style)).collect::<Result<Vec<_>>>()?;
+        fuzzed.iter().flatten().for_each(|line| context.report.warn(line));
+        Ok(patched)
+    };
+    attempt(tree, Style::EXACT)
+        .or_else(|_: Error| attempt(&with_ours, Style::EXACT))
+        .or_else(|_| attempt(tree, Style::FUZZY))
+        .or_else(|error| attempt(&with_ours, Style::FUZZY).map_err(|_| error))
+}
+
+pub(crate) fn read_patches(context: &Context) -> Result<Vec<Patch>> {
+    let read = context.settings.source.patches.iter().map(|path| patch::read_users(path, &context.report));
+    Ok(read.collect::<Result<Vec<_>>>()?.concat())
+}
+
+pub(crate) fn read_folder(context: &Context, folder: &std::path::Path) -> Result<Tree> {
+    Tree::from_folder(folder, &context.report).map_err(|error| error.within("NCCL_SRC_DIR"))
 }
 
 impl Source {
-    pub fn identify(config: Config<'_>) -> Result<Self> {
-        let named = config.release()?;
-        let (sha256, contents) = match config.origin()? {
-            Origin::Folder(folder) => {
-                let tree = Tree::from_folder(&folder, config.context)
-                    .map_err(|error| error.within("NCCL_SRC_DIR"))?;
-                (tree.sha256(), Contents::Read(tree))
+    pub fn identify(context: &Context) -> Result<Self> {
+        let settings = &context.settings.source;
+        let user_patches = read_patches(context)?;
+        let (sha256, archive, folder, tree) = if let Origin::Folder(folder) = &settings.origin {
+            let tree = read_folder(context, folder)?;
+            let sha256 = tree.sha256();
+            if let Some(given) = settings.sha256.as_ref().filter(|given| **given != sha256) {
+                return Err(Error::new(
+                    format!(
+                        "NCCL_SRC_SHA256 is {given}, but the files of {} have {sha256}",
+                        folder.display()
+                    ),
+                    "unset it, or set it to that checksum to pin the folder",
+                ));
             }
-            _ => {
-                let (location, sha256) = archive_to_use(config)?;
-                let contents = match Release::with_sha256(&sha256) {
-                    Some(release) => Contents::Pinned(release, location),
-                    None => Contents::Read(unpack(config, &location, &sha256)?),
-                };
-                (sha256, contents)
-            }
+            (sha256, None, Some(folder.clone()), Some(tree))
+        } else {
+            let archive = Archive::requested(context)?;
+            let can_wait = Release::with_sha256(&archive.sha256).is_some() && user_patches.is_empty();
+            let tree = (!can_wait).then(|| archive.unpack(context)).transpose()?;
+            (archive.sha256.clone(), Some(archive), None, tree)
         };
-        let version = match &contents {
-            Contents::Pinned(release, _) => release.nccl_version().to_owned(),
-            Contents::Read(tree) => tree.version()?,
+        let patched = |tree| {
+            if user_patches.is_empty() { Ok(tree) } else { with_users_patches(context, &tree, &user_patches) }
         };
-        if let Some(release) = named.filter(|release| release.nccl_version() != version) {
+        let tree = tree.map(patched).transpose()?;
+        let (version, suffix) = match (&tree, Release::with_sha256(&sha256)) {
+            (None, Some(release)) => (release.nccl_version().to_owned(), String::new()),
+            (tree, _) => tree.clone().unwrap_or_default().version()?,
+        };
+        let differs = |release: &&Release| release.nccl_version() != version && release.sha256 != sha256;
+        if let Some(release) = settings.release.as_ref().filter(differs) {
             let cause = format!("release {} was asked for, but the source is {version}", release.version);
             return Err(Error::new(cause, "unset NCCL_SRC_VERSION: the version is read from the source"));
         }
-
-        let mut patches: Vec<_> = release::patch_series(&version).iter().map(Patch::ours).collect();
-        for path in config.patches()? {
-            patches.extend(Patch::read_users(&path, config.context)?);
-        }
-        patches.sort_by_key(Patch::is_optional);
-        Ok(Self { version, sha256, patches, contents })
+        let (is_pristine, tree) = (tree.is_none(), tree.map_or_else(OnceCell::new, OnceCell::from));
+        Ok(Self { version, suffix, sha256, archive, folder, user_patches, is_pristine, tree })
     }
 
-    /// Whether we have patches for this version, and with them the guard.
-    pub fn is_guarded(&self) -> bool {
-        !release::patch_series(&self.version).is_empty()
+    /// The files as the user means them: with the user's patches, and before ours.
+    pub fn tree(&self, context: &Context) -> Result<&Tree> {
+        if let (None, Some(archive)) = (self.tree.get(), &self.archive) {
+            _ = self.tree.set(archive.unpack(context)?);
+        }
+        Ok(self.tree.get_or_init(Tree::default))
     }
 
-    /// The patched files. Nothing is on disk yet, so a patch that fails leaves nothing behind.
-    pub fn patched_tree(&self, config: Config<'_>) -> Result<Tree> {
-        let mut tree = match &self.contents {
-            Contents::Pinned(_, location) => unpack(config, location, &self.sha256)?,
-            Contents::Read(tree) => tree.clone(),
-        };
-        for patch in &self.patches {
-            let before = patch.is_optional().then(|| tree.clone());
-            if let Err(error) = patch.apply(&mut tree) {
-                let Some(before) = before else { return Err(error) };
-                config.context.note(format!("{}; building without it takes longer", error.problem()));
-                tree = before;
-            }
+    /// Whether `tree` would need no download.
+    pub fn is_at_hand(&self, context: &Context) -> bool {
+        let is_read = self.archive.as_ref().is_none_or(|archive| archive.bytes.is_some());
+        is_read || !self.is_pristine || fetch::is_at_hand(&context.settings, &self.sha256)
+    }
+
+    /// The Makefile's options that were given and change something.
+    pub fn options(&self, context: &Context) -> Result<BTreeMap<String, String>> {
+        let given = &context.settings.options;
+        if given.is_empty() {
+            Ok(BTreeMap::new())
+        } else {
+            makefiles::checked_options(self.tree(context)?, given)
         }
-        Ok(tree)
+    }
+
+    pub fn predates_cuda_13(&self) -> bool {
+        self.tree
+            .get()
+            .map_or_else(|| *version::parse(&self.version) < [2, 27][..], makefiles::predates_cuda_13)
     }
 
     /// The file name that the archive has in a vendor folder.
-    pub fn archive_name(&self) -> String {
-        match &self.contents {
-            Contents::Pinned(release, _) => release.file_name(),
-            Contents::Read(_) => format!("nccl-{}-{}.tar.gz", self.version, &self.sha256[..12]),
-        }
+    pub fn archive_name(&self, context: &Context) -> String {
+        let named = context.settings.source.release.as_ref().filter(|release| release.sha256 == self.sha256);
+        let release = Release::with_sha256(&self.sha256).or(named);
+        release.map_or_else(
+            || format!("nccl-{}-{}.tar.gz", self.version, &self.sha256[..12]),
+            Release::file_name,
+        )
     }
-}
-
-fn unpack(config: Config<'_>, location: &Location, sha256: &str) -> Result<Tree> {
-    let bytes = fetch::fetch(config, location, sha256, archive::SOURCE_LIMITS.bytes)?;
-    Tree::from_archive(&bytes).map_err(|error| error.within(location))
-}
-
-/// Where the source archive is, and the checksum that it must have.
-pub(crate) fn archive_to_use(config: Config<'_>) -> Result<(Location, String)> {
-    let named = config.release()?;
-    let release = named.map_or_else(|| Release::named(None), Ok)?;
-    let location = match config.origin()? {
-        Origin::Archive(location) => location,
-        _ => Location::Url(release.url.clone()),
-    };
-    let sha256 = match (&location, config.sha256()?) {
-        (Location::Url(url), None) => {
-            let pinned = Release::all().iter().find(|release| release.url == *url);
-            let needs_checksum = || {
-                Error::new(
-                    format!("{location} is not the address of a known release, so it needs a checksum"),
-                    format!("set NCCL_SRC_SHA256 (or --sha256); {} has {}", release.version, release.sha256),
-                )
-            };
-            pinned.ok_or_else(needs_checksum)?.sha256.clone()
-        }
-        (Location::Url(url), Some(given)) if *url == release.url && given != release.sha256 => {
-            return Err(Error::new(
-                format!("NCCL_SRC_SHA256 is {given}, but release {} has {}", release.version, release.sha256),
-                "unset it, or name the archive that it belongs to with NCCL_SRC_ARCHIVE",
-            ));
-        }
-        (Location::Url(_), Some(given)) => given,
-        (Location::File(path), given) => {
-            config.context.emit(Event::PathRead(path));
-            let bytes = fetch::read_file(path, archive::SOURCE_LIMITS.bytes)?;
-            let actual = files::sha256(&bytes);
-            match given.or_else(|| named.map(|release| release.sha256.clone())) {
-                Some(expected) => fetch::check(&bytes, &expected, &location)?,
-                None if Release::with_sha256(&actual).is_some() => {}
-                None => config.context.warn(format!(
-                    "{location} is not a known release and has no checksum; pin it with NCCL_SRC_SHA256={actual}"
-                )),
-            }
-            actual
-        }
-    };
-    Ok((location, sha256))
 }

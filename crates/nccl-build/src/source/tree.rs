@@ -1,129 +1,195 @@
 //! NCCL's source files, held in memory.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs,
+    borrow::Cow,
+    collections::BTreeMap,
+    fs::{self, File},
+    io::Write,
     path::Path,
+    rc::Rc,
+    time::{Duration, SystemTime},
 };
 
-use super::{
-    archive::{self, Entry, SOURCE_LIMITS},
-    fetch::too_large,
-};
+use super::filter;
 use crate::{
-    Error, Event,
-    context::Context,
-    error::{IoResultExt, Result},
+    error::{Error, IoResultExt, Result},
+    event::{Event, Reporter},
     files,
+    model::manifest::{Entries, Entry, resolve_link},
+    store::archive::{self, SOURCE_LIMITS},
 };
 
-const VERSION_FILE: &str = "makefiles/version.mk";
+pub(crate) const VERSION_FILE: &str = "makefiles/version.mk";
+/// Every file gets this age, so that no build tool can act on the times of the user's copy.
+const MODIFIED: Duration = Duration::from_secs(1_000_000_000);
 
+/// Contents are shared between copies, so a copy is cheap.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Tree(pub BTreeMap<String, Vec<u8>>);
+pub(crate) struct Tree(pub BTreeMap<String, Rc<[u8]>>);
 
-/// Version control, build output and documentation, none of which reach the library.
-fn is_irrelevant(name: &str, at_top: bool) -> bool {
-    let output = name.starts_with("build") || name.starts_with("cmake-build") || name == "target";
-    name.starts_with('.')
-        || name == "__pycache__"
-        || name.ends_with(".md")
-        || at_top && (output || name == "docs")
+/// Counts what is read against the limits, and remembers where the bytes are.
+#[derive(Default)]
+struct Tally {
+    count: usize,
+    total: u64,
+    by_top: BTreeMap<String, u64>,
+}
+
+impl Tally {
+    fn add(&mut self, name: &str, bytes: u64) -> Result<()> {
+        self.count += 1;
+        self.total += bytes;
+        *self.by_top.entry(name.split_inclusive('/').next().unwrap_or_default().to_owned()).or_default() +=
+            bytes;
+        if self.count > SOURCE_LIMITS.entries {
+            return Err(archive::too_many_files(SOURCE_LIMITS.entries).within(format!("at {name}")));
+        } else if self.total <= SOURCE_LIMITS.bytes {
+            return Ok(());
+        }
+        let (largest, _) = self.by_top.iter().max_by_key(|(_, bytes)| **bytes).expect("one was just added");
+        Err(Error::new(
+            format!(
+                "the source is larger than the limit of {} MiB, most of it in {largest}",
+                SOURCE_LIMITS.bytes >> 20
+            ),
+            "move what is not source elsewhere, or put a CACHEDIR.TAG file in its folder",
+        ))
+    }
+}
+
+/// A checkout on Windows has CRLF, which make and `#!` lines cannot take.
+fn with_unix_lines(bytes: &[u8]) -> Rc<[u8]> {
+    match str::from_utf8(bytes) {
+        Ok(text) if files::contains(bytes, "\r\n") => text.replace("\r\n", "\n").as_bytes().into(),
+        _ => bytes.into(),
+    }
 }
 
 impl Tree {
     pub fn from_archive(bytes: &[u8]) -> Result<Self> {
         let entries = archive::unpack(bytes, VERSION_FILE, SOURCE_LIMITS)?;
-        // A link becomes a copy, so that nothing is ever written through one.
-        let contents = |name: &str, entry: &Entry| {
-            let entry = match entry {
-                Entry::Link(target) => entries.get(&archive::resolve_link(name, target)?)?,
-                file => file,
-            };
-            let Entry::File(bytes) = entry else { return None };
-            Some((name.to_owned(), bytes.clone()))
-        };
-        Self(entries.iter().filter_map(|(name, entry)| contents(name, entry)).collect()).checked()
+        let (mut tree, mut tally) = (Self::default(), Tally::default());
+        entries.keys().try_for_each(|name| tree.copy_in(&entries, name, name, &mut tally, 0))?;
+        tree.version().map(|_| tree)
     }
 
-    pub fn from_folder(root: &Path, context: &Context) -> Result<Self> {
-        fs::read_dir(root).cannot("read", root)?;
-        if !root.join(VERSION_FILE).is_file() {
-            return Self::default().checked().map_err(|error| error.within(root.display()));
+    /// A link becomes a copy of its file or folder, so that nothing is ever written through one.
+    fn copy_in(
+        &mut self,
+        entries: &Entries,
+        from: &str,
+        to: &str,
+        tally: &mut Tally,
+        links: u32,
+    ) -> Result<()> {
+        const MOST_LINKS: u32 = 16;
+        match entries.get(from) {
+            Some(Entry::File(bytes)) => {
+                tally.add(to, bytes.len() as u64)?;
+                self.0.insert(to.to_owned(), with_unix_lines(bytes));
+                Ok(())
+            }
+            Some(Entry::Link(_)) if links == MOST_LINKS => {
+                Err(Error::new(format!("the link `{from}` leads in a circle"), "remove it from the archive"))
+            }
+            Some(Entry::Link(target)) => {
+                tally.add(to, 0)?;
+                self.copy_in(entries, &resolve_link(from, target).unwrap_or_default(), to, tally, links + 1)
+            }
+            None => {
+                let folder = if from.is_empty() { String::new() } else { format!("{from}/") };
+                let mut inside = entries
+                    .range(folder.clone()..)
+                    .map_while(|(name, _)| Some((name, name.strip_prefix(&folder)?)));
+                inside.try_for_each(|(name, rest)| {
+                    self.copy_in(entries, name, &format!("{to}/{rest}"), tally, links)
+                })
+            }
         }
-        let mut tree = Self::default();
-        let (mut size, mut count) = (0, 0);
-        let mut folders = vec![(root.to_owned(), String::new())];
+    }
+
+    pub fn from_folder(root: &Path, report: &Reporter) -> Result<Self> {
+        fs::read_dir(root).cannot("read", root)?;
+        let (mut tree, mut tally) = (Self::default(), Tally::default());
+        let mut folders =
+            Vec::from_iter(root.join(VERSION_FILE).is_file().then(|| (root.to_owned(), String::new())));
         while let Some((folder, prefix)) = folders.pop() {
+            fs::read_dir(&folder).cannot("read", &folder)?;
             for path in files::children(&folder) {
-                let name = files::name_of(&path);
+                let name = format!("{prefix}{}", files::name_of(&path));
                 // A dangling link is an editor's lock file or of no use.
                 let Ok(metadata) = fs::metadata(&path) else { continue };
-                // A project inside the tree would otherwise see its own output as a change.
-                if is_irrelevant(&name, prefix.is_empty()) || path.join("CACHEDIR.TAG").exists() {
+                if filter::is_left_out(&name) || metadata.is_dir() && filter::is_output(&path) {
                     continue;
                 }
                 if prefix.is_empty() {
-                    context.emit(Event::PathRead(&path));
+                    report.emit(Event::PathRead(&path));
                 }
-                count += 1;
-                size += metadata.len();
-                if count > SOURCE_LIMITS.entries {
-                    return Err(archive::too_many_files(SOURCE_LIMITS.entries));
-                } else if size > SOURCE_LIMITS.bytes {
-                    return Err(too_large(root.display(), SOURCE_LIMITS.bytes));
-                } else if metadata.is_dir() {
-                    folders.push((path, format!("{prefix}{name}/")));
+                tally.add(&name, metadata.len())?;
+                if metadata.is_dir() {
+                    folders.push((path, name + "/"));
                 } else if metadata.is_file() {
-                    tree.0.insert(format!("{prefix}{name}"), files::read(&path)?);
+                    tree.0.insert(name, with_unix_lines(&files::read(&path)?));
                 }
             }
         }
-        tree.checked()
+        tree.version().map(|_| tree).map_err(|error| error.within(root.display()))
     }
 
-    fn checked(self) -> Result<Self> {
-        let version = self.version()?;
-        if !self.0.contains_key("CMakeLists.txt") {
-            let cause = format!("NCCL {version} has no CMake port (CMakeLists.txt is missing)");
-            return Err(Error::new(cause, "use NCCL 2.28.9 or later"));
-        }
-        Ok(self)
+    /// Empty if there is no such file.
+    pub fn text(&self, name: &str) -> Cow<'_, str> {
+        String::from_utf8_lossy(self.0.get(name).map_or(&[], |bytes| bytes))
     }
 
-    pub fn version(&self) -> Result<String> {
-        let text = String::from_utf8_lossy(self.0.get(VERSION_FILE).map_or(&[], Vec::as_slice));
-        let number = |name: &str| {
-            let value = text.lines().find_map(|line| line.trim().strip_prefix(name)?.split_once('='))?.1;
-            value.split('#').next()?.trim().parse::<u8>().ok()
+    pub fn set(&mut self, name: &str, text: &str) {
+        self.0.insert(name.to_owned(), text.as_bytes().into());
+    }
+
+    /// The names of the C++ and CUDA sources that hold `text`.
+    pub fn sources_with(&self, text: &str) -> Vec<String> {
+        let is_source = |name: &str| [".cc", ".cpp", ".cu"].iter().any(|end| name.ends_with(end));
+        let found = self.0.iter().filter(|(name, bytes)| is_source(name) && files::contains(bytes, text));
+        found.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The number, such as `2.29.7`, and the suffix.
+    pub fn version(&self) -> Result<(String, String)> {
+        let text = self.text(VERSION_FILE);
+        let value = |name: &str| {
+            let mut lines = text.trim_start_matches('\u{feff}').lines();
+            let value = lines.find_map(|line| line.trim().strip_prefix(name)?.split_once('='))?.1;
+            Some(value.split('#').next()?.trim())
         };
-        match ["NCCL_MAJOR", "NCCL_MINOR", "NCCL_PATCH"].map(number) {
-            [Some(major), Some(minor), Some(patch)] => Ok(format!("{major}.{minor}.{patch}")),
+        match ["NCCL_MAJOR", "NCCL_MINOR", "NCCL_PATCH"].map(|name| value(name)?.parse::<u8>().ok()) {
+            [Some(major), Some(minor), Some(patch)] => {
+                Ok((format!("{major}.{minor}.{patch}"), value("NCCL_SUFFIX").unwrap_or_default().to_owned()))
+            }
             _ => Err(Error::new(
                 format!("this is not NCCL's source: it has no {VERSION_FILE} with a version"),
-                "name NCCL's source archive, or the folder that holds its CMakeLists.txt",
+                "name NCCL's source archive, or the folder that holds its Makefile",
             )),
         }
     }
 
     pub fn sha256(&self) -> String {
-        let line = |(name, bytes): (&String, &Vec<u8>)| format!("{}  {name}\n", files::sha256(bytes));
+        let line = |(name, bytes): (&String, &Rc<[u8]>)| format!("{}  {name}\n", files::sha256(bytes));
         files::sha256(self.0.iter().map(line).collect::<String>().as_bytes())
     }
 
-    /// The files in `folder` that are not in this tree, and the reverse.
-    pub fn names_not_shared_with(&self, folder: &Path) -> Result<Vec<String>> {
-        let on_disk: BTreeSet<_> =
-            files::list(folder)?.iter().map(|path| path.to_string_lossy().into_owned()).collect();
-        let ours: BTreeSet<_> = self.0.keys().cloned().collect();
-        Ok(ours.symmetric_difference(&on_disk).cloned().collect())
-    }
-
-    /// Makes `folder` equal to this tree, and touches only the files that differ.
+    /// Makes `folder` hold this tree and nothing else. Scripts can be run, whatever their mode was.
     pub fn write_to(&self, folder: &Path) -> Result<()> {
-        for name in self.names_not_shared_with(folder)? {
-            files::remove(&folder.join(name))?;
-        }
-        self.0.iter().try_for_each(|(name, bytes)| files::write_if_changed(&folder.join(name), bytes))
+        files::remove(folder)?;
+        self.0.iter().try_for_each(|(name, bytes)| {
+            let path = folder.join(name);
+            files::create_dir(path.parent().unwrap_or(folder))?;
+            let write = |mut file: File| {
+                file.write_all(bytes).and_then(|()| file.set_modified(SystemTime::UNIX_EPOCH + MODIFIED))
+            };
+            let mode = if bytes.starts_with(b"#!") { 0o755 } else { 0o644 };
+            File::create(&path)
+                .and_then(write)
+                .and_then(|()| files::set_mode(&path, mode))
+                .cannot("write", &path)
+        })
     }
 }

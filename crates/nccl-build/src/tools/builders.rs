@@ -1,16 +1,14 @@
-//! Finds CMake, Python, and Ninja or Make. None of them changes the output.
+//! Finds CMake, Python, Ninja and Make. None of them changes the output.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use super::managed;
-use crate::{Error, context::Context, error::Result, process};
-
-#[derive(Clone, Debug)]
-pub(crate) struct Builders {
-    pub cmake: PathBuf,
-    pub python: PathBuf,
-    pub generator: Generator,
-}
+use super::{process, search};
+use crate::{
+    error::{Error, Result},
+    model::version,
+    settings::Context,
+    store::toolchains,
+};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Generator {
@@ -32,23 +30,27 @@ impl Wanted {
         let mut why = "none is on PATH".to_owned();
         for path in candidates {
             let said = process::output(process::command(context, &path).arg("--version"), "");
-            match said.ok().and_then(|said| process::version_after(&said, self.marker)) {
+            match said.ok().and_then(|said| version::after(&said, self.marker)) {
                 Some(version) if *version >= *self.oldest => {
-                    context.note(format!("{}: {}, {}", self.name, path.display(), process::dotted(&version)));
+                    context.report.note(format!(
+                        "{}: {}, {}",
+                        self.name,
+                        path.display(),
+                        version::dotted(&version)
+                    ));
                     return Ok(path);
                 }
-                Some(version) => why = format!("{} is {}", path.display(), process::dotted(&version)),
+                Some(version) => why = format!("{} is {}", path.display(), version::dotted(&version)),
                 None => why = format!("{} does not run", path.display()),
             }
         }
-        let cause = format!("{} {} or later is needed, and {why}", self.name, process::dotted(self.oldest));
+        let cause = format!("{} {} or later is needed, and {why}", self.name, version::dotted(self.oldest));
         Err(Error::new(cause, self.fix))
     }
 }
 
-fn on_path_then_managed(context: &Context, name: &str, in_toolchain: &str) -> Vec<PathBuf> {
-    let managed = managed::of_kind(context, "cmake").into_iter().map(|dir| dir.join(in_toolchain));
-    context.which(name).into_iter().chain(managed).collect()
+fn on_path_then_managed(context: &Context, name: &str, in_toolchain: (&str, &str)) -> Vec<PathBuf> {
+    search::which(context, name).into_iter().chain(search::managed(context).programs(in_toolchain)).collect()
 }
 
 pub(crate) fn find_cmake(context: &Context) -> Result<PathBuf> {
@@ -58,9 +60,9 @@ pub(crate) fn find_cmake(context: &Context) -> Result<PathBuf> {
         oldest: &[3, 25],
         fix: "run `cargo nccl toolchain install cmake`, or install it with your package manager",
     };
-    match context.program_from("CMAKE")? {
+    match search::if_named(context, &context.settings.tools.cmake)? {
         Some(cmake) => wanted.among(context, [cmake]),
-        None => wanted.among(context, on_path_then_managed(context, "cmake", "cmake/data/bin/cmake")),
+        None => wanted.among(context, on_path_then_managed(context, "cmake", toolchains::CMAKE)),
     }
 }
 
@@ -71,8 +73,8 @@ pub(crate) fn find_python(context: &Context) -> Result<PathBuf> {
         oldest: &[3, 8],
         fix: "install python3: NCCL generates its kernels with it",
     };
-    let python =
-        wanted.among(context, ["python3", "python"].iter().filter_map(|name| context.which(name)))?;
+    let python = wanted
+        .among(context, ["python3", "python"].iter().filter_map(|name| search::which(context, name)))?;
     // It runs once per object, so go past a version manager's shim and any virtual environment.
     let mut ask = process::command(context, &python);
     ask.args(["-I", "-S", "-c", "import os, sys; print(os.path.realpath(sys.executable))"]);
@@ -80,18 +82,21 @@ pub(crate) fn find_python(context: &Context) -> Result<PathBuf> {
     Ok(if real.is_file() { real } else { python })
 }
 
+pub(crate) fn find_make(context: &Context) -> Result<PathBuf> {
+    let fix = "install GNU make with your package manager";
+    let wanted = Wanted { name: "Make", marker: "GNU Make ", oldest: &[4, 0], fix };
+    wanted.among(context, ["make", "gmake"].iter().filter_map(|name| search::which(context, name)))
+}
+
 pub(crate) fn find_generator(context: &Context) -> Result<Generator> {
     let fix = "run `cargo nccl toolchain install cmake`, which brings Ninja, or install ninja or make";
     let ninja = || {
         let wanted = Wanted { name: "Ninja", marker: "", oldest: &[1, 10], fix };
-        let program = wanted.among(context, on_path_then_managed(context, "ninja", "bin/ninja"))?;
+        let program = wanted.among(context, on_path_then_managed(context, "ninja", toolchains::NINJA))?;
         Ok(Generator { is_ninja: true, program })
     };
-    let make = || {
-        let wanted = Wanted { name: "Make", marker: "GNU Make ", oldest: &[4, 0], fix };
-        Ok(Generator { is_ninja: false, program: wanted.among(context, context.which("make"))? })
-    };
-    match context.text("CMAKE_GENERATOR").as_deref() {
+    let make = || Ok(Generator { is_ninja: false, program: find_make(context)? });
+    match context.settings.tools.generator.as_deref() {
         Some("Ninja") => ninja(),
         Some("Unix Makefiles") => make(),
         Some(other) => Err(Error::new(
@@ -101,19 +106,5 @@ pub(crate) fn find_generator(context: &Context) -> Result<Generator> {
         None => ninja()
             .or_else(|_: Error| make())
             .map_err(|_| Error::new("neither Ninja nor Make was found", fix)),
-    }
-}
-
-impl Builders {
-    pub fn find(context: &Context) -> Result<Self> {
-        Ok(Self {
-            cmake: find_cmake(context)?,
-            python: find_python(context)?,
-            generator: find_generator(context)?,
-        })
-    }
-
-    pub fn paths(&self) -> [&Path; 3] {
-        [&self.cmake, &self.python, &self.generator.program]
     }
 }

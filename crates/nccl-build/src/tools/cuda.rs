@@ -5,16 +5,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::managed;
+use super::{paths, process, search};
 use crate::{
-    Error, Event,
-    archs::Support,
-    context::Context,
-    error::{IoResultExt, Result},
-    files, process,
-    target::Target,
+    error::{Error, IoResultExt, Result},
+    event::Event,
+    files,
+    model::{archs::Support, version},
+    settings::{Context, Named},
 };
 
+pub(super) const HEADERS_ONLY: &str = "set NCCL_SRC_HEADERS_ONLY=1 to check Rust code without building NCCL";
 const INSTALL: &str = "run `cargo nccl toolchain install 13.0`, or set CUDA_HOME to a CUDA toolkit";
 
 #[derive(Clone, Debug)]
@@ -58,50 +58,50 @@ impl Search {
         let wheel = self.only_ptxas.as_ref().map(|folder| {
             format!("; {} has only ptxas, as pip's nvcc wheels for CUDA 12 do", folder.display())
         });
-        Error::new(cause + &wheel.unwrap_or_default(), INSTALL)
+        Error::new(cause + &wheel.unwrap_or_default(), INSTALL).or(HEADERS_ONLY)
     }
 }
 
 /// nvcc, and why it was chosen.
 fn find_nvcc(context: &Context) -> Result<(PathBuf, String)> {
-    for variable in ["NVCC", "CUDACXX"] {
-        if let Some(nvcc) = context.program_from(variable)? {
-            return Ok((nvcc, format!("from {variable}")));
-        }
+    let settings = &context.settings.tools;
+    if let Some(nvcc) = &settings.nvcc {
+        return Ok((search::named(context, nvcc)?, format!("from {}", nvcc.variable)));
     }
+    let managed = search::managed(context).of_kind("cuda");
     let mut search = Search::default();
-    if let Some(name) = context.text("NCCL_SRC_TOOLCHAIN") {
+    if let Some(name) = &settings.toolchain {
         let wanted = format!("cuda-{}", name.trim_start_matches("cuda-"));
-        let folder = managed::of_kind(context, "cuda").into_iter().find(|dir| files::name_of(dir) == wanted);
-        let nvcc = folder.and_then(|folder| search.nvcc_in(&folder)).ok_or_else(|| {
+        let folder = managed.iter().find(|dir| files::name_of(dir) == wanted);
+        let nvcc = folder.and_then(|folder| search.nvcc_in(folder)).ok_or_else(|| {
             let cause = format!("NCCL_SRC_TOOLCHAIN is `{name}`, which is not installed");
             Error::new(cause, format!("run `cargo nccl toolchain install {name}`"))
         })?;
         return Ok((nvcc, "from NCCL_SRC_TOOLCHAIN".into()));
     }
-    for variable in ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"] {
-        if let Some(root) = context.path(variable)? {
-            let nvcc = search.nvcc_in(&root).ok_or_else(|| {
-                search.failure(format!("{variable} is {}, which has no bin/nvcc", root.display()))
-            })?;
-            return Ok((nvcc, format!("from {variable}")));
-        }
+    if let Some(Named { variable, value: root }) = &settings.cuda_home {
+        let nvcc = search.nvcc_in(root);
+        let nvcc = nvcc.ok_or_else(|| {
+            search.failure(format!("{variable} is {}, which has no bin/nvcc", root.display()))
+        })?;
+        return Ok((nvcc, format!("from {variable}")));
     }
-    if let Some(nvcc) = context.which("nvcc") {
+    if let Some(nvcc) = search::which(context, "nvcc") {
         return Ok((nvcc, "on PATH".into()));
     }
 
     let mut places: Vec<(PathBuf, &str)> = Vec::new();
-    places.extend(context.path("CONDA_PREFIX")?.map(|root| (root, "in the active conda environment")));
-    places.extend(context.path("VIRTUAL_ENV")?.map(|root| (root, "in the active Python environment")));
-    let python_root = context.which("python3").and_then(|python| Some(python.parent()?.parent()?.to_owned()));
+    places.extend(settings.conda_prefix.clone().map(|root| (root, "in the active conda environment")));
+    places.extend(settings.virtual_env.clone().map(|root| (root, "in the active Python environment")));
+    let python_root =
+        search::which(context, "python3").and_then(|python| Some(python.parent()?.parent()?.to_owned()));
     places.extend(python_root.map(|root| (root, "among the packages of the python3 on PATH")));
     let mut versioned = files::children(Path::new("/usr/local"));
     versioned.retain(|dir| files::name_of(dir).starts_with("cuda-"));
-    versioned.sort_by_key(|dir| std::cmp::Reverse(process::version_after(&files::name_of(dir), "-")));
+    versioned.sort_by_key(|dir| std::cmp::Reverse(version::after(&files::name_of(dir), "-")));
     let usual = ["/usr/local/cuda".into(), "/opt/cuda".into()].into_iter().chain(versioned);
     places.extend(usual.map(|root| (root, "in a usual place")));
-    places.extend(managed::of_kind(context, "cuda").into_iter().map(|root| (root, "a managed toolchain")));
+    places.extend(managed.into_iter().map(|root| (root, "a managed toolchain")));
     let found = places.iter().find_map(|(root, why)| Some((search.nvcc_in(root)?, (*why).to_owned())));
     found.ok_or_else(|| {
         search.failure(
@@ -125,23 +125,25 @@ fn roots(context: &Context, nvcc: &Path) -> Result<Vec<PathBuf>> {
 }
 
 impl Toolkit {
-    pub fn find(context: &Context, target: &Target) -> Result<Self> {
+    pub fn find(context: &Context) -> Result<Self> {
+        let target = &context.settings.target;
+        paths::check_temporary_dir(context)?;
         let (mut nvcc, reason) = find_nvcc(context)?;
-        context.emit(Event::PathRead(&nvcc));
+        context.report.emit(Event::PathRead(&nvcc));
         // nvcc looks for its parts beside the name that it was started by.
         let real = fs::canonicalize(&nvcc).cannot("resolve", &nvcc)?;
         if real.with_file_name("nvcc.profile").exists() {
             nvcc = real;
         }
         let said = process::output(process::command(context, &nvcc).arg("--version"), INSTALL)?;
-        let version = process::version_after(&said, ", V").filter(|version| version.len() >= 2);
+        let version = version::after(&said, ", V").filter(|version| version.len() >= 2);
         let version = version
             .ok_or_else(|| Error::new(format!("{} ({reason}) is not nvcc", nvcc.display()), INSTALL))?;
-        let described = format!("{}, CUDA {} ({reason})", nvcc.display(), process::dotted(&version));
+        let described = format!("{}, CUDA {} ({reason})", nvcc.display(), version::dotted(&version));
         if version[0] < 12 {
             return Err(Error::new(format!("{described} is too old: CUDA 12.0 or later is needed"), INSTALL));
         }
-        context.note(format!("nvcc: {described}"));
+        context.report.note(format!("nvcc: {described}"));
 
         let roots = roots(context, &nvcc)?;
         let platforms: &[&str] = if target.cpu == "aarch64" { &["sbsa", "aarch64"] } else { &["x86_64"] };
@@ -165,7 +167,7 @@ impl Toolkit {
         if !target.is_cross() {
             lib_folders.extend(["lib64".into(), "lib".into()]);
         }
-        let lib = match context.path("NCCL_SRC_CUDART_DIR")? {
+        let lib = match context.settings.tools.cudart_dir.clone() {
             Some(folder) if folder.join("libcudart_static.a").is_file() => folder,
             Some(folder) => {
                 let cause = format!("NCCL_SRC_CUDART_DIR is {}, which has no libcudart_static.a", folder.display());
@@ -195,6 +197,11 @@ impl Toolkit {
 
     pub fn static_runtime(&self) -> PathBuf {
         self.lib.join("libcudart_static.a")
+    }
+
+    /// The folders whose files the cache key stands for, under the names that a list of inputs gives them.
+    pub fn places(&self) -> [(&'static str, PathBuf); 2] {
+        [("<cuda-include>", self.include.clone()), ("<cuda-lib>", self.lib.clone())]
     }
 
     /// pip and conda version these apart from nvcc, and each reaches the output.

@@ -2,54 +2,24 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{cuda::Toolkit, versioned_programs};
-use crate::{Error, Event, context::Context, error::Result, files, process, target::Target};
+use super::{cuda::Toolkit, process, search};
+use crate::{
+    error::{Error, Result},
+    event::Event,
+    files,
+    model::{target::Target, version},
+    settings::{Context, Named, UserFlags},
+};
 
-/// The user's own flags.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct UserFlags {
-    pub cxx: Vec<String>,
-    pub nvcc_prepend: Vec<String>,
-    pub nvcc_append: Vec<String>,
-}
-
-fn split(variable: &str, value: &str) -> Result<Vec<String>> {
-    shlex::split(value)
-        .ok_or_else(|| Error::new(format!("{variable} has a quote that is not closed"), "close it"))
-}
-
-impl UserFlags {
-    pub fn read(context: &Context, target: &Target) -> Result<Self> {
-        let cxx = target.variable(context, "CXXFLAGS").map(|(name, value)| split(&name, &value));
-        let nvcc = |name: &str| -> Result<Vec<String>> {
-            let mut flags = split(name, &context.text(name).unwrap_or_default())?.into_iter();
-            let mut kept = Vec::new();
-            // conda puts its host compiler here, but nvcc must use the one that we chose.
-            while let Some(flag) = flags.next() {
-                match flag.split_once('=').map_or((&*flag, false), |(option, _)| (option, true)) {
-                    ("-ccbin" | "--compiler-bindir", has_value) => drop((!has_value).then(|| flags.next())),
-                    _ => kept.push(flag),
-                }
-            }
-            Ok(kept)
-        };
-        Ok(Self {
-            cxx: cxx.transpose()?.unwrap_or_default(),
-            nvcc_prepend: nvcc("NVCC_PREPEND_FLAGS")?,
-            nvcc_append: nvcc("NVCC_APPEND_FLAGS")?,
-        })
-    }
-
-    pub fn nvcc(&self) -> impl Iterator<Item = &String> {
-        self.nvcc_prepend.iter().chain(&self.nvcc_append)
-    }
-}
+const PORTABLE_GLIBC: [u32; 2] = [2, 28];
 
 #[derive(Clone, Debug)]
 pub(crate) struct HostCompiler {
     pub path: PathBuf,
     /// What tells it from another, with its C and C++ libraries and its linker. It holds no path.
     pub identity: String,
+    /// The hash of its predefined macros under the user's flags, which shows what `-march=native` means here.
+    pub macros_sha256: String,
 }
 
 struct Prober<'a> {
@@ -83,7 +53,7 @@ impl Prober<'_> {
             return Err(match complaint.split_once("-- unsupported") {
                 Some((_, why)) => format!(
                     "is too new for CUDA {}, or too old: unsupported{}",
-                    process::dotted(&self.toolkit.version[..2]),
+                    version::dotted(&self.toolkit.version[..2]),
                     why.split(" The nvcc flag").next().unwrap_or_default()
                 ),
                 None => format!("cannot compile C++: {complaint}"),
@@ -116,7 +86,7 @@ impl Prober<'_> {
             value("__GLIBC_MINOR__"),
             linker.unwrap_or("unknown linker")
         );
-        Ok(HostCompiler { path: path.to_owned(), identity })
+        Ok(HostCompiler { path: path.to_owned(), identity, macros_sha256: String::new() })
     }
 
     /// The first installed compiler that fits, and what was wrong with those before it.
@@ -126,8 +96,8 @@ impl Prober<'_> {
         let mut rejected = Vec::new();
         for stem in stems {
             // Listing the search path is left until the plain name has failed.
-            let versioned = std::iter::once_with(|| versioned_programs(self.context, stem)).flatten();
-            for path in self.context.which(stem).into_iter().chain(versioned) {
+            let versioned = std::iter::once_with(|| search::versioned(self.context, stem)).flatten();
+            for path in search::which(self.context, stem).into_iter().chain(versioned) {
                 match self.probe(&path) {
                     Ok(compiler) => return (Some(compiler), rejected),
                     Err(why) => rejected.push(format!("{} {why}", path.display())),
@@ -135,6 +105,39 @@ impl Prober<'_> {
             }
         }
         (None, rejected)
+    }
+
+    /// The hash of the macros that the compiler defines under the user's flags, if it takes those.
+    fn macros_sha256(&self, path: &Path) -> Result<String> {
+        let mut command = process::command(self.context, path);
+        command.args(["-E", "-dM", "-x", "c++", "/dev/null"]).args(&self.flags.cxx);
+        let (succeeded, said) = process::capture(&mut command)?;
+        if !succeeded {
+            return Err(Error::new(
+                format!("{} does not take your flags: {}", path.display(), process::first_complaint(&said)),
+                format!(
+                    "correct {}, or set CXX to a compiler that takes them",
+                    self.flags.variables.join(" or ")
+                ),
+            ));
+        }
+        let mut macros: Vec<_> = said.lines().filter(|line| line.starts_with("#define ")).collect();
+        macros.sort_unstable();
+        Ok(files::sha256(macros.concat().as_bytes()))
+    }
+
+    /// conda-forge's g++, which builds against glibc 2.28.
+    fn portable(&self) -> Result<HostCompiler> {
+        let name = format!("bin/{}-conda-linux-gnu-g++", self.target.cpu);
+        let found = search::managed(self.context)
+            .programs(("portable", &name))
+            .into_iter()
+            .find(|path| path.exists());
+        let fix = "run `cargo nccl toolchain install portable`, or set CXX to a compiler for glibc 2.28";
+        let path = found.ok_or_else(|| {
+            Error::new(format!("a portable build for {} needs its own compiler", self.target.cpu), fix)
+        })?;
+        self.probe(&path).map_err(|why| Error::new(format!("{} {why}", path.display()), fix))
     }
 
     fn install_hint(&self) -> String {
@@ -145,20 +148,8 @@ impl Prober<'_> {
         }
     }
 
-    fn named(&self, variable: &str, value: &str) -> Result<HostCompiler> {
-        // As the `cc` crate allows, a compiler cache may stand before the compiler.
-        let words = if Path::new(value).is_file() { vec![value.to_owned()] } else { split(variable, value)? };
-        let is_cache =
-            |word: &str| ["ccache", "sccache", "distcc"].contains(&&*files::name_of(Path::new(word)));
-        let program = match &words[..] {
-            [program] => program,
-            [cache, program] if is_cache(cache) => program,
-            _ => {
-                let cause = format!("{variable} is `{value}`, but nvcc takes a compiler without arguments");
-                return Err(Error::new(cause, "move flags to CXXFLAGS, and a wrapper to NCCL_SRC_LAUNCHER"));
-            }
-        };
-        let path = self.context.program(variable, program.as_ref())?;
+    fn named(&self, named: &Named) -> Result<HostCompiler> {
+        let (path, variable) = (search::named(self.context, named)?, &named.variable);
         self.probe(&path).map_err(|why| {
             let fitting = self.first_that_fits().0;
             let fix = fitting.map(|other| format!("set {variable}={}, or unset it", other.path.display()));
@@ -171,10 +162,12 @@ impl Prober<'_> {
 }
 
 impl HostCompiler {
-    pub fn find(context: &Context, toolkit: &Toolkit, target: &Target, flags: &UserFlags) -> Result<Self> {
-        let prober = Prober { context, toolkit, target, flags };
-        let (compiler, reason) = match target.variable(context, "CXX") {
-            Some((variable, value)) => (prober.named(&variable, &value)?, format!("from {variable}")),
+    pub fn find(context: &Context, toolkit: &Toolkit) -> Result<Self> {
+        let settings = &context.settings;
+        let prober = Prober { context, toolkit, target: &settings.target, flags: &settings.flags };
+        let (compiler, reason) = match &settings.tools.cxx {
+            Some(named) => (prober.named(named)?, format!("from {}", named.variable)),
+            None if settings.portable => (prober.portable()?, "for a portable build".into()),
             None => match prober.first_that_fits() {
                 (Some(compiler), rejected) => {
                     (compiler, rejected.first().map_or("on PATH".into(), |why| format!("since {why}")))
@@ -192,8 +185,19 @@ impl HostCompiler {
                 "set CXX to a link to it whose path has only ASCII letters, digits and / . _ - + @",
             ));
         }
-        context.emit(Event::PathRead(&compiler.path));
-        context.note(format!("C++ compiler: {} ({reason})", compiler.path.display()));
-        Ok(compiler)
+        let glibc = version::after(&compiler.identity, "; glibc ").unwrap_or_default();
+        if settings.portable && *glibc > PORTABLE_GLIBC[..] {
+            return Err(Error::new(
+                format!(
+                    "a portable build needs glibc 2.28, and {} ({reason}) has {}",
+                    compiler.path.display(),
+                    version::dotted(&glibc)
+                ),
+                "unset CXX, and run `cargo nccl toolchain install portable`",
+            ));
+        }
+        context.report.emit(Event::PathRead(&compiler.path));
+        context.report.note(format!("C++ compiler: {} ({reason})", compiler.path.display()));
+        Ok(Self { macros_sha256: prober.macros_sha256(&compiler.path)?, ..compiler })
     }
 }

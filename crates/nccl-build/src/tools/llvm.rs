@@ -5,8 +5,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{managed, versioned_programs};
-use crate::{Error, Event, context::Context, error::Result, process};
+use super::{process, search};
+use crate::{
+    error::{Error, Result},
+    event::Event,
+    model::version,
+    settings::Context,
+    store::toolchains,
+};
 
 /// The LLVM of NVIDIA's own bitcode, and the oldest that is tested.
 const OLDEST: u32 = 20;
@@ -24,7 +30,7 @@ pub(crate) struct Llvm {
 
 fn version_of(context: &Context, program: &Path, marker: &str) -> Option<Vec<u32>> {
     let said = process::output(process::command(context, program).arg("--version"), "").ok()?;
-    process::version_after(&said, marker)
+    version::after(&said, marker)
 }
 
 impl Llvm {
@@ -39,7 +45,7 @@ impl Llvm {
         let tool = |name: &str| {
             let names = [format!("{name}-{major}"), name.to_owned()];
             let beside = [&real, clang].map(|clang| names.clone().map(|name| clang.with_file_name(name)));
-            let on_path = names.iter().filter_map(|name| context.which(name));
+            let on_path = names.iter().filter_map(|name| search::which(context, name));
             let matches =
                 |tool: &PathBuf| version_of(context, tool, "LLVM version ").is_some_and(|v| v[0] == major);
             let found = beside.into_iter().flatten().chain(on_path).find(matches);
@@ -55,24 +61,24 @@ impl Llvm {
     }
 
     pub fn find(context: &Context) -> Result<Self> {
-        let candidates: Vec<_> = match context.program_from("NCCL_SRC_CLANG")? {
+        let candidates: Vec<_> = match search::if_named(context, &context.settings.tools.clang)? {
             Some(clang) => vec![clang],
             None => {
                 // Oldest first: a consumer cannot count on reading bitcode from a newer LLVM.
-                let versioned = versioned_programs(context, "clang").into_iter().rev();
-                let managed = managed::of_kind(context, "clang").into_iter().map(|dir| dir.join("bin/clang"));
-                context.which("clang").into_iter().chain(versioned).chain(managed).collect()
+                let versioned = search::versioned(context, "clang").into_iter().rev();
+                let managed = search::managed(context).programs(toolchains::CLANG);
+                search::which(context, "clang").into_iter().chain(versioned).chain(managed).collect()
             }
         };
         let mut rejected = Vec::new();
         for clang in candidates {
             match Self::around(context, &clang) {
                 Ok(llvm) => {
-                    context.emit(Event::PathRead(&clang));
-                    context.note(format!(
+                    context.report.emit(Event::PathRead(&clang));
+                    context.report.note(format!(
                         "clang: {}, LLVM {}",
                         clang.display(),
-                        process::dotted(&llvm.version)
+                        version::dotted(&llvm.version)
                     ));
                     return Ok(llvm);
                 }

@@ -20,6 +20,7 @@ if(NOT TARGET NCCL::nccl)
   set_target_properties(NCCL::nccl PROPERTIES
     IMPORTED_LOCATION "${_nccl_root}/lib/libnccl.so.@VERSION@"
     IMPORTED_SONAME "libnccl.so.@MAJOR@"
+    INTERFACE_LINK_LIBRARIES "@SHARED_LIST@"
     INTERFACE_INCLUDE_DIRECTORIES "${_nccl_includes}")
 endif()
 if(NOT TARGET NCCL::nccl_static AND EXISTS "${_nccl_root}/lib/libnccl_static.a")
@@ -27,7 +28,7 @@ if(NOT TARGET NCCL::nccl_static AND EXISTS "${_nccl_root}/lib/libnccl_static.a")
   set_target_properties(NCCL::nccl_static PROPERTIES
     IMPORTED_LOCATION "${_nccl_root}/lib/libnccl_static.a"
     INTERFACE_INCLUDE_DIRECTORIES "${_nccl_includes}"
-    INTERFACE_LINK_LIBRARIES "${_nccl_root}/lib/nccl-src/libcudart_static.a;stdc++;m;pthread;rt;dl")
+    INTERFACE_LINK_LIBRARIES "@STATIC_LIST@")
 endif()
 unset(_nccl_includes)
 unset(_nccl_root)

@@ -1,0 +1,116 @@
+//! `trace`: the kernel selection that a run needs, from NCCL's own log of its calls.
+
+mod log;
+
+use std::{
+    env,
+    ffi::OsString,
+    fs::{self, File},
+    io::{self, BufRead, BufReader},
+    path::{Path, PathBuf},
+    process::{Command, ExitCode, ExitStatus},
+};
+
+use log::Calls;
+use nccl_build::{
+    Error, Kernels,
+    internal::{IoResultExt, Result},
+};
+use serde_json::json;
+
+use crate::{args::TraceArgs, output::Output};
+
+fn read_log(calls: &mut Calls, path: &Path) -> Result<()> {
+    if path == Path::new("-") {
+        calls.read(io::stdin())
+    } else {
+        File::open(path).and_then(|file| calls.read(file))
+    }
+    .cannot("read", path)
+}
+
+/// NCCL writes all to the one file, so what the user would have seen of it is passed on.
+fn pass_on(log: &Path) -> io::Result<()> {
+    let wants_all =
+        env::var("NCCL_DEBUG").is_ok_and(|level| ["INFO", "TRACE"].contains(&&*level.to_uppercase()));
+    for line in BufReader::new(File::open(log)?).split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).into_owned();
+        if line.contains("NCCL WARN") || wants_all && !line.contains(": opCount ") {
+            eprintln!("{line}");
+        }
+    }
+    Ok(())
+}
+
+fn run_traced(command: &[OsString], calls: &mut Calls, output: &Output) -> Result<ExitStatus> {
+    let logs = tempfile::tempdir().cannot("create a folder in", &env::temp_dir())?;
+    if env::var_os("NCCL_DEBUG_FILE").is_some() {
+        output.warn("NCCL_DEBUG_FILE is not written during a trace; `trace --log` reads such files");
+    }
+    let subsystems =
+        env::var("NCCL_DEBUG_SUBSYS").ok().filter(|list| !list.is_empty() && !list.starts_with('^'));
+    let mut child = Command::new(&command[0]);
+    child.args(&command[1..]).stdout(io::stderr()).env("NCCL_DEBUG", "INFO");
+    child.env("NCCL_DEBUG_SUBSYS", subsystems.map_or("COLL".into(), |list| format!("{list},COLL")));
+    child.env("NCCL_DEBUG_FILE", logs.path().join("%h.%p.log"));
+    // Ctrl-C is how a long run is ended. It reaches the command, and the calls so far still count.
+    let _ = ctrlc::set_handler(|| {});
+    let status = child.status().cannot("run", Path::new(&command[0]))?;
+    let paths: Vec<PathBuf> =
+        fs::read_dir(logs.path()).cannot("list", logs.path())?.flatten().map(|entry| entry.path()).collect();
+    for path in paths {
+        pass_on(&path).cannot("read", &path)?;
+        read_log(calls, &path)?;
+    }
+    Ok(status)
+}
+
+/// As a shell reports it.
+fn exit_code(status: ExitStatus) -> ExitCode {
+    #[cfg(unix)]
+    if let Some(signal) = std::os::unix::process::ExitStatusExt::signal(&status) {
+        return ExitCode::from(128 + signal as u8);
+    }
+    ExitCode::from(status.code().unwrap_or(1) as u8)
+}
+
+fn report(calls: &Calls, output: &Output) -> Result<()> {
+    for name in &calls.unknown {
+        output.warn(format!(
+            "the log has {name}, which no term names; it is in every build of a release that has it"
+        ));
+    }
+    let counts = calls.counts();
+    if counts.is_empty() {
+        return Err(Error::new(
+            "no NCCL call that needs a kernel was found",
+            "run the program on two or more ranks with NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=COLL set on every node, \
+             and give its output to `cargo nccl trace --log`",
+        ));
+    }
+    let kernels = calls.kernels();
+    let (selected, all) = (kernels.function_count(), Kernels::all().function_count());
+    let rows: String = counts.iter().map(|(term, count)| format!("{count:>12} {term}\n")).collect();
+    output.details(format!(
+        "{:>12} call\n{rows}This compiles {selected} of {all} device functions. A trace covers only the paths that ran.",
+        "count"
+    ));
+    let calls: serde_json::Map<_, _> = counts.into_iter().map(|(term, count)| (term, count.into())).collect();
+    output.result(
+        json!({ "format": 1, "kernels": kernels.to_string(), "calls": calls, "device_functions": selected }),
+        kernels,
+    )
+}
+
+pub fn run(args: &TraceArgs, output: &Output) -> Result<ExitCode> {
+    let mut calls = Calls::default();
+    args.log.iter().try_for_each(|path| read_log(&mut calls, path))?;
+    let status = args.log.is_empty().then(|| run_traced(&args.command, &mut calls, output)).transpose()?;
+    let reported = report(&calls, output);
+    let Some(failed) = status.filter(|status| !status.success()) else {
+        return reported.map(|()| ExitCode::SUCCESS);
+    };
+    reported.unwrap_or_else(|error| output.error(&error));
+    output.warn(format!("the command failed ({failed}), so it may not have made all its calls"));
+    Ok(exit_code(failed))
+}

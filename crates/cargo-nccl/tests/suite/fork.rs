@@ -1,0 +1,104 @@
+//! Changed copies of NCCL for tests to build.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use serde_json::Value;
+
+use crate::support::*;
+
+/// An unpacked 2.29.7 in `source`. Commands run beside it, and install in `out`.
+pub struct Fork {
+    folder: tempfile::TempDir,
+    pub source: PathBuf,
+    is_miniature: bool,
+}
+
+const PROBE: &str = "#include <cstdio>\n#define API extern \"C\" __attribute__((visibility(\"default\")))\n\
+    #ifndef WORD\n#define WORD \"plain\"\n#endif\nAPI const char* ncclWord() { return \"word:\" WORD; }\n";
+
+impl Fork {
+    pub fn new() -> Self {
+        let folder = scratch();
+        Self { source: unpack_source(folder.path()), folder, is_miniature: false }
+    }
+
+    /// NCCL's own Makefiles, cut down to `src/probe.cc` and one kernel, so that a whole build takes seconds.
+    /// It has a cache of its own.
+    pub fn miniature() -> Self {
+        let fork = Self { is_miniature: true, ..Self::new() };
+        fork.edit(
+            "src/Makefile",
+            "\nINCTARGETS :=",
+            "\nLIBSRCFILES := probe.cc\nBINSRCFILES := tool.cc\nINCTARGETS :=",
+        );
+        fork.edit("src/Makefile", "+= $(DOCA_LIBOBJ)", "+=");
+        fork.edit(
+            "src/device/Makefile",
+            "\n$(OBJDIR)/%.o:",
+            "\nLIB_OBJS = $(OBJDIR)/tiny.cu.o\n$(OBJDIR)/%.o:",
+        );
+        write(&fork.source.join("src/probe.cc"), PROBE);
+        write(&fork.source.join("src/tool.cc"), "int main() {}\n");
+        write(
+            &fork.source.join("src/device/tiny.cu"),
+            "__global__ void tiny(float* x) { for (int i = 0; i < 9; i++) x[i] *= x[9]; }\n",
+        );
+        fork
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn text(&self, name: &str) -> String {
+        fs::read_to_string(self.source.join(name)).unwrap()
+    }
+
+    /// Replaces the first `old` in a file.
+    #[track_caller]
+    pub fn edit(&self, name: &str, old: &str, new: &str) {
+        assert!(self.text(name).contains(old), "{name} has no `{old}`");
+        write(&self.source.join(name), self.text(name).replacen(old, new, 1));
+    }
+
+    pub fn append(&self, name: &str, text: &str) {
+        write(&self.source.join(name), self.text(name) + text);
+    }
+
+    pub fn run(&self, subcommand: &str) -> Command {
+        let mut command = cli(&[subcommand, "--prefix=out", "--source-dir"]);
+        command.arg(&self.source).current_dir(self.folder.path()).env("NCCL_SRC_ARCHS", "90");
+        // A miniature compiles no collective kernel, whatever is selected.
+        command.env(
+            if self.is_miniature { "NCCL_SRC_CACHE" } else { "NCCL_SRC_KERNELS" },
+            if self.is_miniature { "cache" } else { "smoke" },
+        );
+        command
+    }
+
+    pub fn build(&self) -> Command {
+        self.run("build")
+    }
+
+    pub fn plan(&self) -> Value {
+        self.run("plan").arg("--json").json()
+    }
+
+    pub fn library(&self) -> PathBuf {
+        self.path("out/lib/libnccl.so")
+    }
+
+    /// What the miniature's macro `WORD` was when the library in `out` was compiled.
+    pub fn word(&self) -> String {
+        let strings = command("strings").arg(self.library()).succeeds();
+        strings.lines().find_map(|line| Some(line.split_once("word:")?.1.to_owned())).unwrap()
+    }
+
+    pub fn manifest(&self) -> Value {
+        cli(&["inspect", "--json"]).arg(self.path("out")).json()
+    }
+}

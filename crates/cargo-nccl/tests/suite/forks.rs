@@ -1,0 +1,204 @@
+//! Forks: which build system each gets, and that no change in one is left out.
+
+use std::fs;
+
+use crate::{fork::Fork, guard, support::*};
+
+const OURS: &str = "patches/2.29.7-1/0001-guard-missing-kernels.patch";
+
+fn edit_near_our_hooks(fork: &Fork) {
+    fork.edit("src/enqueue.cc", "#include \"rma/rma.h\"\n", "#include \"rma/rma.h\"\n#include <cstdlib>\n");
+    fork.edit(
+        "src/enqueue.cc",
+        "  float minTime",
+        "  INFO(NCCL_TUNING, \"the fork's own line\");\n  float minTime",
+    );
+}
+
+fn git(fork: &Fork, script: &str) -> String {
+    let script =
+        format!("git() {{ command git -c user.name=test -c user.email=test@example.com \"$@\"; }}; {script}");
+    command("sh")
+        .current_dir(&fork.source)
+        .args(["-ec", &script, "sh"])
+        .arg(repository().join(OURS))
+        .succeeds()
+}
+
+#[test]
+fn edits_near_our_hooks_and_a_new_source_keep_the_fast_path_and_the_guard() {
+    let fork = Fork::new();
+    edit_near_our_hooks(&fork);
+    write(
+        &fork.source.join("src/misc/probe.cc"),
+        "extern \"C\" __attribute__((visibility(\"default\"))) void ncclProbe() {}\n",
+    );
+    fork.build().args(["--static", "--compile-commands=commands.json"]).succeeds();
+    assert_eq!(fork.manifest()["plan"]["build_system"], "cmake");
+    assert!(
+        holds(&fork.library(), "the fork's own line")
+            && exports(&fork.library()).contains(&"T ncclProbe".to_owned())
+    );
+    contains_all(&guard::answers(&fork.path("out"), "90"), &["max i64: 5", "tuner may use: Tree Ring\n"]);
+
+    // The compilation database names the fork's own files, also those that were compiled as one.
+    let entries: serde_json::Value =
+        serde_json::from_slice(&fs::read(fork.path("commands.json")).unwrap()).unwrap();
+    let mut files: Vec<_> =
+        entries.as_array().unwrap().iter().map(|entry| entry["file"].as_str().unwrap()).collect();
+    let count = files.len();
+    files.dedup();
+    assert!(
+        count > 120
+            && files.len() == count
+            && files
+                .iter()
+                .all(|file| file.starts_with(fork.source.to_str().unwrap()) && fs::exists(file).unwrap())
+    );
+    assert!(!entries.to_string().contains("/v1/work/"));
+    let mut clangd = command(test_tool("clang-tools/bin/clangd"));
+    fs::rename(fork.path("commands.json"), fork.path("compile_commands.json")).unwrap();
+    let said = clangd
+        .arg(format!("--check={}/src/channel.cc", fork.source.display()))
+        .arg("--check-locations=false")
+        .log();
+    contains_all(&said, &["Compile command from CDB", "0 errors"]);
+}
+
+#[test]
+fn a_patch_applies_against_the_release_or_on_top_of_ours_and_a_fork_may_hold_ours() {
+    for (base, change) in
+        [("", "git diff"), ("git apply --unidiff-zero \"$1\"; git commit -qam ours", "git diff")]
+    {
+        let fork = Fork::new();
+        git(&fork, &format!("git init -q; git add -A; git commit -qm release; {base}"));
+        edit_near_our_hooks(&fork);
+        write(&fork.path("my.patch"), git(&fork, change));
+        let (succeeded, plan, said) =
+            cli(&["plan", "--patches=my.patch"]).args(SMOKE).current_dir(fork.path("")).outcome();
+        assert!(succeeded && !said.contains("warning"), "{said}");
+        contains_all(&plan, &["build system   cmake", "0001-guard", " user\n"]);
+        if !base.is_empty() {
+            fork.build().arg("--static").succeeds();
+            assert_eq!(fork.manifest()["plan"]["build_system"], "cmake");
+            contains_all(&guard::answers(&fork.path("out"), "90"), &["max i64: 5"]);
+        }
+    }
+}
+
+#[test]
+fn auto_takes_make_for_what_only_the_makefile_follows_and_says_why() {
+    type Change = fn(&Fork);
+    let changes: [(Change, &str); 6] = [
+        (
+            |fork| fork.append("makefiles/common.mk", "CXXFLAGS += -DSITE\n"),
+            "makefiles/common.mk was changed",
+        ),
+        (|fork| fork.append("src/device/generate.py", "\n"), "generate.py was changed"),
+        (|fork| fs::remove_file(fork.source.join("CMakeLists.txt")).unwrap(), "CMakeLists.txt is missing"),
+        (|fork| fork.edit("makefiles/version.mk", ":= 29", ":= 31"), "NCCL 2.31.7 has not been tested"),
+        (|fork| fork.edit("src/enqueue.cc", "recChannels <= info->nMaxChannels", "true"), "our patch 0001"),
+        (
+            |fork| fork.edit("src/enqueue.cc", "ncclEnqueueCheck(", "ncclSubmit("),
+            "0 files define ncclEnqueueCheck",
+        ),
+    ];
+    for (change, why) in changes {
+        let fork = Fork::new();
+        change(&fork);
+        let plan = fork.plan();
+        assert_eq!(plan["build_system"], "make");
+        contains_all(plan["build_system_reason"].as_str().unwrap(), &[why]);
+        let (_, report, said) = fork.run("doctor").outcome();
+        contains_all(
+            &report,
+            &["build system: make", why, &format!("kernels: {}\n", plan["kernels"].as_str().unwrap())],
+        );
+        let is_unguarded = why.contains("ncclEnqueueCheck");
+        assert_eq!(
+            (plan["kernels"] == "all", said.contains("warning: every kernel is built")),
+            (is_unguarded, is_unguarded)
+        );
+    }
+}
+
+#[test]
+fn a_makefiles_define_its_extra_program_and_the_version_suffix_all_arrive() {
+    let fork = Fork::miniature();
+    fork.edit("makefiles/version.mk", "NCCL_SUFFIX  :=", "NCCL_SUFFIX  := -Lab1");
+    fork.append(
+        "src/Makefile",
+        "build : $(BINDIR)/extra\n$(BINDIR)/extra : $(BINDIR)/$(BINNAME)\n\tcp $< $@\n",
+    );
+    write(
+        &fork.path("my.patch"),
+        "--- a/makefiles/common.mk\n+++ b/makefiles/common.mk\n@@ -0,0 +1 @@\n+CXXFLAGS += -DWORD='\"patched\"'\n",
+    );
+    fork.build().arg("--patches=my.patch").succeeds();
+    assert_eq!(fork.word(), "patched");
+    command(fork.path("out/bin/extra")).succeeds();
+    contains_all(&fork.run("plan").succeeds(), &["2.29.7-Lab1"]);
+    let wheel = cli(&["pack", "--wheel", "out"]).current_dir(fork.path("")).succeeds();
+    contains_all(&wheel, &["-2.29.7+lab1.src"]);
+    for path in ["out", wheel.trim()] {
+        contains_all(
+            &cli(&["inspect", path]).current_dir(fork.path("")).succeeds(),
+            &["2.29.7-Lab1", "verified"],
+        );
+    }
+}
+
+#[test]
+fn where_the_guard_does_not_compile_every_kernel_is_built_with_a_warning() {
+    let fork = Fork::miniature();
+    fs::remove_file(fork.source.join("src/enqueue.cc")).unwrap();
+    fork.append("src/probe.cc", "int ncclEnqueueCheck(int call) { return call; }\n");
+    for verb in ["Finished", "Cached"] {
+        contains_all(
+            &fork.build().arg("--kernels=llm").log(),
+            &["warning: every kernel is built", &format!("{verb} NCCL 2.29.7 (all;")],
+        );
+    }
+    assert_eq!(fork.run("plan").args(["--json", "--kernels=llm"]).json()["kernels"], "all");
+}
+
+#[test]
+fn all_errors_of_the_failed_file_are_shown_with_the_forks_paths() {
+    let fork = Fork::miniature();
+    fork.append("src/probe.cc", "int a = first;\nint b = second;\nint c = third;\nint d = fourth;\n");
+    let place = format!("{}/src/probe.cc:", fork.source.display());
+    let said = fork.build().fails_with(&[&place, "'first'", "'fourth'"]);
+    assert!(!said.contains("device code"), "{said}");
+}
+
+#[test]
+fn gdb_stops_in_the_forks_own_file_and_prints_a_local() {
+    let fork = Fork::new();
+    fork.edit("src/misc/git_version.cc", "#include", "extern \"C\" __attribute__((visibility(\"default\"))) int ncclProbe(int given) {\n  int doubled = 2 * given;\n  return doubled;\n}\n#include");
+    fork.build().env("CXXFLAGS", "-O0 -g").succeeds();
+    let line = fork
+        .text("src/misc/git_version.cc")
+        .lines()
+        .position(|line| line.contains("return doubled"))
+        .unwrap()
+        + 1;
+    write(&fork.path("main.c"), "int ncclProbe(int); int main() { return ncclProbe(21); }");
+    command("cc")
+        .current_dir(fork.path(""))
+        .args(["main.c", "-Lout/lib", "-lnccl", "-Wl,-rpath,out/lib"])
+        .succeeds();
+    let place = format!("{}/src/misc/git_version.cc:{line}", fork.source.display());
+    let mut gdb = command("gdb");
+    gdb.current_dir(fork.path("")).args([
+        "-nx",
+        "-batch",
+        "-ex",
+        "set breakpoint pending on",
+        "-ex",
+        &format!("break {place}"),
+    ]);
+    contains_all(
+        &gdb.args(["-ex", "run", "-ex", "print doubled", "./a.out"]).succeeds(),
+        &[&format!("at {place}"), "$1 = 42"],
+    );
+}

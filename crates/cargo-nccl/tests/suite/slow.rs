@@ -1,0 +1,212 @@
+//! Real builds that take minutes each. ci/matrix runs them.
+
+use std::{
+    fs::{self, File},
+    os::unix::process::CommandExt,
+    path::Path,
+    process::{Command, Stdio},
+    time::{Duration, SystemTime},
+};
+
+use crate::{consumers::c_program_through_flags, fork::Fork, guard, support::*};
+
+/// The symmetric kernels are always built under make, and one type shows as much as five.
+fn narrowed() -> Fork {
+    let fork = Fork::new();
+    command("sed")
+        .args(["-i", r#"s/^all_tys = .*/all_tys = ["f32"]/"#])
+        .arg(fork.source.join("src/device/symmetric/generate.py"))
+        .succeeds();
+    fork
+}
+
+fn shell(fork: &Fork, script: &str) {
+    command("bash").current_dir(&fork.source).args(["-ec", script]).succeeds();
+}
+
+/// Builds with no setting but those that save time, loads the library, and asks its guard.
+fn builds_loads_and_holds_the_guard(fork: &Fork, version_code: u32) {
+    let said = fork.build().args(["--static", "--fast-compile"]).env("CXXFLAGS", "-O0").log();
+    assert!(!said.contains("warning"), "{said}");
+    assert_eq!(fork.manifest()["plan"]["build_system"], "make");
+    assert_eq!(c_program_through_flags(&fork.path("out")), format!("NCCL {version_code}\n"));
+    contains_all(&guard::answers(&fork.path("out"), "90"), &guard::REFUSES_AND_RECOVERS);
+    contains_all(&cuobjdump(&["-sass", "-fun", "_Z15ncclDevFunc_Nopv"], &fork.library()), &["BPT.TRAP"]);
+}
+
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
+fn altered_with_no_cmake_files_and_another_version() {
+    let fork = narrowed();
+    shell(
+        &fork,
+        "find . -name CMakeLists.txt -delete; rm -r cmake; sed -i 's/:= 29/:= 31/' makefiles/version.mk",
+    );
+    builds_loads_and_holds_the_guard(&fork, 23107);
+}
+
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
+fn altered_with_a_moved_source_a_renamed_header_and_an_extra_program() {
+    let fork = narrowed();
+    shell(&fork, "mkdir src/enqueue; mv src/enqueue.cc src/enqueue/; sed -i 's| enqueue.cc| enqueue/enqueue.cc|' src/Makefile
+        sed -i 's/nccl_git_version.h/revision.h/' src/Makefile src/misc/git_version.cc; echo 'int main() {}' > src/extra.cc");
+    fork.append("src/Makefile", "binary : $(BINDIR)/extra\n$(BINDIR)/extra : $(OBJDIR)/extra.o\n\tmkdir -p $(BINDIR)\n\t$(CXX) $^ -o $@\n");
+    builds_loads_and_holds_the_guard(&fork, 22907);
+    command(fork.path("out/bin/extra")).succeeds();
+}
+
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
+fn altered_by_a_formatter() {
+    let fork = narrowed();
+    let style = "{BasedOnStyle: GNU, SortIncludes: Never, ColumnLimit: 60, ReflowComments: false}";
+    shell(
+        &fork,
+        &format!(
+            "{} -i --style='{style}' src/*.cc src/transport/*.cc src/device/*.cu",
+            test_tool("clang-tools/bin/clang-format").display()
+        ),
+    );
+    builds_loads_and_holds_the_guard(&fork, 22907);
+}
+
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
+fn altered_with_a_renamed_entry_point_gets_all_kernels() {
+    let fork = narrowed();
+    shell(&fork, "grep -rl ncclEnqueueCheck src | xargs sed -i s/ncclEnqueueCheck/ncclSubmit/");
+    // All that this fork has is two types' sums, and the selection names only one.
+    fork.edit(
+        "src/device/generate.py",
+        "func_pattern = sys.argv[2:3]",
+        "func_pattern = [sys.argv[2] or 'AllReduce Sum (f32|f64) RING *']",
+    );
+    let said = fork.build().args(["--fast-compile"]).env("CXXFLAGS", "-O0").log();
+    contains_all(&said, &["warning: every kernel is built", "Finished NCCL 2.29.7 (all;"]);
+    assert_eq!(c_program_through_flags(&fork.path("out")), "NCCL 22907\n");
+    contains_all(&cuobjdump(&["--dump-resource-usage"], &fork.library()), &["AllReduce_Sum_f64_RING_LL"]);
+}
+
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
+fn options_trace_and_rdma_core_link_from_rust_shared_and_static() {
+    for (features, needs_ibverbs) in [("--features=", "libnccl.so"), ("--features=static", "libibverbs.so")] {
+        let mut run = cargo(&repository().join("examples/version"), &["run", features]);
+        let printed = run.env("NCCL_SRC_OPTIONS", "TRACE=1 RDMA_CORE=1").succeeds();
+        let loaded = Path::new(printed.split_whitespace().nth(3).unwrap());
+        contains_all(&dynamic_section(&dependents_target().join("debug/version")), &[needs_ibverbs]);
+        contains_all(&dynamic_section(loaded), &["libibverbs.so"]);
+        let traced = "comm %p rank %d nranks %d cudaDev %d busId %lx compCap %d";
+        assert!(holds(loaded, traced) && !holds(&smoke().join("lib/libnccl.so"), traced));
+    }
+}
+
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
+fn options_asan_catches_a_planted_overflow() {
+    let fork = Fork::new();
+    fork.edit(
+        "src/init.cc",
+        "  *version = NCCL_VERSION_CODE;",
+        "  volatile int* planted = new int[1];\n  *version = planted[1];",
+    );
+    let mut run = cargo(&repository().join("examples/version"), &["run"]);
+    let (succeeded, _, said) = run
+        .env("NCCL_SRC_DIR", &fork.source)
+        .env("NCCL_SRC_OPTIONS", "ASAN=1")
+        .env("CXXFLAGS", "-O0")
+        .outcome();
+    assert!(!succeeded);
+    contains_all(&said, &["AddressSanitizer: heap-buffer-overflow", "in ncclGetVersion"]);
+}
+
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
+fn options_of_a_distributions_hardening_are_honoured() {
+    let prefix = scratch();
+    let script = r#"eval "$(DEB_BUILD_MAINT_OPTIONS=hardening=+all dpkg-buildflags --export=sh)"; exec "$@""#;
+    command("sh")
+        .args(["-ec", script, "sh", CLI, "build", "--prefix"])
+        .arg(prefix.path())
+        .args(SMOKE)
+        .succeeds();
+    let library = prefix.path().join("lib/libnccl.so");
+    contains_all(&dynamic_section(&library), &["BIND_NOW"]);
+    assert!(holds(&library, "__stack_chk_fail") && holds(&library, "__snprintf_chk"));
+}
+
+/// Two forks, and the settings that a user has reached by now.
+struct History {
+    forks: [Fork; 2],
+    current: usize,
+    variables: std::collections::BTreeMap<&'static str, String>,
+}
+
+impl History {
+    fn build(&self, cache: &str) -> Command {
+        let mut build = self.forks[self.current].build();
+        build.arg("--cache").arg(self.forks[0].path(cache)).envs(&self.variables);
+        build
+    }
+
+    fn toggle(&mut self, name: &'static str, value: &str) {
+        if self.variables.remove(name).is_none() {
+            self.variables.insert(name, value.to_owned());
+        }
+    }
+
+    fn change(&mut self, kind: usize, rng: &mut fastrand::Rng) {
+        let (fork, number) = (&self.forks[self.current], rng.u32(..));
+        let used = format!("\n__attribute__((used)) static int edit{number} = {number}u;\n");
+        match kind {
+            0 => fork.append(["src/init.cc", "src/misc/utils.cc", "src/proxy.cc"][rng.usize(..3)], &used),
+            1 => fork.edit("src/device/all_reduce.h", "#include", &format!("#ifdef __CUDA_ARCH__\n__device__ __attribute__((weak)) int edit{number};\n#endif\n#include")),
+            2 => self.toggle("NCCL_SRC_OPTIONS", "TRACE=1"),
+            3 => self.toggle("LDFLAGS", "-Wl,-z,now"),
+            4 => self.toggle("NCCL_SRC_KERNELS", "smoke send_recv"),
+            5 => self.current = 1 - self.current,
+            6 => self.toggle("OCG_FLAGS", "-O0"),
+            7 => write(&self.forks[0].path("ext/site.h"), used),
+            8 => {
+                command("find").arg(self.forks[0].path("cache")).args(["-exec", "touch", "-h", "-d", "+1 hour", "{}", "+"]).succeeds();
+                fork.append("src/debug.cc", &used);
+                File::open(fork.source.join("src/debug.cc")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+            }
+            _ => {
+                fork.append("src/group.cc", &used);
+                let mut child = self.build("cache").process_group(0).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+                std::thread::sleep(Duration::from_millis(rng.u64(1000..6000)));
+                command("bash").args(["-c", &format!("kill -KILL -- -{}", child.id())]).outcome();
+                child.wait().unwrap();
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
+fn a_seeded_series_of_changes_in_one_cache_gives_a_clean_builds_bytes() {
+    let mut rng = fastrand::Rng::with_seed(11);
+    let mut history =
+        History { forks: [Fork::new(), Fork::new()], current: 0, variables: Default::default() };
+    history.forks[1].edit("CMakeLists.txt", "\"Enable tracing\" OFF", "\"Enable tracing\" ON");
+    write(&history.forks[0].path("ext/site.h"), "");
+    history.forks.iter().for_each(|fork| fork.append("src/channel.cc", "#include \"site.h\"\n"));
+    history.variables.insert("CXXFLAGS", format!("-O0 -I{}", history.forks[0].path("ext").display()));
+    history.build("cache").succeeds();
+    // Each kind of change, and all but the costly options twice.
+    let mut kinds: Vec<_> = (0..10).chain((0..10).filter(|kind| ![2, 6].contains(kind))).collect();
+    rng.shuffle(&mut kinds);
+    for (step, kind) in kinds.into_iter().enumerate() {
+        history.change(kind, &mut rng);
+        history.build("cache").succeeds();
+        if step % 6 == 5 {
+            let out = history.forks[history.current].path("out");
+            let warm = hashes(&out);
+            fs::remove_dir_all(&out).unwrap();
+            history.build(&format!("clean-{step}")).env_remove("OCG_FLAGS").succeeds();
+            assert_eq!(warm, hashes(&out), "after step {step}");
+        }
+    }
+}

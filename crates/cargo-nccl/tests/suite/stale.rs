@@ -1,0 +1,153 @@
+//! A library is always the one that a clean build would give.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::symlink,
+    time::{Duration, SystemTime},
+};
+
+use crate::{fork::Fork, support::*};
+
+#[test]
+fn a_forks_cmake_setting_takes_effect_in_a_warm_tree_and_reaches_no_other_build() {
+    let stock = hashes(&build("smoke-shared", &SMOKE));
+    let fork = Fork::new();
+    let binds_now = || dynamic_section(&fork.library()).contains("NOW");
+    fork.edit("CMakeLists.txt", "option(TRACE ", "option(EAGER \"\" OFF)\nif(EAGER)\nset(CMAKE_SHARED_LINKER_FLAGS -Wl,-z,now)\nendif()\noption(TRACE ");
+    fork.build().succeeds();
+    assert!(!binds_now());
+    fork.edit("CMakeLists.txt", "EAGER \"\" OFF", "EAGER \"\" ON");
+    fork.build().succeeds();
+    assert!(binds_now());
+
+    // A file that nothing reads gives the stock source a key that is not in the cache.
+    let again = Fork::new();
+    write(&again.source.join("note.txt"), again.source.to_str().unwrap());
+    contains_all(&again.build().log(), &["Compiling NCCL"]);
+    assert_eq!(hashes(&again.path("out"))["./lib/libnccl.so.2.29.7"], stock["./lib/libnccl.so.2.29.7"]);
+}
+
+#[test]
+fn an_outside_header_a_wrapper_script_and_a_linked_library_are_checked() {
+    let fork = Fork::miniature();
+    let define = |word: &str| format!("#define WORD \"{word}\"\n");
+    let build = || {
+        let mut build = fork.build();
+        build.env("CXXFLAGS", "-Iext -include site.h");
+        build
+    };
+    for word in ["first", "other"] {
+        write(&fork.path("ext/site.h"), define(word));
+        // Only the contents differ.
+        File::open(fork.path("ext/site.h")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        assert!(build().log().contains("Compiling") && fork.word() == word);
+    }
+    contains_all(&build().log(), &["Cached"]);
+
+    for word in ["one", "two"] {
+        write_script(&fork.path("wrapper"), &format!("exec g++ -DWORD='\"{word}\"' \"$@\""));
+        fork.build().env("CXX", fork.path("wrapper")).succeeds();
+        assert_eq!(fork.word(), word);
+    }
+
+    fork.append(
+        "src/probe.cc",
+        "extern \"C\" const char* site();\nAPI const char* ncclSite() { return site(); }\n",
+    );
+    for word in ["site-one", "site-two"] {
+        write(&fork.path("site.c"), format!("const char* site() {{ return \"{word}\"; }}"));
+        command("sh")
+            .current_dir(fork.path(""))
+            .args(["-ec", "cc -fPIC -c site.c; ar r ext/libsite.a site.o"])
+            .succeeds();
+        fork.build().env("LDFLAGS", "-Lext -lsite").succeeds();
+        assert!(holds(&fork.library(), word));
+    }
+}
+
+#[test]
+fn a_variable_is_hidden_from_the_compilers_or_is_in_the_key() {
+    let fork = Fork::miniature();
+    let bytes = |variables: &[(&str, &str)]| {
+        fork.build().arg("--cache=off").envs(variables.iter().copied()).succeeds();
+        (fs::read(fork.library()).unwrap(), fork.manifest()["key"].clone())
+    };
+    let plain = bytes(&[]);
+    assert!(bytes(&[("OCG_FLAGS", "-O0")]) == plain);
+    let passed = bytes(&[("OCG_FLAGS", "-O0"), ("NCCL_SRC_PASS_ENV", "OCG_FLAGS")]);
+    assert!(passed.0 != plain.0 && passed.1 != plain.1);
+}
+
+#[test]
+fn contents_decide_and_no_clock_does() {
+    let fork = Fork::miniature();
+    fork.build().succeeds();
+    // As after the clock has stepped back: all that was built lies in the future.
+    command("find")
+        .arg(fork.path("cache"))
+        .args(["-exec", "touch", "-h", "-d", "+1 hour", "{}", "+"])
+        .succeeds();
+    fork.edit("src/probe.cc", "plain", "later");
+    let file = File::open(fork.source.join("src/probe.cc")).unwrap();
+    file.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
+    assert_eq!(
+        (compiled_objects(&fork.build().log()), fork.word()),
+        (vec!["probe.o".to_owned()], "later".to_owned())
+    );
+    file.set_modified(SystemTime::now()).unwrap();
+    contains_all(&fork.build().log(), &["Cached"]);
+}
+
+#[test]
+fn a_new_header_that_changes_what_is_included_is_noticed() {
+    let fork = Fork::miniature();
+    fork.edit(
+        "src/probe.cc",
+        "#ifndef WORD",
+        "#if __has_include(\"local.h\")\n#include \"local.h\"\n#endif\n#ifndef WORD",
+    );
+    fork.build().succeeds();
+    write(&fork.source.join("src/local.h"), "#define WORD \"local\"\n");
+    fork.build().succeeds();
+    assert_eq!(fork.word(), "local");
+}
+
+#[test]
+fn a_library_that_names_its_build_folder_is_not_called_reproducible() {
+    let fork = Fork::miniature();
+    for (flags, is_reproducible) in [("-g", false), ("-O2", true)] {
+        fork.build().env("CXXFLAGS", flags).succeeds();
+        assert_eq!(fork.manifest()["reproducible"], is_reproducible);
+        let sections = command("readelf").arg("-S").arg(fork.library()).succeeds();
+        assert_eq!(sections.contains(".debug_info"), !is_reproducible);
+    }
+}
+
+#[test]
+fn all_that_a_build_could_read_is_source_and_noise_is_not() {
+    let fork = Fork::new();
+    let mut keys = vec![fork.plan()["key"].clone()];
+    for name in ["src/init.cc~", "src/.init.cc.swp", "build/obj/x.o", "README.md"] {
+        write(&fork.source.join(name), "x");
+        assert_eq!(fork.plan()["key"], keys[0], "{name}");
+    }
+    for name in ["build_options.cmake", "build_support/flags.h"] {
+        write(&fork.source.join(name), "x");
+        let key = fork.plan()["key"].clone();
+        assert!(!keys.contains(&key), "{name}");
+        keys.push(key);
+    }
+    fork.run("plan").args(["--sha256", SHA256]).fails_with(&["NCCL_SRC_SHA256", "the files of"]);
+}
+
+#[test]
+fn a_linked_folder_in_an_archive_is_compiled() {
+    let fork = Fork::miniature();
+    write(&fork.source.join("site/word.h"), "#define WORD \"linked\"\n");
+    symlink("../site", fork.source.join("src/site")).unwrap();
+    fork.edit("src/probe.cc", "#ifndef", "#include \"site/word.h\"\n#ifndef");
+    command("tar").arg("czf").arg(fork.path("fork.tgz")).arg("-C").arg(&fork.source).arg(".").succeeds();
+    let mut build = cli(&["build", "--arch=90", "--archive=fork.tgz", "--prefix=out", "--cache=cache"]);
+    build.current_dir(fork.path("")).succeeds();
+    assert_eq!(fork.word(), "linked");
+}

@@ -1,0 +1,181 @@
+// The guard's checks for any release. This ends the file that defines ncclEnqueueCheck, and the engine's
+// compile/guard.rs puts calls to it at the start of NCCL's functions. It is C++11, as old releases are, and
+// reaches what only some releases have through templates that drop out where it is missing.
+#include "nccl_src_tables.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+namespace ncclSrc {
+
+// The communicators that this thread's open group has used, and whether the guard refused a call in it.
+static thread_local std::vector<ncclComm*> groupComms;
+static thread_local bool groupWasRefused = false;
+
+// The term of the selection language that a call needs, or nothing if this build can serve it.
+// A call, op or type that we have never heard of was not left out.
+static std::string missingTerm(ncclInfo const* info, bool* isForGpu) {
+  static char const* const ops[] = {"sum", "prod", "max", "min", "avg", "premul_sum"};
+  static char const* const types[] = {"i8",  "u8",  "i32", "u32",  "i64",    "u64",
+                                      "f16", "f32", "f64", "bf16", "f8e4m3", "f8e5m2"};
+  static char const* const reductions[] = {"all_reduce", "reduce", "reduce_scatter"};
+  int const firstFp8 = 10, knownTypes = 12, userOp = 5;
+  if (info->coll == ncclFuncSend || info->coll == ncclFuncRecv) return ncclSrcCopies[2] ? "" : "send_recv";
+  if (info->count == 0) return "";
+  if (info->coll == ncclFuncAllGather) return ncclSrcCopies[0] ? "" : "all_gather";
+  if (info->coll == ncclFuncBroadcast) return ncclSrcCopies[1] ? "" : "broadcast";
+  int row = info->coll == ncclFuncAllReduce ? 0 : info->coll == ncclFuncReduce ? 1 : 2;
+  if (row == 2 && info->coll != ncclFuncReduceScatter) {
+    // By name, since older releases have no number for these.
+    if (ncclSrcCopies[2]) return "";
+    if (!strcmp(info->opName, "AlltoAll")) return "all_to_all";
+    return !strcmp(info->opName, "Gather") ? "gather" : !strcmp(info->opName, "Scatter") ? "scatter" : "";
+  }
+  int type = info->datatype, op = info->op;
+  bool isUserOp = op >= int(ncclNumOps);
+  if (type < 0 || type >= std::min<int>(ncclNumTypes, knownTypes) || op < 0 || (op >= userOp && !isUserOp)) {
+    return "";
+  }
+  if (isUserOp) op = userOp;
+  if (ncclSrcReductions[row][op] >> type & 1) {
+    // A Hopper GPU that runs sm_80 PTX has no FP8 code, though NCCL assumes it has.
+    for (int gpu : {info->comm->minCompCap, info->comm->maxCompCap}) {
+      int code = ncclSrcCodeArch(gpu);
+      *isForGpu |= type >= firstFp8 && gpu >= 90 && code != 0 && code < 90;
+    }
+    if (!*isForGpu) return "";
+  }
+  return std::string(reductions[row]) + ":" + ops[op] + ":" + types[type];
+}
+
+template <class Comm>
+static auto switchOffLl128(Comm* comm, int) -> decltype(comm->bandwidths[0][0][NCCL_PROTO_LL128] = 0, true) {
+  for (auto& call : comm->bandwidths) {
+    for (auto& algorithm : call) {
+      if (algorithm[NCCL_PROTO_LL128] != 0) algorithm[NCCL_PROTO_LL128] = 0;
+    }
+  }
+  return true;
+}
+template <class Comm>
+static bool switchOffLl128(Comm*, ...) {
+  return false;
+}
+
+// NCCL sizes shared memory and work batches for the GPU, but they must fit the code that it runs.
+static bool fitToCode(ncclComm* comm) {
+  int code = ncclSrcCodeArch(comm->compCap);
+  if (code == 0 || code == comm->compCap) return true;
+  if (comm->cudaArch != 10 * code) comm->cudaArch = 10 * code;
+  // From sm_90, LL128 needs a fence that older code lacks. NCCL uses it only where all GPUs are alike.
+  return code >= 90 || comm->compCap < 90 || switchOffLl128(comm, 0);
+}
+
+// A first send or receive marks its connector as seen, and a failed group drops the request to connect it.
+template <class Comm>
+static auto forgetConnectors(Comm* comm, int) -> decltype(void(comm->channels[0].peers[0]->send[1].hasSeen)) {
+  for (int rank = 0; rank < comm->nRanks; rank++) {
+    for (int channel = 0; channel < MAXCHANNELS && channel < 64; channel++) {
+      if (!((comm->connectSend[rank] | comm->connectRecv[rank]) >> channel & 1)) continue;
+      auto peer = comm->channels[channel].peers[rank];
+      if (!peer->send[1].connected) peer->send[1].hasSeen = 0;
+      if (!peer->recv[1].connected) peer->recv[1].hasSeen = 0;
+    }
+  }
+}
+template <class Comm>
+static void forgetConnectors(Comm*, ...) {}
+
+// A first copy-engine or RMA call queues its set-up. If that stays queued, the next call skips it.
+#define NCCL_SRC_DRAIN(function, queue)                                                \
+  template <class Comm>                                                                \
+  static auto function(Comm* comm, int)->decltype(void(comm->queue)) {                 \
+    while (!ncclIntruQueueEmpty(&comm->queue)) free(ncclIntruQueueDequeue(&comm->queue)); \
+  }                                                                                    \
+  template <class Comm>                                                                \
+  static void function(Comm*, ...) {}
+NCCL_SRC_DRAIN(forgetCopyEngineSetUp, ceInitTaskQueue)
+NCCL_SRC_DRAIN(forgetRmaSetUp, rmaCeInitTaskQueue)
+#undef NCCL_SRC_DRAIN
+
+}  // namespace ncclSrc
+
+// Refuses a call that has no kernel, before NCCL touches the communicator, and names the term that adds it.
+ncclResult_t ncclSrcCheckEntry(struct ncclInfo* info) {
+  using namespace ncclSrc;
+  ncclComm* comm = info->comm;
+  if (comm == nullptr || comm->startMagic != NCCL_MAGIC) return ncclSuccess;  // NCCL reports this itself.
+  if (ncclGroupDepth > 0 && std::find(groupComms.begin(), groupComms.end(), comm) == groupComms.end()) {
+    groupComms.push_back(comm);
+  }
+  bool isForGpu = !fitToCode(comm);
+  std::string term = isForGpu ? info->opName : missingTerm(info, &isForGpu);
+#ifdef NCCL_SRC_NO_ENTRY_CHECK  // Lets a test reach the trap behind this check.
+  term.clear();
+#endif
+  if (term.empty()) return ncclSuccess;
+  if (isForGpu) {
+    WARN("This NCCL was built for older GPUs and has no kernel for %s on this one. "
+         "Add %d to NCCL_SRC_ARCHS and rebuild.", term.c_str(), comm->maxCompCap);
+  } else {
+    WARN("This NCCL was built without the kernel for this call. Add %s to NCCL_SRC_KERNELS "
+         "and rebuild. It holds: %s", term.c_str(), ncclSrcSelection);
+  }
+  groupWasRefused = ncclGroupDepth > 0;
+  return ncclGroupErrCheck(ncclInvalidUsage);
+}
+
+// Undoes what the earlier calls of a failing group left behind. Returns whether the outermost group ends.
+bool ncclSrcBeforeGroupEnd() {
+  using namespace ncclSrc;
+  if (ncclGroupDepth != 1) return false;
+  if (ncclGroupError != ncclSuccess) {
+    auto isUnwell = [](ncclComm* comm) { return __atomic_load_n(&comm->asyncResult, __ATOMIC_ACQUIRE) != ncclSuccess; };
+    groupComms.erase(std::remove_if(groupComms.begin(), groupComms.end(), isUnwell), groupComms.end());
+    for (ncclComm* comm : groupComms) {
+      forgetConnectors(comm, 0);
+      forgetCopyEngineSetUp(comm, 0);
+      forgetRmaSetUp(comm, 0);
+    }
+  }
+  if (!groupWasRefused) groupComms.clear();
+  return true;
+}
+
+// NCCL marks the non-blocking communicators of a failed group as failed for good. A refusal harms none.
+void ncclSrcAfterGroupEnd() {
+  using namespace ncclSrc;
+  for (ncclComm* comm : groupComms) {
+    if (!comm->config.blocking) ncclCommSetAsyncError(comm, ncclSuccess);
+  }
+  groupComms.clear();
+  groupWasRefused = false;
+}
+
+// Takes the GPU's arch as NCCL writes it, such as 900, and puts that of the code in its place.
+ncclResult_t ncclSrcCheckGpu(int* cudaArch) {
+  int gpu = *cudaArch / 10, code = ncclSrcCodeArch(gpu);
+  if (code == 0) {
+    WARN("This NCCL has no code for this GPU. Add %d to NCCL_SRC_ARCHS and rebuild.", gpu);
+    return ncclSuccess;
+  }
+  if (ncclShmemDynamicSize(10 * code) > ncclShmemDynamicSize(*cudaArch)) {
+    WARN("This NCCL's code for sm_%d needs more shared memory than this GPU gives it. "
+         "Add %d to NCCL_SRC_ARCHS and rebuild.", code, gpu);
+    return ncclInvalidUsage;
+  }
+  *cudaArch = 10 * code;
+  return ncclSuccess;
+}
+
+// Code from before sm_90 has no multicast instructions, whatever GPU runs it.
+bool ncclSrcSwitchOffNvls(struct ncclComm* comm) {
+  int code = ncclSrcCodeArch(comm->minCompCap);
+  if (code == 0 || code >= 90) return false;
+  comm->nvlsSupport = comm->nvlsChannels = 0;
+  return true;
+}

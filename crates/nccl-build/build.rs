@@ -1,0 +1,38 @@
+//! Embeds the assets and each release's data, and the engine's own text for the cache key.
+
+use std::{
+    env, fs, io,
+    path::{Path, PathBuf},
+};
+
+/// Every file below `folder`, in name order.
+fn files_below(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if !path.is_dir() {
+            found.push(path);
+        } else if !path.ends_with("__pycache__") {
+            found.extend(files_below(&path)?);
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+fn main() -> io::Result<()> {
+    let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
+    let mut engine = Vec::new();
+    for folder in ["assets", "patches", "src"] {
+        println!("cargo:rerun-if-changed={folder}");
+        let mut table = String::new();
+        for path in files_below(Path::new(folder))? {
+            let name = path.strip_prefix(folder).expect("it is below the folder");
+            table += &format!("({name:?}, include_str!({:?})),\n", std::path::absolute(&path)?);
+            engine.extend(name.as_os_str().as_encoded_bytes());
+            engine.extend(fs::read(&path)?);
+        }
+        fs::write(out_dir.join(format!("{folder}.rs")), format!("&[\n{table}]"))?;
+    }
+    fs::write(out_dir.join("engine.txt"), engine)
+}

@@ -1,0 +1,258 @@
+//! The builder by which a program says what it wants.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use crate::{
+    artifacts::Artifacts,
+    build_script,
+    doctor::{self, Finding},
+    error::{IoResultExt, Result},
+    event::{Event, Reporter},
+    model::{kernels::Kernels, recipe::BuildSystem},
+    pipeline,
+    plan::Plan,
+    settings::{
+        self, Context, Given, Settings, Variables,
+        table::{self, Setting},
+    },
+    store::{cache::Cache, toolchains::Toolchains},
+    tools::search,
+};
+
+/// Options for building NCCL. One that is not set comes from the variable named beside it.
+#[derive(Clone)]
+#[must_use]
+pub struct Build {
+    given: Given,
+    variables: Variables,
+    in_build_script: bool,
+    report: Reporter,
+}
+
+impl Default for Build {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+macro_rules! switches {
+    ($($(#[$doc:meta])* $name:ident => $setting:ident;)+) => {$(
+        $(#[$doc])*
+        pub fn $name(self, $name: bool) -> Self {
+            self.set(table::$setting, $name.to_string())
+        }
+    )+};
+}
+
+macro_rules! values {
+    ($($(#[$doc:meta])* $name:ident: $type:ty => $setting:ident;)+) => {$(
+        $(#[$doc])*
+        pub fn $name(self, $name: impl Into<$type>) -> Self {
+            self.set(table::$setting, $name.into())
+        }
+    )+};
+}
+
+impl Build {
+    /// A build that prints nothing. In a build script it follows Cargo's target and jobserver.
+    pub fn new() -> Self {
+        let variables = std::env::vars_os().collect();
+        let in_build_script = settings::is_build_script(&variables);
+        Self { given: Given::default(), variables, in_build_script, report: Reporter::silent() }
+    }
+
+    /// A build for `build.rs`. It also shows its progress and warnings, and tells Cargo about
+    /// all that should make the script run again.
+    pub fn for_build_script() -> Self {
+        Self { in_build_script: true, ..Self::new() }.on_event(build_script::observer())
+    }
+
+    fn set(mut self, setting: &Setting, value: impl Into<OsString>) -> Self {
+        self.given.values.insert(setting.variable, value.into());
+        self
+    }
+
+    switches! {
+        /// Less optimised device code, for development (`NCCL_SRC_FAST_COMPILE`).
+        fast_compile => FAST_COMPILE;
+        /// Host debug info and device line numbers (`NCCL_SRC_DEBUG_INFO`).
+        debug_info => DEBUG_INFO;
+        /// A library that loads on glibc 2.28 and later (`NCCL_SRC_PORTABLE`).
+        portable => PORTABLE;
+        /// Compiles nothing and needs no CUDA. Linking then fails (`NCCL_SRC_HEADERS_ONLY`).
+        headers_only => HEADERS_ONLY;
+        /// Opens no socket (`NCCL_SRC_OFFLINE`, `CARGO_NET_OFFLINE`).
+        offline => OFFLINE;
+    }
+
+    values! {
+        /// GPU architectures, such as `80,90` or `9.0+PTX` (`NCCL_SRC_ARCHS`).
+        archs: String => ARCHS;
+        /// A release, such as `2.29.7` (`NCCL_SRC_VERSION`).
+        release: String => VERSION;
+        /// The path or URL of a source archive (`NCCL_SRC_ARCHIVE`).
+        archive: OsString => ARCHIVE;
+        /// The checksum of the source or of the prebuilt bundle (`NCCL_SRC_SHA256`).
+        sha256: String => SHA256;
+        /// A source tree, which is never written to (`NCCL_SRC_DIR`).
+        source_dir: PathBuf => SOURCE_DIR;
+        /// A bundle (path or URL) or prefix to use instead of compiling (`NCCL_SRC_PREBUILT`).
+        prebuilt: OsString => PREBUILT;
+        /// The cache folder, or `off` (`NCCL_SRC_CACHE`).
+        cache: PathBuf => CACHE;
+        /// A compiler cache such as `sccache` (`NCCL_SRC_LAUNCHER`).
+        launcher: OsString => LAUNCHER;
+        /// The CUDA compiler (`NVCC`).
+        nvcc: PathBuf => NVCC;
+        /// The C++ compiler (`CXX`).
+        cxx: PathBuf => CXX;
+    }
+
+    /// What drives the compilers, in place of the automatic choice (`NCCL_SRC_BUILD_SYSTEM`).
+    pub fn build_system(self, build_system: BuildSystem) -> Self {
+        self.set(table::BUILD_SYSTEM, build_system.to_string())
+    }
+
+    /// What to compile (`NCCL_SRC_KERNELS`).
+    pub fn kernels(mut self, kernels: Kernels) -> Self {
+        self.given.kernels = Some(kernels);
+        self
+    }
+
+    /// Adds calls that the library must serve, whatever is selected. The term `declared` stands for them.
+    pub fn needs(mut self, needs: Kernels) -> Self {
+        self.given.needs = Some(self.given.needs.unwrap_or_else(Kernels::none).joined(&needs));
+        self
+    }
+
+    /// Also builds `libnccl_static.a`, and makes the link metadata name it.
+    pub fn static_library(mut self, static_library: bool) -> Self {
+        self.given.static_library = static_library;
+        self
+    }
+
+    /// Also builds `libnccl_device.bc`.
+    pub fn bitcode(mut self, bitcode: bool) -> Self {
+        self.given.bitcode = bitcode;
+        self
+    }
+
+    /// The most compilers to run at once. Free memory may lower it.
+    pub fn jobs(mut self, jobs: usize) -> Self {
+        self.given.jobs = Some(jobs);
+        self
+    }
+
+    /// The Rust target triple to build for.
+    pub fn target(mut self, target: impl Into<String>) -> Self {
+        self.given.target = Some(target.into());
+        self
+    }
+
+    /// A folder to look for the source archive in, before the cache and the network.
+    pub fn vendor_dir(mut self, vendor_dir: impl Into<PathBuf>) -> Self {
+        self.given.vendor_dir = Some(vendor_dir.into());
+        self
+    }
+
+    /// Adds a patch file, or a folder of them (`NCCL_SRC_PATCHES`).
+    pub fn patch(mut self, path: impl Into<PathBuf>) -> Self {
+        self.given.patches.push(path.into());
+        self
+    }
+
+    /// Sets an option of NCCL's Makefile, such as `TRACE` to `1`, beside those in `NCCL_SRC_OPTIONS`.
+    pub fn option(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        self.given.options.push(format!("{}={}", name.as_ref(), value.as_ref()));
+        self
+    }
+
+    /// Adds a flag for host code, after those in `CXXFLAGS`.
+    pub fn cxxflag(mut self, flag: impl Into<String>) -> Self {
+        self.given.flags.cxx.push(flag.into());
+        self
+    }
+
+    /// Adds a flag for linking, after those in `LDFLAGS`.
+    pub fn ldflag(mut self, flag: impl Into<String>) -> Self {
+        self.given.flags.link.push(flag.into());
+        self
+    }
+
+    /// Adds a flag for nvcc, after those in `NVCC_APPEND_FLAGS`.
+    pub fn nvccflag(mut self, flag: impl Into<String>) -> Self {
+        self.given.flags.nvcc_append.push(flag.into());
+        self
+    }
+
+    /// Also writes a compilation database that names the files of the source folder.
+    pub fn compile_commands(mut self, path: impl Into<PathBuf>) -> Self {
+        self.given.compile_commands = Some(path.into());
+        self
+    }
+
+    /// Acts as though the environment had this variable. Setters still win.
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.variables.insert(name.into(), value.into());
+        self
+    }
+
+    /// Calls `observer` with each [`Event`], in place of the observer before it.
+    pub fn on_event(mut self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        self.report = Reporter(Arc::new(observer));
+        self
+    }
+
+    pub(crate) fn context(&self) -> Context {
+        Context::new(Settings::read(&self.given, &self.variables, self.in_build_script), self.report.clone())
+    }
+
+    /// Decides what would be built, and compiles none of it.
+    pub fn plan(&self) -> Result<Plan> {
+        pipeline::plan(&self.context())
+    }
+
+    /// Builds NCCL, or takes it from the cache, and installs it in `prefix`.
+    /// Files there that an earlier build did not install are left alone.
+    pub fn try_build(&self, prefix: impl AsRef<Path>) -> Result<Artifacts> {
+        let prefix = prefix.as_ref();
+        let in_home =
+            prefix.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+        pipeline::build(
+            &self.context(),
+            &in_home.map_or_else(|| std::path::absolute(prefix).cannot("resolve", prefix), Ok)?,
+        )
+    }
+}
+
+/// What cargo-nccl needs beyond the public API. It may change in any release.
+#[doc(hidden)]
+impl Build {
+    /// Runs every check that does not rest on a failed one. `consumer` is what must run on the library.
+    pub fn doctor(&self, consumer: Option<&Path>) -> Vec<Finding> {
+        doctor::run(&self.context(), consumer)
+    }
+
+    /// Puts the checked source archive in `folder` and in the cache. Returns its path and checksum.
+    pub fn vendor(&self, folder: &Path) -> Result<(PathBuf, String)> {
+        pipeline::vendor(&self.context(), folder)
+    }
+
+    /// `None` if the cache is off.
+    pub fn open_cache(&self) -> Option<Cache> {
+        self.context().settings.cache_dir.as_deref().map(Cache::at)
+    }
+
+    pub fn toolchains(&self) -> Toolchains {
+        search::managed(&self.context())
+    }
+
+    /// The folder of the CUDA toolkit that a build would use.
+    pub fn cuda_home(&self) -> Option<PathBuf> {
+        crate::tools::cuda::Toolkit::find(&self.context()).ok().map(|toolkit| toolkit.root)
+    }
+}

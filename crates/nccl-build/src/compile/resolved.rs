@@ -1,0 +1,179 @@
+//! A plan, with the source and the tools that carry it out.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use super::{flags, route::Route};
+use crate::{
+    assets,
+    error::{Error, Result},
+    files,
+    model::{
+        archs::{self, Archs},
+        kernels::{Family, Kernels},
+        recipe::{BitcodeRecipe, BuildSystem, Recipe},
+        version,
+    },
+    settings::Context,
+    source::{Source, patch::Patch},
+    tools::{cuda::Toolkit, gpus, host::HostCompiler, llvm::Llvm, search},
+};
+
+pub(crate) struct Resolved {
+    pub recipe: Recipe,
+    pub route: Route,
+    pub archs: Archs,
+    /// What the library will hold.
+    pub kernels: Kernels,
+    pub fp8_multimem_gpus: Vec<u32>,
+    pub source: Source,
+    pub toolkit: Toolkit,
+    pub cxx: HostCompiler,
+    pub llvm: Option<Llvm>,
+    pub compiler_caches: CompilerCaches,
+}
+
+/// Programs such as ccache that stand before each compiler.
+pub(crate) struct CompilerCaches {
+    pub cxx: Option<PathBuf>,
+    pub nvcc: Option<PathBuf>,
+}
+
+impl CompilerCaches {
+    pub fn find(context: &Context) -> Result<Self> {
+        let tools = &context.settings.tools;
+        let nvcc = search::if_named(context, &tools.launcher)?;
+        Ok(Self { cxx: nvcc.clone().or(search::if_named(context, &tools.cxx_wrapper)?), nvcc })
+    }
+
+    pub fn nvcc_goes_through_sccache(&self) -> bool {
+        self.nvcc.as_ref().is_some_and(|path| files::name_of(path).contains("sccache"))
+    }
+}
+
+/// The selection with the needs of crates in it, or the default.
+pub(crate) fn asked_kernels(context: &Context) -> Result<Kernels> {
+    let settings = &context.settings;
+    let default =
+        || if settings.dev_defaults { Kernels::smoke().joined(&settings.needs) } else { Kernels::default() };
+    Ok(settings.selection()?.unwrap_or_else(default))
+}
+
+pub(crate) fn held_kernels(asked: &Kernels, route: &Route) -> Kernels {
+    match (route.build_system, &route.unguarded) {
+        (_, Some(_)) => Kernels::all(),
+        (BuildSystem::Make, None) => asked.as_make_builds_it(),
+        (BuildSystem::CMake, None) => asked.clone(),
+    }
+}
+
+pub(crate) fn unguarded_warning(why: &str) -> String {
+    format!("every kernel is built, since no selection can be made safe in this source: {why}")
+}
+
+/// The source, the Makefile's options that change something, and the route that builds them.
+pub(crate) fn source_and_route(context: &Context) -> Result<(Source, BTreeMap<String, String>, Route)> {
+    let source = Source::identify(context)?;
+    for name in &context.settings.stray_options {
+        context.report.warn(format!(
+            "the variable {name} has no effect here; pass it as NCCL_SRC_OPTIONS={name}=VALUE (or --option)"
+        ));
+    }
+    let options = source.options(context)?;
+    let route = Route::choose(context, &source, &options)?;
+    context.report.note(format!("build system: {} ({})", route.build_system, route.reason));
+    route.unguarded.iter().for_each(|why| context.report.warn(unguarded_warning(why)));
+    if context.settings.bitcode && *version::parse(&source.version) < [2, 29, 2][..] {
+        let cause = format!("NCCL {} has no device bitcode", source.version);
+        return Err(Error::new(cause, "use NCCL 2.29.2 or later, or build without `bitcode`"));
+    }
+    Ok((source, options, route))
+}
+
+/// Refuses what this toolkit cannot build.
+pub(crate) fn check_toolkit(context: &Context, toolkit: &Toolkit, source: Option<&Source>) -> Result<()> {
+    let cuda = version::dotted(&toolkit.version);
+    if let Some(source) = source.filter(|source| toolkit.release().0 >= 13 && source.predates_cuda_13()) {
+        return Err(Error::new(
+            format!("NCCL {} is too old for CUDA {cuda}, which needs C++17", source.version),
+            "run `cargo nccl toolchain install 12.4`, and set NCCL_SRC_TOOLCHAIN=12.4",
+        ));
+    }
+    if context.settings.fast_compile && !toolkit.has_modern_flags() {
+        let cause = format!("fast compile needs CUDA 12.9 or later, and this is {cuda}");
+        return Err(Error::new(cause, "unset NCCL_SRC_FAST_COMPILE, or use a newer CUDA"));
+    }
+    Ok(())
+}
+
+impl Resolved {
+    pub fn new(context: &Context) -> Result<Self> {
+        let settings = &context.settings;
+        let kernels = asked_kernels(context)?;
+        let (source, options, route) = source_and_route(context)?;
+        let toolkit = Toolkit::find(context)?;
+        check_toolkit(context, &toolkit, Some(&source))?;
+        let archs = gpus::architectures(context, Some(&toolkit.support(context)?))?;
+        let cxx = HostCompiler::find(context, &toolkit)?;
+        let llvm = settings.bitcode.then(|| Llvm::find(context)).transpose()?;
+        // NVIDIA's choice is sm_90, the first with all the features that the device API uses.
+        let bitcode_arch = archs.0.iter().map(|image| image.arch.number).max().unwrap_or(90).min(90);
+        let recipe = Recipe {
+            engine: assets::engine_id(),
+            version: source.version.clone(),
+            version_suffix: source.suffix.clone(),
+            source_sha256: source.sha256.clone(),
+            target: settings.target.triple.clone(),
+            archs: archs.to_string(),
+            gencode: archs.gencode(),
+            fast_compile: settings.fast_compile,
+            debug_info: settings.debug_info,
+            portable: settings.portable,
+            static_library: settings.static_library,
+            bitcode: llvm.as_ref().map(|llvm| BitcodeRecipe {
+                llvm_version: version::dotted(&llvm.version),
+                arch: options.get("BITCODE_LIB_ARCH").cloned().unwrap_or(format!("sm_{bitcode_arch}")),
+            }),
+            options,
+            cuda_version: version::dotted(&toolkit.version),
+            cuda_components_sha256: toolkit.components_sha256()?,
+            host_compiler: cxx.identity.clone(),
+            ..Recipe::default()
+        };
+        let (fp8_multimem_gpus, compiler_caches) = (Vec::new(), CompilerCaches::find(context)?);
+        let resolved = Self {
+            recipe,
+            route: route.clone(),
+            archs,
+            kernels,
+            fp8_multimem_gpus,
+            source,
+            toolkit,
+            cxx,
+            llvm,
+            compiler_caches,
+        };
+        Ok(resolved.by_route(context, route))
+    }
+
+    /// Fills in all that depends on the route.
+    pub fn by_route(mut self, context: &Context, route: Route) -> Self {
+        let (recipe, cuda) = (&mut self.recipe, self.toolkit.release());
+        self.kernels = held_kernels(&self.kernels, &route);
+        (recipe.fp8_multimem_gencode, self.fp8_multimem_gpus) = match route.build_system {
+            BuildSystem::CMake if self.kernels.has(Family::Symmetric) => self.archs.fp8_multimem(cuda),
+            // Nothing masks these kernels under make, so they get a body whatever the architectures are.
+            BuildSystem::Make if cuda >= (12, 8) => {
+                (vec![archs::makefile_fp8_multimem(cuda >= (12, 9))], Vec::new())
+            }
+            _ => Default::default(),
+        };
+        recipe.kernels = self.kernels.to_string();
+        recipe.build_system = route.build_system;
+        recipe.unguarded = route.unguarded.is_some();
+        recipe.patches = route.patches.iter().chain(&self.source.user_patches).map(Patch::record).collect();
+        recipe.flags = flags::of(context, recipe, self.compiler_caches.nvcc_goes_through_sccache());
+        recipe.environment =
+            flags::environment(context, recipe, &self.toolkit, &self.cxx, self.source.folder.as_deref());
+        Self { route, ..self }
+    }
+}

@@ -1,0 +1,146 @@
+//! Whether a build can serve a program, a library or a Python environment. Nothing of those is run.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use super::finding::Finding;
+use crate::{
+    error::{Error, Result},
+    files,
+    model::{release::Release, version},
+    settings::Context,
+    source::Source,
+    store::{contents::Contents, elf::Linkage},
+    tools::cuda::Toolkit,
+};
+
+pub(super) const SYMBOLS: &str = "NCCL functions";
+
+/// What a build would give.
+pub(super) struct Offer<'a> {
+    version: String,
+    cuda_major: Option<u32>,
+    has: Box<dyn Fn(&str) -> bool + 'a>,
+}
+
+impl<'a> Offer<'a> {
+    pub fn of_library(contents: &Contents) -> Self {
+        let (plan, exports) =
+            (&contents.manifest.plan, Linkage::of(contents.library()).unwrap_or_default().exports);
+        let cuda_major = version::parse(&plan.cuda_version).first().copied();
+        Self { version: plan.version.clone(), cuda_major, has: Box::new(move |name| exports.contains(name)) }
+    }
+
+    /// By the source where it can be had, and else by what the pinned releases are known to export.
+    pub fn of_source(context: &Context, source: &'a Source, toolkit: Option<&Toolkit>) -> Self {
+        let tree = source.is_at_hand(context).then(|| source.tree(context).ok()).flatten();
+        let has = move |name: &str| {
+            // The names that start with `p` are for profilers, and come from a macro.
+            let name = name.trim_start_matches('p');
+            match tree {
+                Some(tree) => {
+                    !tree.sources_with(&format!("{name}(")).is_empty()
+                        || !tree.sources_with(&format!("{name},")).is_empty()
+                }
+                None => Release::first_with(name)
+                    .is_none_or(|first| version::parse(&first.version) <= version::parse(&source.version)),
+            }
+        };
+        Self {
+            version: source.version.clone(),
+            cuda_major: toolkit.map(|toolkit| toolkit.version[0]),
+            has: Box::new(has),
+        }
+    }
+}
+
+/// The files of `path` that call NCCL. A Python interpreter stands for its environment.
+fn callers(path: &Path) -> Result<BTreeMap<PathBuf, Linkage>> {
+    let environment = path
+        .parent()
+        .and_then(Path::parent)
+        .filter(|_| files::name_of(path).starts_with("python") && path.is_file());
+    let root = environment.map_or(path.to_owned(), |environment| environment.join("lib"));
+    let candidates = if root.is_dir() {
+        let paths = files::list(&root)?.into_iter().map(|name| root.join(name));
+        paths
+            .filter(|path| {
+                !path.is_symlink() && (files::name_of(path).contains(".so") || files::is_program(path))
+            })
+            .collect()
+    } else if Linkage::of_file(path).is_some() {
+        vec![path.to_owned()]
+    } else {
+        let cause =
+            format!("{} is not a dynamically linked program, a shared library or a folder", path.display());
+        return Err(Error::new(cause, "name one of those, or a Python environment"));
+    };
+    let linked = candidates.into_iter().filter_map(|path| Some((Linkage::of_file(&path)?, path)));
+    Ok(linked
+        .filter(|(linkage, _)| !linkage.imports.is_empty())
+        .map(|(linkage, path)| (path, linkage))
+        .collect())
+}
+
+fn functions(callers: &BTreeMap<PathBuf, Linkage>, offer: &Offer<'_>) -> Result<String> {
+    // One file of an environment may get a function with such a name from another.
+    let is_from_nccl = |name: &&String| !callers.values().any(|linkage| linkage.exports.contains(*name));
+    let needed: BTreeSet<_> =
+        callers.values().flat_map(|linkage| &linkage.imports).filter(is_from_nccl).collect();
+    let missing: Vec<_> = needed.iter().map(|name| name.as_str()).filter(|name| !(offer.has)(name)).collect();
+    if missing.is_empty() {
+        return Ok(match needed.len() {
+            0 => "none is linked; one that is looked up at run time cannot be seen".into(),
+            count => format!("NCCL {} has all {count} that are linked", offer.version),
+        });
+    }
+    let needs_one =
+        |(_, linkage): &(&PathBuf, &Linkage)| missing.iter().any(|name| linkage.imports.contains(*name));
+    let names: Vec<_> = callers.iter().filter(needs_one).map(|(path, _)| files::name_of(path)).collect();
+    let firsts: Option<Vec<_>> =
+        missing.iter().map(|name| Release::first_with(name.trim_start_matches('p'))).collect();
+    let fix = match firsts.into_iter().flatten().max_by_key(|release| version::parse(&release.version)) {
+        Some(release) => {
+            format!("build release {0}: set NCCL_SRC_VERSION={0} (or --release)", release.nccl_version())
+        }
+        None => "build the release or fork that it was linked with; no pinned release has them all".into(),
+    };
+    Err(Error::new(
+        format!("NCCL {} lacks what {} needs: {}", offer.version, names.join(", "), missing.join(" ")),
+        fix,
+    ))
+}
+
+fn cuda(callers: &BTreeMap<PathBuf, Linkage>, ours: u32) -> Result<String> {
+    let major = |(path, linkage): (&PathBuf, &Linkage)| {
+        let major =
+            linkage.needed.iter().find_map(|name| name.strip_prefix("libcudart.so.")?.parse::<u32>().ok())?;
+        Some((files::name_of(path), major))
+    };
+    let majors: Vec<_> = callers.iter().filter_map(major).collect();
+    match majors.iter().find(|(_, major)| *major != ours) {
+        None if majors.is_empty() => {
+            Ok("no CUDA runtime is linked dynamically, so its version is unknown".into())
+        }
+        None => Ok(format!("both use CUDA {ours}")),
+        Some((name, major)) => Err(Error::new(
+            format!("{name} uses CUDA {major}, and this build uses CUDA {ours}"),
+            format!(
+                "build with a CUDA {major} from `cargo nccl toolchain list`, and name it in NCCL_SRC_TOOLCHAIN"
+            ),
+        )),
+    }
+}
+
+pub(super) fn check(path: &Path, offer: &Offer<'_>) -> Vec<Finding> {
+    let finding = |subject, outcome| Finding { subject, outcome, optional: false };
+    match callers(path) {
+        Err(error) => vec![finding(SYMBOLS, Err(error))],
+        Ok(callers) => {
+            let cuda = offer.cuda_major.map(|ours| finding("CUDA major version", cuda(&callers, ours)));
+            [finding(SYMBOLS, functions(&callers, offer))].into_iter().chain(cuda).collect()
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! Every check of a build's settings and tools, so that all problems show at once.
+
+mod consumer;
+mod finding;
+
+use std::path::Path;
+
+use consumer::Offer;
+pub use finding::Finding;
+
+use crate::{
+    compile::{
+        preflight::{self, Trial},
+        resolved::{self, CompilerCaches, Resolved},
+    },
+    error::{Error, Result},
+    event::Reporter,
+    files,
+    model::{
+        kernels::Kernels,
+        recipe::{BuildSystem, Flags},
+        version,
+    },
+    pipeline::prebuilt::Prebuilt,
+    settings::Context,
+    source::Source,
+    tools::{
+        builders,
+        cuda::Toolkit,
+        gpus,
+        host::HostCompiler,
+        llvm::Llvm,
+        paths::{self, ToolkitPaths},
+    },
+};
+
+struct Findings<'a> {
+    context: &'a Context,
+    list: Vec<Finding>,
+}
+
+impl Findings<'_> {
+    /// A wrong setting of the subject is reported in place of the check.
+    fn add<T>(
+        &mut self,
+        subject: &'static str,
+        check: impl FnOnce() -> Result<T>,
+        describe: impl FnOnce(&T) -> String,
+    ) -> Option<T> {
+        let result = self.context.check(|other| other == subject).and_then(|()| check());
+        self.list.push(Finding {
+            subject,
+            outcome: result.as_ref().map(describe).map_err(Error::clone),
+            optional: false,
+        });
+        result.ok()
+    }
+
+    fn add_tool(&mut self, subject: &'static str, is_needed: bool, outcome: Result<String>) {
+        self.list.push(Finding { subject, outcome, optional: !is_needed });
+    }
+}
+
+fn shown(path: impl AsRef<Path>) -> String {
+    path.as_ref().display().to_string()
+}
+
+fn trial(context: &Context, toolkit: &Toolkit, cxx: &HostCompiler) -> Result<()> {
+    let user = context.settings.flags.clone();
+    let users_alone = Flags {
+        user_cxx: user.cxx,
+        user_link: user.link,
+        user_nvcc_prepend: user.nvcc_prepend,
+        user_nvcc_append: user.nvcc_append,
+        ..Flags::default()
+    };
+    // The whole plan adds the options' flags. Its problems have findings of their own.
+    let quiet = Context { settings: context.settings.clone(), report: Reporter::silent() };
+    let planned = (!context.settings.options.is_empty()).then(|| Resolved::new(&quiet).ok()).flatten();
+    let flags = planned.map_or(users_alone, |resolved| resolved.recipe.flags);
+    let scratch = paths::private_temporary_dir(context)?.join(format!("doctor-{}", std::process::id()));
+    let nvcc = ToolkitPaths::new(toolkit, &scratch)?.nvcc;
+    Trial { nvcc: &nvcc, cxx: &cxx.path, flags: &flags }.run(context, &scratch).and(files::remove(&scratch))
+}
+
+pub(crate) fn run(context: &Context, consumer: Option<&Path>) -> Vec<Finding> {
+    let settings = &context.settings;
+    let mut findings = Findings { context, list: Vec::new() };
+    if findings.add("target", || Ok(()), |()| settings.target.triple.clone()).is_none() {
+        return findings.list;
+    }
+    if settings.prebuilt.is_some() || context.check(|subject| subject == "prebuilt").is_err() {
+        let key = |prebuilt: &Option<Prebuilt>| {
+            prebuilt.iter().map(|prebuilt| &*prebuilt.contents.manifest.key).collect()
+        };
+        let prebuilt = findings.add("prebuilt", || Prebuilt::requested(context), key).flatten();
+        if let Some((path, prebuilt)) = consumer.zip(prebuilt) {
+            findings.list.extend(consumer::check(path, &Offer::of_library(&prebuilt.contents)));
+        }
+        return findings.list;
+    }
+
+    let whole = || {
+        resolved::source_and_route(context).and_then(|found| found.0.tree(context).map(drop).map(|()| found))
+    };
+    let found = findings.add("source", whole, |(source, _, route)| {
+        format!(
+            "NCCL {}{}, {} patches",
+            source.version,
+            source.suffix,
+            route.patches.len() + source.user_patches.len()
+        )
+    });
+    let (source, route): (Option<Source>, _) = found.map(|(source, _, route)| (source, route)).unzip();
+    if let Some(route) = &route {
+        findings.add("build system", || Ok(()), |()| format!("{} ({})", route.build_system, route.reason));
+    }
+    let held = |asked| route.as_ref().map(|route| resolved::held_kernels(&asked, route)).unwrap_or(asked);
+    let kernels = findings.add("kernels", || resolved::asked_kernels(context).map(held), Kernels::to_string);
+
+    let toolkit = findings.add(
+        "nvcc",
+        || Toolkit::find(context),
+        |toolkit| format!("{} (CUDA {})", shown(&toolkit.nvcc), version::dotted(&toolkit.version)),
+    );
+    let support = toolkit.as_ref().and_then(|toolkit| toolkit.support(context).ok());
+    let archs =
+        findings.add("architectures", || gpus::architectures(context, support.as_ref()), ToString::to_string);
+    if let Some(toolkit) = &toolkit {
+        let describe = |cxx: &HostCompiler| format!("{} ({})", shown(&cxx.path), cxx.identity);
+        if let Some(cxx) = findings.add("C++ compiler", || HostCompiler::find(context, toolkit), describe) {
+            findings.add(
+                "trial compile",
+                || trial(context, toolkit, &cxx),
+                |()| "compiled and linked with your flags".into(),
+            );
+        }
+    }
+    let fits =
+        || toolkit.iter().try_for_each(|toolkit| resolved::check_toolkit(context, toolkit, source.as_ref()));
+    findings.add("options", || fits().and(CompilerCaches::find(context)), |_| "valid".into());
+
+    let is_make = route.is_some_and(|route| route.build_system == BuildSystem::Make);
+    findings.add_tool("CMake", !is_make, builders::find_cmake(context).map(shown));
+    findings.add_tool(
+        "Ninja or Make",
+        !is_make,
+        builders::find_generator(context).map(|generator| shown(generator.program)),
+    );
+    findings.add_tool("Make", is_make, builders::find_make(context).map(shown));
+    findings.add_tool("Python", true, builders::find_python(context).map(shown));
+
+    let folder = settings.cache_dir.clone().unwrap_or(".".into());
+    let disk = || {
+        preflight::disk_space(&folder, &kernels.unwrap_or_default(), archs.map_or(1, |archs| archs.0.len()))
+    };
+    findings.add("disk", disk, |()| format!("enough space in {}", shown(&folder)));
+    let llvm = Llvm::find(context).map(|llvm| format!("{} (LLVM {})", shown(&llvm.clang), llvm.version[0]));
+    findings.add_tool("clang", settings.bitcode, llvm);
+
+    if let Some(path) = consumer {
+        let identified = source.map_or_else(|| Source::identify(context), Ok);
+        match identified.as_ref().map(|source| Offer::of_source(context, source, toolkit.as_ref())) {
+            Ok(offer) => findings.list.extend(consumer::check(path, &offer)),
+            Err(error) => findings.add_tool(consumer::SYMBOLS, true, Err(error.clone())),
+        }
+    }
+    findings.list
+}

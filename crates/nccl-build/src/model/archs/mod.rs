@@ -1,0 +1,193 @@
+//! GPU architectures: what the user asked for, checked against nvcc and NCCL.
+
+mod parse;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeSet, fmt};
+
+pub(crate) use parse::{Dialect, Request};
+
+use crate::error::{Error, Result};
+
+/// NVIDIA's Makefile builds for nothing older.
+const OLDEST: u32 = 60;
+
+/// A compute capability such as 90, 90a or 100f.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Sm {
+    pub number: u32,
+    /// `a` for one GPU's features, `f` for its family's.
+    pub suffix: Option<char>,
+}
+
+impl Sm {
+    fn plain(number: u32) -> Self {
+        Self { number, suffix: None }
+    }
+}
+
+impl fmt::Display for Sm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.number)?;
+        self.suffix.map_or(Ok(()), |suffix| write!(f, "{suffix}"))
+    }
+}
+
+/// One `-gencode` flag. Machine code sorts before PTX.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Image {
+    pub is_ptx: bool,
+    pub code: Sm,
+    /// The features that the source sees.
+    pub arch: Sm,
+}
+
+impl Image {
+    fn machine_code(sm: Sm) -> Self {
+        Self { is_ptx: false, code: sm, arch: sm }
+    }
+
+    fn ptx(sm: Sm) -> Self {
+        Self { is_ptx: true, code: sm, arch: sm }
+    }
+
+    fn code_name(&self) -> String {
+        format!("{}_{}", if self.is_ptx { "compute" } else { "sm" }, self.code)
+    }
+
+    pub fn gencode(&self) -> String {
+        format!("arch=compute_{},code={}", self.arch, self.code_name())
+    }
+
+    /// The newest GPU that can run it.
+    fn last_gpu(&self) -> u32 {
+        match (self.code.suffix, self.is_ptx) {
+            (Some('a'), _) => self.code.number,
+            (None, true) => 9999,
+            _ => self.code.number / 10 * 10 + 9,
+        }
+    }
+
+    pub fn runs_on(&self, gpu: u32) -> bool {
+        (self.code.number..=self.last_gpu()).contains(&gpu)
+    }
+}
+
+impl fmt::Display for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&if self.arch == self.code { self.code_name() } else { self.gencode() })
+    }
+}
+
+/// What one nvcc can compile for.
+pub(crate) struct Support {
+    pub cuda: (u32, u32),
+    pub numbers: BTreeSet<u32>,
+}
+
+impl Support {
+    fn usable(&self) -> impl Iterator<Item = u32> {
+        self.numbers.iter().copied().filter(|&number| number >= OLDEST)
+    }
+
+    fn check(&self, sm: Sm) -> Result<()> {
+        let has_suffix = match sm.suffix {
+            Some('a') => sm.number >= 90,
+            Some(_) => sm.number >= 100 && self.cuda >= (12, 9),
+            None => true,
+        };
+        let (major, minor) = self.cuda;
+        let cause = if !self.numbers.contains(&sm.number) || !has_suffix {
+            format!("CUDA {major}.{minor} cannot compile for sm_{sm}")
+        } else if sm.number < OLDEST {
+            format!("NCCL does not support sm_{sm}")
+        } else {
+            return Ok(());
+        };
+        let usable: Vec<_> = self.usable().map(|number| number.to_string()).collect();
+        let other = if sm.number < 75 { "CUDA 12 has 60 to 72" } else { "newer GPUs need a newer CUDA" };
+        Err(Error::new(cause, format!("choose from {} ({other})", usable.join(", "))))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Archs(pub BTreeSet<Image>);
+
+impl Archs {
+    /// Expands `native` to `gpus`, and `all` and `all-major`. With no nvcc to ask, `support` is `None`.
+    pub fn resolve(request: &Request, support: Option<&Support>, gpus: Option<Self>) -> Result<Self> {
+        let mut images = request.images.clone();
+        if request.native {
+            let none = || Error::new("`native` needs a GPU, and nvidia-smi shows none", SET_ARCHS);
+            images.extend(gpus.ok_or_else(none)?.0);
+        }
+        if request.all || request.all_major {
+            let support = support.ok_or_else(|| {
+                Error::new("`all` and `all-major` need an nvcc to ask", "list the architectures")
+            })?;
+            let oldest = support.usable().next();
+            let wanted = |&number: &u32| request.all || number % 10 == 0 || Some(number) == oldest;
+            images.extend(support.usable().filter(wanted).map(Sm::plain).map(Image::machine_code));
+            let newest_major = support.usable().filter(|number| number % 10 == 0).last();
+            images.extend(newest_major.map(Sm::plain).map(Image::ptx));
+        }
+        let archs = Self(images);
+        support.map_or(Ok(()), |support| archs.check(support))?;
+        Ok(archs)
+    }
+
+    pub fn check(&self, support: &Support) -> Result<()> {
+        for image in &self.0 {
+            support.check(image.arch)?;
+            support.check(image.code)?;
+            // sm_100 and sm_100f are one kind of machine code, which a library holds once.
+            let slot = |i: &Image| (i.is_ptx, i.code.number, i.code.suffix == Some('a'));
+            let twin = |other: &&Image| *other != image && !image.is_ptx && slot(other) == slot(image);
+            if let Some(other) = self.0.iter().find(twin) {
+                let cause = format!("{image} and {other} are code for the same GPU");
+                return Err(Error::new(cause, "keep one of them"));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn gencode(&self) -> Vec<String> {
+        self.0.iter().map(Image::gencode).collect()
+    }
+
+    /// First GPU, last GPU and source architecture of each image, in the driver's order of choice.
+    pub fn guard_rows(&self) -> Vec<[u32; 3]> {
+        let mut images: Vec<_> = self.0.iter().collect();
+        images.sort_by_key(|image| (image.is_ptx, std::cmp::Reverse(image.code)));
+        images.iter().map(|image| [image.code.number, image.last_gpu(), image.arch.number]).collect()
+    }
+
+    /// Flags for the FP8 multimem kernels, and the GPUs on which they then have a body.
+    /// NCCL gives them one only with the features of sm_100 or its family.
+    pub fn fp8_multimem(&self, cuda: (u32, u32)) -> (Vec<String>, Vec<u32>) {
+        let has_families = cuda >= (12, 9);
+        let family: &[u32] = if has_families { &[100, 103] } else { &[100] };
+        let built = self.0.iter().filter(|image| !image.is_ptx).map(|image| image.code.number);
+        match built.filter(|number| family.contains(number)).min() {
+            None => (Vec::new(), Vec::new()),
+            Some(103) => (vec!["arch=compute_100f,code=sm_103".into()], vec![103]),
+            Some(_) => (vec![makefile_fp8_multimem(has_families)], family.to_vec()),
+        }
+    }
+}
+
+/// What NVIDIA's Makefile uses for the FP8 multimem kernels in every build.
+pub(crate) fn makefile_fp8_multimem(has_families: bool) -> String {
+    let suffix = if has_families { 'f' } else { 'a' };
+    format!("arch=compute_100{suffix},code=sm_100{suffix}")
+}
+
+pub(crate) const SET_ARCHS: &str =
+    "set NCCL_SRC_ARCHS (or --arch) to the GPUs that will run it: 80 for A100, 90 for H100, 100 for B200";
+
+impl fmt::Display for Archs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.iter().map(Image::to_string).collect::<Vec<_>>().join(" "))
+    }
+}

@@ -1,0 +1,220 @@
+//! Parses and prints the selection language.
+
+use std::{collections::BTreeSet, fmt, str::FromStr};
+
+use super::{
+    Call, Collective, DataType, Family, Kernels, Op,
+    names::{Spellings, look_up},
+};
+use crate::error::{Error, Result};
+
+type Preset = (&'static str, fn() -> Kernels);
+
+/// Largest first, which is the order that printing tries them in.
+const PRESETS: [Preset; 5] = [
+    ("all", Kernels::all),
+    ("default", Kernels::default),
+    ("pytorch", Kernels::pytorch),
+    ("llm", Kernels::llm),
+    ("smoke", Kernels::smoke),
+];
+const DECLARED: &str = "declared";
+
+/// A comma list. Nothing, `*` and `all` give the empty list, which means everything.
+fn list<T: FromStr<Err = Error>>(text: &str) -> Result<Vec<T>> {
+    if text == "*" || text.eq_ignore_ascii_case("all") {
+        return Ok(Vec::new());
+    }
+    text.split(',').filter(|word| !word.is_empty()).map(str::parse).collect()
+}
+
+fn add_calls(kernels: Kernels, collective: Collective, term: &str, fields: &[&str]) -> Result<Kernels> {
+    let (ops, types) = match *fields {
+        [] => ("", ""),
+        [types] if list::<DataType>(types).is_ok_and(|types| !types.is_empty()) => {
+            if collective.reduces() {
+                let cause = format!("`{term}` has types where the ops belong");
+                let fix = format!("write {collective}:sum:{types}, or {collective}:*:{types} for every op");
+                return Err(Error::new(cause, fix));
+            }
+            ("", types)
+        }
+        [ops] => (ops, ""),
+        [ops, types] => (ops, types),
+        _ => {
+            let cause = format!("`{term}` has too many parts");
+            return Err(Error::new(cause, "write collective:ops:types, with commas inside each list"));
+        }
+    };
+    let ops = list(ops)?;
+    if !ops.is_empty() && !collective.reduces() {
+        let cause = format!("`{term}` names an op, but {collective} takes none");
+        return Err(Error::new(cause, format!("write just {collective}")));
+    }
+    Ok(kernels.with(collective, &ops, &list(types)?))
+}
+
+/// Splits at spaces and `;`. A comma goes on with the list before it if that has one,
+/// as in `all_reduce:sum, max`, and otherwise separates terms, as in `llm,gather`.
+fn split_terms(text: &str) -> Vec<String> {
+    let mut terms: Vec<String> = Vec::new();
+    for word in text.split(|c: char| c.is_whitespace() || ";\"'".contains(c)).filter(|w| !w.is_empty()) {
+        let is_list_item = |word: &str| {
+            let first = word.split([',', ':']).next().unwrap_or_default();
+            first.parse::<Op>().is_ok() || first.parse::<DataType>().is_ok()
+        };
+        match terms.last_mut() {
+            Some(last) if last.ends_with(',') && is_list_item(word) => last.push_str(word),
+            _ => {
+                let lists_start = word.find(':').unwrap_or(word.len());
+                let last_start = word[..lists_start].rfind(',').map_or(0, |comma| comma + 1);
+                let pieces = word[..last_start].split(',').chain([&word[last_start..]]);
+                terms.extend(pieces.filter(|piece| !piece.is_empty()).map(str::to_owned));
+            }
+        }
+    }
+    terms
+}
+
+/// Our spelling of the Makefile's `ONLY_FUNCS`, such as `AllReduce Sum f32 RING LL|SendRecv`.
+fn respelled(text: &str) -> Option<String> {
+    let term = |alternative: &str| {
+        let mut words = alternative.split_whitespace();
+        let collective: Collective = words.next()?.parse().ok()?;
+        if !collective.reduces() {
+            return Some(collective.to_string());
+        }
+        let op = match words.next()?.to_lowercase().as_str() {
+            "*" => "*".to_owned(),
+            "minmax" => "max,min".to_owned(),
+            "sumpostdiv" => "avg".to_owned(),
+            op => op.parse::<Op>().ok()?.to_string(),
+        };
+        match words.next().unwrap_or("*") {
+            "*" => Some(format!("{collective}:{op}")),
+            data_type => Some(format!("{collective}:{op}:{}", data_type.parse::<DataType>().ok()?)),
+        }
+    };
+    let is_theirs = text.trim().contains([' ', '|']) && !text.contains(':');
+    let has_their_words = |word: &str| {
+        word == "*" || word.contains('|') || word.parse::<Op>().is_ok() || word == word.to_uppercase()
+    };
+    let terms = text.split('|').map(term).collect::<Option<Vec<_>>>()?;
+    (is_theirs && text.split_whitespace().any(has_their_words)).then(|| terms.join(" "))
+}
+
+impl FromStr for Kernels {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text).map_err(|error| match respelled(text) {
+            Some(ours) => Error::new(
+                format!("`{}` is in the language of the Makefile's ONLY_FUNCS", text.trim()),
+                format!("write `{ours}`; each call comes with all its protocols"),
+            ),
+            None => error,
+        })
+    }
+}
+
+impl Kernels {
+    fn parse(text: &str) -> Result<Self> {
+        let presets = PRESETS.iter().map(|(name, _)| (*name, ""));
+        let heads: Vec<Spellings> =
+            presets.chain(Collective::SPELLINGS.iter().copied()).chain([(DECLARED, "")]).collect();
+        let mut kernels = Self::none();
+        let mut preset_families: Option<BTreeSet<Family>> = None;
+        let mut switches = Vec::new();
+        for term in split_terms(text) {
+            if let Some(family) = term.strip_prefix(['+', '-']) {
+                switches.push((family.parse()?, term.starts_with('+')));
+                continue;
+            }
+            if let Ok(family) = term.parse::<Family>() {
+                let cause = format!("`{term}` is a switch and needs a sign");
+                return Err(Error::new(cause, format!("write +{family} or -{family}")));
+            }
+            let fields: Vec<_> = term.split(':').collect();
+            let index = look_up(fields[0], "preset or collective", &heads)?;
+            match PRESETS.get(index) {
+                Some((name, _)) if fields.len() > 1 => {
+                    let cause = format!("`{term}`: the preset {name} takes no ops or types");
+                    return Err(Error::new(cause, format!("add a term: {name} all_reduce:max:i64")));
+                }
+                Some((_, preset)) => {
+                    let preset = preset();
+                    kernels.calls.extend(preset.calls);
+                    preset_families.get_or_insert_default().extend(preset.families);
+                }
+                None => match Collective::ALL.get(index - PRESETS.len()) {
+                    Some(&collective) => kernels = add_calls(kernels, collective, &term, &fields[1..])?,
+                    None if fields.len() == 1 => kernels.declared = true,
+                    None => {
+                        let cause = format!("`{term}`: {DECLARED} takes no ops or types");
+                        return Err(Error::new(cause, format!("write just {DECLARED}")));
+                    }
+                },
+            }
+        }
+        if kernels.is_empty() && !kernels.declared {
+            return Err(Error::new(
+                format!("`{}` selects nothing", text.trim()),
+                "add a preset or a collective, as in `default -nvls` or `all_reduce:sum:f32`",
+            ));
+        }
+        kernels.families = preset_families.unwrap_or(kernels.families);
+        Ok(switches.into_iter().fold(kernels, |kernels, (family, on)| kernels.family(family, on)))
+    }
+}
+
+fn comma_list<T: fmt::Display>(items: &[T]) -> String {
+    items.iter().map(T::to_string).collect::<Vec<_>>().join(",")
+}
+
+/// Terms that name exactly these calls. Ops with the same types share a term.
+pub(super) fn terms(calls: &BTreeSet<Call>) -> Vec<String> {
+    let mut terms = Vec::new();
+    for &collective in Collective::ALL {
+        if calls.contains(&(collective, None)) {
+            terms.push(collective.to_string());
+        }
+        let mut groups: Vec<(Vec<Op>, Vec<DataType>)> = Vec::new();
+        for &op in Op::ALL {
+            let held = |&data_type: &DataType| calls.contains(&(collective, Some((op, data_type))));
+            let types: Vec<_> = DataType::ALL.iter().copied().filter(held).collect();
+            match groups.iter_mut().find(|(_, same)| *same == types) {
+                Some((ops, _)) => ops.push(op),
+                None if !types.is_empty() => groups.push((vec![op], types)),
+                None => {}
+            }
+        }
+        terms.extend(groups.iter().map(|(ops, types)| match (ops == Op::ALL, types == DataType::ALL) {
+            (true, true) => collective.to_string(),
+            (false, true) => format!("{collective}:{}", comma_list(ops)),
+            (_, false) => format!("{collective}:{}:{}", comma_list(ops), comma_list(types)),
+        }));
+    }
+    terms
+}
+
+/// Equal selections print alike, however they were written.
+impl fmt::Display for Kernels {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let fits = |(name, preset): &(&str, Kernels)| {
+            preset.calls.is_subset(&self.calls)
+                && match *name {
+                    "all" => self.has(Family::CollNet),
+                    "smoke" => self.families.is_empty(),
+                    _ => true,
+                }
+        };
+        let preset = PRESETS.iter().map(|(name, preset)| (*name, preset())).find(fits);
+        let mut words: Vec<String> = preset.iter().map(|(name, _)| (*name).to_owned()).collect();
+        let base = preset.map_or_else(Self::none, |(_, preset)| preset);
+        words.extend(terms(&(&self.calls - &base.calls)));
+        words.extend(self.declared.then(|| DECLARED.to_owned()));
+        let switched = self.families.symmetric_difference(&base.families);
+        words.extend(switched.map(|&family| format!("{}{family}", if self.has(family) { '+' } else { '-' })));
+        f.write_str(&words.join(" "))
+    }
+}

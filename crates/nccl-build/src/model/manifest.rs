@@ -1,0 +1,199 @@
+//! `share/nccl-src/manifest.json`: how a prefix was built, and what it holds.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::recipe::Recipe;
+use crate::{
+    error::{Error, Result},
+    files,
+};
+
+/// Where the manifest lies in a prefix.
+pub const MANIFEST_PATH: &str = "share/nccl-src/manifest.json";
+const FORMAT: u32 = 1;
+
+/// A file of an archive or prefix, held in memory.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Entry {
+    File(Vec<u8>),
+    /// A symbolic link, with its target as written.
+    Link(String),
+}
+
+pub(crate) type Entries = BTreeMap<String, Entry>;
+
+/// Where a link at `path` leads, unless that is outside the folder.
+pub(crate) fn resolve_link(path: &str, target: &str) -> Option<String> {
+    let mut parts: Vec<_> = path.split('/').collect();
+    parts.pop();
+    for part in target.split('/') {
+        match part {
+            ".." => _ = parts.pop()?,
+            "" | "." => {}
+            _ => parts.push(part),
+        }
+    }
+    (!target.starts_with('/')).then(|| parts.join("/"))
+}
+
+/// The oldest version of each system library that a file loads with, such as `GLIBC` and `2.34`.
+pub type Requirements = BTreeMap<String, String>;
+
+/// The record of one build.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Manifest {
+    /// The version of this file's format.
+    pub format: u32,
+    /// The plan's cache key.
+    pub key: String,
+    /// What decided the output.
+    pub plan: Recipe,
+    /// Whether the same plan gives the same bytes.
+    pub reproducible: bool,
+    /// The libraries that options and flags added to the link, such as `ibverbs`.
+    #[serde(default)]
+    pub links: Vec<String>,
+    /// What each shared library and program needs of the system, by its path in the prefix.
+    #[serde(default)]
+    pub requires: BTreeMap<String, Requirements>,
+    /// Every file but the manifest, by its path in the prefix.
+    pub files: BTreeMap<String, FileRecord>,
+}
+
+/// One file of a prefix.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+#[allow(missing_docs)]
+pub enum FileRecord {
+    File { sha256: String, size: u64 },
+    Link { link: String },
+}
+
+impl FileRecord {
+    pub(crate) fn of(entry: &Entry) -> Self {
+        match entry {
+            Entry::File(bytes) => Self::File { sha256: files::sha256(bytes), size: bytes.len() as u64 },
+            Entry::Link(target) => Self::Link { link: target.clone() },
+        }
+    }
+
+    pub(crate) fn mismatch(&self, name: &str, found: Option<&Entry>) -> Option<String> {
+        match found {
+            None => Some(format!("{name} is missing")),
+            Some(entry) => (Self::of(entry) != *self).then(|| format!("{name} differs from the manifest")),
+        }
+    }
+
+    /// Whether the file with this name in a prefix has the executable bit.
+    pub fn is_executable(name: &str) -> bool {
+        name.starts_with("bin/") || name.starts_with("lib/") && name.contains(".so")
+    }
+}
+
+impl Manifest {
+    pub(crate) fn new(recipe: &Recipe, entries: &Entries) -> Self {
+        Self {
+            format: FORMAT,
+            key: recipe.key(),
+            plan: recipe.clone(),
+            reproducible: false,
+            links: Vec::new(),
+            requires: BTreeMap::new(),
+            files: entries.iter().map(|(name, entry)| (name.clone(), FileRecord::of(entry))).collect(),
+        }
+    }
+
+    /// The path of the shared library in the prefix.
+    pub fn library(&self) -> String {
+        format!("lib/libnccl.so.{}", self.plan.version)
+    }
+
+    /// Refuses one that is damaged or too new.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let damaged =
+            |why: String| Error::new(format!("the manifest is damaged: {why}"), "build or copy it again");
+        let unreadable = |error: serde_json::Error| damaged(error.to_string());
+        let Version { format } = serde_json::from_slice(bytes).map_err(unreadable)?;
+        if format > FORMAT {
+            let cause = format!("the manifest has format {format}, and this version reads up to {FORMAT}");
+            return Err(Error::new(cause, "update nccl-src and cargo-nccl"));
+        }
+        let manifest: Self = serde_json::from_slice(bytes).map_err(unreadable)?;
+        // These names are written to and removed, so none may lead outside, by itself or by a link.
+        for (name, record) in &manifest.files {
+            let is_below_a_file =
+                name.match_indices('/').any(|(end, _)| manifest.files.contains_key(&name[..end]));
+            let leads_outside =
+                matches!(record, FileRecord::Link { link } if resolve_link(name, link).is_none());
+            if !files::stays_inside(name) || is_below_a_file || leads_outside {
+                return Err(damaged(format!("`{name}` leaves the prefix")));
+            }
+        }
+        let library = manifest.library();
+        if !manifest.files.contains_key(&library) {
+            return Err(damaged(format!("it does not list {library}")));
+        }
+        Ok(manifest)
+    }
+
+    /// As it is stored.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).expect("a manifest is plain data") + "\n"
+    }
+
+    /// The build in a few words.
+    pub fn summary(&self) -> String {
+        self.plan.summary()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn sample() -> Manifest {
+        let recipe = Recipe { version: "2.29.7".into(), kernels: "llm".into(), ..Recipe::default() };
+        let entries = Entries::from([
+            ("lib/libnccl.so.2.29.7".into(), Entry::File(b"code".into())),
+            ("lib/libnccl.so".into(), Entry::Link("libnccl.so.2.29.7".into())),
+        ]);
+        Manifest::new(&recipe, &entries)
+    }
+
+    #[test]
+    fn printing_then_parsing_gives_the_same_and_damage_never_panics() {
+        let mut rng = fastrand::Rng::with_seed(3);
+        for _ in 0..300 {
+            let mut manifest = sample();
+            manifest.plan.flags.user_cxx.push((0..8).map(|_| rng.char(..)).collect());
+            let mut bytes = manifest.to_json().into_bytes();
+            assert_eq!(Manifest::parse(&bytes), Ok(manifest));
+            let place = rng.usize(..bytes.len());
+            bytes[place] = rng.u8(..);
+            let _ = Manifest::parse(&bytes);
+        }
+    }
+
+    #[test]
+    fn names_that_leave_the_prefix_and_newer_formats_are_refused() {
+        let file = FileRecord::File { sha256: String::new(), size: 0 };
+        for (name, record) in [
+            ("../x", file.clone()),
+            ("/x", file.clone()),
+            ("lib/libnccl.so/x", file),
+            ("lib/x", FileRecord::Link { link: "../..".into() }),
+        ] {
+            let mut manifest = sample();
+            manifest.files.insert(name.into(), record);
+            let error = Manifest::parse(manifest.to_json().as_bytes()).unwrap_err();
+            assert!(error.problem().contains("leaves the prefix"), "{name}: {error}");
+        }
+        assert!(Manifest::parse(br#"{"format": 2}"#).unwrap_err().fix().contains("update"));
+    }
+}

@@ -1,0 +1,10 @@
+//! Plain data. Nothing here reads a file or a variable, or starts a program.
+
+pub(crate) mod archs;
+pub(crate) mod kernels;
+pub(crate) mod location;
+pub(crate) mod manifest;
+pub(crate) mod recipe;
+pub(crate) mod release;
+pub(crate) mod target;
+pub(crate) mod version;

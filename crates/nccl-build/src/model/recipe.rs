@@ -1,0 +1,124 @@
+//! Everything that decides the output.
+
+use std::{collections::BTreeMap, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::files;
+
+/// What drives the compilers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum BuildSystem {
+    /// NCCL's CMake port, with its kernels regrouped. It is the faster, and serves tested releases.
+    #[default]
+    CMake,
+    /// The source's own Makefile. It serves any release and any fork.
+    Make,
+}
+
+impl fmt::Display for BuildSystem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(if *self == Self::CMake { "cmake" } else { "make" })
+    }
+}
+
+/// The part of a plan that is hashed into the cache key and stored in the manifest.
+/// It is the same on every machine with the same tools and flags.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[allow(missing_docs)]
+pub struct Recipe {
+    pub engine: String,
+    pub version: String,
+    /// `NCCL_SUFFIX` in version.mk.
+    pub version_suffix: String,
+    pub source_sha256: String,
+    pub patches: Vec<PatchRecord>,
+    pub build_system: BuildSystem,
+    /// The Makefile's options that differ from their defaults.
+    pub options: BTreeMap<String, String>,
+    pub target: String,
+    pub archs: String,
+    pub gencode: Vec<String>,
+    pub fp8_multimem_gencode: Vec<String>,
+    /// What the library holds, which may be more than was asked for.
+    pub kernels: String,
+    /// The guard could not be added, so the library holds every kernel.
+    pub unguarded: bool,
+    pub fast_compile: bool,
+    pub debug_info: bool,
+    pub portable: bool,
+    #[serde(rename = "static")]
+    pub static_library: bool,
+    pub bitcode: Option<BitcodeRecipe>,
+    pub cuda_version: String,
+    pub cuda_components_sha256: String,
+    pub host_compiler: String,
+    pub flags: Flags,
+    /// Hashes of all else that the compilers see: variables, wrapper scripts, and files that flags name.
+    pub environment: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PatchRecord {
+    pub name: String,
+    pub sha256: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BitcodeRecipe {
+    pub llvm_version: String,
+    pub arch: String,
+}
+
+/// What is added to the flags of NCCL's own build files. The user's come last.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Flags {
+    pub cxx: Vec<String>,
+    pub nvcc: Vec<String>,
+    pub link: Vec<String>,
+    pub collective_kernels: Vec<String>,
+    pub symmetric_kernels: Vec<String>,
+    pub device_link: Vec<String>,
+    pub user_cxx: Vec<String>,
+    pub user_link: Vec<String>,
+    pub user_nvcc_prepend: Vec<String>,
+    pub user_nvcc_append: Vec<String>,
+}
+
+impl Recipe {
+    /// The version as NCCL prints it, such as `2.29.7rc1`.
+    pub fn full_version(&self) -> String {
+        format!("{}{}", self.version, self.version_suffix)
+    }
+
+    /// The options as `NCCL_SRC_OPTIONS` takes them.
+    pub fn options_text(&self) -> String {
+        self.options.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The build in a few words.
+    pub fn summary(&self) -> String {
+        let options = self.options_text();
+        let extras = [
+            (self.build_system == BuildSystem::Make, "make"),
+            (!options.is_empty(), &options),
+            (self.static_library, "static"),
+            (self.bitcode.is_some(), "bitcode"),
+            (self.fast_compile, "fast compile"),
+            (self.debug_info, "debug info"),
+            (self.portable, "portable"),
+        ];
+        let extras: String =
+            extras.iter().filter(|(on, _)| *on).map(|(_, text)| format!(", {text}")).collect();
+        let version = self.full_version();
+        format!("NCCL {version} ({}; {}; CUDA {}{extras})", self.kernels, self.archs, self.cuda_version)
+    }
+
+    pub(crate) fn key(&self) -> String {
+        files::sha256(&serde_json::to_vec(self).expect("a recipe is plain data"))
+    }
+}

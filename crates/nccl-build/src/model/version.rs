@@ -1,0 +1,22 @@
+//! Dotted version numbers.
+
+/// The dotted number that follows `marker`: `[3, 25, 1]` from "cmake version 3.25.1".
+pub(crate) fn after(text: &str, marker: &str) -> Option<Vec<u32>> {
+    let numbers = parse(text.split_once(marker)?.1);
+    (!numbers.is_empty()).then_some(numbers)
+}
+
+/// The dotted number that `text` starts with.
+pub(crate) fn parse(text: &str) -> Vec<u32> {
+    let dotted = text.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default();
+    dotted.split('.').map_while(|part| part.parse().ok()).collect()
+}
+
+pub(crate) fn dotted(version: &[u32]) -> String {
+    version.iter().map(u32::to_string).collect::<Vec<_>>().join(".")
+}
+
+/// What `ncclGetVersion` reports for a version such as `2.29.7`.
+pub(crate) fn nccl_code(version: &str) -> u32 {
+    parse(version).into_iter().fold(0, |code: u32, part| code.wrapping_mul(100).wrapping_add(part))
+}

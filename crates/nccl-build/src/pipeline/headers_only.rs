@@ -1,0 +1,76 @@
+//! Gives checkers, editors and docs.rs all that a build would, but for the library. It needs no CUDA.
+
+use std::path::Path;
+
+use crate::{
+    artifacts::{Artifacts, Provenance},
+    compile::resolved,
+    error::Result,
+    files,
+    model::{
+        archs::Archs,
+        manifest::{Entries, Entry, Manifest},
+        recipe::{BitcodeRecipe, Recipe},
+        release::{Release, Tuning},
+        version,
+    },
+    settings::Context,
+    source::{Source, tree::Tree},
+    store::contents::{BITCODE_PATH, write_entries},
+    tools::cuda::Toolkit,
+};
+
+/// Apart from a real build's files, which may be in the same prefix.
+const FOLDER: &str = ".nccl-src-headers-only";
+
+/// The public headers, as NCCL's build files would install them.
+fn headers(source: &Source, tree: &Tree) -> Entries {
+    let numbers = source.version.split('.').map(str::to_owned);
+    let values = numbers.chain([source.suffix.clone(), version::nccl_code(&source.version).to_string()]);
+    let fill =
+        |text: String, (name, value): (&str, String)| text.replace(&format!("${{nccl:{name}}}"), &value);
+    let template = tree.text("src/nccl.h.in").into_owned();
+    let main = ["Major", "Minor", "Patch", "Suffix", "Version"].into_iter().zip(values).fold(template, fill);
+    let mut entries = Entries::from([("include/nccl.h".into(), Entry::File(main.into_bytes()))]);
+
+    let tuning = Tuning::of(&source.version).or_else(|| Tuning::of(Release::default().nccl_version()));
+    for (from, to) in tuning.iter().flat_map(|tuning| &tuning.headers) {
+        let found = tree.0.iter().filter_map(|(name, bytes)| Some((name.strip_prefix(from)?, bytes)));
+        entries
+            .extend(found.map(|(rest, bytes)| (format!("include/{to}{rest}"), Entry::File(bytes.to_vec()))));
+    }
+    entries
+}
+
+pub(super) fn install(context: &Context, prefix: &Path) -> Result<Artifacts> {
+    let settings = &context.settings;
+    context.check(|subject| ["source", "kernels", "options"].contains(&subject))?;
+    // A prebuilt bundle's checksum says nothing of the source.
+    let source = settings.prebuilt.is_none().then(|| Source::identify(context)).transpose()?;
+    let mut entries = match source.as_ref().filter(|source| source.is_at_hand(context)) {
+        Some(source) => headers(source, source.tree(context)?),
+        None => Entries::new(),
+    };
+    entries.extend(settings.bitcode.then(|| (BITCODE_PATH.to_owned(), Entry::File(Vec::new()))));
+    let root = prefix.join(FOLDER);
+    let stale =
+        files::list(&root)?.into_iter().filter(|name| !entries.contains_key(&*name.to_string_lossy()));
+    stale.into_iter().try_for_each(|name| files::remove(&root.join(name)))?;
+    ["include", "lib"].iter().try_for_each(|name| files::create_dir(&root.join(name)))?;
+    write_entries(&entries, &root)?;
+
+    let release = settings.source.release.clone().unwrap_or_else(Release::default);
+    let recipe = Recipe {
+        version: source.map_or(release.nccl_version().to_owned(), |source| source.version),
+        archs: settings
+            .archs
+            .as_ref()
+            .map(|named| Archs(named.request.images.clone()).to_string())
+            .unwrap_or_default(),
+        kernels: resolved::asked_kernels(context)?.to_string(),
+        bitcode: settings.bitcode.then(|| BitcodeRecipe { llvm_version: String::new(), arch: String::new() }),
+        ..Recipe::default()
+    };
+    let manifest = Manifest::new(&recipe, &entries);
+    Ok(Artifacts::new(settings, &root, manifest, Toolkit::find(context).ok(), Provenance::HeadersOnly))
+}

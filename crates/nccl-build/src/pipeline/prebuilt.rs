@@ -1,0 +1,224 @@
+//! Takes a bundle or prefix in place of compiling, if it is what the settings ask for.
+//! A setting that is left unset asks for nothing.
+
+use crate::{
+    error::{Error, Result},
+    event::Event,
+    files,
+    model::{
+        archs::{Dialect, Image, Request},
+        kernels::Kernels,
+        location::Location,
+        recipe::Recipe,
+        release::Release,
+        version,
+    },
+    settings::{Context, Origin},
+    source::{self, fetch},
+    store::{
+        archive::{BUNDLE_LIMITS, SOURCE_LIMITS},
+        contents::Contents,
+        elf,
+    },
+    tools::{cuda::Toolkit, gpus, system},
+};
+
+pub(crate) struct Prebuilt {
+    pub contents: Contents,
+    /// Only dependents that compile C or CUDA need one.
+    pub toolkit: Option<Toolkit>,
+}
+
+fn is_prefix(location: &Location) -> bool {
+    matches!(location, Location::File(path) if path.is_dir())
+}
+
+fn read(context: &Context, location: &Location) -> Result<Contents> {
+    if let Location::File(path) = location {
+        context.report.emit(Event::PathRead(path));
+    }
+    let bytes = match (location, &context.settings.source.sha256) {
+        (Location::File(path), _) if path.is_dir() => return Contents::read(path),
+        (Location::File(path), None) => fetch::read_file(path, BUNDLE_LIMITS.bytes)?,
+        (_, Some(sha256)) => fetch::fetch(context, location, sha256, BUNDLE_LIMITS.bytes)?,
+        (Location::Url(_), None) => {
+            let cause = format!("{location} needs a checksum");
+            return Err(Error::new(cause, "set NCCL_SRC_SHA256 to the one that `cargo nccl pack` printed"));
+        }
+    };
+    Contents::from_bundle(&bytes).map_err(|error| error.within(location))
+}
+
+/// Machine code for sm_80 also serves sm_86, but is not what someone who asks for sm_90a means.
+fn covers(held: &Image, wanted: &Image) -> bool {
+    let is_plain_code = !held.is_ptx && !wanted.is_ptx && wanted.code.suffix.is_none();
+    held == wanted || is_plain_code && held.runs_on(wanted.code.number)
+}
+
+fn source_differences(context: &Context, held: &Recipe, location: &Location) -> Result<Vec<String>> {
+    let settings = &context.settings.source;
+    let mut lacks = Vec::new();
+    if let Some(release) = settings.release.as_ref().filter(|release| release.nccl_version() != held.version)
+    {
+        lacks.push(format!("NCCL {} (it is {})", release.nccl_version(), held.version));
+    }
+    // Beside a bundle, the checksum is the bundle's own.
+    let given = settings.sha256.clone().filter(|_| is_prefix(location));
+    let named = match &settings.origin {
+        Origin::Release => None,
+        Origin::Folder(folder) => Some(("NCCL_SRC_DIR", source::read_folder(context, folder)?.sha256())),
+        Origin::Archive(Location::File(path)) => {
+            context.report.emit(Event::PathRead(path));
+            Some(("NCCL_SRC_ARCHIVE", files::sha256(&fetch::read_file(path, SOURCE_LIMITS.bytes)?)))
+        }
+        Origin::Archive(archive @ Location::Url(url)) => {
+            let pinned = Release::all()
+                .iter()
+                .find(|release| release.url == *url)
+                .map(|release| release.sha256.clone());
+            // Fetching with the library's checksum shows whether the address serves that source.
+            let served = || {
+                fetch::fetch(context, archive, &held.source_sha256, SOURCE_LIMITS.bytes)
+                    .map(|bytes| files::sha256(&bytes))
+            };
+            Some(("NCCL_SRC_ARCHIVE", pinned.or(given.clone()).map_or_else(served, Ok)?))
+        }
+    };
+    for (variable, sha256) in named.into_iter().chain(given.map(|sha256| ("NCCL_SRC_SHA256", sha256))) {
+        if sha256 != held.source_sha256 {
+            lacks.push(format!(
+                "the source in {variable}, {sha256:.12} (it was built from {:.12})",
+                held.source_sha256
+            ));
+        }
+    }
+    let patches = source::read_patches(context)?;
+    let held_patches: Vec<_> = held.patches.iter().filter(|record| record.name == "user").cloned().collect();
+    let missing: Vec<_> = patches.iter().filter(|patch| !held_patches.contains(&patch.record())).collect();
+    lacks.extend(missing.iter().map(|patch| format!("the patch {}", patch.name)));
+    if missing.is_empty() && !patches.is_empty() && patches.len() != held_patches.len() {
+        lacks.push(format!("just these {} patches (it has {})", patches.len(), held_patches.len()));
+    }
+    Ok(lacks)
+}
+
+fn output_differences(context: &Context, held: &Recipe) -> Result<Vec<String>> {
+    let settings = &context.settings;
+    let mut lacks = Vec::new();
+    if held.target != settings.target.triple {
+        lacks.push(format!("target {} (it is for {})", settings.target.triple, held.target));
+    }
+    let images = Request::parse(&held.archs, Dialect::Ours)?.images;
+    for wanted in gpus::requested(context, None)?.unwrap_or_default().0 {
+        if !images.iter().any(|image| covers(image, &wanted)) {
+            lacks.push(format!("architecture {wanted} (it has {})", held.archs));
+        }
+    }
+    let kernels: Kernels = held.kernels.parse()?;
+    let terms =
+        kernels.lacks(&settings.selection()?.unwrap_or_else(|| kernels.clone().joined(&settings.needs)));
+    if !terms.is_empty() {
+        lacks.push(format!("kernels {} (it has {})", terms.join(" "), held.kernels));
+    }
+    for (asked, has, what) in [
+        (settings.static_library, held.static_library, "the static library (--static)"),
+        (settings.bitcode, held.bitcode.is_some(), "the bitcode (--bitcode)"),
+        (settings.debug_info, held.debug_info, "debug info (--debug-info)"),
+        (settings.portable, held.portable, "a portable build (--portable)"),
+    ] {
+        lacks.extend((asked && !has).then(|| what.to_owned()));
+    }
+    if let Some(wanted) = settings.build_system.filter(|wanted| *wanted != held.build_system) {
+        lacks.push(format!("the build system {wanted} (it was built with {})", held.build_system));
+    }
+    let other_options =
+        settings.options.iter().filter(|(name, value)| held.options.get(*name) != Some(value));
+    lacks.extend(
+        other_options
+            .map(|(name, value)| format!("the option {name}={value} (leave it out if that is its default)")),
+    );
+    if let Some(name) = &settings.tools.toolchain
+        && version::parse(name.trim_start_matches("cuda-")).first()
+            != version::parse(&held.cuda_version).first()
+    {
+        lacks.push(format!("CUDA {name} of NCCL_SRC_TOOLCHAIN (it was built with {})", held.cuda_version));
+    }
+    Ok(lacks)
+}
+
+/// The names of the flags and passed variables that the library was not built with.
+fn other_flags(context: &Context, held: &Recipe) -> Vec<String> {
+    let (asked, had, environment) =
+        (&context.settings.flags, &held.flags, &context.settings.tools.environment);
+    let lists = [
+        (&asked.cxx, &had.user_cxx, &["CXXFLAGS", "CPPFLAGS", "cxxflag"][..]),
+        (&asked.link, &had.user_link, &["LDFLAGS", "ldflag"]),
+        (&asked.nvcc_prepend, &had.user_nvcc_prepend, &["PREPEND"]),
+        (&asked.nvcc_append, &had.user_nvcc_append, &["APPEND", "nvccflag"]),
+    ];
+    let differs = |name: &&String| {
+        lists.iter().any(|(asked, had, names)| asked != had && names.iter().any(|part| name.contains(part)))
+    };
+    let passed =
+        environment.passed.iter().filter(|name| held.environment.get(*name) != environment.keyed.get(*name));
+    asked.variables.iter().filter(differs).chain(passed).cloned().collect()
+}
+
+/// Differences that do no harm, or that come from variables which may be meant for other software.
+fn warn_of_the_rest(context: &Context, held: &Recipe, variables: &[String]) {
+    let (settings, report) = (&context.settings, &context.report);
+    for name in variables {
+        report.warn(format!("{name} has no effect on the prebuilt NCCL, which was built without that value"));
+    }
+    match (held.fast_compile, settings.fast_compile) {
+        (true, false) => {
+            report.warn("the prebuilt NCCL was built with --fast-compile, so its kernels are slower")
+        }
+        (false, true) => {
+            report.warn("NCCL_SRC_FAST_COMPILE has no effect on the prebuilt NCCL, which is fully optimised")
+        }
+        _ => {}
+    }
+    let toolchain = settings.tools.toolchain.as_ref().map(|name| name.trim_start_matches("cuda-"));
+    if let Some(name) = toolchain.filter(|name| !held.cuda_version.starts_with(&format!("{name}."))) {
+        report.warn(format!(
+            "NCCL_SRC_TOOLCHAIN is {name}, and the prebuilt NCCL was built with CUDA {}",
+            held.cuda_version
+        ));
+    }
+}
+
+impl Prebuilt {
+    pub fn requested(context: &Context) -> Result<Option<Self>> {
+        let Some(location) = &context.settings.prebuilt else { return Ok(None) };
+        context.check(|subject| subject != "C++ compiler")?;
+        let contents = read(context, location).map_err(|error| error.within("NCCL_SRC_PREBUILT"))?;
+        let held = &contents.manifest.plan;
+        let (setters, variables): (Vec<_>, Vec<_>) =
+            other_flags(context, held).into_iter().partition(|name| name.contains("::"));
+        let setters = setters.iter().map(|setter| format!("the flags of {setter}")).collect();
+        let lacks =
+            [source_differences(context, held, location)?, output_differences(context, held)?, setters]
+                .concat();
+        if !lacks.is_empty() {
+            return Err(Error::new(
+                format!("the prebuilt NCCL in {location} lacks:\n  {}", lacks.join("\n  ")),
+                "build and pack one that has it, ask for less, or unset NCCL_SRC_PREBUILT",
+            ));
+        }
+        let needs = elf::system_versions(contents.library()).filter(|_| !context.settings.target.is_cross());
+        let unmet = system::unmet(context, &needs.unwrap_or_default());
+        if !unmet.is_empty() {
+            return Err(Error::new(
+                format!(
+                    "this machine cannot load the prebuilt NCCL in {location}, which needs {}",
+                    unmet.join(" and ")
+                ),
+                "pack one that was built with --portable, or unset NCCL_SRC_PREBUILT",
+            ));
+        }
+        warn_of_the_rest(context, held, &variables);
+        context.report.phase("Using", format!("prebuilt {}", held.summary()));
+        Ok(Some(Self { toolkit: Toolkit::find(context).ok(), contents }))
+    }
+}

@@ -1,0 +1,374 @@
+//! Setters and variables, read once into plain data. Nothing above this floor reads the environment.
+
+mod compilers;
+mod environment;
+mod reader;
+pub(crate) mod table;
+#[cfg(test)]
+mod tests;
+pub(crate) mod values;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+pub(crate) use compilers::UserFlags;
+use environment::ToolEnvironment;
+use reader::Reader;
+pub(crate) use reader::Variables;
+
+use crate::{
+    error::{Error, Result},
+    event::{Event, Reporter},
+    model::{
+        archs::{Dialect, Request},
+        kernels::Kernels,
+        location::Location,
+        recipe::BuildSystem,
+        release::Release,
+        target::Target,
+    },
+};
+
+const DEFAULT_CACHE_SIZE: u64 = 5 << 30;
+const DEFAULT_TIMEOUT_SECONDS: u32 = 20;
+
+/// Variables that would set an option under plain make, and that little else uses.
+const TELLING_OPTIONS: &str =
+    "RDMA_CORE MLX5DV NET_PROFILER MAX_EXT_NET_PLUGINS PROFAPI CUDARTLIB BITCODE_LIB_ARCH ASAN UBSAN";
+
+/// What the setters of `Build` have said.
+#[derive(Clone, Default)]
+pub(crate) struct Given {
+    /// By the name of the variable that each wins over.
+    pub values: BTreeMap<&'static str, OsString>,
+    pub kernels: Option<Kernels>,
+    pub needs: Option<Kernels>,
+    pub static_library: bool,
+    pub bitcode: bool,
+    pub target: Option<String>,
+    pub options: Vec<String>,
+    pub patches: Vec<PathBuf>,
+    pub flags: UserFlags,
+    pub vendor_dir: Option<PathBuf>,
+    pub compile_commands: Option<PathBuf>,
+    pub jobs: Option<usize>,
+}
+
+/// A wrong setting, under the subject that `doctor` reports it by.
+#[derive(Clone)]
+pub(crate) struct Problem {
+    pub subject: &'static str,
+    pub error: Error,
+}
+
+/// A program or folder, with the variable that named it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Named {
+    pub variable: String,
+    pub value: PathBuf,
+}
+
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Release,
+    Archive(Location),
+    Folder(PathBuf),
+}
+
+#[derive(Clone)]
+pub(crate) struct NamedArchs {
+    pub origin: &'static str,
+    pub request: Request,
+    /// Variables of lower rank that ask for something else.
+    pub overruled: Vec<&'static str>,
+}
+
+#[derive(Clone)]
+pub(crate) struct SourceSettings {
+    pub release: Option<Release>,
+    pub origin: Origin,
+    pub sha256: Option<String>,
+    pub patches: Vec<PathBuf>,
+    pub vendor_dir: Option<PathBuf>,
+    pub offline: bool,
+    #[cfg_attr(not(feature = "download"), expect(dead_code))]
+    pub download_timeout: Duration,
+}
+
+#[derive(Clone)]
+pub(crate) struct ToolSettings {
+    pub search_path: Vec<PathBuf>,
+    /// `LD_LIBRARY_PATH`.
+    pub loader_path: Vec<PathBuf>,
+    pub nvcc: Option<Named>,
+    pub toolchain: Option<String>,
+    pub cuda_home: Option<Named>,
+    pub conda_prefix: Option<PathBuf>,
+    pub virtual_env: Option<PathBuf>,
+    pub cudart_dir: Option<PathBuf>,
+    pub cxx: Option<Named>,
+    /// The `ccache` of `CXX="ccache g++"`.
+    pub cxx_wrapper: Option<Named>,
+    pub clang: Option<Named>,
+    pub cmake: Option<Named>,
+    pub generator: Option<String>,
+    pub launcher: Option<Named>,
+    pub toolchains_dir: Option<PathBuf>,
+    pub temporary_dir: Option<PathBuf>,
+    pub environment: ToolEnvironment,
+}
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub target: Target,
+    pub archs: Option<NamedArchs>,
+    /// `None` when the user made no selection. The needs are not in it yet.
+    pub kernels: Option<Kernels>,
+    pub needs: Kernels,
+    /// `None` for `auto`.
+    pub build_system: Option<BuildSystem>,
+    pub options: BTreeMap<String, String>,
+    /// Options that are set as bare variables, and so have no effect.
+    pub stray_options: Vec<String>,
+    pub fast_compile: bool,
+    pub debug_info: bool,
+    pub portable: bool,
+    pub static_library: bool,
+    pub bitcode: bool,
+    pub flags: UserFlags,
+    pub source: SourceSettings,
+    pub tools: ToolSettings,
+    pub prebuilt: Option<Location>,
+    pub headers_only: bool,
+    /// `None` when the cache is off, or there is no home folder.
+    pub cache_dir: Option<PathBuf>,
+    /// The user's own, whatever `NCCL_SRC_CACHE` says.
+    pub user_cache_dir: Option<PathBuf>,
+    pub cache_size: u64,
+    pub jobs: usize,
+    pub jobserver_flags: Option<String>,
+    pub compile_commands: Option<PathBuf>,
+    /// Cargo's folder for a build script's output.
+    pub out_dir: Option<PathBuf>,
+    /// Set by this repository's Cargo configuration, to keep an editor's builds short.
+    pub dev_defaults: bool,
+    pub watched: BTreeSet<String>,
+    pub problems: Vec<Problem>,
+}
+
+/// What every step of a build is handed.
+pub(crate) struct Context {
+    pub settings: Settings,
+    pub report: Reporter,
+}
+
+impl Context {
+    pub fn new(settings: Settings, report: Reporter) -> Self {
+        settings.watched.iter().for_each(|name| report.emit(Event::VariableRead(name)));
+        Self { settings, report }
+    }
+
+    /// Fails on the first wrong setting whose subject matters to the caller.
+    pub fn check(&self, matters: impl Fn(&str) -> bool) -> Result<()> {
+        let problem = self.settings.problems.iter().find(|problem| matters(problem.subject));
+        problem.map_or(Ok(()), |problem| Err(problem.error.clone()))
+    }
+}
+
+fn read_archs(reader: &mut Reader<'_>) -> Option<NamedArchs> {
+    let ranked = [
+        (table::ARCHS, Dialect::Ours),
+        (table::CMAKE_ARCHS, Dialect::CMake),
+        (table::CANDLE_ARCHS, Dialect::Ours),
+        (table::TORCH_ARCHS, Dialect::Torch),
+        (table::GENCODE, Dialect::Nvcc),
+    ];
+    let mut set = Vec::new();
+    for (setting, dialect) in ranked {
+        let means_unset = |text: &String| dialect == Dialect::CMake && reader::on_or_off(text) == Some(false);
+        let Some(text) = reader.text(setting).filter(|text| !means_unset(text)) else { continue };
+        let origin = if reader.is_given(setting) { setting.flag } else { setting.variable };
+        set.push((origin, Request::parse(&text, dialect)));
+        // Ours is meant to overrule the others.
+        if setting.variable == table::ARCHS.variable {
+            break;
+        }
+    }
+    let (origin, request) = set.first()?.clone();
+    let overruled = set.iter().filter(|(_, other)| *other != request).map(|(name, _)| *name).collect();
+    let named = request.map(|request| Some(NamedArchs { origin, request, overruled }));
+    reader.checked("architectures", named.map_err(|error| NamedArchs::blame(origin, error)))
+}
+
+impl NamedArchs {
+    /// Another tool's variable may be right for that tool, so ours is offered too.
+    pub fn blame(origin: &str, error: Error) -> Error {
+        let is_ours = [table::ARCHS.variable, table::ARCHS.flag].contains(&origin);
+        let error = error.within(origin);
+        if is_ours { error } else { error.or(format!("set NCCL_SRC_ARCHS, which wins over {origin}")) }
+    }
+}
+
+fn read_source(reader: &mut Reader<'_>, given: &Given) -> SourceSettings {
+    let sha256 = reader.parsed("source", table::SHA256, values::sha256);
+    let release = reader.parsed("source", table::VERSION, |name| Release::named(name, sha256.as_deref()));
+    // A setter for either wins over the variables of both.
+    let (archive_given, dir_given) = (reader.is_given(table::ARCHIVE), reader.is_given(table::SOURCE_DIR));
+    let archive = (archive_given || !dir_given).then(|| reader.location("source", table::ARCHIVE)).flatten();
+    let dir = (dir_given || !archive_given).then(|| reader.path(table::SOURCE_DIR)).flatten();
+    if archive.is_some() && dir.is_some() {
+        let cause = "both a source archive (NCCL_SRC_ARCHIVE) and a source folder (NCCL_SRC_DIR) are given";
+        reader.checked::<()>("source", Err(Error::new(cause, "unset one of them")));
+    }
+    let is_named = |path: &PathBuf| !path.as_os_str().is_empty();
+    let patches = if given.patches.is_empty() {
+        let paths = reader.os(table::PATCHES).into_iter().flat_map(std::env::split_paths);
+        paths.filter(is_named).map(|path| reader.absolute_from_shell(&path)).collect()
+    } else {
+        given.patches.iter().filter(|path| is_named(path)).map(|path| reader.absolute(path)).collect()
+    };
+    let offline = reader.flag("source", table::OFFLINE);
+    let timeout = reader.parsed("source", table::DOWNLOAD_TIMEOUT, values::positive);
+    SourceSettings {
+        release,
+        origin: archive.map(Origin::Archive).or(dir.map(Origin::Folder)).unwrap_or(Origin::Release),
+        sha256,
+        patches,
+        vendor_dir: given.vendor_dir.clone(),
+        offline: offline || !reader.is_given(table::OFFLINE) && reader.flag("source", table::CARGO_OFFLINE),
+        download_timeout: Duration::from_secs(timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into()),
+    }
+}
+
+fn read_tools(reader: &mut Reader<'_>, target: &Target, user_cache_dir: Option<&Path>) -> ToolSettings {
+    let (cxx, cxx_wrapper) = compilers::compiler(reader, target);
+    let cuda_home = [table::CUDA_HOME, table::CUDA_PATH, table::CUDA_ROOT]
+        .into_iter()
+        .find_map(|setting| Some(Named { value: reader.path(setting)?, variable: setting.variable.into() }));
+    let search_path = std::env::split_paths(reader.unwatched("PATH").unwrap_or_default());
+    ToolSettings {
+        search_path: search_path.filter(|dir| dir.is_absolute()).collect(),
+        loader_path: std::env::split_paths(reader.unwatched("LD_LIBRARY_PATH").unwrap_or_default()).collect(),
+        nvcc: reader.program(table::NVCC).or_else(|| reader.program(table::CUDACXX)),
+        toolchain: reader.text(table::TOOLCHAIN),
+        cuda_home,
+        conda_prefix: reader.unwatched("CONDA_PREFIX").map(PathBuf::from),
+        virtual_env: reader.unwatched("VIRTUAL_ENV").map(PathBuf::from),
+        cudart_dir: reader.path(table::CUDART_DIR),
+        cxx,
+        cxx_wrapper,
+        clang: reader.program(table::CLANG),
+        cmake: reader.program(table::CMAKE),
+        generator: reader.text(table::GENERATOR),
+        launcher: reader.program(table::LAUNCHER),
+        toolchains_dir: reader
+            .path(table::TOOLCHAINS_DIR)
+            .or(user_cache_dir.map(|dir| dir.join("toolchains"))),
+        temporary_dir: reader.unwatched("TMPDIR").map(PathBuf::from),
+        environment: environment::read(reader),
+    }
+}
+
+fn read_flags(reader: &mut Reader<'_>, given: &UserFlags, target: &Target) -> UserFlags {
+    let mut flags = compilers::user_flags(reader, target);
+    for (list, added, setting) in [
+        (&mut flags.cxx, &given.cxx, table::CXXFLAGS),
+        (&mut flags.link, &given.link, table::LDFLAGS),
+        (&mut flags.nvcc_append, &given.nvcc_append, table::NVCC_APPEND_FLAGS),
+    ] {
+        list.extend(compilers::with_absolute_paths(added.clone(), |path| reader.absolute(path)));
+        flags.variables.extend((!added.is_empty()).then(|| format!("Build::{}", setting.setter)));
+    }
+    flags
+}
+
+fn read_jobs(reader: &mut Reader<'_>, given: Option<usize>) -> usize {
+    let limits =
+        [table::MAX_JOBS, table::CMAKE_JOBS].map(|limit| reader.parsed("options", limit, values::positive));
+    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+    let usual = reader.cargo_variable("NUM_JOBS").and_then(|jobs| jobs.parse().ok()).unwrap_or_else(cores);
+    given.unwrap_or(limits.into_iter().flatten().fold(usual, |jobs, limit| jobs.min(limit as usize))).max(1)
+}
+
+/// Cargo sets these for a build script, and not for the programs that it runs or tests.
+pub(crate) fn is_build_script(variables: &Variables) -> bool {
+    ["OUT_DIR", "TARGET", "HOST", "NUM_JOBS"]
+        .iter()
+        .all(|name| variables.contains_key(std::ffi::OsStr::new(name)))
+}
+
+impl Settings {
+    pub fn read(given: &Given, variables: &Variables, in_build_script: bool) -> Self {
+        let (watched, problems) = Default::default();
+        let reader = &mut Reader { variables, given: &given.values, in_build_script, watched, problems };
+
+        let source = read_source(reader, given);
+        let release =
+            source.release.clone().or(matches!(source.origin, Origin::Release).then(Release::default));
+        let triple = given.target.as_deref().or(reader.cargo_variable("TARGET"));
+        let target = Target::resolve(triple, release.as_ref().map(Release::nccl_version));
+        let target = reader.checked("target", target.map(Some)).unwrap_or_else(Target::host);
+
+        let xdg = reader.watch("XDG_CACHE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+        let user_cache_dir = xdg.or_else(|| Some(Path::new(reader.unwatched("HOME")?).join(".cache")));
+        let user_cache_dir = user_cache_dir.map(|dir| dir.join("nccl-src"));
+        let cache_is_off = reader.text(table::CACHE).is_some_and(|word| word.eq_ignore_ascii_case("off"));
+
+        // Setters add to the variable's options, and win for a name that both have.
+        let mut options = reader.parsed("options", table::OPTIONS, values::options).unwrap_or_default();
+        options.extend(reader.checked("options", values::options(&given.options.join(" "))));
+        let is_stray = |name: &&str| reader.watch(name).is_some() && !options.contains_key(*name);
+        let stray_options = TELLING_OPTIONS.split(' ').filter(is_stray).map(str::to_owned).collect();
+
+        Self {
+            archs: read_archs(reader),
+            kernels: given.kernels.clone().or_else(|| reader.parsed("kernels", table::KERNELS, str::parse)),
+            needs: given.needs.clone().unwrap_or_else(Kernels::none),
+            build_system: reader.parsed("options", table::BUILD_SYSTEM, values::build_system).flatten(),
+            options,
+            stray_options,
+            fast_compile: reader.flag("options", table::FAST_COMPILE),
+            debug_info: reader.flag("options", table::DEBUG_INFO),
+            portable: reader.flag("options", table::PORTABLE),
+            static_library: given.static_library,
+            bitcode: given.bitcode,
+            flags: read_flags(reader, &given.flags, &target),
+            source,
+            tools: read_tools(reader, &target, user_cache_dir.as_deref()),
+            target,
+            prebuilt: reader.location("prebuilt", table::PREBUILT),
+            headers_only: reader.flag("options", table::HEADERS_ONLY)
+                || in_build_script && reader.os(table::DOCS_RS).is_some(),
+            cache_dir: if cache_is_off { None } else { reader.path(table::CACHE).or(user_cache_dir.clone()) },
+            user_cache_dir,
+            cache_size: reader
+                .parsed("options", table::CACHE_SIZE, values::parse_size)
+                .unwrap_or(DEFAULT_CACHE_SIZE),
+            jobs: read_jobs(reader, given.jobs),
+            jobserver_flags: reader.cargo_variable("CARGO_MAKEFLAGS").map(str::to_owned),
+            compile_commands: given.compile_commands.as_deref().map(|path| reader.absolute(path)),
+            out_dir: reader.cargo_variable("OUT_DIR").map(PathBuf::from),
+            dev_defaults: in_build_script && reader.flag("options", table::DEV_DEFAULTS),
+            watched: std::mem::take(&mut reader.watched),
+            problems: std::mem::take(&mut reader.problems),
+        }
+    }
+
+    /// What was asked for, with the needs of crates joined to it. `None` if nothing was.
+    pub fn selection(&self) -> Result<Option<Kernels>> {
+        let Some(selected) = &self.kernels else { return Ok(None) };
+        let joined = selected.clone().joined(&self.needs);
+        match (joined.is_empty(), selected.is_declared()) {
+            (false, _) => Ok(Some(joined)),
+            (true, false) => Err(Error::new("the kernel selection selects nothing", "add a call to it")),
+            (true, true) => Err(Error::new(
+                "the kernel selection is `declared`, but no crate declares a need",
+                "turn on features of nccl-sys such as `all-reduce-sum` and `f32`, or name the calls in NCCL_SRC_KERNELS",
+            )),
+        }
+    }
+}

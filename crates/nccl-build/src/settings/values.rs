@@ -1,0 +1,71 @@
+//! Parsers for the values of single settings.
+
+use std::collections::BTreeMap;
+
+use super::reader::on_or_off;
+use crate::{
+    error::{Error, Result},
+    model::recipe::BuildSystem,
+};
+
+/// Reads sizes such as `500M`, `5GiB` and `1.5 GB`. Units are powers of 1024.
+pub fn parse_size(text: &str) -> Result<u64> {
+    let lower = text.trim().to_lowercase();
+    let number = lower.trim_end_matches(|c: char| c.is_ascii_alphabetic());
+    let unit = lower[number.len()..].trim_end_matches('b').trim_end_matches('i');
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit);
+    match (number.trim().parse::<f64>(), power) {
+        (Ok(number), Some(power)) if number >= 0.0 => Ok((number * 1024f64.powi(power as i32)) as u64),
+        _ => Err(Error::new(format!("`{text}` is not a size"), "write it like 500M or 5G")),
+    }
+}
+
+pub(super) fn positive(text: &str) -> Result<u32> {
+    let number = text.parse().ok().filter(|&number| number > 0);
+    number.ok_or_else(|| {
+        Error::new(format!("`{text}` is not a whole number above 0"), "correct it, or unset it")
+    })
+}
+
+pub(super) fn sha256(text: &str) -> Result<String> {
+    // `sha256sum` prints the file's name after it.
+    let hex = text.split_whitespace().next().unwrap_or_default().to_lowercase();
+    let hex = hex.trim_start_matches("sha256:");
+    if hex.len() != 64 || !hex.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        let cause = format!("`{text}` is not a SHA-256 checksum");
+        return Err(Error::new(cause, "give the 64 hex digits that `sha256sum FILE` prints"));
+    }
+    Ok(hex.to_owned())
+}
+
+/// `None` for `auto`.
+pub(super) fn build_system(text: &str) -> Result<Option<BuildSystem>> {
+    match text.to_lowercase().as_str() {
+        "auto" => Ok(None),
+        "cmake" => Ok(Some(BuildSystem::CMake)),
+        "make" => Ok(Some(BuildSystem::Make)),
+        _ => Err(Error::new(format!("`{text}` is not a build system"), "use auto, cmake or make")),
+    }
+}
+
+/// Words such as `TRACE=1`. The last value of a name counts, as on make's command line.
+pub(super) fn options(text: &str) -> Result<BTreeMap<String, String>> {
+    let words =
+        text.split(|c: char| c.is_whitespace() || ",;\"'".contains(c)).filter(|word| !word.is_empty());
+    let option = |word: &str| {
+        let (name, value) = word.split_once('=').unwrap_or((word, ""));
+        if name.is_empty() || value.is_empty() {
+            let name = if name.is_empty() { "TRACE" } else { name };
+            return Err(Error::new(format!("`{word}` is not NAME=VALUE"), format!("write it like {name}=1")));
+        }
+        // A Makefile hands values to a shell as they are.
+        if !word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_=./+-:@".contains(&byte)) {
+            let cause = format!("`{word}` has a character that make or its shell would act on");
+            return Err(Error::new(cause, "use ASCII letters, digits and _ = . / + - : @"));
+        }
+        // The Makefile takes anything but 0 for on, even `off`.
+        let value = on_or_off(value).map_or(value.to_owned(), |on| u8::from(on).to_string());
+        Ok((name.to_owned(), value))
+    };
+    words.map(option).collect()
+}

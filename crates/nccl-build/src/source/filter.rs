@@ -1,0 +1,36 @@
+//! What in a source folder counts as source. All else is left out of the build and of the cache key.
+
+use std::{fs, path::Path};
+
+use crate::model::manifest::MANIFEST_PATH;
+
+/// A folder that holds one of these is some tool's output: Cargo's, CMake's, make's, Python's or ours.
+const SIGNS_OF_OUTPUT: [&str; 8] = [
+    "CACHEDIR.TAG",
+    "CMakeCache.txt",
+    "obj/device/gensrc",
+    "pyvenv.cfg",
+    MANIFEST_PATH,
+    "share/nccl-src/installing-v1.txt",
+    ".nccl-src-work",
+    "v1/locks",
+];
+
+const ENDINGS: [&str; 8] = [".md", "~", ".orig", ".rej", ".log", ".swp", ".tar.gz", ".whl"];
+
+/// Version control, editors' files, documentation and usual output, by a path from the top of the source.
+pub(crate) fn is_left_out(path: &str) -> bool {
+    let top = path.split('/').next().unwrap_or_default();
+    let is_noise = |name: &str| {
+        name.starts_with('.')
+            || name.starts_with('#') && name.ends_with('#')
+            || ["__pycache__", "compile_commands.json"].contains(&name)
+            || ENDINGS.iter().any(|end| name.ends_with(end))
+    };
+    ["docs", "build", "target"].contains(&top) || path.split('/').any(is_noise)
+}
+
+/// A project, prefix or cache inside the source would otherwise see its own output as a change.
+pub(super) fn is_output(folder: &Path) -> bool {
+    SIGNS_OF_OUTPUT.iter().any(|sign| fs::symlink_metadata(folder.join(sign)).is_ok())
+}

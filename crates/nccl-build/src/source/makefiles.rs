@@ -1,0 +1,112 @@
+//! What a tree's Makefiles say: their options, and the C++ standard.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::tree::Tree;
+use crate::{
+    error::{Error, Result},
+    model::kernels::nearest,
+};
+
+/// Variables that nccl-src sets, and what to use in their place.
+const RESERVED: &[(&str, &str)] = &[
+    ("NVCC_GENCODE NVCC_GENCODE_LDMC_FP8", "use NCCL_SRC_ARCHS (or --arch)"),
+    ("ONLY_FUNCS", "use NCCL_SRC_KERNELS (or --kernels)"),
+    ("BUILDDIR PREFIX", "use --prefix"),
+    ("EMIT_LLVM_IR", "use the `bitcode` feature (or --bitcode)"),
+    ("CLANG OPT LLVM_DIS LLVM_AS", "use NCCL_SRC_CLANG"),
+    (
+        "CUDA_HOME CUDA_INC CUDA_LIB CUDA_VERSION CUDA_MAJOR CUDA_MINOR NVCC",
+        "set CUDA_HOME or NVCC as a variable",
+    ),
+    ("CC CXX CXXFLAGS CPPFLAGS LDFLAGS", "set CXX, CXXFLAGS, CPPFLAGS or LDFLAGS as a variable"),
+    ("NVCUFLAGS NVLDFLAGS", "use NVCC_APPEND_FLAGS"),
+    ("NCCL_MAJOR NCCL_MINOR NCCL_PATCH NCCL_SUFFIX", "change makefiles/version.mk"),
+];
+
+/// Whether make reads this file to build the library. Packages, plugins and examples have their own.
+pub(crate) fn is_makefile(name: &str) -> bool {
+    let is_apart =
+        ["docs/", "pkg/", "plugins/", "ext-", "examples", "nccl4py/"].iter().any(|part| name.contains(part));
+    !is_apart && (name.ends_with("Makefile") || name.ends_with("GNUmakefile") || name.ends_with(".mk"))
+}
+
+fn text_of(tree: &Tree) -> String {
+    tree.0.keys().filter(|name| is_makefile(name)).map(|name| tree.text(name) + "\n").collect()
+}
+
+fn leading_name(text: &str) -> &str {
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap_or_default()
+}
+
+/// Each variable that the Makefiles leave to the user, with its default if it has just one.
+fn options_of(tree: &Tree) -> BTreeMap<String, Option<String>> {
+    let text = text_of(tree);
+    let (mut options, mut assigned) = (BTreeMap::new(), BTreeSet::from(["MAKE"]));
+    let mut tested = BTreeSet::new();
+    for line in text.lines().map(|line| line.split('#').next().unwrap_or_default().trim()) {
+        let line = line.trim_start_matches("export ").trim_start_matches("override ");
+        let name = leading_name(line);
+        let rest = line[name.len()..].trim_start();
+        if let Some(default) = rest.strip_prefix("?=") {
+            options.entry(name).and_modify(|first| *first = None).or_insert(Some(default.trim().to_owned()));
+        } else if ["=", ":=", "::=", "+="].iter().any(|sign| rest.starts_with(sign)) {
+            assigned.insert(name);
+        } else if ["ifdef", "ifndef", "define"].contains(&name) {
+            if name == "define" { &mut assigned } else { &mut tested }.insert(leading_name(rest));
+        }
+        let used =
+            line.split('$').skip(1).filter_map(|after| after.strip_prefix(['(', '{'])).map(leading_name);
+        let is_condition = ["ifeq", "ifneq"].contains(&name);
+        for used in used.filter(|used| used.starts_with(|c: char| c.is_ascii_uppercase())) {
+            tested.insert(used);
+            // A plain assignment is a default too, where the variable is then tested.
+            if is_condition {
+                assigned.remove(used);
+            }
+        }
+    }
+    tested.difference(&assigned).for_each(|name| _ = options.entry(name).or_insert(None));
+    options.retain(|name, _| reserved_fix(name).is_none());
+    options.into_iter().map(|(name, default)| (name.to_owned(), default)).collect()
+}
+
+fn reserved_fix(name: &str) -> Option<&'static str> {
+    RESERVED.iter().find(|(names, _)| names.split(' ').any(|reserved| reserved == name)).map(|(_, fix)| *fix)
+}
+
+/// The options that were given and change something.
+pub(super) fn checked_options(
+    tree: &Tree,
+    given: &BTreeMap<String, String>,
+) -> Result<BTreeMap<String, String>> {
+    let known = options_of(tree);
+    let mut options = BTreeMap::new();
+    for (name, value) in given {
+        if let Some(fix) = reserved_fix(name) {
+            return Err(Error::new(format!("the option {name} is one that nccl-src sets itself"), fix));
+        }
+        let default = known.get(name).ok_or_else(|| {
+            let nearest = nearest(name, known.keys().map(String::as_str)).unwrap_or_default();
+            let switches = known.iter().filter(|(_, default)| matches!(default.as_deref(), Some("0" | "1")));
+            let switches: Vec<_> = switches.map(|(name, _)| name.as_str()).collect();
+            Error::new(
+                format!("`{name}` is not an option of this NCCL's Makefile; did you mean `{nearest}`?"),
+                format!(
+                    "correct NCCL_SRC_OPTIONS (or --option); among its options are {}",
+                    switches.join(", ")
+                ),
+            )
+        })?;
+        if default.as_ref() != Some(value) {
+            options.insert(name.clone(), value.clone());
+        }
+    }
+    Ok(options)
+}
+
+/// CUDA 13 needs C++17, and releases before it have an older standard written in.
+pub(super) fn predates_cuda_13(tree: &Tree) -> bool {
+    let text = text_of(tree);
+    text.contains("-std=c++1") && !["++17", "++2"].iter().any(|standard| text.contains(standard))
+}

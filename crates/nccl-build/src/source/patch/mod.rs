@@ -1,0 +1,198 @@
+//! Applies patches as git and diff write them.
+
+mod hunks;
+mod series;
+#[cfg(test)]
+mod tests;
+
+use diffy::patch_set::{FileOperation, FilePatch, ParseOptions, PatchSet};
+pub(crate) use {hunks::Style, series::read_users};
+
+use super::{filter, tree::Tree};
+use crate::{
+    error::{Error, Result},
+    files,
+    model::recipe::PatchRecord,
+};
+
+const REMAKE: &str = "make it again with `git diff` or `diff -u`, against this NCCL version";
+
+#[derive(Clone)]
+pub(crate) struct Patch {
+    /// What errors call it: the name of one of ours, or the path of the user's.
+    pub name: String,
+    pub is_ours: bool,
+    /// With Unix line ends.
+    pub text: String,
+}
+
+/// Editors and shells on Windows add a byte order mark and CRLF, and PowerShell writes UTF-16.
+fn decode(bytes: &[u8]) -> Option<String> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
+        String::from_utf16(&units).ok()
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).ok()?,
+    };
+    Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+impl Patch {
+    pub fn ours((name, text): (&str, &str)) -> Self {
+        Self { name: name.to_owned(), is_ours: true, text: text.replace("\r\n", "\n") }
+    }
+
+    /// One of ours that only saves time, and so must never stop a fork or a user's patch from building.
+    pub fn is_optional(&self) -> bool {
+        self.is_ours && self.name.contains("-optional-")
+    }
+
+    pub fn record(&self) -> PatchRecord {
+        let name = if self.is_ours { &self.name } else { "user" };
+        PatchRecord { name: name.to_owned(), sha256: files::sha256(self.text.as_bytes()) }
+    }
+
+    fn users(name: String, bytes: &[u8]) -> Result<Self> {
+        let not_text = || Error::new(format!("patch {name} is not UTF-8 text"), "save it as UTF-8");
+        let mut text = decode(bytes).ok_or_else(not_text)?;
+        if !text.trim_end().contains('\n') {
+            text = text.replace('\r', "\n");
+        }
+        if !text.ends_with('\n') {
+            text.push('\n');
+        }
+        let patch = Self { name, is_ours: false, text };
+        patch.parse()?;
+        Ok(patch)
+    }
+
+    fn parse(&self) -> Result<Vec<FilePatch<'_, str>>> {
+        let is_git = self.text.lines().any(|line| line.starts_with("diff --git "));
+        let options = if is_git { ParseOptions::gitdiff() } else { ParseOptions::unidiff() };
+        let unreadable =
+            |why: String| Error::new(format!("patch {} cannot be read: {why}", self.name), REMAKE);
+        let parsed = PatchSet::parse(&self.text, options).collect::<Result<Vec<_>, _>>();
+        let changes = parsed.map_err(|error| unreadable(error.to_string()))?;
+        // The parser skips what it takes for prose. A hunk skipped that way would be lost unseen.
+        let hunks =
+            |change: &FilePatch<'_, str>| change.patch().as_text().map_or(0, |text| text.hunks().len());
+        let written = self.text.lines().filter(|line| line.trim_start().starts_with("@@ -")).count();
+        // Only git has changes with no hunk, such as a rename, and it writes no `+++` for those.
+        let headers = self.text.lines().filter(|line| line.starts_with("+++ ")).count();
+        let with_hunks = changes.iter().filter(|change| hunks(change) > 0).count();
+        match changes.iter().map(hunks).sum::<usize>() {
+            _ if changes.is_empty() => Err(unreadable("it changes no file".into())),
+            read if read < written => {
+                Err(unreadable(format!("only {read} of its {written} hunks are whole")))
+            }
+            _ if with_hunks < changes.len() && (!is_git || with_hunks < headers) => {
+                Err(unreadable("it names a file and has no hunk for it".into()))
+            }
+            _ => Ok(changes),
+        }
+    }
+
+    /// Returns a line for each hunk that needed fuzz. After an error, `tree` is as it was.
+    pub fn apply(&self, tree: &mut Tree, style: Style) -> Result<Vec<String>> {
+        let (mut patched, mut fuzzed) = (tree.clone(), Vec::new());
+        for change in &self.parse()? {
+            apply_change(change, &mut patched, style, &mut fuzzed)
+                .map_err(|why| Error::new(format!("patch {} does not apply: {why}", self.name), REMAKE))?;
+        }
+        *tree = patched;
+        Ok(fuzzed.iter().map(|hunk| format!("patch {} was applied with fuzz: {hunk}", self.name)).collect())
+    }
+}
+
+/// A path less its first folder, as git writes it; then whole; then less more folders.
+fn readings(path: &str) -> Vec<&str> {
+    let path = path.trim_end();
+    let mut readings: Vec<_> = path.match_indices('/').map(|(slash, _)| &path[slash + 1..]).collect();
+    readings.insert(readings.len().min(1), path);
+    readings.retain(|reading| files::stays_inside(reading));
+    readings
+}
+
+fn existing(paths: &[&str], tree: &Tree) -> Result<String, String> {
+    // The longest match, or `src/CMakeLists.txt` could be taken for `CMakeLists.txt`.
+    let found = paths.iter().flat_map(|path| readings(path)).filter(|name| tree.0.contains_key(*name));
+    let is_bare_tail = |name: &&str| {
+        !name.contains('/')
+            && paths.iter().all(|path| path.matches('/').count() > 1 && !path.starts_with('/'))
+    };
+    let best = found.filter(|name| !is_bare_tail(name)).max_by_key(|name| name.len());
+    best.map(str::to_owned).ok_or_else(|| format!("the source has no file {}", paths[0]))
+}
+
+/// Whether the first folder of `path` is one that git or diff put there, such as `b/`.
+fn has_prefix(path: &str, tree: &Tree) -> bool {
+    let top = path.split_inclusive('/').next().unwrap_or_default();
+    ["a/", "b/"].contains(&top) || top.ends_with('/') && !tree.0.keys().any(|known| known.starts_with(top))
+}
+
+fn fresh(path: &str, tree: &Tree) -> Result<String, String> {
+    let path = path.trim_end();
+    let name =
+        if has_prefix(path, tree) { path.split_once('/').map_or(path, |(_, rest)| rest) } else { path };
+    if !files::stays_inside(name) || path.starts_with('/') {
+        return Err(format!("{path} leaves the source folder"));
+    } else if tree.0.contains_key(name) {
+        return Err(format!("it creates {path}, which exists"));
+    }
+    Ok(name.to_owned())
+}
+
+/// A source folder is read without its documentation and the like, which a patch from git may also change.
+fn touches_only_unread_docs(change: &FilePatch<'_, str>, tree: &Tree) -> bool {
+    let is_doc = |path: &str| readings(path).into_iter().take(2).any(filter::is_left_out);
+    let paths: [&str; 2] = match change.operation() {
+        FileOperation::Create(_) => return false,
+        FileOperation::Delete(path) => [path, path],
+        FileOperation::Modify { original, modified } => [original, modified],
+        FileOperation::Rename { from, to } | FileOperation::Copy { from, to } => [from, to],
+    };
+    paths.iter().all(|path| is_doc(path)) && existing(&paths, tree).is_err()
+}
+
+fn apply_change(
+    change: &FilePatch<'_, str>,
+    tree: &mut Tree,
+    style: Style,
+    fuzzed: &mut Vec<String>,
+) -> Result<(), String> {
+    if touches_only_unread_docs(change, tree) {
+        return Ok(());
+    }
+    let (from, to) = match change.operation() {
+        FileOperation::Create(path) => (None, Some(fresh(path, tree)?)),
+        FileOperation::Delete(path) => (Some(existing(&[path], tree)?), None),
+        FileOperation::Modify { original, modified } => match existing(&[modified, original], tree) {
+            Ok(name) => (Some(name.clone()), Some(name)),
+            // `diff -N` writes a new file as a change to an empty one.
+            Err(_) if adds_to_nothing(change) => (None, Some(fresh(modified, tree)?)),
+            Err(why) => return Err(why),
+        },
+        FileOperation::Rename { from, to } | FileOperation::Copy { from, to } => {
+            (Some(existing(&[&format!("a/{from}")], tree)?), Some(fresh(&format!("b/{to}"), tree)?))
+        }
+    };
+    let name = to.as_ref().or(from.as_ref()).cloned().unwrap_or_default();
+    let hunks = change.patch().as_text().ok_or(format!("{name} is changed as a binary file"))?;
+    let old = from.as_ref().map_or(Some(String::new()), |from| decode(&tree.0[from]));
+    let old = old.ok_or(format!("{name} is not UTF-8 text"))?;
+    let (new, moved) = hunks::apply(&old, hunks.hunks(), style).map_err(|why| format!("{name}: {why}"))?;
+    fuzzed.extend(moved.iter().map(|(hunk, line)| format!("{name}: hunk #{hunk} went to line {line}")));
+    if let Some(from) = from.filter(|_| !change.operation().is_copy()) {
+        tree.0.remove(&from);
+    }
+    tree.0.extend(to.map(|to| (to, new.into_bytes().into())));
+    Ok(())
+}
+
+fn adds_to_nothing(change: &FilePatch<'_, str>) -> bool {
+    let hunks = change.patch().as_text().map_or(&[][..], |text| text.hunks());
+    matches!(hunks, [only] if only.old_range().start() == 0 && only.old_range().is_empty())
+}

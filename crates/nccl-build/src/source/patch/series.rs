@@ -1,0 +1,67 @@
+//! Reads the user's patches from a file, or from a folder in its own order.
+
+use std::path::{Path, PathBuf};
+
+use super::{Patch, decode};
+use crate::{
+    error::{Error, Result},
+    event::{Event, Reporter},
+    files,
+};
+
+const LIMIT: u64 = 64 << 20;
+
+/// quilt's list: a name on each line, with `#` for comments.
+fn listed_in(series: &Path) -> Result<Vec<PathBuf>> {
+    let not_text = || Error::new(format!("{} is not UTF-8 text", series.display()), "save it as UTF-8");
+    let text = decode(&files::read_at_most(series, LIMIT)?).ok_or_else(not_text)?;
+    let mut paths = Vec::new();
+    for line in text.split(['\n', '\r']) {
+        let mut words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
+        paths.extend(words.next().map(|name| series.with_file_name(name)));
+        // Each patch's own paths show how many folders to strip.
+        if let Some(option) = words.find(|word| !word.starts_with("-p")) {
+            let cause =
+                format!("{} has the option `{option}`, which nccl-src cannot follow", series.display());
+            return Err(Error::new(cause, "make that patch again, so that it needs no option"));
+        }
+    }
+    Ok(paths)
+}
+
+fn is_cover_letter(patch: &[u8]) -> bool {
+    let text = decode(patch).unwrap_or_default();
+    let is_number_zero = |line: &str| {
+        line.split([' ', '['])
+            .any(|word| word.trim_start_matches('0').starts_with('/') && word.starts_with('0'))
+    };
+    text.lines().any(|line| line.starts_with("Subject: [") && is_number_zero(line))
+        && !text.contains("\n+++ ")
+}
+
+/// One file, or a folder's patches: as its `series` lists them, or else each .patch and .diff in name order.
+pub(crate) fn read_users(path: &Path, report: &Reporter) -> Result<Vec<Patch>> {
+    let series = path.join("series");
+    let mut paths = vec![path.to_owned()];
+    if series.is_file() {
+        paths = listed_in(&series)?;
+    } else if path.is_dir() {
+        paths = files::children(path);
+        paths.retain(|path| path.extension().is_some_and(|end| end == "patch" || end == "diff"));
+        // macOS adds a `._name` twin to each file.
+        paths.retain(|path| !files::name_of(path).starts_with('.'));
+        if paths.is_empty() {
+            let cause = format!("{} holds no .patch or .diff file", path.display());
+            return Err(Error::new(cause, "add the patches, or take it out of NCCL_SRC_PATCHES"));
+        }
+    }
+    let mut patches = Vec::new();
+    for path in paths {
+        let bytes = files::read_at_most(&path, LIMIT).map_err(|error| error.within("NCCL_SRC_PATCHES"))?;
+        if !is_cover_letter(&bytes) {
+            patches.push(Patch::users(path.display().to_string(), &bytes)?);
+        }
+    }
+    report.emit(Event::PathRead(path));
+    Ok(patches)
+}

@@ -1,0 +1,210 @@
+//! The files of a prefix: laid out, recorded in a manifest, read back and checked.
+
+use std::{fs, path::Path};
+
+use super::elf;
+use crate::{
+    assets,
+    error::{Error, Result},
+    files,
+    model::{
+        manifest::{Entries, Entry, FileRecord, MANIFEST_PATH, Manifest},
+        recipe::Recipe,
+    },
+};
+
+pub(crate) const BITCODE_PATH: &str = "lib/libnccl_device.bc";
+pub(crate) const STATIC_LIBRARY_PATH: &str = "lib/libnccl_static.a";
+/// Apart from `lib`, where it could be taken for the toolkit's own.
+pub(crate) const RUNTIME_DIR: &str = "lib/nccl-src";
+
+const RUNTIME_NOTICE: &str = "\
+lib/nccl-src/libcudart_static.a, where present, is NVIDIA's CUDA runtime, which
+libnccl.so also has linked in. Its terms are those of the CUDA Toolkit's licence:
+https://docs.nvidia.com/cuda/eula/
+";
+
+/// What a build made, by its path in the prefix.
+pub(crate) struct Outputs {
+    pub entries: Entries,
+    /// The libraries that options and flags added to the link.
+    pub links: Vec<String>,
+    pub reproducible: bool,
+}
+
+/// A whole prefix in memory. Its files always match its manifest.
+pub struct Contents {
+    /// The record of the build.
+    pub manifest: Manifest,
+    /// The manifest as it was stored, so that a copy keeps fields that this version does not know.
+    pub(crate) manifest_text: Vec<u8>,
+    pub(crate) entries: Entries,
+}
+
+pub(crate) fn entry_on_disk(path: &Path) -> Option<Entry> {
+    match fs::read_link(path) {
+        Ok(target) => Some(Entry::Link(target.to_string_lossy().into_owned())),
+        Err(_) => fs::read(path).ok().map(Entry::File),
+    }
+}
+
+fn manifest_text(prefix: &Path) -> Result<Vec<u8>> {
+    fs::read(prefix.join(MANIFEST_PATH)).map_err(|error| {
+        let cause =
+            format!("{} is not a prefix built by nccl-src: {MANIFEST_PATH}: {error}", prefix.display());
+        Error::new(cause, "name the folder that `cargo nccl build --prefix` filled")
+    })
+}
+
+impl Manifest {
+    /// Reads the manifest of `prefix`, and does not check the files.
+    pub fn read(prefix: &Path) -> Result<Self> {
+        Self::parse(&manifest_text(prefix)?)
+            .map_err(|error| error.within(prefix.join(MANIFEST_PATH).display()))
+    }
+
+    /// One line for each file of `prefix` that is missing or differs.
+    pub fn problems(&self, prefix: &Path) -> Vec<String> {
+        let check = |(name, record): (&String, &FileRecord)| {
+            record.mismatch(name, entry_on_disk(&prefix.join(name)).as_ref())
+        };
+        self.files.iter().filter_map(check).collect()
+    }
+
+    /// The libraries to link after NCCL. A sanitizer's runtime comes first, as it must be loaded first.
+    pub(crate) fn libraries(&self, statically: bool) -> Vec<&str> {
+        let links = self.links.iter().map(String::as_str);
+        let (mut libraries, others): (Vec<_>, Vec<_>) = links.partition(|name| name.ends_with("san"));
+        if statically {
+            libraries.extend((!others.contains(&"cudart")).then_some("cudart_static"));
+            libraries.extend(others.into_iter().chain(["stdc++", "m", "pthread", "rt", "dl"]));
+        }
+        libraries
+    }
+
+    /// The folders in which the user's flags looked for those libraries.
+    pub(crate) fn library_dirs(&self) -> Vec<&str> {
+        let flags: Vec<_> = self.plan.flags.user_cxx.iter().chain(&self.plan.flags.user_link).collect();
+        let folder = |(place, flag): (usize, &&'_ String)| match flag.strip_prefix("-L")? {
+            "" => Some((place + 1, 0)),
+            _ => Some((place, 2)),
+        };
+        let found = flags.iter().enumerate().filter_map(folder).filter(|_| !self.links.is_empty());
+        found.filter_map(|(place, start)| Some(&flags.get(place)?[start..])).collect()
+    }
+}
+
+/// The files by which pkg-config and CMake find the library.
+fn package_files(manifest: &Manifest) -> impl Iterator<Item = (String, Entry)> {
+    let version = &manifest.plan.version;
+    // Neither format can quote every path, and one that is left out is found through LIBRARY_PATH.
+    let folders = manifest.library_dirs().into_iter().filter(|folder| files::is_plain(Path::new(folder)));
+    let folders: Vec<_> = folders.map(|folder| format!("-L{folder}")).collect();
+    let flags = |statically| {
+        let libraries = manifest.libraries(statically).into_iter().map(|name| format!("-l{name}"));
+        folders.iter().filter(|_| statically).cloned().chain(libraries).collect::<Vec<_>>()
+    };
+    let for_cmake = |flags: Vec<String>| {
+        flags
+            .join(";")
+            .replace("-lcudart_static", &format!("${{_nccl_root}}/{RUNTIME_DIR}/libcudart_static.a"))
+    };
+    let values = [
+        ("@VERSION@", version.clone()),
+        ("@MAJOR@", version.split('.').next().unwrap_or_default().to_owned()),
+        ("@SHARED_FLAGS@", flags(false).iter().map(|flag| format!(" {flag}")).collect()),
+        ("@STATIC_FLAGS@", flags(true).join(" ")),
+        ("@SHARED_LIST@", for_cmake(flags(false))),
+        ("@STATIC_LIST@", for_cmake(flags(true))),
+    ];
+    assets::below("prefix/").map(move |(name, template)| {
+        let text = values.iter().fold(template.to_owned(), |text, (word, value)| text.replace(word, value));
+        (name.to_owned(), Entry::File(text.into_bytes()))
+    })
+}
+
+impl Contents {
+    /// `key` is that of the plan that the build began with.
+    pub(crate) fn assemble(key: &str, recipe: &Recipe, outputs: Outputs) -> Self {
+        let Outputs { mut entries, links, reproducible } = outputs;
+        let version = &recipe.version;
+        let soname = format!("libnccl.so.{}", version.split('.').next().unwrap_or_default());
+        entries.insert(format!("lib/{soname}"), Entry::Link(format!("libnccl.so.{version}")));
+        entries.insert("lib/libnccl.so".into(), Entry::Link(soname));
+        entries.insert("share/doc/nccl/CUDA-RUNTIME.txt".into(), Entry::File(RUNTIME_NOTICE.into()));
+        if recipe.static_library {
+            // What `pkg-config --static` names as -lnccl.
+            entries.insert("lib/libnccl.a".into(), Entry::Link("libnccl_static.a".into()));
+        }
+        let needs = |(name, entry): (&String, &Entry)| match entry {
+            Entry::File(bytes) => Some((name.clone(), elf::system_versions(bytes)?)),
+            Entry::Link(_) => None,
+        };
+        let requires = entries.iter().filter_map(needs).collect();
+        let mut manifest = Manifest {
+            key: key.to_owned(),
+            reproducible,
+            links,
+            requires,
+            ..Manifest::new(recipe, &entries)
+        };
+        let package: Entries = package_files(&manifest).collect();
+        manifest.files.extend(package.iter().map(|(name, entry)| (name.clone(), FileRecord::of(entry))));
+        entries.extend(package);
+        Self::new(manifest, entries)
+    }
+
+    pub(crate) fn new(manifest: Manifest, entries: Entries) -> Self {
+        Self { manifest_text: manifest.to_json().into_bytes(), manifest, entries }
+    }
+
+    /// Takes the files that the manifest lists from `entry_at`, and fails unless all match.
+    pub(crate) fn checked(
+        manifest_text: Vec<u8>,
+        mut entry_at: impl FnMut(&str) -> Option<Entry>,
+    ) -> Result<Self> {
+        let manifest = Manifest::parse(&manifest_text)?;
+        let mut entries = Entries::new();
+        for (name, record) in &manifest.files {
+            let entry = entry_at(name);
+            if let Some(problem) = record.mismatch(name, entry.as_ref()) {
+                return Err(Error::new(problem, "build or copy it again"));
+            }
+            entries.extend(entry.map(|entry| (name.clone(), entry)));
+        }
+        Ok(Self { manifest, manifest_text, entries })
+    }
+
+    /// Fails unless every file of `prefix` matches its manifest.
+    pub fn read(prefix: &Path) -> Result<Self> {
+        Self::checked(manifest_text(prefix)?, |name| entry_on_disk(&prefix.join(name)))
+    }
+
+    /// The shared library.
+    pub(crate) fn library(&self) -> &[u8] {
+        match &self.entries[&self.manifest.library()] {
+            Entry::File(bytes) => bytes,
+            Entry::Link(_) => &[],
+        }
+    }
+
+    /// Files that are already right keep their age. The manifest comes last, so it vouches for the rest.
+    pub(crate) fn write(&self, prefix: &Path) -> Result<()> {
+        write_entries(&self.entries, prefix)?;
+        files::write_if_changed(&prefix.join(MANIFEST_PATH), &self.manifest_text)
+    }
+}
+
+pub(crate) fn write_entries(entries: &Entries, prefix: &Path) -> Result<()> {
+    for (name, entry) in entries {
+        let path = prefix.join(name);
+        if entry_on_disk(&path).as_ref() == Some(entry) {
+            continue;
+        }
+        match entry {
+            Entry::File(bytes) => files::write_atomically(&path, bytes, FileRecord::is_executable(name))?,
+            Entry::Link(target) => files::link(&path, Path::new(target))?,
+        }
+    }
+    Ok(())
+}

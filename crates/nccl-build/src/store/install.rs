@@ -1,0 +1,201 @@
+//! Installs into a folder that may hold other people's files.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
+
+use super::contents::{Contents, entry_on_disk};
+use crate::{
+    error::{Error, IoResultExt, Result},
+    event::Reporter,
+    files,
+    model::manifest::{FileRecord, MANIFEST_PATH, Manifest},
+};
+
+/// Lists our files, one a line, while an install is under way and the manifest is behind.
+const JOURNAL_PATH: &str = "share/nccl-src/installing-v1.txt";
+/// Where a file of ours goes that has been changed, when a new one takes its place.
+const EDITED_DIR: &str = "share/nccl-src/edited";
+
+/// A prefix that no other build may change while this is held.
+pub(crate) struct Prefix<'a> {
+    path: &'a Path,
+    report: &'a Reporter,
+    _lock: Option<File>,
+}
+
+struct Installed {
+    records: BTreeMap<String, FileRecord>,
+    /// Those of the manifest and of the journal.
+    names: BTreeSet<String>,
+}
+
+impl Installed {
+    fn read(prefix: &Path) -> Result<Self> {
+        let has_manifest = prefix.join(MANIFEST_PATH).exists();
+        let manifest = has_manifest.then(|| Manifest::read(prefix)).transpose();
+        let records =
+            manifest.map_err(|error| error.or("choose another prefix"))?.map(|m| m.files).unwrap_or_default();
+        let journal = fs::read_to_string(prefix.join(JOURNAL_PATH)).unwrap_or_default();
+        let journal = journal.lines().filter(|name| files::stays_inside(name)).map(str::to_owned);
+        Ok(Self { names: records.keys().cloned().chain(journal).collect(), records })
+    }
+
+    fn is_unchanged(&self, prefix: &Path, name: &str) -> bool {
+        let found = entry_on_disk(&prefix.join(name));
+        self.records.get(name).is_some_and(|record| record.mismatch(name, found.as_ref()).is_none())
+    }
+}
+
+fn in_the_way(path: &Path) -> Error {
+    Error::new(
+        format!("{} exists, and nccl-src did not put it there", path.display()),
+        "choose another prefix, or remove that file yourself",
+    )
+}
+
+/// Whether a linked folder leads from the prefix to a file that is somewhere else.
+fn lies_outside(prefix: &Path, name: &str) -> bool {
+    let folder = prefix.join(name).parent().and_then(|folder| folder.canonicalize().ok());
+    folder.zip(prefix.canonicalize().ok()).is_some_and(|(folder, prefix)| !folder.starts_with(prefix))
+}
+
+/// Finds out now, and not after the build, that the prefix is unwritable or holds another NCCL.
+pub(crate) fn check_before_building(prefix: &Path) -> Result<()> {
+    let installed = Installed::read(prefix)?;
+    for name in ["include/nccl.h", "lib/libnccl.so", "lib/libnccl.so.2", "lib/libnccl_static.a"] {
+        if !installed.names.contains(name) && prefix.join(name).symlink_metadata().is_ok() {
+            return Err(in_the_way(&prefix.join(name)));
+        }
+    }
+    let trial = prefix.join(format!(".nccl-src-write-test-{}", std::process::id()));
+    files::write_atomically(&trial, b"", false)?;
+    files::remove(&trial)
+}
+
+impl<'a> Prefix<'a> {
+    pub fn lock(path: &'a Path, report: &'a Reporter) -> Result<Self> {
+        // A lock on the folder itself leaves no file behind. Not every file system grants one.
+        files::create_dir(path)?;
+        let lock = File::open(path).ok().filter(|folder| match folder.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => {
+                report.phase("Waiting", format!("for another build into {}", path.display()));
+                folder.lock().is_ok()
+            }
+            tried => tried.is_ok(),
+        });
+        Ok(Self { path, report, _lock: lock })
+    }
+
+    fn set_aside(&self, name: &str) -> Result<()> {
+        let numbered = |number: u32| self.path.join(EDITED_DIR).join(number.to_string()).join(name);
+        let place: PathBuf =
+            (1..).map(numbered).find(|path| path.symlink_metadata().is_err()).unwrap_or_default();
+        let path = self.path.join(name);
+        files::create_dir(place.parent().unwrap_or(self.path))?;
+        fs::rename(&path, &place).cannot("set aside", &path)?;
+        self.report.warn(format!(
+            "{} had been changed; that version is now {}",
+            path.display(),
+            place.display()
+        ));
+        Ok(())
+    }
+
+    pub fn install(&self, contents: &Contents) -> Result<()> {
+        let prefix = self.path;
+        let installed = Installed::read(prefix)?;
+        let mut edited = Vec::new();
+        for (name, entry) in &contents.entries {
+            let path = prefix.join(name);
+            if path.symlink_metadata().is_err() || entry_on_disk(&path).as_ref() == Some(entry) {
+                continue;
+            } else if !installed.names.contains(name) {
+                return Err(in_the_way(&path));
+            } else if lies_outside(prefix, name) {
+                let cause = format!("{} lies outside the prefix, behind a linked folder", path.display());
+                return Err(Error::new(
+                    cause,
+                    "remove that file or the link yourself, or choose another prefix",
+                ));
+            } else if !installed.is_unchanged(prefix, name) {
+                edited.push(name);
+            }
+        }
+        let names = installed.names.iter().chain(contents.entries.keys());
+        let lines: String = names.map(|name| format!("{name}\n")).collect();
+        files::write_atomically(&prefix.join(JOURNAL_PATH), lines.as_bytes(), false)?;
+        edited.into_iter().try_for_each(|name| self.set_aside(name))?;
+        for name in installed.names.iter().filter(|name| !contents.entries.contains_key(*name)) {
+            let path = prefix.join(name);
+            if lies_outside(prefix, name) || path.symlink_metadata().is_err() {
+                continue;
+            } else if installed.is_unchanged(prefix, name) {
+                files::remove(&path)?;
+            } else if !installed.records.contains_key(name) {
+                // An install that was cut short left it, with no record to show that it is unchanged.
+                self.set_aside(name)?;
+            }
+        }
+        contents.write(prefix)?;
+        files::remove(&prefix.join(JOURNAL_PATH))
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use super::*;
+    use crate::model::{
+        manifest::{Entries, Entry},
+        recipe::Recipe,
+    };
+
+    fn install(text: &str, extra: &[&str], prefix: &Path) -> Result<()> {
+        let names = ["lib/libnccl.so.2.29.7", "include/nccl.h"].iter().chain(extra);
+        let entries: Entries = names.map(|name| ((*name).to_owned(), Entry::File(text.into()))).collect();
+        let recipe = Recipe { version: "2.29.7".into(), ..Recipe::default() };
+        let contents = Contents::new(Manifest::new(&recipe, &entries), entries);
+        Prefix::lock(prefix, &Reporter::silent())?.install(&contents)
+    }
+
+    #[test]
+    fn only_our_own_unchanged_files_are_removed() {
+        let prefix = tempfile::tempdir().unwrap();
+        let text = |name: &str| fs::read_to_string(prefix.path().join(name)).ok();
+        install("1", &["lib/stale", "lib/edited"], prefix.path()).unwrap();
+        fs::write(prefix.path().join("lib/theirs"), "theirs").unwrap();
+        fs::write(prefix.path().join("lib/edited"), "edited").unwrap();
+        install("2", &[], prefix.path()).unwrap();
+        let found = ["include/nccl.h", "lib/stale", "lib/edited", "lib/theirs"].map(text);
+        assert_eq!(found.each_ref().map(Option::as_deref), [Some("2"), None, Some("edited"), Some("theirs")]);
+
+        let error = install("3", &["lib/theirs"], prefix.path()).unwrap_err();
+        assert!(error.problem().contains("lib/theirs exists"));
+        assert_eq!(text("include/nccl.h").as_deref(), Some("2"));
+    }
+
+    #[test]
+    fn nothing_is_removed_or_replaced_through_a_link() {
+        let folder = tempfile::tempdir().unwrap();
+        let (prefix, elsewhere) = (folder.path().join("prefix"), folder.path().join("elsewhere"));
+        install("1", &["bin/old"], &prefix).unwrap();
+        fs::rename(prefix.join("bin"), &elsewhere).unwrap();
+        files::link(&prefix.join("bin"), &elsewhere).unwrap();
+        assert!(install("2", &["bin/old"], &prefix).unwrap_err().problem().contains("linked folder"));
+        install("2", &[], &prefix).unwrap();
+        assert_eq!(fs::read_to_string(elsewhere.join("old")).unwrap(), "1");
+    }
+
+    #[test]
+    fn an_install_that_was_cut_short_is_ours_but_another_nccl_is_not() {
+        let prefix = tempfile::tempdir().unwrap();
+        files::write_atomically(&prefix.path().join("include/nccl.h"), b"old", false).unwrap();
+        assert!(check_before_building(prefix.path()).unwrap_err().problem().contains("nccl.h exists"));
+        files::write_atomically(&prefix.path().join(JOURNAL_PATH), b"include/nccl.h\n", false).unwrap();
+        check_before_building(prefix.path()).unwrap();
+        install("new", &[], prefix.path()).unwrap();
+        assert_eq!(Contents::read(prefix.path()).unwrap().manifest.files.len(), 2);
+    }
+}

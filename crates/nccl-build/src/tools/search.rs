@@ -1,0 +1,49 @@
+//! Looks for programs on the search path and among the managed toolchains.
+
+use std::path::PathBuf;
+
+use crate::{
+    error::{Error, Result},
+    files,
+    settings::{Context, Named},
+    store::toolchains::Toolchains,
+};
+
+pub(crate) fn which(context: &Context, name: impl AsRef<std::path::Path>) -> Option<PathBuf> {
+    let mut paths = context.settings.tools.search_path.iter().map(|dir| dir.join(&name));
+    paths.find(|path| files::is_program(path))
+}
+
+/// The program that a setting names, by path or by name. A wrong one is an error.
+pub(crate) fn named(context: &Context, Named { variable, value }: &Named) -> Result<PathBuf> {
+    let found = if value.is_absolute() {
+        files::is_program(value).then(|| value.clone())
+    } else {
+        which(context, value)
+    };
+    found.ok_or_else(|| {
+        Error::new(
+            format!("{variable} is `{}`, but there is no such program", value.display()),
+            format!("install it, correct {variable}, or unset it"),
+        )
+    })
+}
+
+pub(crate) fn if_named(context: &Context, program: &Option<Named>) -> Result<Option<PathBuf>> {
+    program.as_ref().map(|program| named(context, program)).transpose()
+}
+
+/// Programs on the search path called `stem-N`, highest N first.
+pub(super) fn versioned(context: &Context, stem: &str) -> Vec<PathBuf> {
+    let number =
+        |path: &PathBuf| files::name_of(path).strip_prefix(stem)?.strip_prefix('-')?.parse::<u32>().ok();
+    let mut found: Vec<_> =
+        context.settings.tools.search_path.iter().flat_map(|dir| files::children(dir)).collect();
+    found.retain(|path| number(path).is_some() && files::is_program(path));
+    found.sort_by_key(|path| std::cmp::Reverse(number(path)));
+    found
+}
+
+pub(crate) fn managed(context: &Context) -> Toolchains {
+    Toolchains { root: context.settings.tools.toolchains_dir.clone(), report: context.report.clone() }
+}
