@@ -73,6 +73,8 @@ impl FeatureArgs {
             Ok(listed) => {
                 Err(String::from_utf8_lossy(&listed.stderr).lines().next().unwrap_or_default().to_owned())
             }
+            // Where there is no Cargo, there is no `cargo build` to agree with.
+            Err(_) if chosen.is_empty() => return Ok(Vec::new()),
             Err(error) => Err(error.to_string()),
         };
         let problem = |why| format!("Cargo cannot list this project's features: {why}");

@@ -13,7 +13,7 @@
 //! # Ok::<(), nccl_build::Error>(())
 //! ```
 
-// Each floor uses only those above it in this list. A test holds the imports to that.
+// The floors, lowest first. Each uses only those before it, and a test holds the imports to that.
 mod assets;
 mod error;
 mod event;
@@ -57,4 +57,67 @@ pub mod internal {
     pub use crate::model::recipe::Recipe;
     pub use crate::settings::{table::SETTINGS, values::parse_size};
     pub use crate::store::{cache::CacheItem, contents::Contents, toolchains::Toolchains};
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use crate::files;
+
+    /// The modules that a file names after `crate::`, by itself or in a list.
+    fn imports(text: &str) -> Vec<&str> {
+        let name =
+            |text: &'_ str| text.trim_start().find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(0);
+        let mut found = Vec::new();
+        for rest in text.split("crate::").skip(1) {
+            let mut depth = 0;
+            for (place, character) in
+                rest.char_indices().take(if rest.starts_with('{') { usize::MAX } else { 0 })
+            {
+                depth += i32::from(character == '{') - i32::from(character == '}');
+                if depth == 0 {
+                    break;
+                } else if depth == 1 && "{,".contains(character) {
+                    found.push(&rest[place + 1..].trim_start()[..name(&rest[place + 1..])]);
+                }
+            }
+            found.push(&rest[..name(rest)]);
+        }
+        found.retain(|name| !name.is_empty());
+        found
+    }
+
+    #[test]
+    fn each_module_uses_only_those_before_it() {
+        let order = "error files assets event model settings store source tools compile build_script artifacts plan \
+                     pipeline doctor build";
+        let place = |module: &str| order.split_whitespace().position(|name| name == module).expect(module);
+        let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+        for path in files::list(&src)
+            .unwrap()
+            .iter()
+            .filter(|path| !path.ends_with("lib.rs") && !path.ends_with("tests.rs"))
+        {
+            let text = std::fs::read_to_string(src.join(path)).unwrap();
+            let code = text
+                .split("#[cfg(test)]\nmod tests {")
+                .next()
+                .unwrap()
+                .lines()
+                .filter(|line| !line.trim().starts_with("//"));
+            let own = path.iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
+            for used in imports(&code.collect::<String>()) {
+                assert!(place(used) <= place(own), "{} uses {used}", path.display());
+            }
+        }
+    }
+
+    #[test]
+    fn every_line_of_the_engine_is_in_the_key() {
+        let engine = include_bytes!(concat!(env!("OUT_DIR"), "/engine.txt"));
+        let parts = [include_str!("compile/bitcode.rs"), include_str!("../assets/launcher/commands.py")];
+        assert!(parts.iter().all(|part| files::contains(engine, part)));
+        assert!(crate::assets::engine_id().ends_with(&files::sha256(engine)[..12]));
+    }
 }

@@ -39,6 +39,8 @@ fn the_users_flags_come_last_and_their_compiler_cache_is_used() {
         "#ifndef WORD",
         "#ifndef __OPTIMIZE__\n#define WORD FROM_CPPFLAGS\n#endif\n#ifndef WORD",
     );
+    // So that no object of an earlier run is reused.
+    fork.append("src/probe.cc", &format!("// {:?}\n", fork.source));
     write_script(
         &fork.path("bin/ccache"),
         &format!("echo \"$@\" >> {}; exec \"$@\"", fork.path("cached").display()),

@@ -27,7 +27,7 @@ impl Fork {
     }
 
     /// NCCL's own Makefiles, cut down to `src/probe.cc` and one kernel, so that a whole build takes seconds.
-    /// It has a cache of its own.
+    /// Miniatures share a cache, and a file that nothing reads keeps each from finding another's build.
     pub fn miniature() -> Self {
         let fork = Self { is_miniature: true, ..Self::new() };
         fork.edit(
@@ -42,12 +42,17 @@ impl Fork {
             "\nLIB_OBJS = $(OBJDIR)/tiny.cu.o\n$(OBJDIR)/%.o:",
         );
         write(&fork.source.join("src/probe.cc"), PROBE);
+        write(&fork.source.join("note.txt"), fork.source.to_str().unwrap());
         write(&fork.source.join("src/tool.cc"), "int main() {}\n");
         write(
             &fork.source.join("src/device/tiny.cu"),
             "__global__ void tiny(float* x) { for (int i = 0; i < 9; i++) x[i] *= x[9]; }\n",
         );
         fork
+    }
+
+    pub fn cache_of_miniatures() -> PathBuf {
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join("miniatures")
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -72,11 +77,10 @@ impl Fork {
     pub fn run(&self, subcommand: &str) -> Command {
         let mut command = cli(&[subcommand, "--prefix=out", "--source-dir"]);
         command.arg(&self.source).current_dir(self.folder.path()).env("NCCL_SRC_ARCHS", "90");
-        // A miniature compiles no collective kernel, whatever is selected.
-        command.env(
-            if self.is_miniature { "NCCL_SRC_CACHE" } else { "NCCL_SRC_KERNELS" },
-            if self.is_miniature { "cache" } else { "smoke" },
-        );
+        match self.is_miniature {
+            true => command.env("NCCL_SRC_CACHE", Self::cache_of_miniatures()),
+            false => command.env("NCCL_SRC_KERNELS", "smoke"),
+        };
         command
     }
 

@@ -136,6 +136,12 @@ fn options_of_a_distributions_hardening_are_honoured() {
     assert!(holds(&library, "__stack_chk_fail") && holds(&library, "__snprintf_chk"));
 }
 
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
+fn options_for_debugging_point_at_the_fork_under_cmake_too() {
+    crate::forks::gdb_stops_in(&Fork::new(), "src/misc/git_version.cc");
+}
+
 /// Two forks, and the settings that a user has reached by now.
 struct History {
     forks: [Fork; 2],

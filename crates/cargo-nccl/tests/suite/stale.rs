@@ -84,10 +84,10 @@ fn contents_decide_and_no_clock_does() {
     fork.build().succeeds();
     // As after the clock has stepped back: all that was built lies in the future.
     command("find")
-        .arg(fork.path("cache"))
+        .arg(Fork::cache_of_miniatures())
         .args(["-exec", "touch", "-h", "-d", "+1 hour", "{}", "+"])
         .succeeds();
-    fork.edit("src/probe.cc", "plain", "later");
+    fork.edit("src/probe.cc", "\"plain\"", &format!("\"later\" /* {:?} */", fork.source));
     let file = File::open(fork.source.join("src/probe.cc")).unwrap();
     file.set_modified(SystemTime::now() - Duration::from_secs(3600)).unwrap();
     assert_eq!(
@@ -147,7 +147,8 @@ fn a_linked_folder_in_an_archive_is_compiled() {
     symlink("../site", fork.source.join("src/site")).unwrap();
     fork.edit("src/probe.cc", "#ifndef", "#include \"site/word.h\"\n#ifndef");
     command("tar").arg("czf").arg(fork.path("fork.tgz")).arg("-C").arg(&fork.source).arg(".").succeeds();
-    let mut build = cli(&["build", "--arch=90", "--archive=fork.tgz", "--prefix=out", "--cache=cache"]);
+    let mut build = cli(&["build", "--arch=90", "--archive=fork.tgz", "--prefix=out"]);
+    build.env("NCCL_SRC_CACHE", Fork::cache_of_miniatures());
     build.current_dir(fork.path("")).succeeds();
     assert_eq!(fork.word(), "linked");
 }

@@ -171,7 +171,9 @@ pub fn cuda_root() -> PathBuf {
 
 /// The program that `doctor` found for `subject`.
 pub fn found(subject: &str) -> PathBuf {
-    let report = cli(&["doctor", "--json"]).args(SMOKE).json();
+    // With no compiler to try, it answers at once.
+    let report = cli(&["doctor", "--json"]).args(SMOKE).env("NVCC", "/nowhere").outcome().1;
+    let report: Value = serde_json::from_str(&report).unwrap();
     let check =
         report["checks"].as_array().unwrap().iter().find(|check| check["subject"] == subject).unwrap();
     Path::new(check["detail"].as_str().unwrap().split(" (").next().unwrap()).canonicalize().unwrap()

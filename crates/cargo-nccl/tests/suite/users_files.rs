@@ -133,7 +133,7 @@ fn a_missing_temporary_folder_and_full_disks_are_named() {
 #[test]
 fn another_users_stopped_build_in_a_shared_cache_is_no_obstacle() {
     let fork = Fork::miniature();
-    fork.build().succeeds();
+    fork.build().arg("--cache=cache").succeeds();
     let entry = fs::read_dir(fork.path("cache/v1/builds")).unwrap().next().unwrap().unwrap().path();
     fs::remove_file(entry.join("share/nccl-src/manifest.json")).unwrap();
     let theirs = fs::read_dir(fork.path("cache/v1/work")).unwrap().next().unwrap().unwrap().path();

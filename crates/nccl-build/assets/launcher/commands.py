@@ -85,7 +85,10 @@ class Command:
             words += [f"-fdebug-prefix-map={old}={new}" for old, new in maps.items()]
         if self.kind != "link":
             return words + run.values("user_cxx")
-        words += run.values("link_flags") + run.values("user_cxx") + run.values("user_link")
+        # The Makefile names some libraries before the objects that need them, where a linker may drop them.
+        objects_start = next((place for place, word in enumerate(words) if word.endswith(".o")), 0)
+        early = [word for word in words[:objects_start] if word.startswith("-l")]
+        words += early + run.values("link_flags") + run.values("user_cxx") + run.values("user_link")
         # A sanitizer's runtime is linked into the program, and so is undefined in a library.
         if any(word.startswith("-fsanitize=") for word in words):
             words = [word for word in words if word != "-Wl,--no-undefined"]

@@ -13,7 +13,6 @@ use crate::{
         manifest::{Entries, Entry, resolve_link},
     },
     store::contents::{BITCODE_PATH, entry_on_disk},
-    tools::builders,
 };
 
 /// A pattern for all but the reductions that are left out, so that what we have never heard of is kept.
@@ -132,13 +131,12 @@ fn outputs(job: &Job<'_>) -> Result<Entries> {
     Ok(entries)
 }
 
-pub(super) fn build(job: &mut Job<'_>) -> Result<Entries, Failure> {
-    let make = builders::find_make(job.context)?;
+pub(super) fn build(job: &mut Job<'_>, make: &Path) -> Result<Entries, Failure> {
     // Host code is quick, and is where a tree that we have never seen is most likely to fail.
     job.launcher.set("host_only", ["1"]);
     job.launcher.save()?;
     job.log.line("Device code waits for the second run of make, so the first reports errors for it.")?;
-    let mut command = make_command(job, &make)?;
+    let mut command = make_command(job, make)?;
     command.args(["--keep-going", "src.build"]);
     let host_sources = job.source.0.keys().filter(|name| name.starts_with("src/") && !name.ends_with(".cu"));
     let host_sources = host_sources.filter(|name| name.ends_with(".cc") || name.ends_with(".cpp"));
@@ -150,12 +148,12 @@ pub(super) fn build(job: &mut Job<'_>) -> Result<Entries, Failure> {
     }
     check_function_table(job)?;
     // Before the long part, since clang is the tool most likely to be at odds with the toolkit.
-    build_bitcode(job, &make)?;
+    build_bitcode(job, make)?;
 
     if !deferred.is_empty() {
         job.launcher.set("host_only", None::<&str>);
         job.launcher.save()?;
-        let mut command = make_command(job, &make)?;
+        let mut command = make_command(job, make)?;
         command.arg("src.build");
         let outcome = job.compile("NCCL's device code", command, Progress::evenly(deferred))?;
         job.check("compiling NCCL", &outcome)?;

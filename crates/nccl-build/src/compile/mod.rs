@@ -33,10 +33,11 @@ use crate::{
         elf,
         inputs::Inputs,
     },
+    tools::builders,
 };
 
 /// Takes out of the outputs what ties them to this machine and this moment.
-fn make_portable(entries: &mut Entries, keeps_rpath: bool) {
+fn without_traces(entries: &mut Entries, keeps_rpath: bool) {
     for entry in entries.values_mut() {
         if let Entry::File(bytes) = entry
             && elf::normalise_archive(bytes).is_none()
@@ -55,15 +56,24 @@ pub(crate) fn compile(
     key: &str,
 ) -> Result<Built, Failure> {
     let recipe = &resolved.recipe;
-    let mut job = Job::start(context, cache, resolved)?;
-    let mut entries = match recipe.build_system {
-        BuildSystem::Make => make::build(&mut job)?,
-        BuildSystem::CMake => cmake::build(&mut job)?,
+    // The build tools are looked for first, as the start of a job takes seconds.
+    let (mut entries, mut job) = match recipe.build_system {
+        BuildSystem::Make => {
+            let (program, mut job) = (builders::find_make(context)?, Job::start(context, cache, resolved)?);
+            (make::build(&mut job, &program)?, job)
+        }
+        BuildSystem::CMake => {
+            let program =
+                builders::find_cmake(context).map_err(|error| error.or("set NCCL_SRC_BUILD_SYSTEM=make"))?;
+            let (generator, mut job) =
+                (builders::find_generator(context)?, Job::start(context, cache, resolved)?);
+            (cmake::build(&mut job, &program, &generator)?, job)
+        }
     };
     job.log_usage()?;
 
     let records = job.launcher.records();
-    make_portable(&mut entries, launcher::sets_rpath(&records));
+    without_traces(&mut entries, launcher::sets_rpath(&records));
     if recipe.static_library {
         let runtime = files::read(&resolved.toolkit.static_runtime())?;
         entries.insert(format!("{RUNTIME_DIR}/libcudart_static.a"), Entry::File(runtime));

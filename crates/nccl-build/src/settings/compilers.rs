@@ -1,6 +1,7 @@
 //! The user's compiler and flags. The `cc` crate decides what the variables mean.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
     path::{Path, PathBuf},
 };
@@ -55,8 +56,11 @@ fn set_forms(reader: &mut Reader<'_>, setting: &Setting, target: &Target) -> Vec
 /// What `cc` makes of these variables and no others.
 fn ask_cc(variables: impl Iterator<Item = (String, String)>, target: &Target) -> Result<cc::Tool> {
     let mut build = cc::Build::new();
+    // While CXXFLAGS is set, `cc` adds no warning flags of its own.
+    let mut variables: BTreeMap<_, _> = variables.collect();
+    variables.entry("CXXFLAGS".into()).or_default();
     build.set_envs_snapshot(variables).cpp(true).target(&target.triple).host(&Target::host().triple);
-    build.no_default_flags(true).warnings(false).extra_warnings(false).inherit_rustflags(false);
+    build.no_default_flags(true).inherit_rustflags(false);
     build.shell_escaped_flags(true).opt_level(0).debug(false).cargo_metadata(false).cargo_warnings(false);
     // With no folder to write a trial file in, `cc` does not run the compiler. We probe it ourselves.
     build.out_dir("/dev/null/none").try_get_compiler().map_err(|error| {

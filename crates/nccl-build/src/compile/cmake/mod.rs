@@ -12,7 +12,7 @@ use crate::{
     files,
     model::manifest::{Entries, Entry},
     store::contents::{BITCODE_PATH, STATIC_LIBRARY_PATH},
-    tools::builders,
+    tools::builders::Generator,
 };
 
 const BITCODE_FOLDER: &str = "source/bindings/ir";
@@ -44,13 +44,10 @@ fn build_bitcode(job: &mut Job<'_>, entries: &mut Entries) -> Result<(), Failure
     Ok(())
 }
 
-pub(super) fn build(job: &mut Job<'_>) -> Result<Entries, Failure> {
+pub(super) fn build(job: &mut Job<'_>, cmake: &Path, generator: &Generator) -> Result<Entries, Failure> {
     let (recipe, build_dir) = (&job.resolved.recipe, job.tree.build_dir());
-    let cmake =
-        builders::find_cmake(job.context).map_err(|error| error.or("set NCCL_SRC_BUILD_SYSTEM=make"))?;
-    let generator = builders::find_generator(job.context)?;
     glue::write(job)?;
-    configuration::configure(job, &cmake, &generator)?;
+    configuration::configure(job, cmake, generator)?;
     let mut command = job.command(&generator.program)?;
     command.arg("nccl_header");
     job.run("making NCCL's headers", command)?;
