@@ -171,7 +171,8 @@ fn a_terminal_shows_progress_and_warnings_and_none_is_repeated() {
         &in_terminal(),
         &["warning: nccl-src: the variable RDMA_CORE", "device code with", "50%, about", " left"],
     );
-    assert!(!in_terminal().contains("nccl-src"));
+    let again = in_terminal();
+    assert!(!["RDMA_CORE", "nccl-src ", " left"].iter().any(|part| again.contains(part)), "{again}");
 }
 
 #[test]

@@ -167,7 +167,11 @@ impl History {
         let used = format!("\n__attribute__((used)) static int edit{number} = {number}u;\n");
         match kind {
             0 => fork.append(["src/init.cc", "src/misc/utils.cc", "src/proxy.cc"][rng.usize(..3)], &used),
-            1 => fork.edit("src/device/all_reduce.h", "#include", &format!("#ifdef __CUDA_ARCH__\n__device__ __attribute__((weak)) int edit{number};\n#endif\n#include")),
+            1 => fork.edit(
+                "src/device/all_reduce.h",
+                "ncclRing *ring",
+                &format!("if (nthreads == {}) __trap();\nncclRing *ring", 2000 + number % 999),
+            ),
             2 => self.toggle("NCCL_SRC_OPTIONS", "TRACE=1"),
             3 => self.toggle("LDFLAGS", "-Wl,-z,now"),
             4 => self.toggle("NCCL_SRC_KERNELS", "smoke send_recv"),
@@ -175,13 +179,25 @@ impl History {
             6 => self.toggle("OCG_FLAGS", "-O0"),
             7 => write(&self.forks[0].path("ext/site.h"), used),
             8 => {
-                command("find").arg(self.forks[0].path("cache")).args(["-exec", "touch", "-h", "-d", "+1 hour", "{}", "+"]).succeeds();
+                command("find")
+                    .arg(self.forks[0].path("cache"))
+                    .args(["-exec", "touch", "-h", "-d", "+1 hour", "{}", "+"])
+                    .succeeds();
                 fork.append("src/debug.cc", &used);
-                File::open(fork.source.join("src/debug.cc")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+                File::open(fork.source.join("src/debug.cc"))
+                    .unwrap()
+                    .set_modified(SystemTime::UNIX_EPOCH)
+                    .unwrap();
             }
             _ => {
                 fork.append("src/group.cc", &used);
-                let mut child = self.build("cache").process_group(0).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+                let mut child = self
+                    .build("cache")
+                    .process_group(0)
+                    .stdout(Stdio::null())
+                    .stderr(Stdio::null())
+                    .spawn()
+                    .unwrap();
                 std::thread::sleep(Duration::from_millis(rng.u64(1000..6000)));
                 command("bash").args(["-c", &format!("kill -KILL -- -{}", child.id())]).outcome();
                 child.wait().unwrap();

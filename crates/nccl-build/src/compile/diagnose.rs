@@ -86,12 +86,13 @@ pub(super) fn with_users_paths(said: &str, folder: &Path, copy: &Path, fork: &Pa
     said.split_inclusive([' ', '\n']).map(word).collect()
 }
 
-/// Whether the compiler complains of the guard, or of two sources that we merged.
+/// Whether the compiler complains of the guard, of two sources that we merged, or of a device variable in a
+/// header, which our units hide from nvcc's host pass.
 fn blames_us(said: &str) -> bool {
     let has_any = |signs: &[&str]| signs.iter().any(|sign| said.contains(sign));
     has_any(&["ncclSrc", "nccl_src_entry", "nccl_src_guard.", "nccl_src_tables.h", "NCCL_SRC_UNROLL"])
         || said.contains("nccl-src/units/")
-            && has_any(&["redefinition", "redeclar", "conflicting", "already been"])
+            && has_any(&["redefinition", "redeclar", "conflicting", "already been", ".stub.c"])
 }
 
 /// The build tools' own lines, which repeat commands and say only that something failed.

@@ -108,5 +108,5 @@ pub(super) fn checked_options(
 /// CUDA 13 needs C++17, and releases before it have an older standard written in.
 pub(super) fn predates_cuda_13(tree: &Tree) -> bool {
     let text = text_of(tree);
-    text.contains("-std=c++1") && !["++17", "++2"].iter().any(|standard| text.contains(standard))
+    text.contains("-std=c++1") && !["-std=c++17", "-std=c++2"].iter().any(|standard| text.contains(standard))
 }
