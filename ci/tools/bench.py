@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
 import os
 import shutil
 import subprocess
@@ -38,7 +39,14 @@ OURS = {
     "llm-3-archs": Row(("--kernels=llm", "--arch=80,100"), "llm", 3.0),
     "smoke": Row(("--kernels=smoke",), "cmake", 0.40),
 }
-ROWS = ["make", "cmake", *OURS]
+# Tasks with a limit of their own, in CPU seconds, wall seconds and MiB.
+TASKS = {"edit": (5.0, math.inf, math.inf), "trace-log": (math.inf, 10.0, 50 * 10**6 / 2**20)}
+ROWS = ["make", "cmake", *OURS, *TASKS]
+HIT_SECONDS = 0.5
+LOGGED_CALL = (
+    "[rank3]: node1:41:41 [0] NCCL INFO AllReduce: opCount 5 sendbuff 0x7f00 recvbuff 0x7f00 count 12 "
+    "datatype 9 op 0 root 0 comm 0x3f [nranks=2] stream 0x46\n"
+)
 
 
 @dataclass(frozen=True)
@@ -103,8 +111,10 @@ class Bench:
 
     @staticmethod
     def build_cli() -> Path:
-        subprocess.run(["cargo", "build", "-q", "-p", "cargo-nccl"], cwd=REPOSITORY, check=True)
-        return REPOSITORY / "target/debug/cargo-nccl"
+        subprocess.run(
+            ["cargo", "build", "-q", "--release", "-p", "cargo-nccl"], cwd=REPOSITORY, check=True
+        )
+        return REPOSITORY / "target/release/cargo-nccl"
 
     def ask(self, *arguments: str) -> dict[str, str]:
         answer: dict[str, str] = json.loads(
@@ -125,10 +135,35 @@ class Bench:
         (shadow / "lib64/libcudart.so").symlink_to(next((root / "lib").glob("libcudart.so.*")))
         return shadow
 
-    def upstream(self, name: str, folder: Path) -> list[list[str]]:
+    def unpack(self, folder: Path) -> Path:
         source = folder / "source"
         source.mkdir()
         subprocess.run(["tar", "xf", self.archive, "--strip-components=1", "-C", source], check=True)
+        return source
+
+    def edit(self, folder: Path) -> Cost:
+        """The second rebuild after an edit to one host file. The first takes it out of its group."""
+        source = self.unpack(folder)
+        command = [self.cli, "build", f"--arch={self.arch}", "--kernels=smoke", f"--source-dir={source}"]
+        command += [f"--prefix={folder}", f"--cache={folder}.cache", f"--jobs={self.jobs}"]
+        for number in range(3):
+            cost = measure([command], folder / "bench.log", folder / "lib/libnccl.so")
+            with (source / "src/channel.cc").open("a") as file:
+                file.write(f"int edit{number};\n")
+        return cost
+
+    def trace_log(self, folder: Path) -> Cost:
+        """Read a log of 1 GB in which every line is a call."""
+        log = folder / "calls.log"
+        with log.open("w") as file:
+            for _ in range(10**5 // len(LOGGED_CALL) + 1):
+                file.write(LOGGED_CALL * 10**4)
+        cost = measure([[self.cli, "trace", f"--log={log}"]], folder / "bench.log", Path(os.devnull))
+        log.unlink()
+        return cost
+
+    def upstream(self, name: str, folder: Path) -> list[list[str]]:
+        source = self.unpack(folder)
         if name == "make":
             gencode = f"NVCC_GENCODE=-gencode=arch=compute_{self.arch},code=sm_{self.arch}"
             settings = [f"BUILDDIR={folder}", f"CUDA_HOME={self.cuda}", f"CXX={self.cxx}", gencode]
@@ -154,6 +189,8 @@ class Bench:
         for old in (folder, self.out / f"{name}.cache"):
             shutil.rmtree(old, ignore_errors=True)
         folder.mkdir()
+        if name in TASKS:
+            return self.edit(folder) if name == "edit" else self.trace_log(folder)
         if name in OURS:
             row = OURS[name]
             # With the static library, since upstream always builds it.
@@ -197,9 +234,12 @@ def main() -> None:
             row, base = OURS[name], costs[OURS[name].baseline]
             shares = f"{row.baseline}: CPU {share(cost.cpu, base.cpu, row.cpu_limit)}"
             shares += f", wall {share(cost.wall, base.wall, row.wall_limit)}"
+        limits = TASKS.get(name, (math.inf, HIT_SECONDS if name == "hit" else math.inf, math.inf))
+        if any(value > limit for value, limit in zip((cost.cpu, cost.wall, cost.process_mib), limits)):
+            shares += f" MISSED {min(limits):.1f}"
         missed |= "MISSED" in shares
         memory = f"{cost.process_mib} | {cost.total_mib} | {cost.library_mib:.1f}"
-        print(f"| {name} | {cost.cpu:.0f} | {cost.wall:.1f} | {memory} | {shares} |", flush=True)
+        print(f"| {name} | {cost.cpu:.1f} | {cost.wall:.2f} | {memory} | {shares} |", flush=True)
     sys.exit(missed)
 
 

@@ -18,6 +18,7 @@ const REACH: usize = 256;
 const CALL: &[u8] = b"opCount";
 /// Our guard refuses a call before NCCL logs it, and names the term that it needs.
 const REFUSAL: &[u8] = b"for this call. Add ";
+const NO_BREAK_SPACE: &str = "\u{a0}";
 const MOST_UNKNOWN: usize = 20;
 
 type Call = (Collective, Option<(Op, DataType)>);
@@ -29,7 +30,9 @@ pub struct Calls {
     pub unknown: BTreeSet<String>,
 }
 
-fn without_colours(text: &[u8]) -> Vec<u8> {
+/// Without colours, and without the no-break spaces of a log that was copied from a web page.
+fn plain(text: &[u8]) -> Vec<u8> {
+    let text = String::from_utf8_lossy(text).replace(NO_BREAK_SPACE, " ").into_bytes();
     let mut parts = text.split(|&byte| byte == 0x1b);
     let first = parts.next().unwrap_or_default();
     let after_code =
@@ -121,10 +124,11 @@ impl Calls {
     /// Counts the calls whose marks start in `marks`.
     fn scan(&mut self, text: &[u8], marks: std::ops::Range<usize>) {
         let around = |at: usize| (&text[at.saturating_sub(REACH)..at], &text[at..text.len().min(at + REACH)]);
-        let has_colours = memchr::memchr(0x1b, text).is_some();
+        let is_decorated =
+            memchr::memchr(0x1b, text).or(memmem::find(text, NO_BREAK_SPACE.as_bytes())).is_some();
         for (before, after) in memmem::find_iter(text, CALL).filter(|at| marks.contains(at)).map(around) {
-            match has_colours {
-                true => self.add_call(&without_colours(before), &without_colours(after)),
+            match is_decorated {
+                true => self.add_call(&plain(before), &plain(after)),
                 false => self.add_call(before, after),
             };
         }
@@ -214,6 +218,10 @@ mod tests {
             *expected.entry(term).or_default() += 1;
         }
         assert_eq!(counts(log.as_bytes()), expected);
+        assert_eq!(
+            counts(log[..CHUNK].replace(" op ", "\u{a0}op ").as_bytes()),
+            counts(&log.as_bytes()[..CHUNK])
+        );
         let utf16: Vec<_> = format!("\u{feff}{log}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(counts(&utf16), expected);
     }

@@ -126,7 +126,7 @@ fn a_compiler_or_flag_that_cannot_work_is_found_before_the_build() {
     ] {
         for subcommand in ["doctor", "build"] {
             let prefix = scratch();
-            let said = cli(&[subcommand, "--prefix"])
+            let said = cli(&[subcommand, "--cache=off", "--prefix"])
                 .arg(prefix.path())
                 .args(SMOKE)
                 .env(name, value)

@@ -111,13 +111,14 @@ fn a_git_dependency_builds_and_installs() {
     // Git has no archive, so the user names one. A cache of their own holds no other.
     let run = |archive: &Path| {
         let mut run = cargo(&folder.path().join("app"), &["run"]);
-        run.env("XDG_CACHE_HOME", folder.path().join("cache")).env("NVCC", planned("nvcc"));
-        run.env("NCCL_SRC_ARCHIVE", archive).env("RDMA_CORE", "1");
+        run.env("XDG_CACHE_HOME", folder.path().join("cache"));
+        let toolchains =
+            std::env::var("NCCL_SRC_TOOLCHAINS_DIR").unwrap_or_else(|_| users_cache() + "/toolchains");
+        run.env("NCCL_SRC_TOOLCHAINS_DIR", toolchains).env("NCCL_SRC_ARCHIVE", archive).env("RDMA_CORE", "1");
         run
     };
     run(Path::new("")).fails_with(&["`download` feature is off", "NCCL_SRC_ARCHIVE"]);
-    let (succeeded, printed, said) =
-        run(&archive()).env("NCCL_SRC_CACHE", users_cache()).env("CMAKE", found("CMake")).outcome();
+    let (succeeded, printed, said) = run(&archive()).env("NCCL_SRC_CACHE", users_cache()).outcome();
     assert!(succeeded && printed == "22907\n", "{said}");
     // Cargo hides the warnings that such a crate's build script prints.
     contains_all(&said, &["warning: nccl-src: the variable RDMA_CORE"]);

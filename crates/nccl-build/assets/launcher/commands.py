@@ -43,7 +43,7 @@ class Command:
         self.output = after(words, "-o")
         self.kind = self._kind_of(words)
         if program == run.value("clang"):
-            words += map(self._relative, run.values("clang_flags"))
+            words = [*map(self._relative, run.values("clang_flags")), *words]
         elif self.is_nvcc:
             words = self._for_nvcc(words)
         elif self.kind != "other" or "-c" in words:
@@ -85,7 +85,7 @@ class Command:
             words += [f"-fdebug-prefix-map={old}={new}" for old, new in maps.items()]
         if self.kind != "link":
             return words + run.values("user_cxx")
-        # The Makefile names some libraries before the objects that need them, where a linker may drop them.
+        # The Makefile names some libraries before the objects, where a linker may drop them as unused.
         objects_start = next((place for place, word in enumerate(words) if word.endswith(".o")), 0)
         early = [word for word in words[:objects_start] if word.startswith("-l")]
         words += early + run.values("link_flags") + run.values("user_cxx") + run.values("user_link")

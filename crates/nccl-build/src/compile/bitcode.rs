@@ -6,6 +6,7 @@ use super::{diagnose::Failure, job::Job};
 use crate::{error::Result, files, tools::llvm::Llvm};
 
 /// clang's CUDA prelude includes these. CUDA 13 dropped the first, and the second is cuRAND's.
+/// Empty ones come first, so that the bitcode is the same whether or not the toolkit has them.
 const UNNEEDED_HEADERS: [&str; 2] = ["texture_fetch_functions.h", "curand_mtgp32_kernel.h"];
 
 /// Drops what would change a consumer's results or keep libNVVM from reading the module.
@@ -41,7 +42,7 @@ pub(super) fn begin(job: &Job<'_>) -> Result<Vec<String>> {
         .iter()
         .try_for_each(|name| files::write_atomically(&folder.join("empty").join(name), b"", false))?;
     let flags = format!(
-        "-fuse-cuid=none -Wno-unknown-cuda-version -idirafter {0}/empty -include {0}/prelude.h \
+        "-fuse-cuid=none -Wno-unknown-cuda-version -I{0}/empty -include {0}/prelude.h \
          -DNCCL_OS_LINUX -D_NV_RSQRT_SPECIFIER=",
         folder.display()
     );

@@ -74,6 +74,7 @@ impl Kernels {
             .with(ReduceScatter, &[Op::PreMulSum], &[F16, F32, Bf16])
             .with(Reduce, &[Op::Sum], &[I32, I64, F16, F32, F64, Bf16])
             .with(Reduce, &[Op::Avg], &[F16, F32, Bf16])
+            .with(Reduce, &[Op::Max, Op::Min], &[I64])
             .with(AllToAll, &[], &[])
             .with(Gather, &[], &[])
             .with(Scatter, &[], &[])
