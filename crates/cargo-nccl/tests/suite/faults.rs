@@ -94,6 +94,7 @@ fn signal(mut child: Child, name: &str, whole_group: bool) {
 
 /// One story, because each step needs the minute of compiling that the one before has done.
 #[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
 fn a_build_that_suffers_everything_still_gives_the_same_bytes() {
     let reference = hashes(smoke());
     let user = Awkward::new();
@@ -187,6 +188,7 @@ fn edits_recompile_only_what_they_touch(user: &Awkward) {
 }
 
 #[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
 fn another_selection_reuses_the_host_objects_and_unchanged_kernels() {
     let folder = scratch();
     // A patch that changes no code gives new keys, so that no earlier run's build is found.

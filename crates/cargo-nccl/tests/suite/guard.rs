@@ -57,6 +57,7 @@ fn it_refuses_what_was_left_out_leaves_no_trace_and_steers_the_tuner() {
 }
 
 #[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
 fn code_from_older_ptx_is_never_taken_for_the_gpus_own() {
     let prefix = build(
         "fp8",

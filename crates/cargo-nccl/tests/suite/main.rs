@@ -1,5 +1,5 @@
 //! Tests of the whole product, with real nvcc on real NCCL. ci/test installs what they need,
-//! and runs them one at a time, since each build takes all cores. ci/matrix runs those in `slow`.
+//! and runs them one at a time, since each build takes all cores. ci/matrix runs the ignored ones.
 
 mod consumers;
 mod conventions;

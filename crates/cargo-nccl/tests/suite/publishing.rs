@@ -44,6 +44,7 @@ fn installed_cli_plans(folder: &Path, source: &[&str]) {
 }
 
 #[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
 fn packaged_crates_install_and_build_vendored_with_no_network_and_read_only_sources() {
     let folder = scratch();
     let registry = folder.path().join("registry");
@@ -95,9 +96,8 @@ fn packaged_crates_install_and_build_vendored_with_no_network_and_read_only_sour
     assert!(fs::read(library.trim()).unwrap() == fs::read(smoke().join("lib/libnccl.so")).unwrap());
 }
 
-#[test]
-fn a_git_dependency_builds_and_installs() {
-    let folder = scratch();
+/// Commits the checkout as it is to a new repository, and returns its URL.
+fn commit_to_git(folder: &tempfile::TempDir) -> String {
     let commit = "git -C \"$1\" ls-files -z --cached --others --exclude-standard | tar -C \"$1\" --null --ignore-failed-read -cT - | tar x
         git init -q; git add -A; git -c user.name=test -c user.email=test@example.com commit -qm test";
     fs::create_dir(folder.path().join("repository")).unwrap();
@@ -106,7 +106,20 @@ fn a_git_dependency_builds_and_installs() {
         .args(["-ec", commit, "sh"])
         .arg(repository())
         .succeeds();
-    let url = format!("file://{}/repository", folder.path().display());
+    format!("file://{}/repository", folder.path().display())
+}
+
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
+fn the_command_line_installs_from_git() {
+    let folder = scratch();
+    installed_cli_plans(folder.path(), &["--locked", "--git", &commit_to_git(&folder), "cargo-nccl"]);
+}
+
+#[test]
+fn a_git_dependency_builds_and_its_warnings_are_seen() {
+    let folder = scratch();
+    let url = commit_to_git(&folder);
     new_project(&folder.path().join("app"), &format!("git = '{url}'"));
     // Git has no archive, so the user names one. A cache of their own holds no other.
     let run = |archive: &Path| {
@@ -122,5 +135,4 @@ fn a_git_dependency_builds_and_installs() {
     assert!(succeeded && printed == "22907\n", "{said}");
     // Cargo hides the warnings that such a crate's build script prints.
     contains_all(&said, &["warning: nccl-src: the variable RDMA_CORE"]);
-    installed_cli_plans(folder.path(), &["--locked", "--git", &url, "cargo-nccl"]);
 }

@@ -1,4 +1,4 @@
-//! What version 0.1.0 stored still opens. The manifest is one that it wrote; ci/matrix does all this with real builds.
+//! What version 0.1.0 stored still opens. The manifest is one that it wrote.
 
 use std::{fs, os::unix::fs::symlink, path::Path};
 

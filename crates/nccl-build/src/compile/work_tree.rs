@@ -11,7 +11,7 @@ use std::{
 
 use super::resolved::Resolved;
 use crate::{
-    error::{IoResultExt, Result},
+    error::{Error, IoResultExt, Result},
     files,
     settings::Context,
     store::cache::{Cache, WORK_KEY_LENGTH},
@@ -46,9 +46,12 @@ impl WorkTree {
                 .report
                 .note(format!("building in {}, as nvcc cannot take the cache's path", root.display()));
         }
-        // We never link a tree's own name, and would remove files through such a link.
+        // We made no such link, and would remove files through it.
         if root.is_symlink() {
-            files::remove(&root)?;
+            return Err(Error::new(
+                format!("{} is a link", root.display()),
+                "remove it, or use another cache",
+            ));
         }
 
         // Each run has its own folder, so that a launcher left from the last one sees its owner gone.
