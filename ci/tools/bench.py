@@ -129,9 +129,10 @@ class Bench:
         shadow = self.out / "cuda"
         shutil.rmtree(shadow, ignore_errors=True)
         shutil.copytree(root / "bin", shadow / "bin")
-        shutil.copytree(root / "lib", shadow / "lib64")
+        shutil.copytree(root / "lib", shadow / "lib64", copy_function=os.symlink)
         for name in ("include", "nvvm"):
             (shadow / name).symlink_to(root / name)
+        (shadow / "lib64/libcudart.so").unlink(missing_ok=True)
         (shadow / "lib64/libcudart.so").symlink_to(next((root / "lib").glob("libcudart.so.*")))
         return shadow
 

@@ -40,6 +40,12 @@ pub const REFUSES_AND_RECOVERS: [&str; 4] = [
 ];
 
 #[test]
+fn the_manual_says_what_a_refused_group_does_on_one_rank() {
+    let manual = std::fs::read_to_string(repository().join("docs/kernels.md")).unwrap();
+    contains_all(&manual, &["communicator of one rank", "the other calls of a refused group do run"]);
+}
+
+#[test]
 fn it_refuses_what_was_left_out_leaves_no_trace_and_steers_the_tuner() {
     let said = answers(smoke(), "90");
     contains_all(&said, &REFUSES_AND_RECOVERS);
