@@ -1,4 +1,4 @@
-"""Time our builds beside upstream's, one after another, with the same compilers and jobs."""
+"""Time our builds beside upstream's, with the same compilers and jobs."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ import argparse
 import json
 import math
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
-import threading
-import time
 from dataclasses import dataclass
 from pathlib import Path
+
+import take_turns
+from take_turns import Cost, Task
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 
@@ -22,78 +25,52 @@ class Row:
     """One of our builds, and the most that it may cost as a share of another row."""
 
     arguments: tuple[str, ...]
-    baseline: str
-    cpu_limit: float | None
-    wall_limit: float | None = None
+    # Its rough wall time as a share of make's, which sets the length of its turns.
+    weight: float
+    baseline: str = "make"
+    cpu_limit: float = math.inf
+    wall_limit: float = math.inf
+    # For the longest chain of jobs, as a share of the baseline's CPU time.
+    chain_limit: float = math.inf
     # Rows are cold unless they start from another's cache.
     cache_of: str | None = None
 
 
+DEFAULT, LLM = "--kernels=default", "--kernels=llm"
 OURS = {
-    "all": Row(("--kernels=all",), "make", 0.80, 0.85),
-    "default": Row(("--kernels=default",), "make", 0.50, 0.55),
-    "llm": Row(("--kernels=llm",), "make", 0.15, 0.25),
-    "fast": Row(("--kernels=default", "--fast-compile"), "make", 0.25),
-    "llm-plus": Row(("--kernels=llm all_reduce:max:i64",), "llm", 0.25, cache_of="llm"),
-    "hit": Row(("--kernels=default",), "default", None, cache_of="default"),
-    "llm-3-archs": Row(("--kernels=llm", "--arch=80,100"), "llm", 3.0),
-    "smoke": Row(("--kernels=smoke",), "cmake", 0.40),
+    "all": Row(("--kernels=all",), 0.55, cpu_limit=0.58),
+    "default": Row((DEFAULT,), 0.4, cpu_limit=0.41, chain_limit=0.011),
+    "default-3-archs": Row((DEFAULT, "--arch=80,100"), 1.3, chain_limit=0.011),
+    "fast": Row((DEFAULT, "--fast-compile"), 0.2, cpu_limit=0.25),
+    "llm": Row((LLM,), 0.13, cpu_limit=0.095, wall_limit=0.15),
+    "llm-make": Row((LLM, "--build-system=make"), 0.35, cpu_limit=0.30),
+    # What `cargo nccl trace` finds for Transformers' Trainer.
+    "trainer": Row(
+        ("--kernels=all_reduce:sum:i32,f32 all_gather broadcast",), 0.1, cpu_limit=0.06, wall_limit=0.11
+    ),
+    "smoke": Row(("--kernels=smoke",), 0.04, "cmake", 0.40),
+    "llm-plus": Row((f"{LLM} all_reduce:max:i64",), 1, "llm", 0.25, cache_of="llm"),
+    "hit": Row((DEFAULT,), 1, "default", cache_of="default"),
 }
-# Tasks with a limit of their own, in CPU seconds, wall seconds and MiB.
-TASKS = {"edit": (5.0, math.inf, math.inf), "trace-log": (math.inf, 10.0, 50 * 10**6 / 2**20)}
-ROWS = ["make", "cmake", *OURS, *TASKS]
-HIT_SECONDS = 0.5
+UPSTREAM_WEIGHTS = {"make": 1.0, "cmake": 0.25}
+# Limits in CPU seconds, wall seconds and MiB.
+FIXED_LIMITS = {
+    "hit": (math.inf, 0.5, math.inf),
+    "edit": (5.0, math.inf, math.inf),
+    "trace-log": (math.inf, 10.0, 50 * 10**6 / 2**20),
+}
+ROWS = [*UPSTREAM_WEIGHTS, *OURS, "edit", "trace-log"]
+EDITS = 5
 LOGGED_CALL = (
     "[rank3]: node1:41:41 [0] NCCL INFO AllReduce: opCount 5 sendbuff 0x7f00 recvbuff 0x7f00 count 12 "
     "datatype 9 op 0 root 0 comm 0x3f [nranks=2] stream 0x46\n"
 )
 
 
-@dataclass(frozen=True)
-class Cost:
-    cpu: float
-    wall: float
-    process_mib: int
-    total_mib: int
-    library_mib: float
-
-
-def session_mib(session: int) -> int:
-    pages = 0
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            fields = stat.read_bytes().rpartition(b")")[2].split()
-            pages += int(fields[21]) if int(fields[3]) == session else 0
-        except (OSError, IndexError):
-            continue  # It ended while we looked.
-    return pages * os.sysconf("SC_PAGE_SIZE") >> 20
-
-
-def measure(commands: list[list[str]], log: Path, library: Path) -> Cost:
-    cpu, process_kib, samples = 0.0, 0, [0]
-    started = time.monotonic()
-    for command in commands:
-        with log.open("ab") as output:
-            child = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
-        ended = threading.Event()
-
-        def sample(session: int = child.pid, ended: threading.Event = ended) -> None:
-            while not ended.wait(1):
-                samples.append(session_mib(session))
-
-        threading.Thread(target=sample, daemon=True).start()
-        try:
-            _, status, usage = os.wait4(child.pid, 0)
-        except KeyboardInterrupt:
-            os.killpg(child.pid, 2)
-            raise
-        ended.set()
-        if status != 0:
-            sys.exit(f"{log.read_text(errors='replace')[-3000:]}\n{command[0]} failed; see {log}")
-        cpu += usage.ru_utime + usage.ru_stime
-        process_kib = max(process_kib, usage.ru_maxrss)
-    wall = time.monotonic() - started
-    return Cost(cpu, wall, process_kib >> 10, max(samples), library.stat().st_size / 2**20)
+def measure(command: list[str], folder: Path) -> Cost:
+    task = Task(command, folder / "bench.log")
+    take_turns.run([task])
+    return task.cost
 
 
 class Bench:
@@ -102,7 +79,7 @@ class Bench:
         self.out.mkdir(parents=True, exist_ok=True)
         self.jobs = str(args.jobs)
         self.arch: str = args.arch
-        self.cli = str(args.cargo_nccl or self.build_cli())
+        self.cli = str((args.cargo_nccl or self.build_cli()).resolve())
         self.archive = self.ask("vendor", str(REPOSITORY / "vendor"))["path"]
         plan = self.ask("plan", f"--arch={self.arch}")
         self.cxx = plan["cxx"]
@@ -143,15 +120,17 @@ class Bench:
         return source
 
     def edit(self, folder: Path) -> Cost:
-        """The second rebuild after an edit to one host file. The first takes it out of its group."""
+        """The slowest rebuild after an edit to one host file, but for the first."""
         source = self.unpack(folder)
         command = [self.cli, "build", f"--arch={self.arch}", "--kernels=smoke", f"--source-dir={source}"]
         command += [f"--prefix={folder}", f"--cache={folder}.cache", f"--jobs={self.jobs}"]
-        for number in range(3):
-            cost = measure([command], folder / "bench.log", folder / "lib/libnccl.so")
+        costs = []
+        for number in range(EDITS + 1):
+            costs.append(measure(command, folder))
             with (source / "src/channel.cc").open("a") as file:
                 file.write(f"int edit{number};\n")
-        return cost
+        # The first edit takes the file out of its group, which is then compiled again.
+        return max(costs[2:], key=lambda cost: cost.cpu)
 
     def trace_log(self, folder: Path) -> Cost:
         """Read a log of 1 GB in which every line is a call."""
@@ -159,16 +138,16 @@ class Bench:
         with log.open("w") as file:
             for _ in range(10**5 // len(LOGGED_CALL) + 1):
                 file.write(LOGGED_CALL * 10**4)
-        cost = measure([[self.cli, "trace", f"--log={log}"]], folder / "bench.log", Path(os.devnull))
+        cost = measure([self.cli, "trace", f"--log={log}"], folder)
         log.unlink()
         return cost
 
-    def upstream(self, name: str, folder: Path) -> list[list[str]]:
+    def upstream(self, name: str, folder: Path) -> list[str]:
         source = self.unpack(folder)
         if name == "make":
             gencode = f"NVCC_GENCODE=-gencode=arch=compute_{self.arch},code=sm_{self.arch}"
             settings = [f"BUILDDIR={folder}", f"CUDA_HOME={self.cuda}", f"CXX={self.cxx}", gencode]
-            return [["make", "-C", str(source), f"-j{self.jobs}", "src.build", *settings]]
+            return ["make", "-C", str(source), f"-j{self.jobs}", "src.build", *settings]
         doctor = subprocess.run([self.cli, "doctor", "--json", "-q"], capture_output=True)
         tools = {c["subject"]: c["detail"] for c in json.loads(doctor.stdout)["checks"]}
         builder = tools["Ninja or Make"]
@@ -183,29 +162,59 @@ class Bench:
         generator = "Ninja" if builder.endswith("ninja") else "Unix Makefiles"
         configure = [tools["CMake"], "-S", str(source), "-B", str(folder), "-G", generator]
         configure += [f"-D{key}={value}" for key, value in definitions.items()]
-        return [configure, [tools["CMake"], "--build", str(folder), "-j", self.jobs]]
+        build = [tools["CMake"], "--build", str(folder), "-j", self.jobs]
+        return ["sh", "-c", f"{shlex.join(configure)} && {shlex.join(build)}"]
 
-    def run(self, name: str) -> Cost:
-        folder = self.out / name
-        for old in (folder, self.out / f"{name}.cache"):
+    def fresh_folder(self, name: str) -> Path:
+        for old in (self.out / name, self.out / f"{name}.cache"):
             shutil.rmtree(old, ignore_errors=True)
-        folder.mkdir()
-        if name in TASKS:
-            return self.edit(folder) if name == "edit" else self.trace_log(folder)
-        if name in OURS:
-            row = OURS[name]
-            # With the static library, since upstream always builds it.
-            command = [self.cli, "build", "--static", f"--arch={self.arch}", *row.arguments]
-            command += [f"--archive={self.archive}", f"--jobs={self.jobs}", f"--prefix={folder}"]
-            commands = [[*command, f"--cache={self.out}/{row.cache_of or name}.cache"]]
-        else:
-            commands = self.upstream(name, folder)
-        return measure(commands, folder / "bench.log", folder / "lib/libnccl.so")
+        (self.out / name).mkdir()
+        return self.out / name
+
+    def build(self, name: str) -> Task:
+        folder = self.fresh_folder(name)
+        if name in UPSTREAM_WEIGHTS:
+            return Task(self.upstream(name, folder), folder / "bench.log", UPSTREAM_WEIGHTS[name])
+        row = OURS[name]
+        # With the static library, since upstream always builds it.
+        command = [self.cli, "build", "--static", f"--arch={self.arch}", *row.arguments]
+        command += [f"--archive={self.archive}", f"--jobs={self.jobs}", f"--prefix={folder}"]
+        command += [f"--cache={self.out}/{row.cache_of or name}.cache"]
+        return Task(command, folder / "bench.log", row.weight)
+
+    def chain_and_limit(self, name: str, cost: Cost) -> tuple[float, float]:
+        """From a build's log: its longest chain of jobs, and its work on the collectives alone."""
+        log = "".join(path.read_text() for path in self.out.glob(f"{name}.cache/*/work/*/logs/*.log"))
+        chain = re.search(r"all jobs: ([\d.]+).*\n.*longest chain: ([\d.]+)", log)
+        if not chain:
+            return math.nan, math.nan
+        jobs = [(float(cpu), job) for cpu, job in re.findall(r"^([\d.]+)\t\d+\t(.*)", log, re.MULTILINE)]
+        # All that is not a job counts as part of the chain: configuring, installing and the like.
+        outside_jobs = cost.cpu - float(chain[1])
+        # The table has no function, and so shows what a unit costs by itself.
+        cubins = [(cpu, job) for cpu, job in jobs if job.endswith(".cubin")]
+        empty = min(cpu for cpu, job in cubins if "device_table" in job)
+        return float(chain[2]) + outside_jobs, sum(cpu - empty for cpu, _ in cubins)
+
+    def report(self, name: str, costs: dict[str, Cost], chain: float, limit: float) -> bool:
+        """Prints a row of the table, and returns whether it is within its limits."""
+        cost, row, cells = costs[name], OURS.get(name), ["", "", "", ""]
+        if row and row.baseline in costs:
+            base = costs[row.baseline]
+            shares = [cost.cpu / base.cpu, cost.wall / base.wall, chain / base.cpu, limit / base.cpu]
+            cells = list(map(judged, shares, (row.cpu_limit, row.wall_limit, row.chain_limit, math.inf)))
+        own = (round(cost.cpu, 1), round(cost.wall, 2), cost.process_mib)
+        library = self.out / name / "lib/libnccl.so"
+        size = f"{library.stat().st_size / 2**20:.2f}" if library.exists() else ""
+        figures = map(judged, own, FIXED_LIMITS.get(name, (math.inf,) * 3))
+        line = " | ".join([name, *figures, str(cost.total_mib or ""), size, *cells])
+        print(f"| {line} |", flush=True)
+        return "MISSED" not in line
 
 
-def share(value: float, baseline: float, limit: float | None) -> str:
-    verdict = "" if limit is None else f" (<= {limit})" if value <= limit * baseline else " MISSED"
-    return f"{value / baseline:.2f}{verdict}"
+def judged(value: float, limit: float) -> str:
+    verdict = "" if limit == math.inf else f" ({'<=' if value <= limit else 'MISSED'} {limit:.3g})"
+    return "" if math.isnan(value) else f"{value:.{3 if value < 10 else 5}g}{verdict}"
 
 
 def main() -> None:
@@ -224,24 +233,27 @@ def main() -> None:
             del os.environ[variable]
 
     bench = Bench(args)
-    print("| Build | CPU s | Wall s | Peak MiB, one process | Peak MiB, all | .so MiB | Share of |")
-    print("|---|--:|--:|--:|--:|--:|---|")
-    costs: dict[str, Cost] = {}
-    missed = False
-    for name in args.rows or ROWS:
-        cost = costs[name] = bench.run(name)
-        shares = ""
-        if name in OURS and OURS[name].baseline in costs:
-            row, base = OURS[name], costs[OURS[name].baseline]
-            shares = f"{row.baseline}: CPU {share(cost.cpu, base.cpu, row.cpu_limit)}"
-            shares += f", wall {share(cost.wall, base.wall, row.wall_limit)}"
-        limits = TASKS.get(name, (math.inf, HIT_SECONDS if name == "hit" else math.inf, math.inf))
-        if any(value > limit for value, limit in zip((cost.cpu, cost.wall, cost.process_mib), limits)):
-            shares += f" MISSED {min(limits):.1f}"
-        missed |= "MISSED" in shares
-        memory = f"{cost.process_mib} | {cost.total_mib} | {cost.library_mib:.1f}"
-        print(f"| {name} | {cost.cpu:.1f} | {cost.wall:.2f} | {memory} | {shares} |", flush=True)
-    sys.exit(missed)
+    names = args.rows or ROWS
+    cold = [
+        name for name in names if name in UPSTREAM_WEIGHTS or (name in OURS and not OURS[name].cache_of)
+    ]
+    tasks = {name: bench.build(name) for name in cold}
+    take_turns.run(list(tasks.values()))
+    costs = {name: task.cost for name, task in tasks.items()}
+    print("| Build | CPU s | Wall s | MiB, one process | MiB, all | .so MiB ", end="")
+    print("| CPU share | Wall share | Chain share | Limit share |")
+    print("|---" + "|--:" * 9 + "|")
+    passed = [bench.report(name, costs, *bench.chain_and_limit(name, costs[name])) for name in cold]
+    # These are short, and run by themselves.
+    for name in (name for name in names if name not in cold):
+        if name in OURS:
+            task = bench.build(name)
+            take_turns.run([task])
+            costs[name] = task.cost
+        else:
+            costs[name] = (bench.edit if name == "edit" else bench.trace_log)(bench.fresh_folder(name))
+        passed.append(bench.report(name, costs, math.nan, math.nan))
+    sys.exit(not all(passed))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 """Compare the machine code, registers and stack of each device function in two builds.
 
-usage: compare_device_code.py OURS.a MAKEFILE.a [sm_90]
+usage: compare_device_code.py OURS.so MAKEFILE.so [sm_90]
 
-Static libraries hold each function's code before linking, when no address is in it
-yet, so equal code is equal bytes. They also hold the linked kernels, whose registers
-and stack include all that they can call. Needs cuobjdump on PATH, or the one that
+It reads the images that a GPU loads. A kernel's registers and stack there include all
+that it can call. Needs cuobjdump on PATH, or the one that
 ci/test installs.
 """
 
@@ -24,6 +23,7 @@ INSTRUCTION_BYTES = 16
 # Attributes in a cubin's .nv.info section.
 ATTRIBUTES = {0x2F: "registers", 0x11: "frame", 0x12: "stack"}
 SIZED_FORMAT = 4
+LINKED_TYPE = 2
 
 
 @dataclass
@@ -67,50 +67,43 @@ def find_cuobjdump() -> str:
     return found or sys.exit("cuobjdump is missing; put it on PATH, or run ci/test, which installs it")
 
 
-def read_library(library: str, arch: str) -> tuple[dict[str, Function], dict[str, Function]]:
-    """The functions as compiled, and the kernels as linked."""
-    compiled: dict[str, Function] = {}
-    linked: dict[str, Function] = {}
+def read_library(library: str, arch: str) -> dict[str, Function]:
+    functions: dict[str, Function] = {}
     with tempfile.TemporaryDirectory() as folder:
         extract = [find_cuobjdump(), "-xelf", "all", str(Path(library).resolve())]
         if subprocess.run(extract, cwd=folder, stdout=subprocess.DEVNULL).returncode != 0:
-            sys.exit(f"cannot read {library}; name the lib/libnccl_static.a of a build")
+            sys.exit(f"cannot read {library}; name the lib/libnccl.so of a build")
         for cubin in Path(folder).glob(f"*.{arch}.cubin"):
-            found = read_cubin(cubin.read_bytes())
-            is_linked = all(any(part in name for name in found) for part in ("Generic", "DevFunc_All"))
-            for name, function in found.items():
+            elf = cubin.read_bytes()
+            for name, function in read_cubin(elf).items() if elf[0x10] == LINKED_TYPE else ():
                 # A name in an anonymous namespace holds a hash of its file.
-                name = re.sub(r"^\w*_GLOBAL__N__\w+?(?=13oneRank)", "", name)
-                if not is_linked and not name.startswith("__cuda"):
-                    compiled[name] = function
-                elif "ncclDevKernel" in name:
-                    linked[name] = function
-    return compiled, linked
+                functions[re.sub(r"^\w*_GLOBAL__N__\w+?(?=13oneRank)", "", name)] = function
+    return {name: function for name, function in functions.items() if not name.startswith("__cuda")}
 
 
 def main() -> None:
     if len(sys.argv) not in (3, 4):
         sys.exit(__doc__)
     arch = sys.argv[3] if len(sys.argv) > 3 else "sm_90"
-    (ours, our_kernels), (theirs, their_kernels) = (read_library(a, arch) for a in sys.argv[1:3])
+    ours, theirs = (read_library(library, arch) for library in sys.argv[1:3])
     totals: Counter[str] = Counter()
     failures = [f"{name}: in one build only" for name in sorted(set(ours) ^ set(theirs))]
-    for stage, mine, reference in (("compiled", ours, theirs), ("linked", our_kernels, their_kernels)):
-        for name in sorted(set(mine) & set(reference)):
-            a, b = mine[name], reference[name]
-            if any(a.usage[key] > b.usage[key] for key in ("frame", "stack", "local")):
-                failures.append(f"{name}, {stage}: {dict(a.usage)} exceeds {dict(b.usage)}")
-            same = a.usage == b.usage and (stage == "linked" or a.code == b.code)
-            kind = re.search(r"ncclDevFunc|ncclDevKernel|ncclSymk|$", name)
-            label = "identical" if same else "different"
-            totals[f"{stage} {kind[0] if kind and kind[0] else 'other'} {label}"] += 1
-            if not same:
-                lengths = [len(f.code) // INSTRUCTION_BYTES for f in (a, b)]
-                usage = [f"{key} {a.usage[key]}/{b.usage[key]}" for key in ("registers", "frame")]
-                print(f"{name[:72]}: instructions {lengths[0]}/{lengths[1]}, {', '.join(usage)}")
+    for name in sorted(set(ours) & set(theirs)):
+        a, b = ours[name], theirs[name]
+        if any(a.usage[key] > b.usage[key] for key in a.usage):
+            failures.append(f"{name}: {dict(a.usage)} exceeds {dict(b.usage)}")
+        lengths = [len(function.code) // INSTRUCTION_BYTES for function in (a, b)]
+        kind = re.search(r"NVLS|ncclDevKernel|ncclSymk", name)
+        label = (
+            "as long" if lengths[0] == lengths[1] else "shorter" if lengths[0] < lengths[1] else "longer"
+        )
+        totals[f"{kind[0] if kind else 'other'} {'identical' if a.code == b.code else label}"] += 1
+        if lengths[0] != lengths[1] or a.usage != b.usage:
+            usage = [f"{key} {a.usage[key]}/{b.usage[key]}" for key in ("registers", "frame")]
+            print(f"{name[:72]}: instructions {lengths[0]}/{lengths[1]}, {', '.join(usage)}")
     for label, count in sorted(totals.items()):
         print(f"{label}: {count}")
-    print("\n".join(failures) or "no function uses more stack or local memory")
+    print("\n".join(failures) or "no function uses more registers, stack or local memory")
     sys.exit(bool(failures) or not totals)
 
 

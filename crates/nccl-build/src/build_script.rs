@@ -5,13 +5,13 @@ use std::{
     io::{IsTerminal, Write},
     path::{Path, PathBuf},
     sync::Mutex,
-    time::{Instant, SystemTime},
+    time::Instant,
 };
 
 use crate::{
     error::{IoResultExt, Result},
     event::Event,
-    files,
+    loader,
 };
 
 /// A line break in a value would start a directive of the value's choosing.
@@ -88,23 +88,8 @@ pub(crate) fn observer() -> impl Fn(Event<'_>) + Send + Sync {
     }
 }
 
-/// With `build.build-dir`, `cargo run` and `cargo test` leave a script's folders off the loader's path, and
-/// would load any other libnccl. They keep `deps` on it, so the library is linked there.
 pub(crate) fn show_to_the_loader(library: &Path, out_dir: &Path, loader_path: &[PathBuf]) -> Result<()> {
-    let is_apart = |deps: &PathBuf| {
-        deps.ends_with("deps") && !loader_path.iter().any(|other| Some(&**other) == deps.parent())
-    };
-    let deps = out_dir.ancestors().nth(3).map(|profile| profile.join("deps")).filter(|deps| deps.is_dir());
-    let Some(deps) = deps.filter(|_| loader_path.iter().any(is_apart)) else { return Ok(()) };
-    let link = deps.join(files::name_of(library));
-    // Builds with other features share `deps`. The one that loses the link must take it back at its next use.
-    let set_marker = |library: &Path, time| {
-        let marker = library.with_file_name(".nccl-src-loader");
-        File::create(&marker).and_then(|file| file.set_modified(time)).map(|()| marker)
-    };
-    if let Ok(other) = link.read_link() {
-        _ = set_marker(&other, SystemTime::now());
-    }
-    watch(&set_marker(library, SystemTime::UNIX_EPOCH).cannot("write beside", library)?);
-    files::link(&link, library)
+    let marker = loader::show(library, out_dir, loader_path).cannot("link to", library)?;
+    marker.iter().for_each(|marker| watch(marker));
+    Ok(())
 }

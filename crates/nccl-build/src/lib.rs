@@ -18,6 +18,7 @@ mod assets;
 mod error;
 mod event;
 mod files;
+mod loader;
 
 mod model;
 
@@ -90,8 +91,8 @@ mod tests {
 
     #[test]
     fn each_module_uses_only_those_before_it() {
-        let order = "error files assets event model settings store source tools compile build_script artifacts plan \
-                     pipeline doctor build";
+        let order = "error files assets event model settings store source tools compile loader build_script artifacts \
+                     plan pipeline doctor build";
         let place = |module: &str| order.split_whitespace().position(|name| name == module).expect(module);
         let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
         for path in files::list(&src)
@@ -116,7 +117,8 @@ mod tests {
     #[test]
     fn every_line_of_the_engine_is_in_the_key() {
         let engine = include_bytes!(concat!(env!("OUT_DIR"), "/engine.txt"));
-        let parts = [include_str!("compile/bitcode.rs"), include_str!("../assets/launcher/commands.py")];
+        let parts =
+            [include_str!("compile/bitcode.rs"), include_str!("../assets/python/compilers/commands.py")];
         assert!(parts.iter().all(|part| files::contains(engine, part)));
         assert!(crate::assets::engine_id().ends_with(&files::sha256(engine)[..12]));
     }

@@ -3,6 +3,7 @@
 #[cfg(feature = "bindgen")]
 mod bindings;
 mod installed;
+mod loader;
 mod version;
 
 use std::{env, ffi::OsString, path::PathBuf};

@@ -199,7 +199,9 @@ fn another_selection_reuses_the_host_objects_and_unchanged_kernels() {
         let mut build = cli(&["build", "--arch=90", "--kernels", kernels, "--patches=note.patch"]);
         let mut compiled = compiled_objects(&build.current_dir(folder.path()).log());
         // These depend on the whole selection.
-        compiled.retain(|name| !name.contains("_table_") && !name.starts_with("device_link"));
+        compiled.retain(|name| {
+            !name.contains("_table_") && !name.starts_with("device_link") && !name.starts_with("stubs")
+        });
         compiled
     };
     // Whatever earlier runs left in the work tree, it now holds these objects.
@@ -222,7 +224,10 @@ fn another_selection_reuses_the_host_objects_and_unchanged_kernels() {
     write(&patch, note + &edit("all_reduce.h"));
     assert_eq!(compile("send_recv"), [""; 0]);
     let compiled = compile("smoke send_recv");
-    assert!(matches!(&compiled[..], [only] if only.starts_with("allreduce_sum")), "{compiled:?}");
+    assert!(
+        !compiled.is_empty() && compiled.iter().all(|name| name.starts_with("allreduce_sum")),
+        "{compiled:?}"
+    );
 }
 
 #[test]

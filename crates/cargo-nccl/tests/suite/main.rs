@@ -16,6 +16,7 @@ mod prebuilt;
 mod preflight;
 mod project;
 mod publishing;
+mod shortcuts;
 mod slow;
 mod stale;
 mod stored;

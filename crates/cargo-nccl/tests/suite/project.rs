@@ -194,6 +194,15 @@ fn with_a_build_dir_run_and_test_load_our_library() {
 }
 
 #[test]
+fn with_a_build_dir_an_installed_nccl_is_loaded_too_and_no_other() {
+    let project = Project::new("", "");
+    let mut cargo = project.cargo(&["run"]);
+    cargo.env("CARGO_BUILD_BUILD_DIR", dependents_target()).env("CARGO_TARGET_DIR", project.path("target"));
+    cargo.env("NCCL_HOME", smoke()).env("LD_LIBRARY_PATH", other_nccl(&project.path("other")));
+    contains_all(&cargo.succeeds(), &[smoke().join("lib/libnccl.so.2.29.7").to_str().unwrap()]);
+}
+
+#[test]
 fn a_build_script_that_uses_nccl_build_follows_cargos_target() {
     let project = Project::new("", "");
     let dependency = format!(

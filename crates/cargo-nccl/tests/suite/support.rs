@@ -189,8 +189,8 @@ pub fn log_of(stderr: &str) -> String {
 pub fn compiled_objects(stderr: &str) -> Vec<String> {
     let log = log_of(stderr);
     let rows = log.split_once("name of each job:\n").unwrap().1.lines();
-    rows.filter_map(|row| Some(row.split('\t').nth(2)?.to_owned()))
-        .filter(|name| name.ends_with(".o"))
+    rows.filter_map(|row| Some(row.split('\t').nth(2)?.rsplit('/').next()?.to_owned()))
+        .filter(|name| name.ends_with(".o") || name.ends_with(".cubin"))
         .collect()
 }
 

@@ -7,7 +7,6 @@ list(GET _parts 0 CUDAToolkit_VERSION_MAJOR)
 list(GET _parts 1 CUDAToolkit_VERSION_MINOR)
 set(CUDAToolkit_INCLUDE_DIRS "${NCCL_SRC_CUDA_INCLUDE}")
 set(CUDAToolkit_LIBRARY_DIR "${NCCL_SRC_CUDA_LIB}")
-set(CUDAToolkit_NVCC_EXECUTABLE "${CMAKE_CUDA_COMPILER}")
 
 foreach(_name IN ITEMS cudart cudart_static)
   if(NOT TARGET CUDA::${_name})

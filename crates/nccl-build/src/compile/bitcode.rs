@@ -1,9 +1,9 @@
 //! What NCCL's device API needs to become LLVM bitcode that others can use, under either build system.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{diagnose::Failure, job::Job};
-use crate::{error::Result, files, tools::llvm::Llvm};
+use crate::{error::Result, files, model::version, tools::llvm::Llvm};
 
 /// clang's CUDA prelude includes these. CUDA 13 dropped the first, and the second is cuRAND's.
 /// Empty ones come first, so that the bitcode is the same whether or not the toolkit has them.
@@ -33,9 +33,9 @@ fn clean(module: &str) -> String {
     cleaned
 }
 
-/// Announces the step, and returns the flags that clang needs beyond NVIDIA's. Paths start with the tree's.
-pub(super) fn begin(job: &Job<'_>) -> Result<Vec<String>> {
-    let version = job.resolved.recipe.bitcode.as_ref().map_or("", |recipe| &recipe.llvm_version);
+/// Has the launcher give clang the flags that it needs beyond NVIDIA's. Returns the path to run it by.
+pub(super) fn prepare_clang(job: &mut Job<'_>, llvm: &Llvm) -> Result<PathBuf> {
+    let version = version::dotted(&llvm.version);
     job.context.report.phase("Compiling", format!("device bitcode with LLVM {version}"));
     let folder = job.tree.glue_dir().join("bitcode");
     UNNEEDED_HEADERS
@@ -46,11 +46,14 @@ pub(super) fn begin(job: &Job<'_>) -> Result<Vec<String>> {
          -DNCCL_OS_LINUX -D_NV_RSQRT_SPECIFIER=",
         folder.display()
     );
-    Ok(flags.split(' ').map(str::to_owned).collect())
+    let clang = job.tree.plain(&llvm.clang, "clang")?;
+    job.launcher.set("clang", [&clang]);
+    job.launcher.set("clang_flags", flags.split(' '));
+    job.launcher.save().map(|()| clang)
 }
 
 /// Runs an LLVM tool in the tree's folder, with relative paths, since they end up in the module.
-pub(super) fn run(job: &mut Job<'_>, program: &Path, arguments: &str) -> Result<(), Failure> {
+fn run(job: &mut Job<'_>, program: &Path, arguments: &str) -> Result<(), Failure> {
     let mut command = job.command(program)?;
     let arguments = arguments.replace(&format!("{}/", job.tree.root.display()), "");
     command.current_dir(&job.tree.root).args(arguments.split_whitespace());

@@ -1,11 +1,12 @@
 //! The flags that a plan adds to NCCL's build files, and the hashes of all else that its compilers see.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
 };
 
+use super::resolved::CompilerCaches;
 use crate::{
     event::Event,
     files,
@@ -20,6 +21,9 @@ use crate::{
 /// Entries of a recipe's environment with this prefix cannot reach device code.
 pub(super) const HOST_ONLY: &str = "host ";
 
+/// Among the flags for collective kernels, this has them compiled one architecture at a time, with no host pass.
+pub(super) const CUBINS: &str = "-cubin";
+
 fn words(parts: &[(bool, &str)]) -> Vec<String> {
     parts
         .iter()
@@ -29,8 +33,25 @@ fn words(parts: &[(bool, &str)]) -> Vec<String> {
         .collect()
 }
 
-/// `recipe` has all but its flags and its environment.
-pub(super) fn of(context: &Context, recipe: &Recipe, through_sccache: bool) -> Flags {
+pub(super) fn is_gcc(recipe: &Recipe) -> bool {
+    recipe.host_compiler.starts_with("g++")
+}
+
+/// The driver links PTX when it loads it, and needs whole objects for that. Compiler caches take nothing else.
+fn can_make_cubins(context: &Context, recipe: &Recipe, caches: &CompilerCaches) -> bool {
+    let codes: BTreeSet<_> =
+        recipe.gencode.iter().filter_map(|image| Some(image.split_once("code=sm_")?.1)).collect();
+    let changes_images = |flag: &String| {
+        let starts = ["gencode", "generate-code", "arch", "gpu-", "code", "dlto", "lto", "dlink-time-opt"];
+        starts.iter().any(|start| flag.trim_start_matches('-').starts_with(start))
+    };
+    codes.len() == recipe.gencode.len()
+        && caches.nvcc.is_none()
+        && !context.settings.flags.nvcc().any(changes_images)
+}
+
+/// `recipe` needs its version, build system, options, architectures, compiler and switches.
+pub(crate) fn of(context: &Context, recipe: &Recipe, caches: &CompilerCaches) -> Flags {
     let (user, is_cmake) = (&context.settings.flags, recipe.build_system == BuildSystem::CMake);
     let (mut option_cxx, mut option_link) = (String::new(), String::new());
     for tuning in Tuning::of(&recipe.version).filter(|_| is_cmake).iter() {
@@ -39,20 +60,21 @@ pub(super) fn of(context: &Context, recipe: &Recipe, through_sccache: bool) -> F
             option_link += &format!(" {}", tuning.options[name].link);
         }
     }
-    let is_gcc = recipe.host_compiler.starts_with("g++");
     Flags {
         // The map gives NCCL's log lines the file names that they have in NVIDIA's build.
         cxx: words(&[
             (is_cmake, "-O3 -fmacro-prefix-map=../source/src/="),
             (recipe.debug_info, "-g"),
+            // The launcher looks for this. A compiler cache would keep nothing that was compiled so.
+            (is_gcc(recipe) && caches.cxx.is_none(), "-DNCCL_SRC_PRECOMPILE"),
             (true, &option_cxx),
         ]),
         nvcc: words(&[
             (is_cmake, "-O3 -Xcompiler=-fvisibility=hidden,-fmacro-prefix-map=../source/src/="),
             // g++ would resolve our link to a toolkit with an awkward path, which nvcc then garbles.
-            (is_gcc, "-Xcompiler=-fno-canonical-system-headers"),
+            (is_gcc(recipe), "-Xcompiler=-fno-canonical-system-headers"),
             // Temporary files' names reach the object. sccache fixes them its own way, and fails with this.
-            (!through_sccache, "--objdir-as-tempdir"),
+            (!caches.nvcc_goes_through_sccache(), "--objdir-as-tempdir"),
             (true, "-Wno-deprecated-gpu-targets"),
             (recipe.fast_compile, "-Ofc=max"),
             (recipe.debug_info, "-g -lineinfo"),
@@ -63,7 +85,10 @@ pub(super) fn of(context: &Context, recipe: &Recipe, through_sccache: bool) -> F
             (recipe.portable, "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"),
         ]),
         // As in NVIDIA's Makefile. The limits follow from the threads per block.
-        collective_kernels: words(&[(is_cmake, "-rdc=true -Xptxas=-maxrregcount=96")]),
+        collective_kernels: words(&[
+            (is_cmake, "-rdc=true -Xptxas=-maxrregcount=96"),
+            (is_cmake && can_make_cubins(context, recipe, caches), CUBINS),
+        ]),
         symmetric_kernels: words(&[(is_cmake, "-Xptxas=-maxrregcount=128")]),
         device_link: words(&[
             (is_cmake, "-Xcompiler=-fPIC,-fvisibility=hidden -Xfatbin=-compress-all"),

@@ -80,18 +80,6 @@ impl<'a> Job<'a> {
         preflight::disk_space(&tree.root, &resolved.kernels, recipe.gencode.len())?;
         let toolkit = ToolkitPaths::new(&resolved.toolkit, &tree.root)?;
 
-        let trial = Trial { nvcc: &toolkit.nvcc, cxx: &resolved.cxx.path, flags: &recipe.flags };
-        let passed = tree.checked((
-            &trial,
-            &recipe.host_compiler,
-            &recipe.cuda_components_sha256,
-            &recipe.environment,
-        ));
-        if !passed.exists() {
-            trial.run(context, &tree.run_dir)?;
-            files::write_atomically(&passed, b"", false)?;
-        }
-
         let mut log = Log::create(&tree.root.join("logs").join(format!("{}.log", &recipe.key()[..12])))?;
         log.line(&serde_json::to_string_pretty(recipe).expect("a recipe is plain data"))?;
         log.line(&format!(
@@ -104,13 +92,31 @@ impl<'a> Job<'a> {
         source.write_to(&tree.source_dir())?;
         toolkit.lay_out_in(&tree.cuda_dir())?;
         for (name, text) in assets::below("").filter(|(name, _)| !name.starts_with("prefix/")) {
-            files::write_atomically(&tree.glue_dir().join(name), text.as_bytes(), false)?;
+            files::write_atomically(&tree.glue_dir().join(name), text.as_bytes(), text.starts_with("#!"))?;
         }
         let (python, launcher) = (tree.plain(&python, "python3")?, Launcher::new(&tree.run_dir)?);
         let jobs = jobs::within_memory(context);
         let mut job = Self { context, resolved, tree, source, toolkit, python, launcher, jobs, log };
         job.set_up_launcher()?;
+        job.try_once("link", |trial, context, scratch| trial.link_host_code(context, scratch))?;
         Ok(job)
+    }
+
+    /// Runs a part of the trial, unless it has passed with these tools and flags.
+    fn try_once(&self, name: &str, part: fn(&Trial<'_>, &Context, &Path) -> Result<()>) -> Result<()> {
+        let recipe = &self.resolved.recipe;
+        let trial = Trial { nvcc: &self.toolkit.nvcc, cxx: &self.resolved.cxx.path, flags: &recipe.flags };
+        let tools = [&recipe.host_compiler, &recipe.cuda_components_sha256];
+        let passed = self.tree.checked((name, &trial, tools, &recipe.environment));
+        if !passed.exists() {
+            part(&trial, self.context, &self.tree.run_dir)?;
+            files::write_atomically(&passed, b"", false)?;
+        }
+        Ok(())
+    }
+
+    pub fn try_nvcc(&self) -> Result<()> {
+        self.try_once("nvcc", |trial, context, scratch| trial.compile_kernel(context, scratch))
     }
 
     /// All that can change an object, beside its command and the files that it read.
@@ -136,6 +142,8 @@ impl<'a> Job<'a> {
         launcher.set("tree", [&tree.root]);
         launcher.set("nvcc", [&self.toolkit.nvcc]);
         launcher.set("cxx", [&self.resolved.cxx.path]);
+        launcher.set("gcc", flags::is_gcc(recipe).then_some("1"));
+        launcher.set("jobs", [self.jobs.to_string()]);
         launcher.set("cuda_tools", [self.toolkit.root.join("bin"), tree.cuda_dir().join("bin")]);
         launcher.set("cxx_salt", [&salts[0]]);
         launcher.set("nvcc_salt", [&salts[1]]);
@@ -156,7 +164,7 @@ impl<'a> Job<'a> {
         launcher.set("debug_source", self.resolved.source.folder.iter().filter(|_| has_debug_info));
         launcher.set(
             "anchor",
-            (!self.resolved.toolkit.has_modern_flags()).then(|| tree.glue_dir().join("launcher/anchor.h")),
+            (!self.resolved.toolkit.has_modern_flags()).then(|| tree.glue_dir().join("compilers/anchor.h")),
         );
         launcher.set("cxx_cache", &compiler_caches.cxx);
         launcher.set("nvcc_cache", &compiler_caches.nvcc);
@@ -184,7 +192,7 @@ impl<'a> Job<'a> {
 
     /// Writes a program that runs `compiler` through the launcher.
     pub fn shim(&self, name: &str, compiler: &Path) -> Result<OsString> {
-        let launch = self.tree.glue_dir().join("launcher/launch.py");
+        let launch = self.tree.glue_dir().join("python/launch.py");
         let text = format!(
             "#!/bin/sh\nexec {} -E -S {} {} \"$@\"\n",
             self.python.display(),

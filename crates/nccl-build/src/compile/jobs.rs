@@ -52,7 +52,7 @@ pub(super) fn within_memory(context: &Context) -> usize {
     jobs
 }
 
-/// A path by which the launcher can open Cargo's jobserver. Ninja cannot use Cargo's kind of pipe itself.
+/// A path by which the launcher can open Cargo's jobserver.
 pub(super) fn jobserver_path(context: &Context) -> Option<PathBuf> {
     let flags = context.settings.jobserver_flags.as_ref()?;
     let address = flags.split(' ').rev().find_map(|flag| flag.strip_prefix("--jobserver-auth="))?;

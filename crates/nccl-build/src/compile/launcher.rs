@@ -1,4 +1,4 @@
-//! The engine's side of assets/launcher, which runs every compiler. They talk through a run's folder:
+//! The engine's side of assets/python/compilers, the launcher, which runs every compiler. They talk through a run's folder:
 //!
 //! | File | Written by | Holds |
 //! |---|---|---|
@@ -10,7 +10,8 @@
 //! | `failed` | the launcher | The folder of the first command that failed, and below it all that it printed |
 //! | `jobs.tsv` | the launcher | CPU seconds, peak MiB and output of each command that ran |
 //!
-//! It also prints `[nccl-src] compiled NAME` or `[nccl-src] reused NAME` for each object.
+//! It also prints `[nccl-src] compiled NAME` or `[nccl-src] reused NAME` for each object. Under CMake, it
+//! prints `[nccl-src] done SHARE` after each step.
 
 use std::{
     ffi::OsStr,
@@ -148,7 +149,7 @@ mod tests {
         files::write_atomically(&folder.path().join("linker"), linker.as_bytes(), true).unwrap();
         let launch = |name: &str| {
             let mut python = Command::new("python3");
-            python.arg("-B").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/assets/launcher/launch.py"));
+            python.arg("-B").arg(concat!(env!("CARGO_MANIFEST_DIR"), "/assets/python/launch.py"));
             python.args(["./linker", "-o", name]).current_dir(folder.path());
             python.env("NCCL_SRC_JOB", folder.path()).spawn().unwrap()
         };

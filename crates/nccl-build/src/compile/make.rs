@@ -86,10 +86,7 @@ fn build_bitcode(job: &mut Job<'_>, make: &Path) -> Result<(), Failure> {
     let (Some(llvm), Some(recipe)) = (&job.resolved.llvm, &job.resolved.recipe.bitcode) else {
         return Ok(());
     };
-    let clang = job.tree.plain(&llvm.clang, "clang")?;
-    job.launcher.set("clang", [&clang]);
-    job.launcher.set("clang_flags", bitcode::begin(job)?);
-    job.launcher.save()?;
+    let clang = bitcode::prepare_clang(job, llvm)?;
     let mut command = make_command(job, make)?;
     command.args([
         "--old-file=src.build",
@@ -132,13 +129,14 @@ fn outputs(job: &Job<'_>) -> Result<Entries> {
 }
 
 pub(super) fn build(job: &mut Job<'_>, make: &Path) -> Result<Entries, Failure> {
+    job.try_nvcc()?;
     // Host code is quick, and is where a tree that we have never seen is most likely to fail.
     job.launcher.set("host_only", ["1"]);
     job.launcher.save()?;
     job.log.line("Device code waits for the second run of make, so the first reports errors for it.")?;
     let mut command = make_command(job, make)?;
     command.args(["--keep-going", "src.build"]);
-    let host_sources = job.source.0.keys().filter(|name| name.starts_with("src/") && !name.ends_with(".cu"));
+    let host_sources = job.source.0.keys().filter(|name| name.starts_with("src/"));
     let host_sources = host_sources.filter(|name| name.ends_with(".cc") || name.ends_with(".cpp"));
     let progress = Progress::evenly(host_sources.map(|name| files::name_of(Path::new(name))));
     let outcome = job.compile("NCCL's host code", command, progress)?;

@@ -4,7 +4,7 @@ mod bitcode;
 mod cmake;
 pub(crate) mod database;
 mod diagnose;
-mod flags;
+pub(crate) mod flags;
 mod guard;
 mod job;
 mod jobs;

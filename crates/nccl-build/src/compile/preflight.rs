@@ -27,8 +27,7 @@ pub(crate) struct Trial<'a> {
 
 impl Trial<'_> {
     /// `scratch` is a folder with a plain path.
-    pub fn run(&self, context: &Context, scratch: &Path) -> Result<()> {
-        self.link_host_code(context, scratch)?;
+    pub fn compile_kernel(&self, context: &Context, scratch: &Path) -> Result<()> {
         files::write_atomically(&scratch.join("probe.cu"), PROBE.as_bytes(), false)?;
         let mut command = process::command(context, self.nvcc);
         command.current_dir(scratch).env("TMPDIR", scratch).arg("-ccbin").arg(self.cxx);
@@ -39,7 +38,7 @@ impl Trial<'_> {
         }
     }
 
-    fn link_host_code(&self, context: &Context, scratch: &Path) -> Result<()> {
+    pub fn link_host_code(&self, context: &Context, scratch: &Path) -> Result<()> {
         let flags = self.flags;
         let flags: Vec<_> =
             [&flags.cxx, &flags.link, &flags.user_cxx, &flags.user_link].into_iter().flatten().collect();
@@ -104,10 +103,10 @@ fn nvcc_failure(said: &str, cxx: &Path) -> Error {
     Error::new(format!("{cause}: {complaint}"), fix)
 }
 
-/// Checks for room for the source and host objects, and for the device code
+/// Checks for room for the source, the precompiled header and host objects, and for the device code
 /// as objects, as libraries in the work tree, in the cache and in the prefix.
 pub(crate) fn disk_space(folder: &Path, kernels: &Kernels, images: usize) -> Result<()> {
-    let needed = (200 << 20) + (kernels.function_count() * images) as u64 * (600 << 10);
+    let needed = (500 << 20) + (kernels.function_count() * images) as u64 * (600 << 10);
     let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
     match fs4::available_space(existing) {
         Ok(free) if free < needed => Err(Error::new(

@@ -33,6 +33,7 @@ pub(crate) struct Resolved {
 }
 
 /// Programs such as ccache that stand before each compiler.
+#[derive(Default)]
 pub(crate) struct CompilerCaches {
     pub cxx: Option<PathBuf>,
     pub nvcc: Option<PathBuf>,
@@ -171,7 +172,7 @@ impl Resolved {
         recipe.build_system = route.build_system;
         recipe.unguarded = route.unguarded.is_some();
         recipe.patches = route.patches.iter().chain(&self.source.user_patches).map(Patch::record).collect();
-        recipe.flags = flags::of(context, recipe, self.compiler_caches.nvcc_goes_through_sccache());
+        recipe.flags = flags::of(context, recipe, &self.compiler_caches);
         recipe.environment =
             flags::environment(context, recipe, &self.toolkit, &self.cxx, self.source.folder.as_deref());
         Self { route, ..self }

@@ -39,19 +39,23 @@ fn only_names_a_version(text: &str) -> bool {
     text.lines().map(str::trim).all(is_plain)
 }
 
+fn missing_file(tuning: &Tuning, tree: &Tree) -> Option<String> {
+    tuning
+        .known_files()
+        .keys()
+        .find(|name| !tree.0.contains_key(**name))
+        .map(|name| format!("{name} is missing"))
+}
+
 /// A change that the Makefile would follow and the CMake port would not.
 fn change_only_make_follows(tuning: &Tuning, tree: &Tree) -> Option<String> {
     let known = tuning.known_files();
     let added = tree.0.keys().find(|name| is_makefile(name) && !known.contains_key(name.as_str()));
     let differs = |(name, digest): (&&str, &&str)| {
         let decides = is_makefile(name) || name.ends_with(".py");
-        match tree.0.get(*name) {
-            None => Some(format!("{name} is missing")),
-            Some(_) if *name == VERSION_FILE && only_names_a_version(&tree.text(name)) => None,
-            Some(bytes) => {
-                (decides && Tuning::digest(bytes) != *digest).then(|| format!("{name} was changed"))
-            }
-        }
+        let is_only_a_version = *name == VERSION_FILE && only_names_a_version(&tree.text(name));
+        let is_changed = decides && !is_only_a_version && Tuning::digest(tree.0.get(*name)?) != *digest;
+        is_changed.then(|| format!("{name} was changed"))
     };
     known.iter().find_map(differs).or(added.map(|name| format!("{name} is new")))
 }
@@ -91,8 +95,11 @@ impl Route {
         if !source.suffix.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             return Ok(Err(format!("the CMake port cannot read the suffix `{}`", source.suffix)));
         }
+        if let Some(why) = missing_file(&tuning, &tree) {
+            return Ok(Err(why));
+        }
         match change_only_make_follows(&tuning, &tree) {
-            Some(why) if !is_named || why.ends_with("missing") => return Ok(Err(why)),
+            Some(why) if !is_named => return Ok(Err(why)),
             Some(why) => context.report.warn(format!("{why}, and the CMake build may not follow that")),
             None => {}
         }

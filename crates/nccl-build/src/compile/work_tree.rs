@@ -1,7 +1,8 @@
 //! The folder in which NCCL is compiled.
 //!
 //! One tree serves every plan of a user with the same tools. Its `source` and `build` are made anew for each
-//! build. Only `objects` and `checked` carry over, and all in them is found by a hash of what it was made from.
+//! build. Only `objects`, `checked` and `configured` carry over, and all in them is found by a hash of what it
+//! was made from.
 
 use std::{
     fs::File,

@@ -10,15 +10,15 @@ pub use finding::Finding;
 
 use crate::{
     compile::{
+        flags,
         preflight::{self, Trial},
-        resolved::{self, CompilerCaches, Resolved},
+        resolved::{self, CompilerCaches},
     },
     error::{Error, Result},
-    event::Reporter,
     files,
     model::{
         kernels::Kernels,
-        recipe::{BuildSystem, Flags},
+        recipe::{BuildSystem, Recipe},
         version,
     },
     pipeline::prebuilt::Prebuilt,
@@ -65,22 +65,15 @@ fn shown(path: impl AsRef<Path>) -> String {
     path.as_ref().display().to_string()
 }
 
-fn trial(context: &Context, toolkit: &Toolkit, cxx: &HostCompiler) -> Result<()> {
-    let user = context.settings.flags.clone();
-    let users_alone = Flags {
-        user_cxx: user.cxx,
-        user_link: user.link,
-        user_nvcc_prepend: user.nvcc_prepend,
-        user_nvcc_append: user.nvcc_append,
-        ..Flags::default()
-    };
-    // The whole plan adds the options' flags. Its problems have findings of their own.
-    let quiet = Context { settings: context.settings.clone(), report: Reporter::silent() };
-    let planned = (!context.settings.options.is_empty()).then(|| Resolved::new(&quiet).ok()).flatten();
-    let flags = planned.map_or(users_alone, |resolved| resolved.recipe.flags);
+/// `recipe` has what is known of the source and its options.
+fn trial(context: &Context, toolkit: &Toolkit, cxx: &HostCompiler, recipe: &Recipe) -> Result<()> {
+    let flags = flags::of(context, recipe, &CompilerCaches::default());
     let scratch = paths::private_temporary_dir(context)?.join(format!("doctor-{}", std::process::id()));
     let nvcc = ToolkitPaths::new(toolkit, &scratch)?.nvcc;
-    Trial { nvcc: &nvcc, cxx: &cxx.path, flags: &flags }.run(context, &scratch).and(files::remove(&scratch))
+    let trial = Trial { nvcc: &nvcc, cxx: &cxx.path, flags: &flags };
+    let outcome =
+        trial.link_host_code(context, &scratch).and_then(|()| trial.compile_kernel(context, &scratch));
+    outcome.and(files::remove(&scratch))
 }
 
 pub(crate) fn run(context: &Context, consumer: Option<&Path>) -> Vec<Finding> {
@@ -111,6 +104,11 @@ pub(crate) fn run(context: &Context, consumer: Option<&Path>) -> Vec<Finding> {
             route.patches.len() + source.user_patches.len()
         )
     });
+    let mut recipe = Recipe { portable: settings.portable, ..Recipe::default() };
+    if let Some((source, options, route)) = &found {
+        (recipe.version, recipe.options) = (source.version.clone(), options.clone());
+        recipe.build_system = route.build_system;
+    }
     let (source, route): (Option<Source>, _) = found.map(|(source, _, route)| (source, route)).unzip();
     if let Some(route) = &route {
         findings.add("build system", || Ok(()), |()| format!("{} ({})", route.build_system, route.reason));
@@ -131,7 +129,7 @@ pub(crate) fn run(context: &Context, consumer: Option<&Path>) -> Vec<Finding> {
         if let Some(cxx) = findings.add("C++ compiler", || HostCompiler::find(context, toolkit), describe) {
             findings.add(
                 "trial compile",
-                || trial(context, toolkit, &cxx),
+                || trial(context, toolkit, &cxx, &recipe),
                 |()| "compiled and linked with your flags".into(),
             );
         }

@@ -25,7 +25,7 @@ const NEVER_PASSED: &str = "\
     CXX CXXFLAGS CPPFLAGS LDFLAGS NVCC NVCC_PREPEND_FLAGS NVCC_APPEND_FLAGS NVCC_CCBIN NVCC_GENCODE ONLY_FUNCS \
     MAKEFLAGS MFLAGS GNUMAKEFLAGS MAKEFILES BUILDDIR";
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct ToolEnvironment {
     pub visible: BTreeMap<OsString, OsString>,
     /// The hash of each value that is in the key. A value itself may be a secret.

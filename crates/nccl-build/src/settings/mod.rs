@@ -59,7 +59,6 @@ pub(crate) struct Given {
 }
 
 /// A wrong setting, under the subject that `doctor` reports it by.
-#[derive(Clone)]
 pub(crate) struct Problem {
     pub subject: &'static str,
     pub error: Error,
@@ -87,7 +86,6 @@ pub(crate) struct NamedArchs {
     pub overruled: Vec<&'static str>,
 }
 
-#[derive(Clone)]
 pub(crate) struct SourceSettings {
     pub release: Option<Release>,
     pub origin: Origin,
@@ -99,7 +97,6 @@ pub(crate) struct SourceSettings {
     pub download_timeout: Duration,
 }
 
-#[derive(Clone)]
 pub(crate) struct ToolSettings {
     pub search_path: Vec<PathBuf>,
     /// `LD_LIBRARY_PATH`.
@@ -122,7 +119,6 @@ pub(crate) struct ToolSettings {
     pub environment: ToolEnvironment,
 }
 
-#[derive(Clone)]
 pub(crate) struct Settings {
     pub target: Target,
     pub archs: Option<NamedArchs>,

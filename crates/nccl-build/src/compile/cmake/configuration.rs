@@ -1,5 +1,4 @@
-//! Runs CMake in an empty folder. Its probes of the compilers take seconds, so their outcome is kept, under
-//! a hash of all that CMake is given. No other state passes from one build to the next.
+//! Runs CMake in an empty folder. What it last made is kept, so that an edit to a source needs no new run.
 
 use std::{
     collections::BTreeMap,
@@ -10,17 +9,20 @@ use std::{
 
 use crate::{
     compile::{diagnose::Failure, job::Job},
-    error::Result,
+    error::{IoResultExt, Result},
     files,
     tools::builders::Generator,
 };
 
-/// Texts by their paths in the build folder.
-type Probed = BTreeMap<PathBuf, String>;
+/// Contents by their paths in the build folder.
+type Made = BTreeMap<PathBuf, Vec<u8>>;
+
+/// A hash of what CMake was given and of what it made.
+const STAMP: &str = "nccl-src-stamp";
 
 fn command(job: &Job<'_>, cmake: &Path, generator: &Generator) -> Result<Command> {
     let (tree, cxx) = (&job.tree, &job.resolved.cxx.path);
-    let (target, flags) = (&job.context.settings.target, &job.resolved.recipe.flags);
+    let target = &job.context.settings.target;
     let shown = |path: &Path| path.display().to_string();
     let mut definitions = vec![
         ("CMAKE_PROJECT_NCCL_INCLUDE", shown(&tree.glue_dir().join("cmake/project.cmake"))),
@@ -29,18 +31,10 @@ fn command(job: &Job<'_>, cmake: &Path, generator: &Generator) -> Result<Command
         ("CMAKE_MAKE_PROGRAM", shown(&tree.plain(&generator.program, "build-tool")?)),
         ("Python3_EXECUTABLE", shown(&job.python)),
         ("CMAKE_CXX_COMPILER", shown(cxx)),
-        // The port enables C for example plugins alone, which are not built.
-        ("CMAKE_C_COMPILER", shown(cxx)),
-        ("CMAKE_C_FLAGS", "-x c".into()),
-        ("CMAKE_CUDA_COMPILER", shown(&job.toolkit.nvcc)),
-        ("CMAKE_CUDA_HOST_COMPILER", shown(cxx)),
-        // CMake links a trial program, and nvcc does not look where pip puts the runtime.
-        ("CMAKE_CUDA_FLAGS", format!("-L{}", shown(&job.toolkit.lib))),
-        ("CMAKE_CUDA_ARCHITECTURES", "OFF".into()),
+        ("NCCL_SRC_CUDA_VERSION", job.resolved.recipe.cuda_version.clone()),
+        ("NCCL_SRC_CUDA_INCLUDE", shown(&job.toolkit.include)),
+        ("NCCL_SRC_CUDA_LIB", shown(&job.toolkit.lib)),
         ("CMAKE_TRY_COMPILE_TARGET_TYPE", "STATIC_LIBRARY".into()),
-        // CMake 3.25 forgets it in a trial of CUDA alone.
-        ("CMAKE_TRY_COMPILE_PLATFORM_VARIABLES", "CMAKE_RANLIB".into()),
-        ("CMAKE_COLOR_MAKEFILE", "OFF".into()),
         // The build tool must never run CMake again because of a file's age.
         ("CMAKE_SUPPRESS_REGENERATION", "ON".into()),
     ];
@@ -52,64 +46,64 @@ fn command(job: &Job<'_>, cmake: &Path, generator: &Generator) -> Result<Command
     command.arg("-S").arg(tree.source_dir()).arg("-B").arg(tree.build_dir());
     command.args(["-G", if generator.is_ninja { "Ninja" } else { "Unix Makefiles" }]);
     command.args(definitions.iter().map(|(name, value)| format!("-D{name}={value}")));
-    // The launcher adds the user's flags later. This one decides whether the probes run at all.
-    let mut users = flags.user_nvcc_prepend.iter().chain(&flags.user_nvcc_append);
-    command.envs(
-        users
-            .find(|flag| flag.ends_with("-allow-unsupported-compiler"))
-            .map(|flag| ("NVCC_PREPEND_FLAGS", flag)),
-    );
     Ok(command)
 }
 
-fn probed_in(build_dir: &Path) -> Probed {
-    let versions = files::children(&build_dir.join("CMakeFiles")).into_iter();
-    let versions = versions.filter(|path| files::name_of(path).starts_with(|c: char| c.is_ascii_digit()));
-    let scripts = versions.flat_map(|folder| files::children(&folder));
-    let paths = scripts
-        .filter(|path| path.extension().is_some_and(|end| end == "cmake"))
-        .chain([build_dir.join("CMakeCache.txt")]);
-    paths
-        .filter_map(|path| {
-            Some((path.strip_prefix(build_dir).ok()?.to_owned(), fs::read_to_string(path).ok()?))
-        })
-        .collect()
+/// Without our own files, and without CMake's state, which nothing reads after it.
+fn made_in(folder: &Path) -> Result<Made> {
+    let is_needed = |name: &PathBuf| {
+        let is_state = name.iter().any(|part| part == "CMakeFiles") || name.ends_with("build.ninja");
+        !is_state && !name.starts_with("glue") && name != Path::new(STAMP)
+    };
+    let names = files::list(folder)?.into_iter().filter(is_needed);
+    names.map(|name| Ok((name.clone(), files::read(&folder.join(name))?))).collect()
 }
 
-/// `None` unless the file is whole.
-fn read_kept(path: &Path) -> Option<Probed> {
-    let text = fs::read_to_string(path).ok()?;
-    let (digest, json) = text.split_once('\n')?;
-    serde_json::from_str(json).ok().filter(|_| files::sha256(json.as_bytes()) == digest)
+fn write_to(folder: &Path, made: &Made) -> Result<()> {
+    made.iter().try_for_each(|(name, bytes)| {
+        let path = folder.join(name);
+        files::create_dir(path.parent().unwrap_or(folder))?;
+        fs::write(&path, bytes).cannot("write", &path)
+    })
+}
+
+fn given_to(job: &Job<'_>, command: &Command) -> String {
+    let recipe = &job.resolved.recipe;
+    let is_only_compiled = |name: &str| [".cc", ".cpp", ".cu"].iter().any(|end| name.ends_with(end));
+    let source = job.source.0.iter();
+    let source = source.map(|(name, bytes)| (name, (!is_only_compiled(name)).then(|| files::sha256(bytes))));
+    let arguments: Vec<_> = command.get_args().collect();
+    let tools = [&recipe.engine, &recipe.host_compiler, &recipe.cuda_components_sha256];
+    format!(
+        "{:?}",
+        (command.get_program(), arguments, tools, &recipe.environment, source.collect::<Vec<_>>())
+    )
+}
+
+fn stamp(given: &str, made: &Made) -> String {
+    let hashes: Vec<_> = made.iter().map(|(name, bytes)| (name, files::sha256(bytes))).collect();
+    files::sha256(format!("{given}{hashes:?}").as_bytes())
 }
 
 pub(super) fn configure(job: &mut Job<'_>, cmake: &Path, generator: &Generator) -> Result<(), Failure> {
-    let (recipe, build_dir) = (&job.resolved.recipe, job.tree.build_dir());
+    let (build_dir, kept_dir) = (job.tree.build_dir(), job.tree.root.join("configured"));
     let command = command(job, cmake, generator)?;
-    let is_read_by_cmake =
-        |name: &str| ["CMakeLists.txt", ".cmake", ".mk"].iter().any(|end| name.ends_with(end));
-    let scripts = job.source.0.iter().filter(|(name, _)| is_read_by_cmake(name));
-    let scripts: Vec<_> = scripts.map(|(name, bytes)| (name, files::sha256(bytes))).collect();
-    let program =
-        (cmake, fs::metadata(cmake).map(|file| file.len()).ok(), command.get_args().collect::<Vec<_>>());
-    let tools = [&recipe.engine, &recipe.host_compiler, &recipe.cuda_version, &recipe.cuda_components_sha256];
-    let kept = job.tree.checked((program, tools, &recipe.environment, scripts));
-
-    let probed = read_kept(&kept);
-    for (name, text) in probed.iter().flatten() {
-        files::write_atomically(&build_dir.join(name), text.as_bytes(), false)?;
+    let given = given_to(job, &command);
+    let kept = made_in(&kept_dir).unwrap_or_default();
+    if fs::read_to_string(kept_dir.join(STAMP)).is_ok_and(|text| text == stamp(&given, &kept)) {
+        return Ok(write_to(&build_dir, &kept)?);
     }
-    // A tool that CMake found may since have gone, so what was kept gets no second try.
-    files::remove(&kept)?;
+
     job.run("configuring NCCL", command).map_err(|failure| {
         let why = failure.error.problem().lines().nth(1).unwrap_or_default().trim().to_owned();
         Failure { ours: Some(why), ..failure }
     })?;
-    let json =
-        serde_json::to_string(&probed.unwrap_or_else(|| probed_in(&build_dir))).expect("the paths are plain");
-    Ok(files::write_atomically(
-        &kept,
-        format!("{}\n{json}", files::sha256(json.as_bytes())).as_bytes(),
-        false,
-    )?)
+    let mut command = job.command(&generator.program)?;
+    command.arg("nccl_header");
+    job.run("making NCCL's headers", command)?;
+
+    let mut made = made_in(&build_dir)?;
+    made.insert(STAMP.into(), stamp(&given, &made).into());
+    files::remove(&kept_dir)?;
+    Ok(write_to(&kept_dir, &made)?)
 }

@@ -1,26 +1,30 @@
-//! Writes the plan for our CMake and Python files to read. This is the one description of both files.
-
-use std::path::Path;
+//! Writes the plan for assets/python/build.py to read. This is the one description of that file.
 
 use serde_json::{Value, json};
 
 use crate::{
-    compile::{guard, job::Job},
+    compile::{flags, guard, job::Job},
     error::Result,
     files,
-    model::{archs::Archs, kernels::Kernels, release::Tuning},
+    model::{kernels::Kernels, release::Tuning},
     source::tree::Tree,
 };
 
-/// The part of selection.json that device_units.py reads.
-pub(super) fn device_selection(kernels: &Kernels, archs: &Archs, fp8_multimem_gpus: &[u32]) -> Value {
+/// The part of the plan that says which device code is built.
+pub(super) fn device_selection(kernels: &Kernels, fp8_multimem_gpus: &[u32]) -> Value {
     json!({
         // Calls as the generator names them, or null for all.
         "calls": (!kernels.has_every_call()).then(|| kernels.generator_calls()),
         "families": kernels.family_names(),
-        "archs": archs.0.iter().map(|image| image.arch.number).collect::<Vec<_>>(),
         "fp8_multimem_gpus": fp8_multimem_gpus,
     })
+}
+
+/// `gencode` is as in `arch=compute_90a,code=sm_90a`.
+fn image(gencode: &String) -> Value {
+    let (arch, code) = gencode.split_once(",code=").unwrap_or_default();
+    let number = arch.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u32>().ok();
+    json!({ "gencode": gencode, "arch": number, "code": code })
 }
 
 /// Only sources that are as in the release are merged, so one that the user edits is compiled by itself.
@@ -47,7 +51,8 @@ fn added_host_sources<'a>(tuning: &Tuning, users: &'a Tree) -> Vec<&'a str> {
     added.filter_map(|name| name.strip_prefix("src/")).collect()
 }
 
-pub(super) fn write(job: &Job<'_>) -> Result<()> {
+/// `bitcode` has the commands that make it, each of which ends with its output.
+pub(super) fn write(job: &Job<'_>, bitcode: &[Vec<String>]) -> Result<()> {
     let (resolved, glue) = (job.resolved, job.tree.glue_dir());
     let (recipe, flags) = (&resolved.recipe, &resolved.recipe.flags);
     let write = |name: &str, text: &str| files::write_atomically(&glue.join(name), text.as_bytes(), false);
@@ -55,28 +60,18 @@ pub(super) fn write(job: &Job<'_>) -> Result<()> {
 
     let tuning = Tuning::of(&recipe.version).expect("only a tested release takes this route");
     let users = resolved.source.tree(job.context)?;
-    let mut selection = device_selection(&resolved.kernels, &resolved.archs, &resolved.fp8_multimem_gpus);
-    selection["host_groups"] = json!(host_groups(&tuning, users));
-    selection["added_host_sources"] = json!(added_host_sources(&tuning, users));
-    write("selection.json", &selection.to_string())?;
-
-    let with_gencode = |flags: &[String], gencode: &[String]| {
-        let gencode = gencode.iter().map(|value| format!("-gencode={value}"));
-        flags.iter().cloned().chain(gencode).collect::<Vec<_>>().join(";")
-    };
-    let path = |path: &Path| path.display().to_string();
-    // Every value is ours or a plain path, so none needs escaping. The launcher adds all other flags.
-    let settings = [
-        ("GLUE", path(&glue)),
-        ("STATIC", recipe.static_library.to_string()),
-        ("CUDA_VERSION", recipe.cuda_version.clone()),
-        ("CUDA_INCLUDE", path(&job.toolkit.include)),
-        ("CUDA_LIB", path(&job.toolkit.lib)),
-        ("COLLECTIVE_FLAGS", with_gencode(&flags.collective_kernels, &recipe.gencode)),
-        ("SYMMETRIC_FLAGS", with_gencode(&flags.symmetric_kernels, &recipe.gencode)),
-        ("MULTIMEM_FLAGS", with_gencode(&flags.symmetric_kernels, &recipe.fp8_multimem_gencode)),
-        ("DEVICE_LINK_FLAGS", with_gencode(&[], &recipe.gencode)),
-    ];
-    let lines = settings.iter().map(|(name, value)| format!("set(NCCL_SRC_{name} \"{value}\")\n"));
-    write("settings.cmake", &lines.collect::<String>())
+    let collective_flags = flags.collective_kernels.iter().filter(|flag| *flag != flags::CUBINS);
+    let mut plan = device_selection(&resolved.kernels, &resolved.fp8_multimem_gpus);
+    plan["images"] = recipe.gencode.iter().map(image).collect();
+    plan["fp8_multimem_images"] = recipe.fp8_multimem_gencode.iter().map(image).collect();
+    plan["cubins"] = json!(flags.collective_kernels.iter().any(|flag| flag == flags::CUBINS));
+    // The launcher adds all other flags.
+    plan["collective_flags"] = collective_flags.cloned().collect();
+    plan["symmetric_flags"] = json!(flags.symmetric_kernels);
+    plan["host_groups"] = json!(host_groups(&tuning, users));
+    plan["added_host_sources"] = json!(added_host_sources(&tuning, users));
+    plan["cuda_runtime"] = json!(job.toolkit.lib.join("libcudart_static.a"));
+    plan["static"] = json!(recipe.static_library);
+    plan["bitcode"] = json!(bitcode);
+    write("plan.json", &plan.to_string())
 }

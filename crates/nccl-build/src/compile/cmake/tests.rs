@@ -11,11 +11,7 @@ use super::glue::device_selection;
 use crate::{
     Build, Collective, DataType, Family, Kernels, Op,
     compile::resolved::source_and_route,
-    files,
-    model::{
-        archs::{Archs, Dialect, Request},
-        release::Tuning,
-    },
+    model::release::Tuning,
     source::{Source, makefiles::is_makefile, tree::Tree},
 };
 
@@ -35,9 +31,19 @@ fn python(script: &Path) -> Command {
     command
 }
 
-fn our_script(name: &str) -> Command {
-    python(&Path::new(env!("CARGO_MANIFEST_DIR")).join("assets/python").join(name))
-}
+/// Prints the text of each unit for one architecture by its file's name, as JSON.
+const LIST_UNITS: &str = r#"
+import json, sys
+from pathlib import Path
+from port import device_units, unit_files
+
+code = device_units.DeviceCode(json.loads(sys.argv[1]), list(map(Path, sys.argv[3:])))
+archs = [int(sys.argv[2])]
+device = code.collective_units(archs) + code.symmetric_units(archs, False) + code.symmetric_units([100], True)
+files = [(unit, ".cu") for unit in device] + [(unit, ".cc") for unit in code.host_tables()]
+files.append((code.launch_stubs(), ".stubs"))
+print(json.dumps({unit_files.write_unit(u.stem, end, u.text).name: u.text for u, end in files}))
+"#;
 
 fn stdout(command: &mut Command) -> String {
     let output = command.output().unwrap();
@@ -64,18 +70,27 @@ impl Generated {
         Self { folder, sources }
     }
 
-    /// The text of each unit, by its file's name.
-    fn units(&self, kernels: &Kernels) -> BTreeMap<String, String> {
-        self.units_for(kernels, &Archs::default())
+    fn list_units(&self, kernels: &Kernels, arch: u32) -> Command {
+        let mut command = Command::new("python3");
+        command.args([
+            "-B",
+            "-c",
+            LIST_UNITS,
+            &device_selection(kernels, &[100]).to_string(),
+            &arch.to_string(),
+        ]);
+        command.env("PYTHONPATH", concat!(env!("CARGO_MANIFEST_DIR"), "/assets/python"));
+        command.args(&self.sources).current_dir(self.folder.path());
+        command
     }
 
-    fn units_for(&self, kernels: &Kernels, archs: &Archs) -> BTreeMap<String, String> {
-        let selection = self.folder.path().join("selection.json");
-        fs::write(&selection, device_selection(kernels, archs, &[100]).to_string()).unwrap();
-        let listed =
-            stdout(our_script("device_units.py").arg(selection).arg(self.folder.path()).args(&self.sources));
-        let paths = listed.lines().map(|line| Path::new(line.split_once(' ').unwrap().1));
-        paths.map(|path| (files::name_of(path), fs::read_to_string(path).unwrap())).collect()
+    /// The text of each unit, by its file's name.
+    fn units(&self, kernels: &Kernels) -> BTreeMap<String, String> {
+        self.units_for(kernels, 90)
+    }
+
+    fn units_for(&self, kernels: &Kernels, arch: u32) -> BTreeMap<String, String> {
+        serde_json::from_str(&stdout(&mut self.list_units(kernels, arch))).unwrap()
     }
 }
 
@@ -151,6 +166,10 @@ fn every_selected_call_has_a_function_and_the_guard_marks_the_rest() {
         }
 
         let launchers = defined(&units, "DEFINE_ncclDevKernel(");
+        let stubs = units.iter().find(|(name, _)| name.ends_with(".stubs")).unwrap().1;
+        let stubs =
+            stubs.lines().filter_map(|line| line.strip_prefix("DEFINE_ncclDevKernel(")?.split(',').next());
+        assert_eq!(stubs.collect::<BTreeSet<_>>(), launchers, "{kernels}");
         for entry in array(&units, "ncclDevKernelForFunc") {
             let name = entry.trim_start_matches("(void*)ncclDevKernel_");
             assert!(name == "Generic" || launchers.contains(name), "{kernels}: {name}");
@@ -212,24 +231,20 @@ fn a_users_change_to_the_peer_loops_wins_over_our_optional_patch() {
 }
 
 #[test]
-fn nvls_functions_get_a_unit_each_where_their_loops_are_unrolled() {
+fn nvls_functions_get_a_unit_each_where_their_loops_are_unrolled_and_none_before_sm_90() {
     let generated = Generated::new();
-    let nvls_units = |list| {
-        let archs = Archs(Request::parse(list, Dialect::Ours).unwrap().images);
-        let units = generated.units_for(&Kernels::llm(), &archs);
-        units.keys().filter(|name| name.starts_with("allreduce_sum_nvls")).count()
+    let nvls_units = |arch| {
+        let units = generated.units_for(&"all_reduce:max:i32,i64".parse().unwrap(), arch);
+        units.keys().filter(|name| name.contains("_nvls")).count()
     };
-    assert_eq!([nvls_units("90"), nvls_units("80 90"), nvls_units("90 100")], [1, 1, 6]);
+    assert_eq!([80, 90, 100].map(nvls_units), [0, 2, 4]);
 }
 
 #[test]
 fn a_generator_that_failed_is_noticed() {
     let mut generated = Generated::new();
     generated.sources.retain(|source| !source.ends_with("host_table.cc"));
-    let selection = generated.folder.path().join("selection.json");
-    fs::write(&selection, device_selection(&Kernels::all(), &Archs::default(), &[]).to_string()).unwrap();
-    let mut units = our_script("device_units.py");
-    let output = units.arg(selection).arg(generated.folder.path()).args(&generated.sources).output().unwrap();
+    let output = generated.list_units(&Kernels::all(), 90).output().unwrap();
     assert!(
         !output.status.success() && String::from_utf8_lossy(&output.stderr).contains("a generate.py failed")
     );

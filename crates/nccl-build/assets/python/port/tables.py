@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import re
 
-from generated import FUNCTION_SLOT, SYMMETRIC_SLOT, Definition
+from .generated import FUNCTION_SLOT, SYMMETRIC_SLOT, Definition
+
+
+def empty_table(original: str) -> str:
+    """The host never sees the functions, and needs only a variable of the table's size."""
+    slots = len(FUNCTION_SLOT.findall(original))
+    return (
+        "extern __device__ void (*const ncclDevFuncTable[])();\n"
+        f"__device__ void (*const ncclDevFuncTable[{slots + 1}])() = {{}};\n"
+    )
 
 
 def device_table(original: str, functions: dict[str, Definition]) -> str:
     """A slot whose function was left out traps, should anything get past the guard."""
-    table, slots = FUNCTION_SLOT.subn(
+    table = FUNCTION_SLOT.sub(
         lambda slot: slot[0] if slot[2] in functions else f"/*{slot[1]}*/ ncclDevFunc_LeftOut,",
         original,
     )
     if "ncclDevFunc_LeftOut" in table:
         table = "__device__ void ncclDevFunc_LeftOut() { __trap(); }\n" + table
-    # The host pass never sees the functions, and needs only a variable of the table's size.
-    shadow = (
-        "extern __device__ void (*const ncclDevFuncTable[])();\n"
-        f"__device__ void (*const ncclDevFuncTable[{slots + 1}])() = {{}};\n"
-    )
-    return f"#ifdef __CUDA_ARCH__\n{table}#else\n{shadow}#endif\n"
+    return f"#ifdef __CUDA_ARCH__\n{table}#else\n{empty_table(original)}#endif\n"
 
 
 def host_table(original: str, kernels: set[str]) -> str:
@@ -32,6 +36,17 @@ def host_table(original: str, kernels: set[str]) -> str:
     )
     declaration = "__global__ void ncclDevKernel_Generic(ncclDevKernelArgs4K const);\n"
     return '#include "device.h"\n' + declaration + table
+
+
+def launch_stubs(table: str, kernels: dict[str, Definition]) -> str:
+    """Empty kernels, of which only the host's side is linked. steps.py says why."""
+    macros = (
+        "#define DEFINE_ncclDevKernel(suffix, ...) \\\n"
+        "  __global__ void ncclDevKernel_##suffix(ncclDevKernelArgs4K const) { __trap(); }\n"
+        "#define DEFINE_ncclDevKernel_nop DEFINE_ncclDevKernel\n"
+    )
+    stubs = "".join(kernel.text for kernel in kernels.values())
+    return f'#include "device.h"\n{empty_table(table)}{macros}{stubs}'
 
 
 def symmetric_table(original: str, kernels: dict[str, Definition]) -> str:

@@ -7,10 +7,11 @@ import os
 import select
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from exchange import Run
+from .commands import Command
+from .exchange import Run
 
 POLL_SECONDS = 0.2
 
@@ -51,8 +52,8 @@ def stop(*_: object) -> None:
     sys.exit(130)
 
 
-def stop_with_owner(run: Run) -> None:
-    """The owner holds a lock on this file for as long as it lives."""
+def while_owner_lives(run: Run, work: Callable[[], bool]) -> int:
+    """Does the work, and returns an exit status. The owner holds a lock for as long as it lives."""
     owner = os.open(run.path("owner"), os.O_RDONLY)
 
     def check(*_: object) -> None:
@@ -63,12 +64,19 @@ def stop_with_owner(run: Run) -> None:
         signal.signal(number, stop)
     signal.signal(signal.SIGALRM, check)
     signal.setitimer(signal.ITIMER_REAL, POLL_SECONDS, POLL_SECONDS)
-    check()
+    try:
+        check()
+        return 0 if work() else 1
+    except OSError as error:
+        print(f"error: {error}")
+        return 1
+    finally:
+        # Python drops its handlers as it shuts down, and a late alarm would then kill it.
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def wait_for_slot(pipe: int, free_slot_path: str) -> bytes:
+def wait_for_slot(pipe: int, free_slot: int) -> bytes:
     """Return a jobserver token, or b"" for the one slot that the build always has."""
-    free_slot = os.open(free_slot_path, os.O_RDONLY | os.O_CREAT, 0o600)
     while not try_lock(free_slot, fcntl.LOCK_EX):
         try:
             return os.read(pipe, 1)
@@ -83,14 +91,17 @@ def job_slot(run: Run) -> Iterator[None]:
         yield
         return
     pipe = os.open(run.value("jobserver"), os.O_RDWR | os.O_NONBLOCK)
-    token = wait_for_slot(pipe, run.path("free-slot"))
+    free_slot = os.open(run.path("free-slot"), os.O_RDONLY | os.O_CREAT, 0o600)
+    token = wait_for_slot(pipe, free_slot)
     try:
         yield
     finally:
         os.write(pipe, token)
+        os.close(pipe)
+        os.close(free_slot)
 
 
-def run(command: list[str], environment: dict[str, str]) -> tuple[bool, str, float, int]:
+def spawn(command: list[str], environment: dict[str, str]) -> tuple[bool, str, float, int]:
     """Whether it succeeded, what it printed, its CPU seconds and its peak memory in MiB."""
     # Not a pipe: a compiler cache may start a server that keeps it open.
     with open(f"{environment['NCCL_SRC_JOB']}/said-{os.getpid()}", "w+b") as output:
@@ -106,3 +117,14 @@ def run(command: list[str], environment: dict[str, str]) -> tuple[bool, str, flo
     elif status != 0 and not said:
         said = f"error: {command[0]} ended with status {os.WEXITSTATUS(status)}\n"
     return status == 0, said, usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024
+
+
+def execute(run: Run, command: Command, arguments: list[str]) -> tuple[bool, str]:
+    """Whether the command succeeded, and what it printed."""
+    with job_slot(run):
+        if run.has_failed():
+            return False, ""
+        succeeded, said, seconds, peak_mib = spawn(arguments, command.environment())
+    name = os.path.relpath(command.output, f"{run.tree}/build") if command.output else command.program
+    run.append("jobs.tsv", f"{seconds:.2f}\t{peak_mib}\t{name}\n")
+    return succeeded, said

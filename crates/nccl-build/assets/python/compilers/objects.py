@@ -5,14 +5,16 @@ from __future__ import annotations
 import hashlib
 import os
 import time
+import zlib
 
-from commands import Command
-from exchange import Run, read_text, write_atomically
+from .commands import Command
+from .exchange import Run, read_text, write_atomically
 
 # Stands for the hash of a file that is missing, or that changed while a compiler may have read it.
 UNKNOWN = "unknown"
 # Enough to go back and forth between a few branches of a fork.
 VARIANTS_KEPT = 4
+BLOCK_BYTES = 1 << 18
 
 
 def sha256(contents: bytes) -> str:
@@ -27,6 +29,23 @@ def sha256_of(path: str) -> str:
         return UNKNOWN
 
 
+def checksum_of(path: str) -> str:
+    """Enough to notice damage, and quick even on a precompiled header."""
+    checksum = size = 0
+    try:
+        with open(path, "rb") as file:
+            while block := file.read(BLOCK_BYTES):
+                checksum, size = zlib.crc32(block, checksum), size + len(block)
+    except OSError:
+        return UNKNOWN
+    return f"{checksum:08x}-{size}"
+
+
+def copy(source: str, destination: str) -> None:
+    with open(source, "rb") as file:
+        write_atomically(destination, file.read())
+
+
 class Inputs:
     """Hashes of files. Those outside the work tree are listed for the engine, and hashed once a run."""
 
@@ -37,7 +56,8 @@ class Inputs:
         self._started = os.stat(run.path("owner")).st_ctime_ns
         rows = (line.split("\t", 1) for line in read_text(run.path("inputs")).split("\n")[:-1])
         self._listed = {path: digest for digest, path in rows}
-        self._new: dict[str, str] = {}
+        self._seen: dict[str, tuple[str, str | None]] = {}
+        self._unsaved: dict[str, str] = {}
 
     def _outside(self, path: str) -> str | None:
         absolute = os.path.join(self._folder, path)
@@ -47,35 +67,39 @@ class Inputs:
         # The tree's links to the toolkit may be gone when the list is checked.
         return os.path.realpath(absolute) if normal.startswith(f"{self._run.tree}/") else absolute
 
+    def _look_at(self, path: str) -> tuple[str, str | None]:
+        if path not in self._seen:
+            outside = self._outside(path)
+            self._seen[path] = self._listed.get(outside or "") or sha256_of(outside or path), outside
+        return self._seen[path]
+
     def digest(self, path: str) -> str:
-        outside = self._outside(path)
-        if outside is None:
-            return sha256_of(path)
-        if outside not in self._listed:
-            self._listed[outside] = self._new[outside] = sha256_of(outside)
-        return self._listed[outside]
+        return self._look_at(path)[0]
+
+    def note_use(self, path: str) -> None:
+        digest, outside = self._look_at(path)
+        if outside and outside not in self._listed:
+            self._listed[outside] = self._unsaved[outside] = digest
 
     def digest_after_use(self, path: str) -> str:
-        digest, outside = self.digest(path), self._outside(path)
+        self.note_use(path)
+        digest, outside = self._look_at(path)
         if (
             outside
             and digest != UNKNOWN
             and self._started < os.stat(outside).st_ctime_ns <= time.time_ns()
         ):
-            digest = self._listed[outside] = self._new[outside] = UNKNOWN
+            digest = self._listed[outside] = self._unsaved[outside] = UNKNOWN
         return digest
 
-    def forget_unsaved(self) -> None:
-        for path in self._new:
-            del self._listed[path]
-        self._new.clear()
-
     def save(self) -> None:
-        self._run.append("inputs", "".join(f"{digest}\t{path}\n" for path, digest in self._new.items()))
+        rows = (f"{digest}\t{path}\n" for path, digest in self._unsaved.items())
+        self._run.append("inputs", "".join(rows))
+        self._unsaved.clear()
 
 
 class Objects:
-    """One command's folder holds pairs of files: an object, and a list that starts with its hash."""
+    """One command's folder holds pairs of files: an object, and a list that starts with its checksum."""
 
     def __init__(self, run: Run, command: Command, inputs: Inputs) -> None:
         salt = run.value("nvcc_salt" if command.is_nvcc else "cxx_salt")
@@ -98,13 +122,14 @@ class Objects:
                 continue
             (made, _), *rows = (line.split("\t", 1) for line in text.split("\n"))
             is_current = all(self._inputs.digest(name) == digest for digest, name in rows)
-            if is_current and sha256_of(f"{path}.o") == made:
-                with open(f"{path}.o", "rb") as kept:
-                    write_atomically(self._output, kept.read())
+            if is_current and checksum_of(f"{path}.o") == made:
+                # Make goes by a file's age, and so needs a new copy. It never sees this large one.
+                (os.symlink if self._output.endswith(".gch") else copy)(f"{path}.o", self._output)
+                for _, name in rows:
+                    self._inputs.note_use(name)
                 self._inputs.save()
                 os.utime(path)
                 return [name for _, name in rows]
-            self._inputs.forget_unsaved()
         return None
 
     def store(self, read: list[str]) -> None:
@@ -116,10 +141,8 @@ class Objects:
             os.remove(old)
             if os.path.exists(f"{old}.o"):
                 os.remove(f"{old}.o")
-        with open(self._output, "rb") as built:
-            contents = built.read()
-        rows = zip([sha256(contents), *digests], [self._output, *read])
+        rows = zip([checksum_of(self._output), *digests], [self._output, *read])
         text = os.fsencode("\n".join(f"{digest}\t{name}" for digest, name in rows))
         path = f"{self._folder}/{sha256(text)}.list"
-        write_atomically(f"{path}.o", contents)
+        copy(self._output, f"{path}.o")
         write_atomically(path, text)

@@ -7,7 +7,7 @@ import os
 import re
 import zlib
 
-from exchange import Run, read_text, write_atomically
+from .exchange import Run, read_text, write_atomically
 
 SOURCE_ENDINGS = (".cc", ".cpp", ".cxx", ".c", ".cu")
 # Compiler caches know only the long forms.
@@ -32,18 +32,18 @@ class Command:
 
     def __init__(self, run: Run, program: str, given: list[str]) -> None:
         self._run = run
-        self._program = program
-        self._given = given
+        self.program = program
+        self.given = given
         self.is_nvcc = program == run.value("nvcc")
         # Relative paths keep the tree's location out of objects and compiler cache keys.
         self._up = os.path.relpath(run.tree) + "/"
-        words = [self._relative(word) for short in given for word in LONG_FORMS.get(short, [short])]
+        words = [self.relative(word) for short in given for word in LONG_FORMS.get(short, [short])]
         sources = [word for word in words if word.endswith(SOURCE_ENDINGS) and word[0] != "-"]
         self.source = sources[0] if len(sources) == 1 else ""
         self.output = after(words, "-o")
         self.kind = self._kind_of(words)
         if program == run.value("clang"):
-            words = [*map(self._relative, run.values("clang_flags")), *words]
+            words = [*map(self.relative, run.values("clang_flags")), *words]
         elif self.is_nvcc:
             words = self._for_nvcc(words)
         elif self.kind != "other" or "-c" in words:
@@ -53,21 +53,16 @@ class Command:
             *(without_dependency_flags(words) if self.kind == "compile" else words),
         ]
 
-    def _relative(self, word: str) -> str:
+    def relative(self, word: str) -> str:
         return word.replace(self._run.tree + "/", self._up)
 
     def _kind_of(self, words: list[str]) -> str:
         if "-M" in words or "-MM" in words:
             is_plain = self.source and not self.output and not {"-MG", *DEPENDENCY_OPTIONS} & set(words)
             return "scan" if is_plain else "other"
-        if (
-            not self.output
-            or "-E" in words
-            or "-S" in words
-            or self._program == self._run.value("clang")
-        ):
+        if not self.output or "-E" in words or "-S" in words or self.program == self._run.value("clang"):
             return "other"
-        if "-c" in words:
+        if "-c" in words or "-cubin" in words:
             return "compile" if self.source else "other"
         if self.is_nvcc:
             return "dlink" if "-dlink" in words else "other"
@@ -99,7 +94,7 @@ class Command:
         pairs = zip(["", *words], words)
         words = [run.value("cxx") if before == "-ccbin" else word for before, word in pairs]
         if self.kind == "dlink":
-            words += map(self._relative, run.values("dlink_flags"))
+            words += map(self.relative, run.values("dlink_flags"))
         elif self.kind == "compile":
             words = (
                 self._with_fp8_multimem_bodies(words) + run.values("nvcc_flags") + self._fixed_names()
@@ -122,19 +117,19 @@ class Command:
         flags = [f"-Xcudafe=--orig_src_path_name=unit_{seed}.cu"]
         anchor = self._run.value("anchor")
         if anchor:
-            return [*flags, "-include", self._relative(anchor), f"-DNCCL_SRC_ANCHOR=ncclUnit{seed}"]
+            return [*flags, "-include", self.relative(anchor), f"-DNCCL_SRC_ANCHOR=ncclUnit{seed}"]
         return [*flags, f"--frandom-seed={seed}"]
 
-    def to_run(self, dependency_file: str) -> list[str]:
+    def to_run(self, first_flags: list[str]) -> list[str]:
         if self.kind == "dlink":
             return self.arguments
-        arguments = self.arguments
+        arguments = [self.program, *first_flags, *self.arguments[1:]]
         if self.is_nvcc and self._run.value("sccache_units"):
             arguments = [self._stand_in() if word == self.source else word for word in arguments] + [
                 "-I."
             ]
         compiler_cache = self._run.values("nvcc_cache" if self.is_nvcc else "cxx_cache")
-        return [*compiler_cache, *arguments, "-MD", "-MF", dependency_file]
+        return [*compiler_cache, *arguments, "-MD", "-MF", f"{self.output}.read"]
 
     def _stand_in(self) -> str:
         """nvcc resolves its source's path, and sccache hashes that. This one is in no tree."""
@@ -147,16 +142,15 @@ class Command:
     def environment(self) -> dict[str, str]:
         # The device link runs without nvcc's profile, which would say where its tools are.
         tools = self._run.values("cuda_tools") if self.kind == "dlink" else []
+        if self.kind == "dlink" and any(word.endswith(".cubin") for word in self.arguments):
+            tools = [f"{self._run.tree}/build/glue/compilers/link-tools", *tools]
         return {**os.environ, "PATH": ":".join([*tools, os.environ.get("PATH", "")])}
 
-    def files_read(self, dependency_file: str) -> list[str]:
+    def files_read(self) -> list[str]:
         if self.kind == "dlink":
-            return [
-                word
-                for word in self.arguments[1:]
-                if word.endswith((".o", ".a")) and word != self.output
-            ]
-        listed = read_text(dependency_file).replace("\\\n", " ").split(":", 1)[1]
+            words = [word.replace("-Xnvlink=", "") for word in self.arguments[1:] if word != self.output]
+            return [word for word in words if word.endswith((".o", ".a", ".cubin"))]
+        listed = read_text(f"{self.output}.read").replace("\\\n", " ").split(":", 1)[1]
         names = (
             re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in re.findall(r"(?:\\ |\S)+", listed)
         )
@@ -165,5 +159,5 @@ class Command:
 
     def write_dependency_file(self) -> None:
         """The build tool may expect one, but starts in an empty folder and so needs nothing in it."""
-        if after(self._given, "-MF"):
-            write_atomically(after(self._given, "-MF"), os.fsencode(f"{self.output}:\n"))
+        if after(self.given, "-MF"):
+            write_atomically(after(self.given, "-MF"), os.fsencode(f"{self.output}:\n"))

@@ -1,0 +1,27 @@
+# Writes what the port would compile, and how, for build.py: a name, `=` and a list on each line.
+#
+# The port's library targets are read and never built: they compile host code twice,
+# rerun two generators that race, and differ from the Makefile in flags and linking.
+
+foreach(target IN ITEMS nccl nccl_device nccl_header)
+  if(NOT TARGET ${target})
+    message(FATAL_ERROR "nccl-src error: this NCCL's CMake port has no target '${target}'")
+  endif()
+endforeach()
+
+get_directory_property(options COMPILE_OPTIONS)
+set(text "options=${options}\nlibraries=${EXTRA_LIBS}\n")
+foreach(name IN ITEMS AR CXX_FLAGS CXX_STANDARD CUDA_FLAGS CUDA_STANDARD PROJECT_VERSION_MAJOR)
+  string(APPEND text "${name}=${CMAKE_${name}}\n")
+endforeach()
+
+foreach(target IN ITEMS nccl nccl_device)
+  get_target_property(sources ${target} SOURCES)
+  get_target_property(base ${target} SOURCE_DIR)
+  list(FILTER sources EXCLUDE REGEX "^\\$<|/$")
+  list(TRANSFORM sources PREPEND "${base}/" REGEX "^[^/]")
+  string(APPEND text "${target} sources=${sources}\n"
+    "${target} includes=$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>\n"
+    "${target} definitions=$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>\n")
+endforeach()
+file(GENERATE OUTPUT "${CMAKE_BINARY_DIR}/port.txt" CONTENT "${text}")

@@ -1,0 +1,1 @@
+"""Regroup the sources of NCCL's CMake port, and list the steps that build them."""

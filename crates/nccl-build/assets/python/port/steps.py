@@ -1,0 +1,167 @@
+"""List the commands that build the libraries.
+
+Where it can be, the collectives' code is compiled to cubins: one job for each unit and architecture,
+with no host pass. The host still needs a function for each kernel, and a call that registers it. nvcc
+writes those for stubs: empty kernels of the same names. In the device link, compilers/link-tools/nvlink
+puts the cubins in the place of the stubs' device code.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from compilers.exchange import Run, read_text
+from compilers.shortcuts import FEWER_HEADERS
+
+from . import costs, host_units
+from .device_units import DeviceCode, Unit
+from .schedule import Step
+from .unit_files import write_unit
+
+LINKED = "nccl-src/linked"
+CORE = ("common.cu", "onerank.cu")
+# Such a variable may need the host pass of the unit that it is in.
+DEVICE_VARIABLE = re.compile(
+    r"__managed__|__constant__|(?<!extern )__device__(?:(?!operator)[^(){};])*[;{]"
+)
+
+
+def hide_relocatable_code(archive: str) -> None:
+    """Else a program's own device link would take it in, and get the stubs for kernels."""
+    contents = Path(archive).read_bytes()
+    for section in (b"__nv_relfatbin\0", b"__nv_module_id\0"):
+        contents = contents.replace(section, section.replace(b"__nv_", b".nccl"))
+    Path(archive).write_bytes(contents)
+
+
+class Planner:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._plan: dict[str, Any] = json.loads(read_text("glue/plan.json"))
+        rows = (line.partition("=") for line in read_text("port.txt").splitlines())
+        self._port = {name: list(dict.fromkeys(filter(None, row.split(";")))) for name, _, row in rows}
+        self._src = Path(run.tree, "source/src")
+        self._device_code = DeviceCode(self._plan, list(map(Path, self._port["nccl_device sources"])))
+        headers = (path.read_text("latin-1") for path in self._src.glob("device/*.h"))
+        self._makes_cubins = self._plan["cubins"] and not any(map(DEVICE_VARIABLE.search, headers))
+
+    def _words(self, name: str) -> list[str]:
+        return " ".join(self._port[name]).split()
+
+    def _preprocessor_flags(self, target: str) -> list[str]:
+        folders = [f"{self._run.tree}/build/glue/guard", *self._port[f"{target} includes"]]
+        folders = [os.path.normpath(folder) for folder in folders]
+        definitions = sorted(self._port[f"{target} definitions"])
+        return [*(f"-D{name}" for name in definitions), *(f"-I{folder}" for folder in folders)]
+
+    def _nvcc(self, images: list[dict[str, Any]]) -> list[str]:
+        gencode = [f"-gencode={image['gencode']}" for image in images]
+        return [self._run.value("nvcc"), f"-ccbin={self._run.value('cxx')}", *gencode]
+
+    def _device_step(self, unit: Unit, images: list[dict[str, Any]], flags: list[str]) -> Step:
+        source = write_unit(unit.stem, ".cu", unit.text)
+        is_cubin = "-cubin" in flags
+        output = f"{images[0]['code']}/{source.stem}.cubin" if is_cubin else f"device/{source.name}.o"
+        # The register limit depends on the kind of kernel.
+        ports = re.sub(r"-Xptxas -maxrregcount=\d+", "", " ".join(self._port["CUDA_FLAGS"])).split()
+        arguments = [*self._nvcc(images), "-forward-unknown-to-host-compiler"]
+        arguments += [*self._preprocessor_flags("nccl_device"), *ports, *self._port["options"]]
+        arguments += [f"-std=c++{self._port['CUDA_STANDARD'][0]}", *flags]
+        arguments += [FEWER_HEADERS] if unit.needs_few_headers else []
+        arguments += [*([] if is_cubin else ["-c"]), str(source), "-o", output]
+        return Step(output, arguments, unit.seconds + (0 if is_cubin else costs.HOST_PASS_SECONDS))
+
+    def _device_steps(self) -> tuple[list[Step], list[Step]]:
+        """What the device link takes, and what the libraries take."""
+        code, plan, images = self._device_code, self._plan, self._plan["images"]
+        archs, flags = [image["arch"] for image in images], plan["collective_flags"]
+        core = [source for source in code.handwritten if source.name in CORE]
+        others = [[source] for source in code.handwritten if source not in core]
+        units = []
+        for stem, files in [("core", core), *((files[0].stem, files) for files in others)]:
+            text = "".join(f'#include "{file.name}"\n' for file in files)
+            units.append(Unit(stem, text, costs.CORE_SECONDS * len(archs)))
+        units += [] if self._makes_cubins else code.collective_units(archs)
+        for_both = [self._device_step(unit, images, flags) for unit in units]
+
+        for_device: list[Step] = []
+        for_host: list[Step] = []
+        if self._makes_cubins:
+            for image in images:
+                for unit in code.collective_units([image["arch"]]):
+                    for_device.append(self._device_step(unit, [image], [*flags, "-cubin"]))
+            for_both.append(self._device_step(code.launch_stubs(), images, flags))
+        for its_images, is_multimem in ((images, False), (plan["fp8_multimem_images"], True)):
+            for unit in code.symmetric_units([image["arch"] for image in its_images], is_multimem):
+                for_host.append(self._device_step(unit, its_images, plan["symmetric_flags"]))
+        return for_both + for_device, for_both + for_host
+
+    def _cxx(self) -> list[str]:
+        return [self._run.value("cxx"), *self._words("CXX_FLAGS")]
+
+    def _host_step(self, source: Path, seconds: float) -> Step:
+        name = source.relative_to(self._src) if self._src in source.parents else source.name
+        output = f"host/{name}.o"
+        arguments = [*self._cxx(), *self._preprocessor_flags("nccl"), f"-I{self._src}"]
+        arguments += [*self._port["options"], f"-std=c++{self._port['CXX_STANDARD'][0]}"]
+        return Step(output, [*arguments, "-c", str(source), "-o", output], seconds)
+
+    def _host_steps(self) -> list[Step]:
+        """Host code is compiled once for both libraries."""
+        # Its weak stubs can win over the static CUDA runtime, which always matches here.
+        sources = {
+            Path(name) for name in self._port["nccl sources"] if not name.endswith("enhcompat.cc")
+        }
+        sources |= {self._src / name for name in self._plan["added_host_sources"]}
+        sources.add(Path(self._run.tree, "build/glue/guard/nccl_src_guard.cc"))
+        units = host_units.regroup(self._src, sources, self._plan["host_groups"])
+        for table in self._device_code.host_tables():
+            units[write_unit(table.stem, ".cc", table.text)] = table.seconds
+        return [self._host_step(source, seconds) for source, seconds in units.items()]
+
+    def _device_link(self, inputs: list[str]) -> Step:
+        output = "device/device_link.o"
+        # nvcc itself would take a cubin to be for every architecture.
+        words = [f"-Xnvlink={name}" if name.endswith(".cubin") else name for name in inputs]
+        arguments = [*self._nvcc(self._plan["images"]), "-dlink", *words, "-o", output]
+        return Step(output, arguments, costs.HOST_SOURCE_SECONDS, inputs)
+
+    def _libraries(self, objects: list[str]) -> list[Step]:
+        shared, static = f"{LINKED}/libnccl.so", f"{LINKED}/libnccl_static.a"
+        arguments = [*self._cxx(), "-shared", "-Wl,--no-undefined"]
+        arguments.append(f"-Wl,-soname,libnccl.so.{self._port['PROJECT_VERSION_MAJOR'][0]}")
+        arguments += [f"-Wl,--version-script={path}" for path in self._src.glob("libnccl.map")]
+        libraries = dict.fromkeys(["pthread", "rt", "dl", *self._port["libraries"]])
+        arguments += ["-o", shared, *objects, self._plan["cuda_runtime"]]
+        arguments += [name if name[0] in "-/" else f"-l{name}" for name in libraries]
+        steps = [Step(shared, arguments, costs.HOST_SOURCE_SECONDS, objects)]
+        if self._plan["static"]:
+            finish = hide_relocatable_code if self._makes_cubins else None
+            arguments = [*self._port["AR"], "qcs", static, *objects]
+            steps.append(Step(static, arguments, costs.HOST_SOURCE_SECONDS, objects, finish))
+        return steps
+
+    def _tool(self) -> list[Step]:
+        client = self._host_step(self._src / "ras/client.cc", costs.HOST_SOURCE_SECONDS)
+        output = f"{LINKED}/ncclras"
+        return [client, Step(output, [*self._cxx(), "-o", output, client.output], 0, [client.output])]
+
+    def _bitcode(self) -> list[Step]:
+        steps: list[Step] = []
+        for arguments in self._plan["bitcode"]:
+            needs = [step.output for step in steps]
+            steps.append(Step(arguments[-1], arguments, costs.CORE_SECONDS, needs, is_urgent=True))
+        return steps
+
+    def steps(self) -> list[Step]:
+        """Each comes after those that it needs."""
+        for_device_link, for_libraries = self._device_steps()
+        device_link = self._device_link([step.output for step in for_device_link])
+        members = [*for_libraries, *self._host_steps(), device_link]
+        libraries = self._libraries([step.output for step in members])
+        steps = [*self._bitcode(), *for_device_link, *members, *libraries, *self._tool()]
+        return list({step.output: step for step in steps}.values())

@@ -1,0 +1,1 @@
+../../nccl-build/src/loader.rs
