@@ -45,6 +45,7 @@ fn the_key_follows_all_that_changes_the_output_and_nothing_else() {
         others.push(key(&mut plan(&[argument])));
     }
     others.push(key(plan(&["--patches"]).arg(&patch)));
+    others.push(key(&mut plan(&["--launcher=env"])));
     others.extend(["CXXFLAGS", "NVCC_APPEND_FLAGS"].map(|name| key(plan(&[]).env(name, "-DX"))));
     let distinct: std::collections::BTreeSet<_> = others.iter().collect();
     assert_eq!(distinct.len(), others.len());
@@ -52,7 +53,7 @@ fn the_key_follows_all_that_changes_the_output_and_nothing_else() {
     let renamed = folder.path().join("any name.tgz");
     copy(&archive(), &renamed);
     for same in [
-        &mut plan(&["--jobs=7", "--cache=off", "--offline", "--prefix=elsewhere", "--launcher=env"]),
+        &mut plan(&["--jobs=7", "--cache=off", "--offline", "--prefix=elsewhere"]),
         &mut plan(&["--arch=9.0;sm_90", "--kernels=ALL -collnet", "--release=v2.29.7"]),
         plan(&["--archive"]).arg(&renamed),
         plan(&[])
@@ -91,7 +92,7 @@ fn a_fork_gets_our_patches_and_must_be_the_release_asked_for() {
         command.env("NCCL_SRC_DIR", &source);
         command
     };
-    assert_eq!(of_folder(&["--kernels=llm"]).json()["patches"].as_array().unwrap().len(), 6);
+    assert_eq!(of_folder(&["--kernels=llm"]).json()["patches"].as_array().unwrap().len(), 8);
     of_folder(&["--release=2.29.3"]).fails_with(&["the source is 2.29.7"]);
     plan(&["--source-dir"]).arg(folder.path()).fails_with(&["not NCCL's source"]);
 }

@@ -9,9 +9,10 @@ foreach(target IN ITEMS nccl nccl_device nccl_header)
   endif()
 endforeach()
 
-get_directory_property(options COMPILE_OPTIONS)
-set(text "options=${options}\nlibraries=${EXTRA_LIBS}\n")
-foreach(name IN ITEMS AR CXX_FLAGS CXX_STANDARD CUDA_FLAGS CUDA_STANDARD PROJECT_VERSION_MAJOR)
+get_target_property(libraries nccl LINK_LIBRARIES)
+set(text "libraries=${libraries}\nlink options=$<TARGET_PROPERTY:nccl,LINK_OPTIONS>\n")
+foreach(name IN ITEMS AR CXX_FLAGS CXX_STANDARD CUDA_FLAGS CUDA_STANDARD EXE_LINKER_FLAGS
+    SHARED_LINKER_FLAGS PROJECT_VERSION_MAJOR)
   string(APPEND text "${name}=${CMAKE_${name}}\n")
 endforeach()
 
@@ -22,6 +23,7 @@ foreach(target IN ITEMS nccl nccl_device)
   list(TRANSFORM sources PREPEND "${base}/" REGEX "^[^/]")
   string(APPEND text "${target} sources=${sources}\n"
     "${target} includes=$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>\n"
+    "${target} options=$<TARGET_PROPERTY:${target},COMPILE_OPTIONS>\n"
     "${target} definitions=$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>\n")
 endforeach()
 file(GENERATE OUTPUT "${CMAKE_BINARY_DIR}/port.txt" CONTENT "${text}")

@@ -37,7 +37,7 @@ pub(super) fn is_gcc(recipe: &Recipe) -> bool {
     recipe.host_compiler.starts_with("g++")
 }
 
-/// The driver links PTX when it loads it, and needs whole objects for that. Compiler caches take nothing else.
+/// The driver links PTX when it loads it, and needs whole objects for that. Not every compiler cache takes a cubin.
 fn can_make_cubins(context: &Context, recipe: &Recipe, caches: &CompilerCaches) -> bool {
     let codes: BTreeSet<_> =
         recipe.gencode.iter().filter_map(|image| Some(image.split_once("code=sm_")?.1)).collect();

@@ -87,8 +87,6 @@ impl<'a> Job<'a> {
             resolved.toolkit.nvcc.display(),
             resolved.cxx.path.display()
         ))?;
-        context.report.phase("Configuring", recipe.summary());
-        context.report.emit(Event::Log(log.path()));
         source.write_to(&tree.source_dir())?;
         toolkit.lay_out_in(&tree.cuda_dir())?;
         for (name, text) in assets::below("").filter(|(name, _)| !name.starts_with("prefix/")) {
@@ -99,6 +97,8 @@ impl<'a> Job<'a> {
         let mut job = Self { context, resolved, tree, source, toolkit, python, launcher, jobs, log };
         job.set_up_launcher()?;
         job.try_once("link", |trial, context, scratch| trial.link_host_code(context, scratch))?;
+        context.report.phase("Configuring", recipe.summary());
+        context.report.emit(Event::Log(job.log.path()));
         Ok(job)
     }
 

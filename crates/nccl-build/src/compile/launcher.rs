@@ -141,6 +141,7 @@ mod tests {
         writer.write_all(b"+").unwrap();
         let mut launcher = Launcher::new(folder.path()).unwrap();
         launcher.set("tree", [folder.path()]);
+        launcher.set("cxx", ["./linker"]);
         launcher.set("jobserver", [format!("/proc/{}/fd/{}", std::process::id(), reader.as_raw_fd())]);
         launcher.save().unwrap();
         let linker = "#!/bin/sh\ntouch running.$2 began.$2\n\

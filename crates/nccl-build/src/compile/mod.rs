@@ -67,7 +67,9 @@ pub(crate) fn compile(
                 builders::find_cmake(context).map_err(|error| error.or("set NCCL_SRC_BUILD_SYSTEM=make"))?;
             let (generator, mut job) =
                 (builders::find_generator(context)?, Job::start(context, cache, resolved)?);
-            (cmake::build(&mut job, &program, &generator)?, job)
+            // A broken nvcc fails there as soon as it would in a trial, which then says more about why.
+            let built = cmake::build(&mut job, &program, &generator);
+            (built.map_err(|failure| job.try_nvcc().map_or_else(Failure::from, |()| failure))?, job)
         }
     };
     job.log_usage()?;

@@ -60,7 +60,8 @@ class Command:
         if "-M" in words or "-MM" in words:
             is_plain = self.source and not self.output and not {"-MG", *DEPENDENCY_OPTIONS} & set(words)
             return "scan" if is_plain else "other"
-        if not self.output or "-E" in words or "-S" in words or self.program == self._run.value("clang"):
+        is_compiler = self.is_nvcc or self.program == self._run.value("cxx")
+        if not is_compiler or not self.output or "-E" in words or "-S" in words:
             return "other"
         if "-c" in words or "-cubin" in words:
             return "compile" if self.source else "other"

@@ -23,8 +23,8 @@ class Step(NamedTuple):
     seconds: float
     # The outputs of other steps.
     needs: Sequence[str] = ()
-    # Called with the output, once it is there.
-    finish: Callable[[str], None] | None = None
+    # Called once the output is there.
+    finish: Callable[[], None] | None = None
     # It starts first, since it is the most likely to fail.
     is_urgent: bool = False
 
@@ -74,7 +74,7 @@ def do(run: Run, step: Step) -> bool:
         return True
     succeeded = actions.carry_out(run, command)
     if succeeded and step.finish:
-        step.finish(step.output)
+        step.finish()
     return succeeded
 
 

@@ -11,6 +11,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +31,13 @@ DEVICE_VARIABLE = re.compile(
 )
 
 
-def hide_relocatable_code(archive: str) -> None:
-    """Else a program's own device link would take it in, and get the stubs for kernels."""
-    contents = Path(archive).read_bytes()
-    for section in (b"__nv_relfatbin\0", b"__nv_module_id\0"):
-        contents = contents.replace(section, section.replace(b"__nv_", b".nccl"))
-    Path(archive).write_bytes(contents)
+def hide_device_code(objects: list[str]) -> None:
+    """Else a program's own device link would take it from the static library, stubs and all."""
+    for path in map(Path, objects):
+        contents = path.read_bytes()
+        for section in (b"__nv_relfatbin\0", b"__nv_module_id\0", b".nvFatBinSegment\0"):
+            contents = contents.replace(section, b".nccl" + section[5:])
+        path.write_bytes(contents)
 
 
 class Planner:
@@ -50,13 +52,16 @@ class Planner:
         self._makes_cubins = self._plan["cubins"] and not any(map(DEVICE_VARIABLE.search, headers))
 
     def _words(self, name: str) -> list[str]:
-        return " ".join(self._port[name]).split()
+        """Flags as CMake would hand them to a compiler."""
+        text = " ".join(self._port[name]).replace("SHELL:", "").replace("LINKER:", "-Wl,")
+        return shlex.split(text)
 
-    def _preprocessor_flags(self, target: str) -> list[str]:
+    def _flags_of(self, target: str) -> list[str]:
         folders = [f"{self._run.tree}/build/glue/guard", *self._port[f"{target} includes"]]
         folders = [os.path.normpath(folder) for folder in folders]
         definitions = sorted(self._port[f"{target} definitions"])
-        return [*(f"-D{name}" for name in definitions), *(f"-I{folder}" for folder in folders)]
+        flags = [*(f"-D{name}" for name in definitions), *(f"-I{folder}" for folder in folders)]
+        return flags + self._words(f"{target} options")
 
     def _nvcc(self, images: list[dict[str, Any]]) -> list[str]:
         gencode = [f"-gencode={image['gencode']}" for image in images]
@@ -69,7 +74,7 @@ class Planner:
         # The register limit depends on the kind of kernel.
         ports = re.sub(r"-Xptxas -maxrregcount=\d+", "", " ".join(self._port["CUDA_FLAGS"])).split()
         arguments = [*self._nvcc(images), "-forward-unknown-to-host-compiler"]
-        arguments += [*self._preprocessor_flags("nccl_device"), *ports, *self._port["options"]]
+        arguments += [*self._flags_of("nccl_device"), *ports]
         arguments += [f"-std=c++{self._port['CUDA_STANDARD'][0]}", *flags]
         arguments += [FEWER_HEADERS] if unit.needs_few_headers else []
         arguments += [*([] if is_cubin else ["-c"]), str(source), "-o", output]
@@ -106,8 +111,8 @@ class Planner:
     def _host_step(self, source: Path, seconds: float) -> Step:
         name = source.relative_to(self._src) if self._src in source.parents else source.name
         output = f"host/{name}.o"
-        arguments = [*self._cxx(), *self._preprocessor_flags("nccl"), f"-I{self._src}"]
-        arguments += [*self._port["options"], f"-std=c++{self._port['CXX_STANDARD'][0]}"]
+        arguments = [*self._cxx(), *self._flags_of("nccl"), f"-I{self._src}"]
+        arguments.append(f"-std=c++{self._port['CXX_STANDARD'][0]}")
         return Step(output, [*arguments, "-c", str(source), "-o", output], seconds)
 
     def _host_steps(self) -> list[Step]:
@@ -128,27 +133,36 @@ class Planner:
         # nvcc itself would take a cubin to be for every architecture.
         words = [f"-Xnvlink={name}" if name.endswith(".cubin") else name for name in inputs]
         arguments = [*self._nvcc(self._plan["images"]), "-dlink", *words, "-o", output]
-        return Step(output, arguments, costs.HOST_SOURCE_SECONDS, inputs)
+        objects = [name for name in inputs if name.endswith(".o") and self._makes_cubins]
+        return Step(
+            output, arguments, costs.HOST_SOURCE_SECONDS, inputs, lambda: hide_device_code(objects)
+        )
 
     def _libraries(self, objects: list[str]) -> list[Step]:
         shared, static = f"{LINKED}/libnccl.so", f"{LINKED}/libnccl_static.a"
         arguments = [*self._cxx(), "-shared", "-Wl,--no-undefined"]
         arguments.append(f"-Wl,-soname,libnccl.so.{self._port['PROJECT_VERSION_MAJOR'][0]}")
-        arguments += [f"-Wl,--version-script={path}" for path in self._src.glob("libnccl.map")]
-        libraries = dict.fromkeys(["pthread", "rt", "dl", *self._port["libraries"]])
+        arguments += self._words("SHARED_LINKER_FLAGS") + self._words("link options")
+        # The CUDA runtime is static here, as in the Makefile.
+        ports = [
+            name
+            for name in self._port["libraries"]
+            if not name.startswith(("CUDA::cudart", "Threads::"))
+        ]
+        libraries = dict.fromkeys(["pthread", "rt", "dl", *ports])
         arguments += ["-o", shared, *objects, self._plan["cuda_runtime"]]
         arguments += [name if name[0] in "-/" else f"-l{name}" for name in libraries]
         steps = [Step(shared, arguments, costs.HOST_SOURCE_SECONDS, objects)]
         if self._plan["static"]:
-            finish = hide_relocatable_code if self._makes_cubins else None
             arguments = [*self._port["AR"], "qcs", static, *objects]
-            steps.append(Step(static, arguments, costs.HOST_SOURCE_SECONDS, objects, finish))
+            steps.append(Step(static, arguments, costs.HOST_SOURCE_SECONDS, objects))
         return steps
 
     def _tool(self) -> list[Step]:
         client = self._host_step(self._src / "ras/client.cc", costs.HOST_SOURCE_SECONDS)
         output = f"{LINKED}/ncclras"
-        return [client, Step(output, [*self._cxx(), "-o", output, client.output], 0, [client.output])]
+        arguments = [*self._cxx(), *self._words("EXE_LINKER_FLAGS"), "-o", output, client.output]
+        return [client, Step(output, arguments, 0, [client.output])]
 
     def _bitcode(self) -> list[Step]:
         steps: list[Step] = []

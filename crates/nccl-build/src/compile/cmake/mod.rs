@@ -49,9 +49,7 @@ pub(super) fn build(job: &mut Job<'_>, cmake: &Path, generator: &Generator) -> R
     let mut command = job.command(&job.python)?;
     command.args(["-E", "-S", "-B"]).arg(job.tree.glue_dir().join("python/build.py"));
     let outcome = job.compile("NCCL", command, Progress::Reported)?;
-    // A broken nvcc fails here as soon as it would in a trial, which then says more about why.
-    job.check("compiling NCCL", &outcome)
-        .or_else(|failure| job.try_nvcc().map_err(Failure::from).and(Err(failure)))?;
+    job.check("compiling NCCL", &outcome)?;
 
     let mut entries = Entries::new();
     if let Some(llvm) = &job.resolved.llvm {

@@ -167,8 +167,9 @@ fn every_selected_call_has_a_function_and_the_guard_marks_the_rest() {
 
         let launchers = defined(&units, "DEFINE_ncclDevKernel(");
         let stubs = units.iter().find(|(name, _)| name.ends_with(".stubs")).unwrap().1;
-        let stubs =
-            stubs.lines().filter_map(|line| line.strip_prefix("DEFINE_ncclDevKernel(")?.split(',').next());
+        let stubs = stubs
+            .lines()
+            .filter_map(|line| line.trim().strip_prefix("DEFINE_ncclDevKernel(")?.split(',').next());
         assert_eq!(stubs.collect::<BTreeSet<_>>(), launchers, "{kernels}");
         for entry in array(&units, "ncclDevKernelForFunc") {
             let name = entry.trim_start_matches("(void*)ncclDevKernel_");
