@@ -38,15 +38,18 @@ class Row:
 
 DEFAULT, LLM = "--kernels=default", "--kernels=llm"
 OURS = {
-    "all": Row(("--kernels=all",), 0.55, cpu_limit=0.58),
-    "default": Row((DEFAULT,), 0.4, cpu_limit=0.41, chain_limit=0.011),
-    "default-3-archs": Row((DEFAULT, "--arch=80,100"), 1.3, chain_limit=0.011),
+    "all": Row(("--kernels=all",), 0.62, cpu_limit=0.58),
+    "default": Row((DEFAULT,), 0.47, cpu_limit=0.41, chain_limit=0.011),
+    "default-3-archs": Row((DEFAULT, "--arch=80,100"), 1.2, chain_limit=0.011),
     "fast": Row((DEFAULT, "--fast-compile"), 0.2, cpu_limit=0.25),
-    "llm": Row((LLM,), 0.13, cpu_limit=0.095, wall_limit=0.15),
+    "llm": Row((LLM,), 0.15, cpu_limit=0.095, wall_limit=0.15),
     "llm-make": Row((LLM, "--build-system=make"), 0.35, cpu_limit=0.30),
     # What `cargo nccl trace` finds for Transformers' Trainer.
     "trainer": Row(
-        ("--kernels=all_reduce:sum:i32,f32 all_gather broadcast",), 0.1, cpu_limit=0.06, wall_limit=0.11
+        ("--kernels=all_reduce:sum:i32,f32 all_gather broadcast",),
+        0.085,
+        cpu_limit=0.06,
+        wall_limit=0.11,
     ),
     "smoke": Row(("--kernels=smoke",), 0.04, "cmake", 0.40),
     "llm-plus": Row((f"{LLM} all_reduce:max:i64",), 1, "llm", 0.25, cache_of="llm"),
@@ -67,10 +70,13 @@ LOGGED_CALL = (
 )
 
 
-def measure(command: list[str], folder: Path) -> Cost:
-    task = Task(command, folder / "bench.log")
+def run_alone(task: Task) -> Cost:
     take_turns.run([task])
-    return task.cost
+    return sys.exit(task.failure) if task.failure else task.cost
+
+
+def measure(command: list[str], folder: Path) -> Cost:
+    return run_alone(Task(command, folder / "bench.log"))
 
 
 class Bench:
@@ -239,17 +245,17 @@ def main() -> None:
     ]
     tasks = {name: bench.build(name) for name in cold}
     take_turns.run(list(tasks.values()))
-    costs = {name: task.cost for name, task in tasks.items()}
+    costs = {name: task.cost for name, task in tasks.items() if not task.failure}
     print("| Build | CPU s | Wall s | MiB, one process | MiB, all | .so MiB ", end="")
     print("| CPU share | Wall share | Chain share | Limit share |")
     print("|---" + "|--:" * 9 + "|")
-    passed = [bench.report(name, costs, *bench.chain_and_limit(name, costs[name])) for name in cold]
+    passed = [bench.report(name, costs, *bench.chain_and_limit(name, costs[name])) for name in costs]
+    if len(costs) < len(tasks):
+        sys.exit("\n".join(task.failure for task in tasks.values() if task.failure))
     # These are short, and run by themselves.
     for name in (name for name in names if name not in cold):
         if name in OURS:
-            task = bench.build(name)
-            take_turns.run([task])
-            costs[name] = task.cost
+            costs[name] = run_alone(bench.build(name))
         else:
             costs[name] = (bench.edit if name == "edit" else bench.trace_log)(bench.fresh_folder(name))
         passed.append(bench.report(name, costs, math.nan, math.nan))

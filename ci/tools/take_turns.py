@@ -9,7 +9,6 @@ import contextlib
 import os
 import signal
 import subprocess
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +43,7 @@ class Task:
         self.cost = Cost()
         self.weight = weight
         self.has_ended = False
+        self.failure = ""
         self._command = command
         self._log = log
         self._child: subprocess.Popen[bytes] | None = None
@@ -73,7 +73,7 @@ class Task:
             self.cost.process_mib = usage.ru_maxrss >> 10
         else:
             said = self._log.read_text(errors="replace")[-3000:]
-            sys.exit(f"{said}\n{self._command[0]} failed; see {self._log}")
+            self.failure = f"{said}\n{self._command[0]} failed; see {self._log}"
 
     def kill(self) -> None:
         if self._child and not self.has_ended:
@@ -82,6 +82,7 @@ class Task:
 
 
 def run(tasks: list[Task]) -> None:
+    """A task that fails stops no other, whose hours would be lost."""
     total = sum(task.weight for task in tasks)
     try:
         while waiting := [task for task in tasks if not task.has_ended]:

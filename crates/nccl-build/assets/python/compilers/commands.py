@@ -14,6 +14,8 @@ SOURCE_ENDINGS = (".cc", ".cpp", ".cxx", ".c", ".cu")
 LONG_FORMS = {"-dc": ["-c", "-rdc=true"], "-dw": ["-c", "-rdc=false"]}
 DEPENDENCY_SWITCHES = ("-MD", "-MMD", "-MP")
 DEPENDENCY_OPTIONS = ("-MF", "-MT", "-MQ")
+# In the folder of each architecture that has cubins for the device link.
+CUBIN_LIST = "cubins.txt"
 FP8_MULTIMEM = re.compile(r"LDMC.*f8|f8.*LDMC")
 
 
@@ -140,17 +142,23 @@ class Command:
             write_atomically(path, text)
         return path
 
+    def _cubin_lists(self) -> list[str]:
+        codes = re.findall(r"code=(sm_\w+)", " ".join(self.arguments))
+        return list(filter(os.path.exists, (f"{code}/{CUBIN_LIST}" for code in codes)))
+
     def environment(self) -> dict[str, str]:
         # The device link runs without nvcc's profile, which would say where its tools are.
         tools = self._run.values("cuda_tools") if self.kind == "dlink" else []
-        if self.kind == "dlink" and any(word.endswith(".cubin") for word in self.arguments):
+        if self.kind == "dlink" and self._cubin_lists():
             tools = [f"{self._run.tree}/build/glue/compilers/link-tools", *tools]
         return {**os.environ, "PATH": ":".join([*tools, os.environ.get("PATH", "")])}
 
     def files_read(self) -> list[str]:
         if self.kind == "dlink":
-            words = [word.replace("-Xnvlink=", "") for word in self.arguments[1:] if word != self.output]
-            return [word for word in words if word.endswith((".o", ".a", ".cubin"))]
+            objects = [word for word in self.arguments[1:] if word.endswith((".o", ".a"))]
+            lists = self._cubin_lists()
+            cubins = [name for path in lists for name in read_text(path).split()]
+            return [name for name in objects + lists + cubins if name != self.output]
         listed = read_text(f"{self.output}.read").replace("\\\n", " ").split(":", 1)[1]
         names = (
             re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in re.findall(r"(?:\\ |\S)+", listed)

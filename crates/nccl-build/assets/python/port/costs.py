@@ -16,8 +16,8 @@ HOST_SOURCE_SECONDS = 1.5
 
 # For a sum of f32 on sm_90. The first pattern that matches counts.
 SECONDS = {
-    r"ncclSymk.*_RailA2A_.*": 2.0,
-    r"ncclSymk.*": 0.4,
+    r"ncclSymk.*_RailA2A_.*": 7.0,
+    r"ncclSymk.*": 0.5,
     r"ncclDevKernel.*": 0.7,
     r".*_LL": 0.4,
     r".*_LL128": 1.5,

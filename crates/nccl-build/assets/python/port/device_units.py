@@ -145,8 +145,8 @@ class DeviceCode:
     def symmetric_units(self, archs: list[int], fp8_multimem: bool) -> list[Unit]:
         kernels = self._symmetric.values()
         members = [d for d in kernels if bool(FP8_MULTIMEM.search(d.name)) == fp8_multimem]
-        # Their headers take long to parse, and that counts too.
-        return pack("multimem" if fp8_multimem else "symmetric", members, archs, UNIT_SECONDS / 2)
+        # Their headers take long to parse, which leaves less for the kernels.
+        return pack("multimem" if fp8_multimem else "symmetric", members, archs, UNIT_SECONDS * 0.75)
 
     def launch_stubs(self) -> Unit:
         text = tables.launch_stubs(self._device_table, self._kernels)

@@ -15,7 +15,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from compilers.exchange import Run, read_text
+from compilers.commands import CUBIN_LIST
+from compilers.exchange import Run, read_text, write_atomically
 from compilers.shortcuts import FEWER_HEADERS
 
 from . import costs, host_units
@@ -130,13 +131,16 @@ class Planner:
 
     def _device_link(self, inputs: list[str]) -> Step:
         output = "device/device_link.o"
-        # nvcc itself would take a cubin to be for every architecture.
-        words = [f"-Xnvlink={name}" if name.endswith(".cubin") else name for name in inputs]
-        arguments = [*self._nvcc(self._plan["images"]), "-dlink", *words, "-o", output]
-        objects = [name for name in inputs if name.endswith(".o") and self._makes_cubins]
-        return Step(
-            output, arguments, costs.HOST_SOURCE_SECONDS, inputs, lambda: hide_device_code(objects)
-        )
+        objects = [name for name in inputs if name.endswith(".o")]
+        arguments = [*self._nvcc(self._plan["images"]), "-dlink", *objects, "-o", output]
+        step = Step(output, arguments, costs.HOST_SOURCE_SECONDS, inputs)
+        if not self._makes_cubins:
+            return step
+        # nvcc would take a cubin to be for every architecture, so our nvlink gets them past it.
+        for image in self._plan["images"]:
+            cubins = [name for name in inputs if name.startswith(f"{image['code']}/")]
+            write_atomically(f"{image['code']}/{CUBIN_LIST}", " ".join(cubins).encode())
+        return step._replace(finish=lambda: hide_device_code(objects))
 
     def _libraries(self, objects: list[str]) -> list[Step]:
         shared, static = f"{LINKED}/libnccl.so", f"{LINKED}/libnccl_static.a"
