@@ -12,7 +12,7 @@ use crate::{
     Build, Collective, DataType, Family, Kernels, Op,
     compile::resolved::source_and_route,
     model::release::Tuning,
-    source::{Source, makefiles::is_makefile, tree::Tree},
+    source::{Source, makefiles::is_makefile, patch::Style, tree::Tree},
 };
 
 fn vendored(build: Build) -> Build {
@@ -212,6 +212,21 @@ fn peer_loops_are_rolled_in_nvls_functions_and_no_others() {
         }
     }
     assert_eq!(seen.len(), 2);
+}
+
+#[test]
+fn no_hunk_of_ours_is_passed_over_as_if_the_release_had_it() {
+    let context = vendored(Build::new()).context();
+    let (source, _, route) = source_and_route(&context).unwrap();
+    let mut expected = source.tree(&context).unwrap().clone();
+    route.patches.iter().for_each(|patch| drop(patch.apply(&mut expected, Style::EXACT).unwrap()));
+    let patched = route.patched(&context, &source).unwrap();
+    for name in expected.0.keys() {
+        let texts = [patched.text(name), expected.text(name)];
+        let [ours, exact] =
+            texts.each_ref().map(|text| text.lines().filter(|line| !line.starts_with("#line ")));
+        assert!(ours.eq(exact), "{name}");
+    }
 }
 
 #[test]

@@ -51,7 +51,9 @@ fn trimmed<'h, 'a>(lines: &'h Lines<'a>) -> Vec<&'h Lines<'a>> {
 
 fn is_applied(file: &[String], lines: &Lines<'_>) -> bool {
     let reversed: Vec<_> = lines.iter().map(Line::reverse).collect();
-    [&reversed[..]].into_iter().chain(trimmed(&reversed)).any(|part| !places(file, &before(part)).is_empty())
+    let is_there = |part: &Lines<'_>| !before(part).is_empty() && !places(file, &before(part)).is_empty();
+    // With less context, a hunk can pass for a similar one nearby. That counts only if it has no place of its own.
+    is_there(&reversed) || !is_there(lines) && trimmed(&reversed).into_iter().any(is_there)
 }
 
 /// The number that a compiler gives to the line at `index`.
