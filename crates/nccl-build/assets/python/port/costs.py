@@ -22,17 +22,16 @@ SECONDS = {
     r".*_LL": 0.4,
     r".*_LL128": 1.5,
     r".*_PAT_SIMPLE": 1.2,
-    r".*_AllReduce_.*_NVLS_SIMPLE": 18.0,
+    r".*_AllReduce_.*_NVLS_SIMPLE": 7.5,
+    r".*_NVLS.*": 5.0,
     r".*_AllReduce_.*_CHAIN_SIMPLE": 15.0,
     r".*_AllReduce_.*_TREE_SIMPLE": 11.0,
     r".*_AllReduce_.*": 6.5,
-    r".*_AllGather_NVLS_SIMPLE": 15.0,
-    r".*_NVLS_SIMPLE": 9.0,
     r".*_(AllGather|Broadcast)_RING_SIMPLE": 7.0,
     r".*": 3.0,
 }
 # After sm_90, our patch leaves the loops over NVLS peers unrolled.
-UNROLLED_FACTOR = 2.7
+UNROLLED_FACTOR = 6.5
 # These convert each byte before they compute with it.
 CONVERTS_BYTES = re.compile(r"_f8e|(PreMulSum|SumPostDiv)_u8")
 CONVERSION_FACTOR = 1.7

@@ -253,7 +253,7 @@ fn nvls_functions_get_a_unit_each_where_their_loops_are_unrolled_and_none_before
         let units = generated.units_for(&"all_reduce:max:i32,i64".parse().unwrap(), arch);
         units.keys().filter(|name| name.contains("_nvls")).count()
     };
-    assert_eq!([80, 90, 100].map(nvls_units), [0, 2, 4]);
+    assert_eq!([80, 90, 100].map(nvls_units), [0, 1, 4]);
 }
 
 #[test]
