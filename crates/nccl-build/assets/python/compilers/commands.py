@@ -16,6 +16,7 @@ DEPENDENCY_SWITCHES = ("-MD", "-MMD", "-MP")
 DEPENDENCY_OPTIONS = ("-MF", "-MT", "-MQ")
 # In the folder of each architecture that has cubins for the device link.
 CUBIN_LIST = "cubins.txt"
+LINK_TOOLS = "glue/compilers/link-tools"
 FP8_MULTIMEM = re.compile(r"LDMC.*f8|f8.*LDMC")
 
 
@@ -150,7 +151,7 @@ class Command:
         # The device link runs without nvcc's profile, which would say where its tools are.
         tools = self._run.values("cuda_tools") if self.kind == "dlink" else []
         if self.kind == "dlink" and self._cubin_lists():
-            tools = [f"{self._run.tree}/build/glue/compilers/link-tools", *tools]
+            tools = [os.path.abspath(LINK_TOOLS), *tools]
         return {**os.environ, "PATH": ":".join([*tools, os.environ.get("PATH", "")])}
 
     def files_read(self) -> list[str]:
@@ -158,7 +159,8 @@ class Command:
             objects = [word for word in self.arguments[1:] if word.endswith((".o", ".a"))]
             lists = self._cubin_lists()
             cubins = [name for path in lists for name in read_text(path).split()]
-            return [name for name in objects + lists + cubins if name != self.output]
+            script = [f"{LINK_TOOLS}/nvlink"] if lists else []
+            return [name for name in objects + lists + cubins + script if name != self.output]
         listed = read_text(f"{self.output}.read").replace("\\\n", " ").split(":", 1)[1]
         names = (
             re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in re.findall(r"(?:\\ |\S)+", listed)
