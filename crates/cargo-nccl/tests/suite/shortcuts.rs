@@ -54,13 +54,13 @@ fn a_macro_that_cudas_headers_read_is_not_lost_to_the_precompiled_header() {
 #[ignore = "takes minutes: ci/matrix runs it"]
 fn each_architecture_gets_its_own_cubins_and_a_fork_gets_the_real_atomics() {
     let fork = Fork::new();
-    let atomic = "cuda::atomic_ref<int, cuda::thread_scope_device>(*(int*)work->recvbuff).fetch_xor(0x5eed);";
+    let atomic = "cuda::atomic_ref<int, cuda::thread_scope_device>(*(int*)work->recvbuff).fetch_xor(1);";
     let start = "void runRing(int tid, int nthreads, struct ncclDevWorkColl* work) {";
     fork.edit("src/device/all_reduce.h", start, &format!("{start} {atomic}"));
-    let said = fork.build().args(["--arch=80,100f", "--build-system=cmake"]).log();
-    assert!(compiled_objects(&said).iter().any(|name| name.ends_with(".cubin")));
+    fork.build().args(["--arch=80,100f", "--build-system=cmake"]).succeeds();
+    contains_all(&fork.manifest()["plan"]["flags"].to_string(), &["-cubin"]);
     for arch in ["sm_80", "sm_100"] {
         has_the_real_kernel(&fork.library(), arch);
-        contains_all(&cuobjdump(&["-sass", "-arch", arch, "-fun", KERNEL], &fork.library()), &["0x5eed"]);
+        contains_all(&cuobjdump(&["-sass", "-arch", arch, "-fun", KERNEL], &fork.library()), &["ATOM.E.XOR"]);
     }
 }
