@@ -118,7 +118,7 @@ fn options_asan_catches_a_planted_overflow() {
         .env("CXXFLAGS", "-O0")
         .outcome();
     assert!(!succeeded);
-    contains_all(&said, &["AddressSanitizer: heap-buffer-overflow", "in ncclGetVersion"]);
+    contains_all(&said, &["AddressSanitizer: heap-buffer-overflow", "ncclGetVersion ("]);
 }
 
 #[test]
