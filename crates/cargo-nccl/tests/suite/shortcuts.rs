@@ -58,7 +58,7 @@ fn each_architecture_gets_its_own_cubins_and_a_fork_gets_the_real_atomics() {
     let start = "void runRing(int tid, int nthreads, struct ncclDevWorkColl* work) {";
     fork.edit("src/device/all_reduce.h", start, &format!("{start} {atomic}"));
     fork.build().args(["--arch=80,100f", "--build-system=cmake"]).succeeds();
-    contains_all(&fork.manifest()["plan"]["flags"].to_string(), &["-cubin"]);
+    assert_eq!(fork.manifest()["plan"]["flags"]["cubins"], true);
     for arch in ["sm_80", "sm_100"] {
         has_the_real_kernel(&fork.library(), arch);
         contains_all(&cuobjdump(&["-sass", "-arch", arch, "-fun", KERNEL], &fork.library()), &["ATOM.E.XOR"]);

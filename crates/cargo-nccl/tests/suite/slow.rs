@@ -104,6 +104,33 @@ fn options_trace_and_rdma_core_link_from_rust_shared_and_static() {
 
 #[test]
 #[ignore = "takes minutes: ci/matrix runs it"]
+fn options_in_a_forks_cmake_files_reach_the_compiler_and_the_linker() {
+    let fork = Fork::new();
+    write(&fork.source.join("extra.c"), "const char* extra = \"from-a-link-folder\";\n");
+    shell(&fork, "mkdir libs; cc -fPIC -c extra.c; ar qc libs/libextra.a extra.o");
+    let word = "extern \"C\" const char* extra;\n\
+        __attribute__((used)) const char* ncclWord(bool own) { return own ? \"word:\" A B C D : extra; }\n";
+    fork.append("src/misc/git_version.cc", word);
+    let settings = r#"
+        add_definitions("-DA='\"a\"' -O0" -DB="b")
+        set_property(TARGET nccl PROPERTY COMPILE_FLAGS [[-DC='"c"']])
+        set_source_files_properties(misc/git_version.cc PROPERTIES COMPILE_DEFINITIONS D="d")
+        target_link_directories(nccl PRIVATE ../libs)
+        target_link_libraries(nccl PRIVATE extra)
+        set_property(TARGET nccl PROPERTY LINK_FLAGS -Wl,-z,now)
+    "#;
+    fork.append("src/CMakeLists.txt", settings);
+    fork.build().arg("--build-system=cmake").succeeds();
+    assert_eq!(fork.word(), "abcd");
+    assert!(holds(&fork.library(), "from-a-link-folder"));
+    contains_all(&dynamic_section(&fork.library()), &["NOW"]);
+
+    fork.append("src/device/CMakeLists.txt", "set_property(SOURCE common.cu PROPERTY COMPILE_OPTIONS -G)\n");
+    fork.build().arg("--build-system=cmake").fails_with(&["common.cu", "flags of its own"]);
+}
+
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
 fn options_asan_catches_a_planted_overflow() {
     let fork = Fork::new();
     fork.edit(

@@ -10,9 +10,11 @@ foreach(target IN ITEMS nccl nccl_device nccl_header)
 endforeach()
 
 get_target_property(libraries nccl LINK_LIBRARIES)
-set(text "libraries=${libraries}\nlink options=$<TARGET_PROPERTY:nccl,LINK_OPTIONS>\n")
+string(CONCAT text "libraries=${libraries}\n"
+  "link options=$<TARGET_PROPERTY:nccl,LINK_FLAGS>;$<TARGET_PROPERTY:nccl,LINK_OPTIONS>\n"
+  "link folders=$<TARGET_PROPERTY:nccl,LINK_DIRECTORIES>\n")
 foreach(name IN ITEMS AR CXX_FLAGS CXX_STANDARD CUDA_FLAGS CUDA_STANDARD EXE_LINKER_FLAGS
-    SHARED_LINKER_FLAGS PROJECT_VERSION_MAJOR)
+    SHARED_LINKER_FLAGS STATIC_LINKER_FLAGS PROJECT_VERSION_MAJOR)
   string(APPEND text "${name}=${CMAKE_${name}}\n")
 endforeach()
 
@@ -23,7 +25,22 @@ foreach(target IN ITEMS nccl nccl_device)
   list(TRANSFORM sources PREPEND "${base}/" REGEX "^[^/]")
   string(APPEND text "${target} sources=${sources}\n"
     "${target} includes=$<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>\n"
-    "${target} options=$<TARGET_PROPERTY:${target},COMPILE_OPTIONS>\n"
+    "${target} options=$<TARGET_PROPERTY:${target},COMPILE_FLAGS>;$<TARGET_PROPERTY:${target},COMPILE_OPTIONS>\n"
     "${target} definitions=$<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>\n")
+
+  foreach(source IN LISTS sources)
+    foreach(name IN ITEMS INCLUDE_DIRECTORIES COMPILE_FLAGS COMPILE_OPTIONS COMPILE_DEFINITIONS)
+      get_property(${name} SOURCE "${source}" TARGET_DIRECTORY ${target} PROPERTY ${name})
+    endforeach()
+    if("${INCLUDE_DIRECTORIES}${COMPILE_FLAGS}${COMPILE_OPTIONS}${COMPILE_DEFINITIONS}" STREQUAL "")
+      continue()
+    elseif(target STREQUAL "nccl_device")
+      message(FATAL_ERROR "nccl-src error: ${source} has flags of its own, but device sources are "
+        "regrouped. Set them on the target nccl_device")
+    endif()
+    string(APPEND text "${source} includes=${INCLUDE_DIRECTORIES}\n"
+      "${source} options=${COMPILE_FLAGS};${COMPILE_OPTIONS}\n"
+      "${source} definitions=${COMPILE_DEFINITIONS}\n")
+  endforeach()
 endforeach()
 file(GENERATE OUTPUT "${CMAKE_BINARY_DIR}/port.txt" CONTENT "${text}")

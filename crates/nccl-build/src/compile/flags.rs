@@ -1,7 +1,7 @@
 //! The flags that a plan adds to NCCL's build files, and the hashes of all else that its compilers see.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
 };
@@ -11,6 +11,7 @@ use crate::{
     event::Event,
     files,
     model::{
+        archs::Archs,
         recipe::{BuildSystem, Flags, Recipe},
         release::Tuning,
     },
@@ -20,9 +21,6 @@ use crate::{
 
 /// Entries of a recipe's environment with this prefix cannot reach device code.
 pub(super) const HOST_ONLY: &str = "host ";
-
-/// Among the flags for collective kernels, this has them compiled one architecture at a time, with no host pass.
-pub(super) const CUBINS: &str = "-cubin";
 
 fn words(parts: &[(bool, &str)]) -> Vec<String> {
     parts
@@ -38,20 +36,18 @@ pub(super) fn is_gcc(recipe: &Recipe) -> bool {
 }
 
 /// The driver links PTX when it loads it, and needs whole objects for that. Not every compiler cache takes a cubin.
-fn can_make_cubins(context: &Context, recipe: &Recipe, caches: &CompilerCaches) -> bool {
-    let codes: BTreeSet<_> =
-        recipe.gencode.iter().filter_map(|image| Some(image.split_once("code=sm_")?.1)).collect();
+fn can_make_cubins(context: &Context, archs: &Archs, caches: &CompilerCaches) -> bool {
     let changes_images = |flag: &String| {
         let starts = ["gencode", "generate-code", "arch", "gpu-", "code", "dlto", "lto", "dlink-time-opt"];
         starts.iter().any(|start| flag.trim_start_matches('-').starts_with(start))
     };
-    codes.len() == recipe.gencode.len()
+    archs.0.iter().all(|image| !image.is_ptx)
         && caches.nvcc.is_none()
         && !context.settings.flags.nvcc().any(changes_images)
 }
 
-/// `recipe` needs its version, build system, options, architectures, compiler and switches.
-pub(crate) fn of(context: &Context, recipe: &Recipe, caches: &CompilerCaches) -> Flags {
+/// `recipe` needs its version, build system, options, compiler and switches.
+pub(crate) fn of(context: &Context, recipe: &Recipe, archs: &Archs, caches: &CompilerCaches) -> Flags {
     let (user, is_cmake) = (&context.settings.flags, recipe.build_system == BuildSystem::CMake);
     let (mut option_cxx, mut option_link) = (String::new(), String::new());
     for tuning in Tuning::of(&recipe.version).filter(|_| is_cmake).iter() {
@@ -65,8 +61,6 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, caches: &CompilerCaches) ->
         cxx: words(&[
             (is_cmake, "-O3 -fmacro-prefix-map=../source/src/="),
             (recipe.debug_info, "-g"),
-            // The launcher looks for this. A compiler cache would keep nothing that was compiled so.
-            (is_gcc(recipe) && caches.cxx.is_none(), "-DNCCL_SRC_PRECOMPILE"),
             (true, &option_cxx),
         ]),
         nvcc: words(&[
@@ -85,10 +79,7 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, caches: &CompilerCaches) ->
             (recipe.portable, "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"),
         ]),
         // As in NVIDIA's Makefile. The limits follow from the threads per block.
-        collective_kernels: words(&[
-            (is_cmake, "-rdc=true -Xptxas=-maxrregcount=96"),
-            (is_cmake && can_make_cubins(context, recipe, caches), CUBINS),
-        ]),
+        collective_kernels: words(&[(is_cmake, "-rdc=true -Xptxas=-maxrregcount=96")]),
         symmetric_kernels: words(&[(is_cmake, "-Xptxas=-maxrregcount=128")]),
         device_link: words(&[
             (is_cmake, "-Xcompiler=-fPIC,-fvisibility=hidden -Xfatbin=-compress-all"),
@@ -102,6 +93,9 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, caches: &CompilerCaches) ->
         user_link: user.link.clone(),
         user_nvcc_prepend: user.nvcc_prepend.clone(),
         user_nvcc_append: user.nvcc_append.clone(),
+        cubins: is_cmake && can_make_cubins(context, archs, caches),
+        // A compiler cache would keep nothing that was compiled with one.
+        precompiled_header: is_gcc(recipe) && caches.cxx.is_none(),
     }
 }
 

@@ -131,7 +131,10 @@ impl<'a> Job<'a> {
         };
         let headers: Vec<_> = self.source.0.keys().filter(may_be_header).collect();
         let tools = [&recipe.host_compiler, &recipe.cuda_version, &recipe.cuda_components_sha256];
-        files::sha256(format!("{:?}", (tools, environment.collect::<Vec<_>>(), headers)).as_bytes())
+        let precompiles = for_host && recipe.flags.precompiled_header;
+        files::sha256(
+            format!("{:?}", (tools, environment.collect::<Vec<_>>(), headers, precompiles)).as_bytes(),
+        )
     }
 
     fn set_up_launcher(&mut self) -> Result<()> {
@@ -143,6 +146,7 @@ impl<'a> Job<'a> {
         launcher.set("nvcc", [&self.toolkit.nvcc]);
         launcher.set("cxx", [&self.resolved.cxx.path]);
         launcher.set("gcc", flags::is_gcc(recipe).then_some("1"));
+        launcher.set("precompiled_header", flags.precompiled_header.then_some("1"));
         launcher.set("jobs", [self.jobs.to_string()]);
         launcher.set("cuda_tools", [self.toolkit.root.join("bin"), tree.cuda_dir().join("bin")]);
         launcher.set("cxx_salt", [&salts[0]]);

@@ -24,6 +24,7 @@ pub(crate) struct Resolved {
     pub archs: Archs,
     /// What the library will hold.
     pub kernels: Kernels,
+    pub fp8_multimem_archs: Archs,
     pub fp8_multimem_gpus: Vec<u32>,
     pub source: Source,
     pub toolkit: Toolkit,
@@ -140,18 +141,18 @@ impl Resolved {
             host_compiler: cxx.identity.clone(),
             ..Recipe::default()
         };
-        let (fp8_multimem_gpus, compiler_caches) = (Vec::new(), CompilerCaches::find(context)?);
         let resolved = Self {
             recipe,
             route: route.clone(),
             archs,
             kernels,
-            fp8_multimem_gpus,
+            fp8_multimem_archs: Archs::default(),
+            fp8_multimem_gpus: Vec::new(),
             source,
             toolkit,
             cxx,
             llvm,
-            compiler_caches,
+            compiler_caches: CompilerCaches::find(context)?,
         };
         Ok(resolved.by_route(context, route))
     }
@@ -160,19 +161,20 @@ impl Resolved {
     pub fn by_route(mut self, context: &Context, route: Route) -> Self {
         let (recipe, cuda) = (&mut self.recipe, self.toolkit.release());
         self.kernels = held_kernels(&self.kernels, &route);
-        (recipe.fp8_multimem_gencode, self.fp8_multimem_gpus) = match route.build_system {
+        (self.fp8_multimem_archs, self.fp8_multimem_gpus) = match route.build_system {
             BuildSystem::CMake if self.kernels.has(Family::Symmetric) => self.archs.fp8_multimem(cuda),
             // Nothing masks these kernels under make, so they get a body whatever the architectures are.
             BuildSystem::Make if cuda >= (12, 8) => {
-                (vec![archs::makefile_fp8_multimem(cuda >= (12, 9))], Vec::new())
+                (Archs([archs::makefile_fp8_multimem(cuda >= (12, 9))].into()), Vec::new())
             }
             _ => Default::default(),
         };
+        recipe.fp8_multimem_gencode = self.fp8_multimem_archs.gencode();
         recipe.kernels = self.kernels.to_string();
         recipe.build_system = route.build_system;
         recipe.unguarded = route.unguarded.is_some();
         recipe.patches = route.patches.iter().chain(&self.source.user_patches).map(Patch::record).collect();
-        recipe.flags = flags::of(context, recipe, &self.compiler_caches);
+        recipe.flags = flags::of(context, recipe, &self.archs, &self.compiler_caches);
         recipe.environment =
             flags::environment(context, recipe, &self.toolkit, &self.cxx, self.source.folder.as_deref());
         Self { route, ..self }

@@ -87,6 +87,10 @@ pub struct Flags {
     pub user_link: Vec<String>,
     pub user_nvcc_prepend: Vec<String>,
     pub user_nvcc_append: Vec<String>,
+    /// Collectives are compiled one architecture at a time, with no host pass.
+    pub cubins: bool,
+    /// Host sources may use a precompiled header.
+    pub precompiled_header: bool,
 }
 
 impl Recipe {

@@ -33,10 +33,7 @@ def reuse(run: Run, command: Command, inputs: Inputs) -> bool:
     return read is not None
 
 
-def make_object(run: Run, command: Command) -> bool:
-    inputs = Inputs(run)
-    if reuse(run, command, inputs):
-        return True
+def make_object(run: Run, command: Command, inputs: Inputs) -> bool:
     if command.is_nvcc and run.value("host_only"):
         run.append("deferred", f"{os.path.basename(command.source or command.output)}\n")
         return False
@@ -68,4 +65,7 @@ def link(run: Run, command: Command) -> bool:
 def carry_out(run: Run, command: Command) -> bool:
     if command.kind == "other":
         return report(run, *processes.execute(run, command, command.arguments))
-    return link(run, command) if command.kind == "link" else make_object(run, command)
+    if command.kind == "link":
+        return link(run, command)
+    inputs = Inputs(run)
+    return reuse(run, command, inputs) or make_object(run, command, inputs)

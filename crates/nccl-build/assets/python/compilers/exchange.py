@@ -28,6 +28,8 @@ class Run:
             name, _, value = entry.partition("=")
             self._settings.setdefault(name, []).append(value)
         self.tree = self.value("tree")
+        # All else that a compiler reads may change without the engine's knowing.
+        self.own_folders = (f"{self.tree}/source/", f"{self.tree}/build/")
 
     def path(self, name: str) -> str:
         return f"{self.folder}/{name}"

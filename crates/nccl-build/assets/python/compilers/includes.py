@@ -37,9 +37,8 @@ def scan(path: str) -> tuple[list[str], Macros]:
 
 @functools.lru_cache(maxsize=None)
 def reached(run: Run, command: Command) -> Reached:
-    inside = (f"{run.tree}/source/", f"{run.tree}/build/")
     searched = [os.path.abspath(word[2:]) + "/" for word in command.arguments if word.startswith("-I")]
-    folders = [folder for folder in searched if folder.startswith(inside)]
+    folders = [folder for folder in searched if folder.startswith(run.own_folders)]
     result = Reached(set(), Macros(set(), set()))
     # The list grows as the loop goes through it.
     files = [os.path.abspath(command.source)]

@@ -51,7 +51,6 @@ class Inputs:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._inside = (f"{run.tree}/source/", f"{run.tree}/build/")
         self._folder = os.getcwd()
         self._started = os.stat(run.path("owner")).st_ctime_ns
         rows = (line.split("\t", 1) for line in read_text(run.path("inputs")).split("\n")[:-1])
@@ -62,7 +61,7 @@ class Inputs:
     def _outside(self, path: str) -> str | None:
         absolute = os.path.join(self._folder, path)
         normal = os.path.normpath(absolute)
-        if normal.startswith(self._inside):
+        if normal.startswith(self._run.own_folders):
             return None
         # The tree's links to the toolkit may be gone when the list is checked.
         return os.path.realpath(absolute) if normal.startswith(f"{self._run.tree}/") else absolute

@@ -18,8 +18,6 @@ from .objects import Inputs, Objects, sha256
 
 # Marks a device unit that uses none of the headers below.
 FEWER_HEADERS = "-DNCCL_SRC_FEWER_HEADERS"
-# Among the plan's flags if g++ may use a precompiled header.
-PRECOMPILE = "-DNCCL_SRC_PRECOMPILE"
 # NCCL defines these as nothing where CUDA has not, and to g++ CUDA's mean nothing too.
 HARMLESS_MACROS = {"__host__", "__device__"}
 # libstdc++'s include guards for <functional> and for Bessel functions, which cuda_runtime.h brings in.
@@ -43,7 +41,7 @@ def header_text(run: Run) -> str:
 def can_use_precompiled(run: Run, command: Command) -> bool:
     # A forced header must come first.
     is_forced = any(word.startswith(("-include", "-imacros")) for word in command.arguments)
-    if PRECOMPILE not in command.arguments or is_forced:
+    if command.is_nvcc or is_forced or not run.value("precompiled_header"):
         return False
     text, reached = header_text(run), includes.reached(run, command)
     return (

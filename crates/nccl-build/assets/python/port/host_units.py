@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
+
+from compilers.includes import Macros
 
 from . import costs
 from .unit_files import write_unit
 
-DEFINE = re.compile(r"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.MULTILINE)
-
 
 def include_keeping_macros(src_dir: Path, name: str) -> str:
     """A source's macros must not reach the next one."""
-    macros = sorted(set(DEFINE.findall((src_dir / name).read_text("latin-1"))))
+    macros = sorted(Macros.of((src_dir / name).read_text("latin-1")).defined)
     pushes = "".join(f'#pragma push_macro("{macro}")\n' for macro in macros)
     pops = "".join(f'#pragma pop_macro("{macro}")\n' for macro in macros)
     return f'{pushes}#include "{name}"\n{pops}'

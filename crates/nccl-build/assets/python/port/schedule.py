@@ -14,8 +14,6 @@ from compilers.objects import Inputs
 
 from . import costs
 
-PRECOMPILED = "the precompiled header"
-
 
 class Step(NamedTuple):
     output: str
@@ -23,8 +21,7 @@ class Step(NamedTuple):
     seconds: float
     # The outputs of other steps.
     needs: Sequence[str] = ()
-    # Called once the output is there.
-    finish: Callable[[], None] | None = None
+    action: Callable[[Run, Command], bool] = actions.carry_out
     # It starts first, since it is the most likely to fail.
     is_urgent: bool = False
 
@@ -36,27 +33,34 @@ class Chain(NamedTuple):
     outputs: tuple[str, ...]
 
 
-def command_of(run: Run, step: Step) -> Command:
-    return Command(run, step.arguments[0], step.arguments[1:])
+def make_object(run: Run, command: Command) -> bool:
+    return actions.make_object(run, command, Inputs(run))
 
 
-def left_to_do(run: Run, steps: list[Step]) -> list[Step]:
+def precompile(run: Run, command: Command) -> bool:
+    shortcuts.precompile(run, command)
+    return True
+
+
+def left_to_do(run: Run, steps: list[Step]) -> tuple[list[Step], dict[str, Command]]:
     """Reuses what it can. In one process, each header is hashed once and not for each object."""
     inputs = Inputs(run)
     left: list[Step] = []
-    header: list[Step] = []
+    header = Step("the precompiled header", [], costs.PRECOMPILE_SECONDS, action=precompile)
+    commands = {step.output: Command(run, step.arguments[0], step.arguments[1:]) for step in steps}
     for step in steps:
         os.makedirs(os.path.dirname(step.output) or ".", exist_ok=True)
-        command = command_of(run, step)
+        command = commands[step.output]
         if command.kind == "compile":
             if actions.reuse(run, command, inputs):
                 continue
+            step = step._replace(action=make_object)
             # As a step of its own, it keeps no other job waiting in a slot.
             if shortcuts.can_use_precompiled(run, command):
-                header = header or [Step(PRECOMPILED, step.arguments, costs.PRECOMPILE_SECONDS)]
-                step = step._replace(needs=[PRECOMPILED])
+                commands.setdefault(header.output, command)
+                step = step._replace(needs=[header.output])
         left.append(step)
-    return header + left
+    return [header, *left] if header.output in commands else left, commands
 
 
 def most_pressing_first(steps: list[Step]) -> list[Step]:
@@ -67,27 +71,17 @@ def most_pressing_first(steps: list[Step]) -> list[Step]:
     return sorted(steps, key=lambda step: (not step.is_urgent, -step.seconds - after[step.output]))
 
 
-def do(run: Run, step: Step) -> bool:
-    command = command_of(run, step)
-    if step.output == PRECOMPILED:
-        shortcuts.precompile(run, command)
-        return True
-    succeeded = actions.carry_out(run, command)
-    if succeeded and step.finish:
-        step.finish()
-    return succeeded
-
-
-def start(run: Run, step: Step) -> int:
+def start(run: Run, step: Step, command: Command) -> int:
     sys.stdout.flush()
     child = os.fork()
     if child == 0:
-        sys.exit(processes.while_owner_lives(run, lambda: do(run, step)))
+        sys.exit(processes.while_owner_lives(run, lambda: step.action(run, command)))
     return child
 
 
 def carry_out(run: Run, steps: list[Step]) -> bool:
-    waiting = most_pressing_first(left_to_do(run, steps))
+    left, commands = left_to_do(run, steps)
+    waiting = most_pressing_first(left)
     unfinished = {step.output for step in waiting}
     total, done = sum(step.seconds for step in waiting), 0.0
     running: dict[int, Step] = {}
@@ -97,7 +91,7 @@ def carry_out(run: Run, steps: list[Step]) -> bool:
         ready = [] if has_failed else [step for step in waiting if unfinished.isdisjoint(step.needs)]
         for step in ready[: int(run.value("jobs")) - len(running)]:
             waiting.remove(step)
-            running[start(run, step)] = step
+            running[start(run, step, commands[step.output])] = step
         child, status, usage = os.wait4(-1, 0)
         step = running.pop(child)
         has_failed |= status != 0

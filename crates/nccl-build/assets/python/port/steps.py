@@ -15,7 +15,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from compilers.commands import CUBIN_LIST
+from compilers import actions
+from compilers.commands import CUBIN_LIST, Command
 from compilers.exchange import Run, read_text, write_atomically
 from compilers.shortcuts import FEWER_HEADERS
 
@@ -32,13 +33,16 @@ DEVICE_VARIABLE = re.compile(
 )
 
 
-def hide_device_code(objects: list[str]) -> None:
+def link_and_hide_device_code(run: Run, command: Command) -> bool:
     """Else a program's own device link would take it from the static library, stubs and all."""
-    for path in map(Path, objects):
+    if not actions.carry_out(run, command):
+        return False
+    for path in (Path(word) for word in command.given if word.endswith(".o") and word != command.output):
         contents = path.read_bytes()
         for section in (b"__nv_relfatbin\0", b"__nv_module_id\0", b".nvFatBinSegment\0"):
             contents = contents.replace(section, b".nccl" + section[5:])
         path.write_bytes(contents)
+    return True
 
 
 class Planner:
@@ -64,6 +68,9 @@ class Planner:
         flags = [*(f"-D{name}" for name in definitions), *(f"-I{folder}" for folder in folders)]
         return flags + self._words(f"{target} options")
 
+    def _has_own_flags(self, source: Path) -> bool:
+        return f"{source} options" in self._port
+
     def _nvcc(self, images: list[dict[str, Any]]) -> list[str]:
         gencode = [f"-gencode={image['gencode']}" for image in images]
         return [self._run.value("nvcc"), f"-ccbin={self._run.value('cxx')}", *gencode]
@@ -73,7 +80,9 @@ class Planner:
         is_cubin = "-cubin" in flags
         output = f"{images[0]['code']}/{source.stem}.cubin" if is_cubin else f"device/{source.name}.o"
         # The register limit depends on the kind of kernel.
-        ports = re.sub(r"-Xptxas -maxrregcount=\d+", "", " ".join(self._port["CUDA_FLAGS"])).split()
+        ports = shlex.split(
+            re.sub(r"-Xptxas -maxrregcount=\d+", "", shlex.join(self._words("CUDA_FLAGS")))
+        )
         arguments = [*self._nvcc(images), "-forward-unknown-to-host-compiler"]
         arguments += [*self._flags_of("nccl_device"), *ports]
         arguments += [f"-std=c++{self._port['CUDA_STANDARD'][0]}", *flags]
@@ -113,6 +122,7 @@ class Planner:
         name = source.relative_to(self._src) if self._src in source.parents else source.name
         output = f"host/{name}.o"
         arguments = [*self._cxx(), *self._flags_of("nccl"), f"-I{self._src}"]
+        arguments += self._flags_of(str(source)) if self._has_own_flags(source) else []
         arguments.append(f"-std=c++{self._port['CXX_STANDARD'][0]}")
         return Step(output, [*arguments, "-c", str(source), "-o", output], seconds)
 
@@ -124,7 +134,11 @@ class Planner:
         }
         sources |= {self._src / name for name in self._plan["added_host_sources"]}
         sources.add(Path(self._run.tree, "build/glue/guard/nccl_src_guard.cc"))
-        units = host_units.regroup(self._src, sources, self._plan["host_groups"])
+        groups = [
+            [name for name in group if not self._has_own_flags(self._src / name)]
+            for group in self._plan["host_groups"]
+        ]
+        units = host_units.regroup(self._src, sources, groups)
         for table in self._device_code.host_tables():
             units[write_unit(table.stem, ".cc", table.text)] = table.seconds
         return [self._host_step(source, seconds) for source, seconds in units.items()]
@@ -140,13 +154,14 @@ class Planner:
         for image in self._plan["images"]:
             cubins = [name for name in inputs if name.startswith(f"{image['code']}/")]
             write_atomically(f"{image['code']}/{CUBIN_LIST}", " ".join(cubins).encode())
-        return step._replace(finish=lambda: hide_device_code(objects))
+        return step._replace(action=link_and_hide_device_code)
 
     def _libraries(self, objects: list[str]) -> list[Step]:
         shared, static = f"{LINKED}/libnccl.so", f"{LINKED}/libnccl_static.a"
         arguments = [*self._cxx(), "-shared", "-Wl,--no-undefined"]
         arguments.append(f"-Wl,-soname,libnccl.so.{self._port['PROJECT_VERSION_MAJOR'][0]}")
         arguments += self._words("SHARED_LINKER_FLAGS") + self._words("link options")
+        arguments += [f"-L{folder}" for folder in self._port["link folders"]]
         # The CUDA runtime is static here, as in the Makefile.
         ports = [
             name
@@ -158,7 +173,7 @@ class Planner:
         arguments += [name if name[0] in "-/" else f"-l{name}" for name in libraries]
         steps = [Step(shared, arguments, costs.HOST_SOURCE_SECONDS, objects)]
         if self._plan["static"]:
-            arguments = [*self._port["AR"], "qcs", static, *objects]
+            arguments = [*self._port["AR"], "qcs", static, *self._words("STATIC_LINKER_FLAGS"), *objects]
             steps.append(Step(static, arguments, costs.HOST_SOURCE_SECONDS, objects))
         return steps
 

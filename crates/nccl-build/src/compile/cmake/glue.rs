@@ -3,10 +3,14 @@
 use serde_json::{Value, json};
 
 use crate::{
-    compile::{flags, guard, job::Job},
+    compile::{guard, job::Job},
     error::Result,
     files,
-    model::{kernels::Kernels, release::Tuning},
+    model::{
+        archs::{Archs, Image},
+        kernels::Kernels,
+        release::Tuning,
+    },
     source::tree::Tree,
 };
 
@@ -20,11 +24,9 @@ pub(super) fn device_selection(kernels: &Kernels, fp8_multimem_gpus: &[u32]) -> 
     })
 }
 
-/// `gencode` is as in `arch=compute_90a,code=sm_90a`.
-fn image(gencode: &String) -> Value {
-    let (arch, code) = gencode.split_once(",code=").unwrap_or_default();
-    let number = arch.trim_matches(|c: char| !c.is_ascii_digit()).parse::<u32>().ok();
-    json!({ "gencode": gencode, "arch": number, "code": code })
+fn images(archs: &Archs) -> Value {
+    let describe = |image: &Image| json!({ "gencode": image.gencode(), "arch": image.arch.number, "code": image.code_name() });
+    archs.0.iter().map(describe).collect()
 }
 
 /// Only sources that are as in the release are merged, so one that the user edits is compiled by itself.
@@ -60,13 +62,12 @@ pub(super) fn write(job: &Job<'_>, bitcode: &[Vec<String>]) -> Result<()> {
 
     let tuning = Tuning::of(&recipe.version).expect("only a tested release takes this route");
     let users = resolved.source.tree(job.context)?;
-    let collective_flags = flags.collective_kernels.iter().filter(|flag| *flag != flags::CUBINS);
     let mut plan = device_selection(&resolved.kernels, &resolved.fp8_multimem_gpus);
-    plan["images"] = recipe.gencode.iter().map(image).collect();
-    plan["fp8_multimem_images"] = recipe.fp8_multimem_gencode.iter().map(image).collect();
-    plan["cubins"] = json!(flags.collective_kernels.iter().any(|flag| flag == flags::CUBINS));
+    plan["images"] = images(&resolved.archs);
+    plan["fp8_multimem_images"] = images(&resolved.fp8_multimem_archs);
+    plan["cubins"] = json!(flags.cubins);
     // The launcher adds all other flags.
-    plan["collective_flags"] = collective_flags.cloned().collect();
+    plan["collective_flags"] = json!(flags.collective_kernels);
     plan["symmetric_flags"] = json!(flags.symmetric_kernels);
     plan["host_groups"] = json!(host_groups(&tuning, users));
     plan["added_host_sources"] = json!(added_host_sources(&tuning, users));

@@ -52,7 +52,7 @@ impl Image {
         Self { is_ptx: true, code: sm, arch: sm }
     }
 
-    fn code_name(&self) -> String {
+    pub fn code_name(&self) -> String {
         format!("{}_{}", if self.is_ptx { "compute" } else { "sm" }, self.code)
     }
 
@@ -163,24 +163,24 @@ impl Archs {
         images.iter().map(|image| [image.code.number, image.last_gpu(), image.arch.number]).collect()
     }
 
-    /// Flags for the FP8 multimem kernels, and the GPUs on which they then have a body.
+    /// What the FP8 multimem kernels are compiled for, and the GPUs on which they then have a body.
     /// NCCL gives them one only with the features of sm_100 or its family.
-    pub fn fp8_multimem(&self, cuda: (u32, u32)) -> (Vec<String>, Vec<u32>) {
+    pub fn fp8_multimem(&self, cuda: (u32, u32)) -> (Self, Vec<u32>) {
         let has_families = cuda >= (12, 9);
         let family: &[u32] = if has_families { &[100, 103] } else { &[100] };
         let built = self.0.iter().filter(|image| !image.is_ptx).map(|image| image.code.number);
+        let usual = makefile_fp8_multimem(has_families);
         match built.filter(|number| family.contains(number)).min() {
-            None => (Vec::new(), Vec::new()),
-            Some(103) => (vec!["arch=compute_100f,code=sm_103".into()], vec![103]),
-            Some(_) => (vec![makefile_fp8_multimem(has_families)], family.to_vec()),
+            None => Default::default(),
+            Some(103) => (Self([Image { code: Sm::plain(103), ..usual }].into()), vec![103]),
+            Some(_) => (Self([usual].into()), family.to_vec()),
         }
     }
 }
 
 /// What NVIDIA's Makefile uses for the FP8 multimem kernels in every build.
-pub(crate) fn makefile_fp8_multimem(has_families: bool) -> String {
-    let suffix = if has_families { 'f' } else { 'a' };
-    format!("arch=compute_100{suffix},code=sm_100{suffix}")
+pub(crate) fn makefile_fp8_multimem(has_families: bool) -> Image {
+    Image::machine_code(Sm { number: 100, suffix: Some(if has_families { 'f' } else { 'a' }) })
 }
 
 pub(crate) const SET_ARCHS: &str =

@@ -69,7 +69,8 @@ fn bad_lists_name_what_is_wrong() {
 #[test]
 fn fp8_multimem_is_built_for_the_sm_100_family_alone() {
     let multimem = |text, cuda| {
-        let (gencode, gpus) = resolve(text).unwrap().fp8_multimem(cuda);
+        let (archs, gpus) = resolve(text).unwrap().fp8_multimem(cuda);
+        let gencode = archs.gencode();
         (gencode.join(" "), gpus)
     };
     assert_eq!(multimem("90 compute_100 120", (13, 0)), (String::new(), vec![]));
