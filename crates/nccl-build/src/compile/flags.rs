@@ -59,7 +59,7 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, archs: &Archs, caches: &Com
     Flags {
         // The map gives NCCL's log lines the file names that they have in NVIDIA's build.
         cxx: words(&[
-            (is_cmake, "-O3 -fmacro-prefix-map=../source/src/="),
+            (is_cmake, "-fmacro-prefix-map=../source/src/="),
             (recipe.debug_info, "-g"),
             (true, &option_cxx),
         ]),
@@ -78,6 +78,9 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, archs: &Archs, caches: &Com
             // An old system's own C++ library lacks what a new compiler's headers call.
             (recipe.portable, "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"),
         ]),
+        host_code: words(&[(is_cmake, "-O3")]),
+        // At this level g++ cannot see that NCCL's error checks guard each use of a variable.
+        setup_code: words(&[(is_cmake, "-O1"), (is_cmake && is_gcc(recipe), "-Wno-maybe-uninitialized")]),
         // As in NVIDIA's Makefile. The limits follow from the threads per block.
         collective_kernels: words(&[(is_cmake, "-rdc=true -Xptxas=-maxrregcount=96")]),
         symmetric_kernels: words(&[(is_cmake, "-Xptxas=-maxrregcount=128")]),

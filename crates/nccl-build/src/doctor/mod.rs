@@ -17,6 +17,7 @@ use crate::{
     error::{Error, Result},
     files,
     model::{
+        archs::Archs,
         kernels::Kernels,
         recipe::{BuildSystem, Recipe},
         version,
@@ -67,7 +68,7 @@ fn shown(path: impl AsRef<Path>) -> String {
 
 /// `recipe` has what is known of the source and its options.
 fn trial(context: &Context, toolkit: &Toolkit, cxx: &HostCompiler, recipe: &Recipe) -> Result<()> {
-    let flags = flags::of(context, recipe, &CompilerCaches::default());
+    let flags = flags::of(context, recipe, &Archs::default(), &CompilerCaches::default());
     let scratch = paths::private_temporary_dir(context)?.join(format!("doctor-{}", std::process::id()));
     let nvcc = ToolkitPaths::new(toolkit, &scratch)?.nvcc;
     let trial = Trial { nvcc: &nvcc, cxx: &cxx.path, flags: &flags };

@@ -80,6 +80,9 @@ pub struct Flags {
     pub cxx: Vec<String>,
     pub nvcc: Vec<String>,
     pub link: Vec<String>,
+    /// For host code, and for the part of it that only sets things up. A fork's own flags come later.
+    pub host_code: Vec<String>,
+    pub setup_code: Vec<String>,
     pub collective_kernels: Vec<String>,
     pub symmetric_kernels: Vec<String>,
     pub device_link: Vec<String>,

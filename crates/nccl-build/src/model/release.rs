@@ -134,10 +134,21 @@ impl Tuning {
         files::sha256(bytes)[..12].to_owned()
     }
 
-    /// Host sources that are compiled as one file, by their paths below `src/`.
-    pub fn host_groups(&self) -> Vec<Vec<&'static str>> {
-        self.files["host-groups.txt"].split("\n\n").map(|group| without_comments(group).collect()).collect()
+    pub fn host_groups(&self) -> Vec<HostGroup> {
+        let group = |text| {
+            let (marks, sources): (Vec<_>, _) = without_comments(text).partition(|line| *line == "[setup]");
+            HostGroup { sources, is_setup: !marks.is_empty() }
+        };
+        self.files["host-groups.txt"].split("\n\n").map(group).collect()
     }
+}
+
+/// Host sources that are compiled as one file.
+pub(crate) struct HostGroup {
+    /// By their paths below `src/`.
+    pub sources: Vec<&'static str>,
+    /// None of them does the work of a collective, so they need little optimisation.
+    pub is_setup: bool,
 }
 
 #[cfg(test)]

@@ -6,6 +6,7 @@ import hashlib
 import os
 import re
 import zlib
+from collections.abc import Sequence
 
 from .exchange import Run, read_text, write_atomically
 
@@ -33,10 +34,11 @@ def without_dependency_flags(arguments: list[str]) -> list[str]:
 class Command:
     """`kind` is compile, dlink, link, scan (for dependencies) or other."""
 
-    def __init__(self, run: Run, program: str, given: list[str]) -> None:
+    def __init__(self, run: Run, program: str, given: list[str], shortcut: Sequence[str] = ()) -> None:
         self._run = run
         self.program = program
         self.given = given
+        self.shortcut = list(shortcut)
         self.is_nvcc = program == run.value("nvcc")
         # Relative paths keep the tree's location out of objects and compiler cache keys.
         self._up = os.path.relpath(run.tree) + "/"

@@ -16,8 +16,6 @@ from .commands import Command, without_dependency_flags
 from .exchange import Run, read_text, write_atomically
 from .objects import Inputs, Objects, sha256
 
-# Marks a device unit that uses none of the headers below.
-FEWER_HEADERS = "-DNCCL_SRC_FEWER_HEADERS"
 # NCCL defines these as nothing where CUDA has not, and to g++ CUDA's mean nothing too.
 HARMLESS_MACROS = {"__host__", "__device__"}
 # libstdc++'s include guards for <functional> and for Bessel functions, which cuda_runtime.h brings in.
@@ -68,6 +66,8 @@ def precompile(run: Run, command: Command) -> str:
         for before, word in zip(["", *given], given)
         if "-o" not in (before, word) and command.relative(word) != command.source
     ]
+    # One header serves every level of optimisation but none.
+    flags = [re.sub(r"^-O[123]$", "-O3", word) for word in flags if word != "-Wno-maybe-uninitialized"]
     identity = os.fsencode("\0".join(map(command.relative, flags)))
     name = os.path.relpath(f"{run.tree}/build/precompiled-{sha256(identity)[:12]}")
     with open(f"{name}.lock", "w") as lock:
@@ -96,10 +96,15 @@ def with_precompiled(run: Run, command: Command) -> Iterator[Shortcut]:
         yield Shortcut(["-include", name], read.split("\0"))
 
 
+def for_device_unit(run: Run, has_atomics: bool) -> list[str]:
+    flags = [*UNUSED_HEADERS, "-DNCCL_SRC_BARE_HOST_PASS"]
+    flags += ["-Xcompiler=-ftrack-macro-expansion=0"] if run.value("gcc") else []
+    return flags if has_atomics else [*flags, f"-I{assets(run)}/fewer-headers"]
+
+
 def to_try(run: Run, command: Command) -> Iterator[Shortcut]:
-    if command.kind == "compile" and FEWER_HEADERS in command.arguments:
-        untracked = ["-Xcompiler=-ftrack-macro-expansion=0"] if run.value("gcc") else []
-        yield Shortcut([f"-I{assets(run)}/fewer-headers", *UNUSED_HEADERS, *untracked], [])
+    if command.shortcut:
+        yield Shortcut(command.shortcut, [])
     elif command.kind == "compile" and can_use_precompiled(run, command):
         yield from with_precompiled(run, command)
     yield Shortcut([], [])

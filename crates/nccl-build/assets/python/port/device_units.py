@@ -9,6 +9,8 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from compilers.commands import FP8_MULTIMEM
+
 from . import costs, tables
 from .generated import (
     FUNCTION_SLOT,
@@ -20,21 +22,29 @@ from .generated import (
 )
 
 # The most work in one unit. A build waits for its longest unit, and pays to parse headers for each.
-UNIT_SECONDS = 40.0
+UNIT_SECONDS = 29.0
 # Small selections consist of these, and have too few units to keep many cores busy.
-COMMON_CALLS = re.compile(r"AllGather|AllReduce_Sum_(f32|f16|bf16|u32)_")
-COMMON_UNIT_SECONDS = 20.0
+SMALL_SELECTIONS = re.compile(r"AllReduce_Sum_(f32|u32)_")
+SMALL_UNIT_SECONDS = 19.0
+# Sums and averages of these floats are mostly selected together.
+USUAL_REDUCTIONS = re.compile(r"_(Sum|PreMulSum)_(f32|f16|bf16)_")
 TABLES = ("device_table.cu", "host_table.cc", "sym_kernels_host.cc")
 DATA_TYPE = re.compile(r"_([iuf]\d+\w*?|bf16)(?=_|$)")
-FP8_MULTIMEM = re.compile(r"LDMC.*f8|f8.*LDMC")
+# All that nvcc's host pass needs for symmetric kernels: it sees no body, and nothing calls its stubs.
+SYMMETRIC_HOST_PASS = """#if defined(NCCL_SRC_BARE_HOST_PASS) && !defined(__CUDA_ARCH__)
+union ncclSymkDevWorkArgs4K {{ char bytes[4096]; }};
+#define NCCL_GRID_CONSTANT
+#else
+{includes}#endif
+"""
 
 
 class Unit(NamedTuple):
     stem: str
     text: str
     seconds: float
-    # Whether it is known to compile without the headers that compilers/shortcuts.py leaves out.
-    needs_few_headers: bool = False
+    # If not, it can do with the stand-in for <cuda/atomic>.
+    has_atomics: bool = True
 
 
 def family(name: str) -> str:
@@ -46,8 +56,13 @@ def data_type(definition: Definition) -> str:
     return found[1] if found else ""
 
 
+def has_atomics(definitions: list[Definition]) -> bool:
+    return any("_PAT_" in d.name or d.prefix == "ncclSymkDevKernel" for d in definitions)
+
+
 def seconds(definitions: list[Definition], archs: list[int]) -> float:
-    return sum(costs.of(definition, arch) for definition in definitions for arch in archs)
+    parsing = costs.PARSE_WITH_ATOMICS_SECONDS if has_atomics(definitions) else costs.PARSE_SECONDS
+    return sum(parsing + sum(costs.of(definition, arch) for definition in definitions) for arch in archs)
 
 
 def render(stem: str, definitions: list[Definition], archs: list[int]) -> Unit:
@@ -55,35 +70,42 @@ def render(stem: str, definitions: list[Definition], archs: list[int]) -> Unit:
     includes = "".join(dict.fromkeys(line for d in definitions for line in d.includes))
     if family(definitions[0].name) == "nvls":
         includes = "#define NCCL_SRC_ROLL_PEER_LOOPS\n" + includes  # Read by our patch.
+    if definitions[0].prefix == "ncclSymkDevKernel":
+        includes = SYMMETRIC_HOST_PASS.format(includes=includes)
     kernels = "".join(d.text for d in definitions if d.prefix != "ncclDevFunc")
     functions = "".join(d.text for d in definitions if d.prefix == "ncclDevFunc")
     both_passes, device_pass = (includes + kernels, "") if kernels else ("", includes)
     text = f"{both_passes}#ifdef __CUDA_ARCH__\n{device_pass}{functions}#endif\n"
-    has_atomics = any("_PAT_" in d.name or d.prefix == "ncclSymkDevKernel" for d in definitions)
-    cost = costs.PARSE_SECONDS * len(archs) + seconds(definitions, archs)
-    return Unit(stem, text, cost, not has_atomics)
+    return Unit(stem, text, seconds(definitions, archs), has_atomics(definitions))
 
 
-def pack(stem: str, definitions: list[Definition], archs: list[int], most: float) -> list[Unit]:
-    """Fill each unit with up to `most` seconds of work."""
-    batches: list[list[Definition]] = [[]]
-    # The 16- and 32-bit floats come first, so that adding another type moves none of them.
-    floats = ("f32", "f16", "bf16")
-    for definition in sorted(definitions, key=lambda d: (data_type(d) not in floats, data_type(d))):
-        batch = [*batches[-1], definition]
-        is_common = any(COMMON_CALLS.match(d.name) and d.prefix == "ncclDevFunc" for d in batch)
-        limit = most * (COMMON_UNIT_SECONDS / UNIT_SECONDS if is_common else 1)
-        if batches[-1] and seconds(batch, archs) > limit:
-            batches.append([])
-        batches[-1].append(definition)
-    return [render(stem, batch, archs) for batch in batches if batch]
+def pack(stem: str, definitions: list[Definition], archs: list[int], scale: int = 1) -> list[Unit]:
+    """Put each definition, the costliest first, into the first unit that has room for it."""
+
+    def fits(batch: list[Definition]) -> bool:
+        is_small = any(SMALL_SELECTIONS.match(d.name) and d.prefix == "ncclDevFunc" for d in batch)
+        return seconds(batch, archs) <= scale * (SMALL_UNIT_SECONDS if is_small else UNIT_SECONDS)
+
+    batches: list[list[Definition]] = []
+    # Those of small selections go together, so that they lower the limit of few units.
+    for definition in sorted(
+        definitions, key=lambda d: (not SMALL_SELECTIONS.match(d.name), -seconds([d], archs))
+    ):
+        batch = next((batch for batch in batches if fits([*batch, definition])), [])
+        batches += [] if batch else [batch]
+        batch.append(definition)
+    return [render(stem, batch, archs) for batch in batches]
 
 
 def group_of(definition: Definition) -> str:
-    """Definitions that may share a unit. Two collectives' headers cannot."""
-    words = definition.name.split("_")
-    collective_and_op = words[: 2 if data_type(definition) else 1]
-    return "_".join([*collective_and_op, family(definition.name)]).strip("_").lower()
+    """Definitions that may share a unit. Two collectives' headers cannot.
+
+    Operations are kept apart, so that adding one to a selection changes no unit of another.
+    """
+    collective, *rest = definition.name.split("_")
+    is_usual = not data_type(definition) or USUAL_REDUCTIONS.search(definition.name)
+    words = [collective, "" if is_usual else rest[0], family(definition.name)]
+    return "_".join(filter(None, words)).lower()
 
 
 def symmetric_call(kernel: Definition) -> str:
@@ -135,22 +157,24 @@ class DeviceCode:
         groups: dict[str, list[Definition]] = {}
         for definition in [*self._kernels.values(), *functions]:
             groups.setdefault(group_of(definition), []).append(definition)
-        most = UNIT_SECONDS * len(archs)
         table = tables.device_table(self._device_table, self._functions)
         return [
-            *(unit for stem, members in groups.items() for unit in pack(stem, members, archs, most)),
-            Unit("device_table", table, costs.PARSE_SECONDS * len(archs), needs_few_headers=True),
+            *(
+                unit
+                for stem, members in groups.items()
+                for unit in pack(stem, members, archs, len(archs))
+            ),
+            Unit("device_table", table, costs.PARSE_SECONDS * len(archs), has_atomics=False),
         ]
 
     def symmetric_units(self, archs: list[int], fp8_multimem: bool) -> list[Unit]:
         kernels = self._symmetric.values()
         members = [d for d in kernels if bool(FP8_MULTIMEM.search(d.name)) == fp8_multimem]
-        # Their headers take long to parse, which leaves less for the kernels.
-        return pack("multimem" if fp8_multimem else "symmetric", members, archs, UNIT_SECONDS * 0.75)
+        return pack("multimem" if fp8_multimem else "symmetric", members, archs)
 
     def launch_stubs(self) -> Unit:
         text = tables.launch_stubs(self._device_table, self._kernels)
-        return Unit("stubs", text, costs.PARSE_SECONDS, needs_few_headers=True)
+        return Unit("stubs", text, costs.PARSE_SECONDS, has_atomics=False)
 
     def host_tables(self) -> list[Unit]:
         function_slots = [name for _, name in FUNCTION_SLOT.findall(self._device_table)]

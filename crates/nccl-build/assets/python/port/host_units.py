@@ -6,7 +6,6 @@ from pathlib import Path
 
 from compilers.includes import Macros
 
-from . import costs
 from .unit_files import write_unit
 
 
@@ -18,14 +17,5 @@ def include_keeping_macros(src_dir: Path, name: str) -> str:
     return f'{pushes}#include "{name}"\n{pops}'
 
 
-def regroup(src_dir: Path, sources: set[Path], groups: list[list[str]]) -> dict[Path, float]:
-    """The files to compile, with their costs."""
-    units = {}
-    for group in groups:
-        names = [name for name in group if src_dir / name in sources]
-        if names:
-            text = "".join(include_keeping_macros(src_dir, name) for name in names)
-            seconds = costs.HOST_GROUP_SECONDS if len(group) > 1 else costs.HOST_SOURCE_SECONDS
-            units[write_unit("host", ".cc", text)] = seconds
-        sources = sources - {src_dir / name for name in names}
-    return {**units, **dict.fromkeys(sorted(sources), costs.HOST_SOURCE_SECONDS)}
+def merge(src_dir: Path, names: list[str]) -> Path:
+    return write_unit("host", ".cc", "".join(include_keeping_macros(src_dir, name) for name in names))

@@ -22,6 +22,8 @@ class Step(NamedTuple):
     # The outputs of other steps.
     needs: Sequence[str] = ()
     action: Callable[[Run, Command], bool] = actions.carry_out
+    # Flags that save time, and without which it runs again if it fails.
+    shortcut: Sequence[str] = ()
     # It starts first, since it is the most likely to fail.
     is_urgent: bool = False
 
@@ -47,7 +49,9 @@ def left_to_do(run: Run, steps: list[Step]) -> tuple[list[Step], dict[str, Comma
     inputs = Inputs(run)
     left: list[Step] = []
     header = Step("the precompiled header", [], costs.PRECOMPILE_SECONDS, action=precompile)
-    commands = {step.output: Command(run, step.arguments[0], step.arguments[1:]) for step in steps}
+    commands = {
+        step.output: Command(run, step.arguments[0], step.arguments[1:], step.shortcut) for step in steps
+    }
     for step in steps:
         os.makedirs(os.path.dirname(step.output) or ".", exist_ok=True)
         command = commands[step.output]

@@ -12,13 +12,13 @@ import json
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from compilers import actions
+from compilers import actions, shortcuts
 from compilers.commands import CUBIN_LIST, Command
 from compilers.exchange import Run, read_text, write_atomically
-from compilers.shortcuts import FEWER_HEADERS
 
 from . import costs, host_units
 from .device_units import DeviceCode, Unit
@@ -86,9 +86,11 @@ class Planner:
         arguments = [*self._nvcc(images), "-forward-unknown-to-host-compiler"]
         arguments += [*self._flags_of("nccl_device"), *ports]
         arguments += [f"-std=c++{self._port['CUDA_STANDARD'][0]}", *flags]
-        arguments += [FEWER_HEADERS] if unit.needs_few_headers else []
         arguments += [*([] if is_cubin else ["-c"]), str(source), "-o", output]
-        return Step(output, arguments, unit.seconds + (0 if is_cubin else costs.HOST_PASS_SECONDS))
+        seconds = unit.seconds + (0 if is_cubin else costs.HOST_PASS_SECONDS)
+        return Step(
+            output, arguments, seconds, shortcut=shortcuts.for_device_unit(self._run, unit.has_atomics)
+        )
 
     def _device_steps(self) -> tuple[list[Step], list[Step]]:
         """What the device link takes, and what the libraries take."""
@@ -115,13 +117,14 @@ class Planner:
                 for_host.append(self._device_step(unit, its_images, plan["symmetric_flags"]))
         return for_both + for_device, for_both + for_host
 
-    def _cxx(self) -> list[str]:
-        return [self._run.value("cxx"), *self._words("CXX_FLAGS")]
+    def _cxx(self, flags: Sequence[str] = ()) -> list[str]:
+        return [self._run.value("cxx"), *flags, *self._words("CXX_FLAGS")]
 
-    def _host_step(self, source: Path, seconds: float) -> Step:
+    def _host_step(self, source: Path, seconds: float, is_setup: bool = False) -> Step:
         name = source.relative_to(self._src) if self._src in source.parents else source.name
         output = f"host/{name}.o"
-        arguments = [*self._cxx(), *self._flags_of("nccl"), f"-I{self._src}"]
+        arguments = self._cxx(self._plan["setup_flags" if is_setup else "host_flags"])
+        arguments += [*self._flags_of("nccl"), f"-I{self._src}"]
         arguments += self._flags_of(str(source)) if self._has_own_flags(source) else []
         arguments.append(f"-std=c++{self._port['CXX_STANDARD'][0]}")
         return Step(output, [*arguments, "-c", str(source), "-o", output], seconds)
@@ -134,14 +137,20 @@ class Planner:
         }
         sources |= {self._src / name for name in self._plan["added_host_sources"]}
         sources.add(Path(self._run.tree, "build/glue/guard/nccl_src_guard.cc"))
-        groups = [
-            [name for name in group if not self._has_own_flags(self._src / name)]
-            for group in self._plan["host_groups"]
+        steps = []
+        may_merge = {source for source in sources if not self._has_own_flags(source)}
+        for group in self._plan["host_groups"]:
+            names = [name for name in group["sources"] if self._src / name in may_merge]
+            sources -= {self._src / name for name in names}
+            if names:
+                seconds = min(costs.HOST_GROUP_SECONDS, len(names) * costs.HOST_SOURCE_SECONDS)
+                steps.append(
+                    self._host_step(host_units.merge(self._src, names), seconds, group["is_setup"])
+                )
+        tables = [write_unit(table.stem, ".cc", table.text) for table in self._device_code.host_tables()]
+        return steps + [
+            self._host_step(source, costs.HOST_SOURCE_SECONDS) for source in [*sorted(sources), *tables]
         ]
-        units = host_units.regroup(self._src, sources, groups)
-        for table in self._device_code.host_tables():
-            units[write_unit(table.stem, ".cc", table.text)] = table.seconds
-        return [self._host_step(source, seconds) for source, seconds in units.items()]
 
     def _device_link(self, inputs: list[str]) -> Step:
         output = "device/device_link.o"

@@ -9,7 +9,7 @@ use crate::{
     model::{
         archs::{Archs, Image},
         kernels::Kernels,
-        release::Tuning,
+        release::{HostGroup, Tuning},
     },
     source::tree::Tree,
 };
@@ -30,13 +30,17 @@ fn images(archs: &Archs) -> Value {
 }
 
 /// Only sources that are as in the release are merged, so one that the user edits is compiled by itself.
-fn host_groups(tuning: &Tuning, users: &Tree) -> Vec<Vec<&'static str>> {
+fn host_groups(tuning: &Tuning, users: &Tree) -> Value {
     let known = tuning.known_files();
     let is_unchanged = |name: &&str| {
         let path = format!("src/{name}");
         users.0.get(&path).is_some_and(|bytes| known.get(&*path) == Some(&&*Tuning::digest(bytes)))
     };
-    tuning.host_groups().into_iter().map(|group| group.into_iter().filter(is_unchanged).collect()).collect()
+    let describe = |group: HostGroup| {
+        let sources: Vec<_> = group.sources.into_iter().filter(is_unchanged).collect();
+        json!({ "sources": sources, "is_setup": group.is_setup })
+    };
+    tuning.host_groups().into_iter().map(describe).collect()
 }
 
 /// New sources that the Makefile would find by itself, by their paths below `src/`.
@@ -69,7 +73,9 @@ pub(super) fn write(job: &Job<'_>, bitcode: &[Vec<String>]) -> Result<()> {
     // The launcher adds all other flags.
     plan["collective_flags"] = json!(flags.collective_kernels);
     plan["symmetric_flags"] = json!(flags.symmetric_kernels);
-    plan["host_groups"] = json!(host_groups(&tuning, users));
+    plan["host_flags"] = json!(flags.host_code);
+    plan["setup_flags"] = json!(flags.setup_code);
+    plan["host_groups"] = host_groups(&tuning, users);
     plan["added_host_sources"] = json!(added_host_sources(&tuning, users));
     plan["cuda_runtime"] = json!(job.toolkit.lib.join("libcudart_static.a"));
     plan["static"] = json!(recipe.static_library);

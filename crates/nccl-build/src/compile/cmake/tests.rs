@@ -290,5 +290,11 @@ fn the_list_of_files_is_that_of_the_release() {
     for name in tree.0.keys().filter(|name| is_makefile(name) || is_compiled(name)) {
         assert!(known.contains_key(name.as_str()), "{name}");
     }
-    assert!(tuning.host_groups().concat().iter().all(|name| known.contains_key(&*format!("src/{name}"))));
+    assert!(
+        tuning
+            .host_groups()
+            .into_iter()
+            .flat_map(|group| group.sources)
+            .all(|name| known.contains_key(&*format!("src/{name}")))
+    );
 }
