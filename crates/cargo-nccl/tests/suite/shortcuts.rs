@@ -1,6 +1,6 @@
 //! What saves time must not change what the library does.
 
-use std::path::Path;
+use std::{collections::BTreeSet, path::Path};
 
 use crate::{fork::Fork, support::*};
 
@@ -63,4 +63,52 @@ fn each_architecture_gets_its_own_cubins_and_a_fork_gets_the_real_atomics() {
         has_the_real_kernel(&fork.library(), arch);
         contains_all(&cuobjdump(&["-sass", "-arch", arch, "-fun", KERNEL], &fork.library()), &["ATOM.E.XOR"]);
     }
+}
+
+/// The name in a row of relocations, less what depends on whether it is defined in the same file.
+fn name_used_in(row: &str) -> Option<String> {
+    let symbol = row.split_once(" R_")?.1.split_whitespace().nth(1)?.split(['+', '-']).next()?;
+    // Each definition has a section of its own, such as `.bss.name`.
+    let name = symbol.rsplit('.').next()?;
+    // Another file's thread-local variable is reached through a wrapper, `_ZTW<length><name>`.
+    let name = name.trim_start_matches("_ZTW").trim_start_matches(char::is_numeric);
+    // The compiler cleans up after a call only if it cannot see that the function never throws.
+    (!["__tls_get_addr", "_Unwind_Resume", "__cxa_guard_abort"].contains(&name)).then(|| name.to_owned())
+}
+
+/// Each function of an unoptimised library, with the names of all that it uses.
+fn uses_by_function(library: &Path) -> BTreeSet<(String, BTreeSet<String>)> {
+    let is_the_compilers = |name: &str| {
+        ["_ZTW", "_static_initialization", "_GLOBAL__sub"].iter().any(|part| name.contains(part))
+    };
+    let listing = command("objdump").arg("--reloc").arg(library).succeeds();
+    let tables =
+        listing.split("\n\n").filter_map(|table| table.split_once("FOR [.text.")?.1.split_once("]:"));
+    let tables = tables.filter(|(function, _)| !is_the_compilers(function));
+    tables
+        .map(|(function, rows)| (function.to_owned(), rows.lines().filter_map(name_used_in).collect()))
+        .collect()
+}
+
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
+fn merged_host_sources_use_the_same_functions_and_variables_as_each_does_alone() {
+    let fork = Fork::new();
+    let build = || {
+        let mut build = fork.build();
+        build.env("CXXFLAGS", "-O0 -ffunction-sections -fdata-sections");
+        let log = log_of(&build.args(["--static", "--build-system=cmake", "--cache=cache"]).log());
+        (log.contains("compiled proxy.cc"), uses_by_function(&fork.path("out/lib/libnccl_static.a")))
+    };
+    let (was_alone, merged) = build();
+    assert!(!was_alone && merged.len() > 3000, "{}", merged.len());
+
+    // A source that differs from the release is compiled by itself.
+    let sources =
+        hashes(&fork.source).into_keys().filter(|name| name.ends_with(".cc") || name.ends_with(".cpp"));
+    sources.for_each(|name| fork.append(&name, "\n// Changed.\n"));
+    let (was_alone, alone) = build();
+    assert!(was_alone);
+    let different: Vec<_> = merged.symmetric_difference(&alone).collect();
+    assert!(different.is_empty(), "{different:#?}");
 }

@@ -36,6 +36,7 @@ FACTORS = {
     r"(MinMax|PreMulSum)_f8e": 1.15,
     r"_u8": 1.25,
     r"_b?f16": 1.1,
+    r"_b?f16_NVLS_": 1.25,
     r"_[uf]64": 0.9,
     r"MinMax|PreMulSum|SumPostDiv": 1.13,
 }

@@ -187,7 +187,7 @@ class Planner:
         return steps
 
     def _tool(self) -> list[Step]:
-        client = self._host_step(self._src / "ras/client.cc", costs.HOST_SOURCE_SECONDS)
+        client = self._host_step(self._src / "ras/client.cc", costs.HOST_SOURCE_SECONDS, is_setup=True)
         output = f"{LINKED}/ncclras"
         arguments = [*self._cxx(), *self._words("EXE_LINKER_FLAGS"), "-o", output, client.output]
         return [client, Step(output, arguments, 0, [client.output])]
