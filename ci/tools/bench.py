@@ -38,16 +38,16 @@ class Row:
 
 DEFAULT, LLM = "--kernels=default", "--kernels=llm"
 OURS = {
-    "all": Row(("--kernels=all",), 0.62, cpu_limit=0.58),
-    "default": Row((DEFAULT,), 0.47, cpu_limit=0.41, chain_limit=0.011),
-    "default-3-archs": Row((DEFAULT, "--arch=80,100"), 1.2, chain_limit=0.011),
+    "all": Row(("--kernels=all",), 0.58, cpu_limit=0.58),
+    "default": Row((DEFAULT,), 0.41, cpu_limit=0.41, chain_limit=0.011),
+    "default-3-archs": Row((DEFAULT, "--arch=80,100"), 1.05, chain_limit=0.011),
     "fast": Row((DEFAULT, "--fast-compile"), 0.2, cpu_limit=0.25),
-    "llm": Row((LLM,), 0.15, cpu_limit=0.095, wall_limit=0.15),
-    "llm-make": Row((LLM, "--build-system=make"), 0.35, cpu_limit=0.30),
+    "llm": Row((LLM,), 0.13, cpu_limit=0.095, wall_limit=0.15),
+    "llm-make": Row((LLM, "--build-system=make"), 0.27, cpu_limit=0.30),
     # What `cargo nccl trace` finds for Transformers' Trainer.
     "trainer": Row(
         ("--kernels=all_reduce:sum:i32,f32 all_gather broadcast",),
-        0.085,
+        0.08,
         cpu_limit=0.06,
         wall_limit=0.11,
     ),
