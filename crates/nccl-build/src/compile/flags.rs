@@ -39,7 +39,7 @@ pub(super) fn is_gcc(recipe: &Recipe) -> bool {
 fn can_make_cubins(context: &Context, archs: &Archs, caches: &CompilerCaches) -> bool {
     let changes_images = |flag: &String| {
         let starts = ["gencode", "generate-code", "arch", "gpu-", "code", "dlto", "lto", "dlink-time-opt"];
-        starts.iter().any(|start| flag.trim_start_matches('-').starts_with(start))
+        starts.iter().any(|start| flag.trim_start_matches('-').starts_with(start)) || flag.contains("-flto")
     };
     archs.0.iter().all(|image| !image.is_ptx)
         && caches.nvcc.is_none()

@@ -90,7 +90,7 @@ impl<'a> Job<'a> {
         source.write_to(&tree.source_dir())?;
         toolkit.lay_out_in(&tree.cuda_dir())?;
         for (name, text) in assets::below("").filter(|(name, _)| !name.starts_with("prefix/")) {
-            files::write_atomically(&tree.glue_dir().join(name), text.as_bytes(), text.starts_with("#!"))?;
+            files::write_atomically(&tree.glue_dir().join(name), text.as_bytes(), false)?;
         }
         let (python, launcher) = (tree.plain(&python, "python3")?, Launcher::new(&tree.run_dir)?);
         let jobs = jobs::within_memory(context);

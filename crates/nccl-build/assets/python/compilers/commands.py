@@ -15,9 +15,6 @@ SOURCE_ENDINGS = (".cc", ".cpp", ".cxx", ".c", ".cu")
 LONG_FORMS = {"-dc": ["-c", "-rdc=true"], "-dw": ["-c", "-rdc=false"]}
 DEPENDENCY_SWITCHES = ("-MD", "-MMD", "-MP")
 DEPENDENCY_OPTIONS = ("-MF", "-MT", "-MQ")
-# In the folder of each architecture that has cubins for the device link.
-CUBIN_LIST = "cubins.txt"
-LINK_TOOLS = "glue/compilers/link-tools"
 FP8_MULTIMEM = re.compile(r"LDMC.*f8|f8.*LDMC")
 
 
@@ -145,24 +142,15 @@ class Command:
             write_atomically(path, text)
         return path
 
-    def _cubin_lists(self) -> list[str]:
-        codes = re.findall(r"code=(sm_\w+)", " ".join(self.arguments))
-        return list(filter(os.path.exists, (f"{code}/{CUBIN_LIST}" for code in codes)))
-
     def environment(self) -> dict[str, str]:
         # The device link runs without nvcc's profile, which would say where its tools are.
         tools = self._run.values("cuda_tools") if self.kind == "dlink" else []
-        if self.kind == "dlink" and self._cubin_lists():
-            tools = [os.path.abspath(LINK_TOOLS), *tools]
         return {**os.environ, "PATH": ":".join([*tools, os.environ.get("PATH", "")])}
 
     def files_read(self) -> list[str]:
         if self.kind == "dlink":
-            objects = [word for word in self.arguments[1:] if word.endswith((".o", ".a"))]
-            lists = self._cubin_lists()
-            cubins = [name for path in lists for name in read_text(path).split()]
-            script = [f"{LINK_TOOLS}/nvlink"] if lists else []
-            return [name for name in objects + lists + cubins + script if name != self.output]
+            names = (word for word in self.arguments[1:] if word.endswith((".o", ".a", ".cubin")))
+            return [name for name in names if name != self.output]
         listed = read_text(f"{self.output}.read").replace("\\\n", " ").split(":", 1)[1]
         names = (
             re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in re.findall(r"(?:\\ |\S)+", listed)

@@ -2,8 +2,7 @@
 
 Where it can be, the collectives' code is compiled to cubins: one job for each unit and architecture,
 with no host pass. The host still needs a function for each kernel, and a call that registers it. nvcc
-writes those for stubs: empty kernels of the same names. In the device link, compilers/link-tools/nvlink
-puts the cubins in the place of the stubs' device code.
+writes those for stubs: empty kernels of the same names. device_link.py puts the cubins in their place.
 """
 
 from __future__ import annotations
@@ -13,14 +12,15 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from compilers import actions, shortcuts
-from compilers.commands import CUBIN_LIST, Command
-from compilers.exchange import Run, read_text, write_atomically
+from compilers import shortcuts
+from compilers.exchange import Run, read_text
 
 from . import costs, host_units
+from .device_link import link_stubs_and_insert
 from .device_units import DeviceCode, Unit
 from .schedule import Step
 from .unit_files import write_unit
@@ -31,18 +31,6 @@ CORE = ("common.cu", "onerank.cu")
 DEVICE_VARIABLE = re.compile(
     r"__managed__|__constant__|(?<!extern )__device__(?:(?!operator)[^(){};])*[;{]"
 )
-
-
-def link_and_hide_device_code(run: Run, command: Command) -> bool:
-    """Else a program's own device link would take it from the static library, stubs and all."""
-    if not actions.carry_out(run, command):
-        return False
-    for path in (Path(word) for word in command.given if word.endswith(".o") and word != command.output):
-        contents = path.read_bytes()
-        for section in (b"__nv_relfatbin\0", b"__nv_module_id\0", b".nvFatBinSegment\0"):
-            contents = contents.replace(section, b".nccl" + section[5:])
-        path.write_bytes(contents)
-    return True
 
 
 class Planner:
@@ -92,8 +80,8 @@ class Planner:
             output, arguments, seconds, shortcut=shortcuts.for_device_unit(self._run, unit.has_atomics)
         )
 
-    def _device_steps(self) -> tuple[list[Step], list[Step]]:
-        """What the device link takes, and what the libraries take."""
+    def _collective_steps(self) -> list[Step]:
+        """The last is the device link."""
         code, plan, images = self._device_code, self._plan, self._plan["images"]
         archs, flags = [image["arch"] for image in images], plan["collective_flags"]
         core = [source for source in code.handwritten if source.name in CORE]
@@ -103,19 +91,37 @@ class Planner:
             text = "".join(f'#include "{file.name}"\n' for file in files)
             units.append(Unit(stem, text, costs.CORE_SECONDS * len(archs)))
         units += [] if self._makes_cubins else code.collective_units(archs)
-        for_both = [self._device_step(unit, images, flags) for unit in units]
+        objects = [self._device_step(unit, images, flags) for unit in units]
 
-        for_device: list[Step] = []
-        for_host: list[Step] = []
+        per_image: list[Step] = []
         if self._makes_cubins:
             for image in images:
-                for unit in code.collective_units([image["arch"]]):
-                    for_device.append(self._device_step(unit, [image], [*flags, "-cubin"]))
-            for_both.append(self._device_step(code.launch_stubs(), images, flags))
-        for its_images, is_multimem in ((images, False), (plan["fp8_multimem_images"], True)):
-            for unit in code.symmetric_units([image["arch"] for image in its_images], is_multimem):
-                for_host.append(self._device_step(unit, its_images, plan["symmetric_flags"]))
-        return for_both + for_device, for_both + for_host
+                units = code.collective_units([image["arch"]])
+                cubins = [self._device_step(unit, [image], [*flags, "-cubin"]) for unit in units]
+                output = f"{image['code']}/linked.fatbin"
+                per_image += [*cubins, self._device_link(output, [image], cubins + objects, "-fatbin")]
+            objects.append(self._device_step(code.launch_stubs(), images, flags))
+        link = self._device_link("device/device_link.o", images, objects)
+        if self._makes_cubins:
+            fatbins = [step.output for step in per_image if step.output.endswith(".fatbin")]
+            action = partial(link_stubs_and_insert, fatbins)
+            link = link._replace(needs=[*link.needs, *fatbins], action=action)
+        return [*objects, *per_image, link]
+
+    def _device_link(
+        self, output: str, images: list[dict[str, Any]], inputs: list[Step], *flags: str
+    ) -> Step:
+        names = [step.output for step in inputs]
+        arguments = [*self._nvcc(images), "-dlink", *flags, *names, "-o", output]
+        return Step(output, arguments, costs.HOST_SOURCE_SECONDS, names)
+
+    def _symmetric_steps(self) -> list[Step]:
+        plan = self._plan
+        return [
+            self._device_step(unit, images, plan["symmetric_flags"])
+            for images, is_multimem in ((plan["images"], False), (plan["fp8_multimem_images"], True))
+            for unit in self._device_code.symmetric_units([each["arch"] for each in images], is_multimem)
+        ]
 
     def _cxx(self, flags: Sequence[str] = ()) -> list[str]:
         return [self._run.value("cxx"), *flags, *self._words("CXX_FLAGS")]
@@ -151,19 +157,6 @@ class Planner:
         return steps + [
             self._host_step(source, costs.HOST_SOURCE_SECONDS) for source in [*sorted(sources), *tables]
         ]
-
-    def _device_link(self, inputs: list[str]) -> Step:
-        output = "device/device_link.o"
-        objects = [name for name in inputs if name.endswith(".o")]
-        arguments = [*self._nvcc(self._plan["images"]), "-dlink", *objects, "-o", output]
-        step = Step(output, arguments, costs.HOST_SOURCE_SECONDS, inputs)
-        if not self._makes_cubins:
-            return step
-        # nvcc would take a cubin to be for every architecture, so our nvlink gets them past it.
-        for image in self._plan["images"]:
-            cubins = [name for name in inputs if name.startswith(f"{image['code']}/")]
-            write_atomically(f"{image['code']}/{CUBIN_LIST}", " ".join(cubins).encode())
-        return step._replace(action=link_and_hide_device_code)
 
     def _libraries(self, objects: list[str]) -> list[Step]:
         shared, static = f"{LINKED}/libnccl.so", f"{LINKED}/libnccl_static.a"
@@ -201,9 +194,7 @@ class Planner:
 
     def steps(self) -> list[Step]:
         """Each comes after those that it needs."""
-        for_device_link, for_libraries = self._device_steps()
-        device_link = self._device_link([step.output for step in for_device_link])
-        members = [*for_libraries, *self._host_steps(), device_link]
-        libraries = self._libraries([step.output for step in members])
-        steps = [*self._bitcode(), *for_device_link, *members, *libraries, *self._tool()]
-        return list({step.output: step for step in steps}.values())
+        *collectives, device_link = self._collective_steps()
+        compiled = [*collectives, *self._symmetric_steps(), *self._host_steps(), device_link]
+        libraries = self._libraries([step.output for step in compiled if step.output.endswith(".o")])
+        return [*self._bitcode(), *compiled, *libraries, *self._tool()]
