@@ -15,6 +15,8 @@ SOURCE_ENDINGS = (".cc", ".cpp", ".cxx", ".c", ".cu")
 LONG_FORMS = {"-dc": ["-c", "-rdc=true"], "-dw": ["-c", "-rdc=false"]}
 DEPENDENCY_SWITCHES = ("-MD", "-MMD", "-MP")
 DEPENDENCY_OPTIONS = ("-MF", "-MT", "-MQ")
+# Compilers are bound by memory access, and run a little faster with their heap in huge pages.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 FP8_MULTIMEM = re.compile(r"LDMC.*f8|f8.*LDMC")
 
 
@@ -145,7 +147,7 @@ class Command:
     def environment(self) -> dict[str, str]:
         # The device link runs without nvcc's profile, which would say where its tools are.
         tools = self._run.values("cuda_tools") if self.kind == "dlink" else []
-        return {**os.environ, "PATH": ":".join([*tools, os.environ.get("PATH", "")])}
+        return {**HUGE_PAGES, **os.environ, "PATH": ":".join([*tools, os.environ.get("PATH", "")])}
 
     def files_read(self) -> list[str]:
         if self.kind == "dlink":
