@@ -1,6 +1,12 @@
 //! Two ranks each multiply their half of two matrices with candle, and all-reduce the products.
 
-use std::{env, error::Error, ffi::c_char, fs, process::Command};
+use std::{
+    env,
+    error::Error,
+    ffi::c_char,
+    fs, io,
+    process::{Command, Stdio},
+};
 
 use candle_core::{
     CudaStorage, Device, Storage, Tensor,
@@ -25,7 +31,8 @@ fn all_reduce(comm: &Comm, tensor: &Tensor) -> Result<Tensor> {
     Ok(Tensor::from_storage(storage, tensor.shape(), BackpropOp::none(), false))
 }
 
-fn run_rank(rank: usize, id: Id) -> Result<()> {
+/// Dropping the communicator aborts it, and can lose data that the other rank still waits for.
+fn run_rank(rank: usize, id: Id) -> Result<Comm> {
     let device = Device::new_cuda(rank % CudaContext::device_count()? as usize)?;
     let comm = Comm::from_rank(device.as_cuda_device()?.cuda_stream(), rank, 2, id)
         .map_err(|error| format!("{error:?}"))?;
@@ -40,7 +47,7 @@ fn run_rank(rank: usize, id: Id) -> Result<()> {
     let maps = fs::read_to_string("/proc/self/maps")?;
     let library = maps.split_whitespace().find(|word| word.contains("/libnccl.so")).ok_or("no libnccl")?;
     println!("rank {rank}: the product is right, from {library}");
-    Ok(())
+    Ok(comm)
 }
 
 fn main() -> Result<()> {
@@ -48,7 +55,10 @@ fn main() -> Result<()> {
     let id: Vec<c_char> =
         env::args().skip(1).map(|word| word.parse()).collect::<std::result::Result<_, _>>()?;
     if !id.is_empty() {
-        return run_rank(1, Id::uninit(id[..].try_into()?));
+        let _comm = run_rank(1, Id::uninit(id[..].try_into()?))?;
+        // The input ends when rank 0 is done, and waits for us.
+        io::read_to_string(io::stdin())?;
+        return Ok(());
     }
     let id = Id::new().map_err(|error| format!("{error:?}"))?;
     let mut second = Command::new(env::current_exe()?);
@@ -57,7 +67,7 @@ fn main() -> Result<()> {
     if CudaContext::device_count()? < 2 {
         second.env("NCCL_HOSTID", "second");
     }
-    let mut second = second.spawn()?;
-    run_rank(0, id)?;
+    let mut second = second.stdin(Stdio::piped()).spawn()?;
+    let _comm = run_rank(0, id)?;
     if second.wait()?.success() { Ok(()) } else { Err("rank 1 failed".into()) }
 }

@@ -1,6 +1,13 @@
 //! Two ranks all-reduce and broadcast through cudarc. With `version`, it needs no GPU.
 
-use std::{env, error::Error, ffi::c_char, fmt::Debug, fs, process::Command};
+use std::{
+    env,
+    error::Error,
+    ffi::c_char,
+    fmt::Debug,
+    fs, io,
+    process::{Command, Stdio},
+};
 
 use cudarc::{
     driver::CudaContext,
@@ -25,7 +32,8 @@ fn print_library() -> Result<()> {
     Ok(())
 }
 
-fn run_rank(rank: usize, id: Id) -> Result<()> {
+/// Dropping the communicator aborts it, and can lose data that the other rank still waits for.
+fn run_rank(rank: usize, id: Id) -> Result<Comm> {
     let stream = CudaContext::new(rank % CudaContext::device_count()? as usize)?.default_stream();
     let comm = Comm::from_rank(stream.clone(), rank, 2, id).map_err(describe)?;
     let ramp = |step: f32| (0..COUNT).map(|i| i as f32 * step).collect::<Vec<_>>();
@@ -41,7 +49,8 @@ fn run_rank(rank: usize, id: Id) -> Result<()> {
     comm.all_reduce(&own, &mut received, &ReduceOp::Sum).map_err(describe)?;
     assert_eq!(stream.clone_dtoh(&received)?, ramp(3.0));
     println!("rank {rank}: broadcast and all-reduce are right");
-    print_library()
+    print_library()?;
+    Ok(comm)
 }
 
 fn main() -> Result<()> {
@@ -51,7 +60,10 @@ fn main() -> Result<()> {
         Some(_) => {
             let bytes =
                 arguments.iter().map(|word| word.parse()).collect::<std::result::Result<Vec<c_char>, _>>()?;
-            run_rank(1, Id::uninit(bytes[..].try_into()?))
+            let _comm = run_rank(1, Id::uninit(bytes[..].try_into()?))?;
+            // The input ends when rank 0 is done, and waits for us.
+            io::read_to_string(io::stdin())?;
+            Ok(())
         }
         None => {
             let id = Id::new().map_err(describe)?;
@@ -61,8 +73,8 @@ fn main() -> Result<()> {
             if CudaContext::device_count()? < 2 {
                 second.env("NCCL_HOSTID", "second");
             }
-            let mut second = second.spawn()?;
-            run_rank(0, id)?;
+            let mut second = second.stdin(Stdio::piped()).spawn()?;
+            let _comm = run_rank(0, id)?;
             if second.wait()?.success() { Ok(()) } else { Err("rank 1 failed".into()) }
         }
     }
