@@ -151,8 +151,10 @@ class Command:
 
     def files_read(self) -> list[str]:
         if self.kind == "dlink":
-            names = (word for word in self.arguments[1:] if word.endswith((".o", ".a", ".cubin")))
-            return [name for name in names if name != self.output]
+            words = (re.sub("^-Xnvlink=", "", word) for word in self.arguments[1:])
+            return [
+                word for word in words if word.endswith((".o", ".a", ".cubin")) and word != self.output
+            ]
         listed = read_text(f"{self.output}.read").replace("\\\n", " ").split(":", 1)[1]
         names = (
             re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in re.findall(r"(?:\\ |\S)+", listed)

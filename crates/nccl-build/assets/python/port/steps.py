@@ -112,7 +112,9 @@ class Planner:
         self, output: str, images: list[dict[str, Any]], inputs: list[Step], *flags: str
     ) -> Step:
         names = [step.output for step in inputs]
-        arguments = [*self._nvcc(images), "-dlink", *flags, *names, "-o", output]
+        # nvcc would first wrap each cubin in an object, which takes longer than the link.
+        files = [f"-Xnvlink={name}" if name.endswith(".cubin") else name for name in names]
+        arguments = [*self._nvcc(images), "-dlink", *flags, *files, "-o", output]
         return Step(output, arguments, costs.HOST_SOURCE_SECONDS, names)
 
     def _symmetric_steps(self) -> list[Step]:
