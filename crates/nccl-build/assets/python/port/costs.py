@@ -52,3 +52,8 @@ def of(definition: Definition, arch: int) -> float:
     table = UNROLLED_SECONDS if "_NVLS" in name and arch > 90 else SECONDS
     seconds = next(cost for pattern, cost in table.items() if re.fullmatch(pattern, name))
     return seconds * math.prod(factor for pattern, factor in FACTORS.items() if re.search(pattern, name))
+
+
+def of_link(code_seconds: float, arch: int) -> float:
+    """From sm_100 on, nvlink works on every function again. Its cost makes those units go first."""
+    return HOST_SOURCE_SECONDS + code_seconds * (0.025 if arch >= 100 else 0.0)

@@ -115,7 +115,9 @@ class Planner:
         # nvcc would first wrap each cubin in an object, which takes longer than the link.
         files = [f"-Xnvlink={name}" if name.endswith(".cubin") else name for name in names]
         arguments = [*self._nvcc(images), "-dlink", *flags, *files, "-o", output]
-        return Step(output, arguments, costs.HOST_SOURCE_SECONDS, names)
+        code_seconds = sum(step.seconds for step in inputs) / len(images)
+        seconds = sum(costs.of_link(code_seconds, image["arch"]) for image in images)
+        return Step(output, arguments, seconds, names)
 
     def _symmetric_steps(self) -> list[Step]:
         plan = self._plan
