@@ -109,12 +109,12 @@ fn options_in_a_forks_cmake_files_reach_the_compiler_and_the_linker() {
     write(&fork.source.join("extra.c"), "const char* extra = \"from-a-link-folder\";\n");
     shell(&fork, "mkdir libs; cc -fPIC -c extra.c; ar qc libs/libextra.a extra.o");
     let word = "extern \"C\" const char* extra;\n\
-        __attribute__((used)) const char* ncclWord(bool own) { return own ? \"word:\" A B C D : extra; }\n";
+        __attribute__((used)) const char* ncclWord(bool own) { return own ? \"word:\" W1 W2 W3 W4 : extra; }\n";
     fork.append("src/misc/git_version.cc", word);
     let settings = r#"
-        add_definitions("-DA='\"a\"' -O0" -DB="b")
-        set_property(TARGET nccl PROPERTY COMPILE_FLAGS [[-DC='"c"']])
-        set_source_files_properties(misc/git_version.cc PROPERTIES COMPILE_DEFINITIONS D="d")
+        add_definitions("-O0 -DW1='\"a\"'" -DW2="b")
+        set_property(TARGET nccl PROPERTY COMPILE_FLAGS [[-DW3='"c"']])
+        set_source_files_properties(misc/git_version.cc PROPERTIES COMPILE_DEFINITIONS W4="d")
         target_link_directories(nccl PRIVATE ../libs)
         target_link_libraries(nccl PRIVATE extra)
         set_property(TARGET nccl PROPERTY LINK_FLAGS -Wl,-z,now)
