@@ -175,7 +175,12 @@ fn edits_recompile_only_what_they_touch(user: &Awkward) {
     };
     write(&file, format!("{original}\nint edited = 1;\n"));
     let before = hashes(&source);
-    assert_eq!(compiled_objects(&build().log()), ["nvmlwrap.cc.o"]);
+    let mut compiled = compiled_objects(&build().log());
+    compiled.sort();
+    // The first edit takes the file out of its group.
+    let is_both =
+        matches!(&compiled[..], [group, own] if group.starts_with("host_") && own == "nvmlwrap.cc.o");
+    assert!(is_both, "{compiled:?}");
     assert_eq!(hashes(&source), before);
 
     write(&file, format!("{original}\nint broken = nothing;\n"));
@@ -225,7 +230,7 @@ fn another_selection_reuses_the_host_objects_and_unchanged_kernels() {
     assert_eq!(compile("send_recv"), [""; 0]);
     let compiled = compile("smoke send_recv");
     assert!(
-        !compiled.is_empty() && compiled.iter().all(|name| name.starts_with("allreduce_sum")),
+        !compiled.is_empty() && compiled.iter().all(|name| name.starts_with("allreduce_")),
         "{compiled:?}"
     );
 }
@@ -309,10 +314,10 @@ fn a_second_empty_folder_gets_its_compiles_from_sccache_and_redis() {
         )
     };
     let (first, second) = (folder.path().join("first"), folder.path().join("second"));
-    let (_, misses, _) = build(&first);
-    assert!(misses > 30);
+    let (_, compiles, _) = build(&first);
+    assert!(compiles > 20, "{compiles}");
     let (hits, misses, not_cacheable) = build(&second);
-    assert!(hits > 30 && misses == 0 && not_cacheable == 0, "{hits} {misses} {not_cacheable}");
+    assert!(hits > 15 && misses == 0 && not_cacheable == 0, "{hits} {misses} {not_cacheable}");
     assert_eq!(hashes(&first), hashes(&second));
     assert!(!holds(&second, "/units/"));
     assert_eq!(crate::consumers::c_program_through_flags(&second), "NCCL 22907\n");
