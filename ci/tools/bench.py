@@ -41,6 +41,7 @@ OURS = {
     "all": Row(("--kernels=all",), 0.58, cpu_limit=0.58),
     "default": Row((DEFAULT,), 0.41, cpu_limit=0.41, chain_limit=0.011),
     "default-3-archs": Row((DEFAULT, "--arch=80,100"), 1.05, chain_limit=0.011),
+    "default-3-older-archs": Row((DEFAULT, "--arch=80,89"), 0.9, chain_limit=0.011),
     "fast": Row((DEFAULT, "--fast-compile"), 0.2, cpu_limit=0.25),
     "llm": Row((LLM,), 0.13, cpu_limit=0.095, wall_limit=0.15),
     "llm-make": Row((LLM, "--build-system=make"), 0.27, cpu_limit=0.30),
