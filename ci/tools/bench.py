@@ -34,36 +34,36 @@ class Row:
     chain_limit: float = math.inf
     # Rows are cold unless they start from another's cache.
     cache_of: str | None = None
+    # It builds what ci/tools/alter.sh makes of the source.
+    is_altered: bool = False
 
 
-DEFAULT, LLM = "--kernels=default", "--kernels=llm"
+DEFAULT, LLM, THREE_ARCHS = "--kernels=default", "--kernels=llm", "--arch=80,100"
+# What `cargo nccl trace` finds for Transformers' Trainer.
+TRAINER = "--kernels=all_reduce:sum:i32,f32 all_gather broadcast"
 OURS = {
-    "all": Row(("--kernels=all",), 0.58, cpu_limit=0.58),
-    "default": Row((DEFAULT,), 0.41, cpu_limit=0.41, chain_limit=0.011),
-    "default-3-archs": Row((DEFAULT, "--arch=80,100"), 1.05, chain_limit=0.011),
-    "default-3-older-archs": Row((DEFAULT, "--arch=80,89"), 0.9, chain_limit=0.011),
-    "fast": Row((DEFAULT, "--fast-compile"), 0.2, cpu_limit=0.25),
-    "llm": Row((LLM,), 0.13, cpu_limit=0.095, wall_limit=0.15),
-    "llm-make": Row((LLM, "--build-system=make"), 0.27, cpu_limit=0.30),
-    # What `cargo nccl trace` finds for Transformers' Trainer.
-    "trainer": Row(
-        ("--kernels=all_reduce:sum:i32,f32 all_gather broadcast",),
-        0.08,
-        cpu_limit=0.06,
-        wall_limit=0.11,
-    ),
-    "smoke": Row(("--kernels=smoke",), 0.04, "cmake", 0.40),
+    "make": Row(("--stock",), 1.0, baseline=""),
+    "make-3-archs": Row(("--stock", THREE_ARCHS), 2.9, baseline=""),
+    "all": Row(("--kernels=all",), 0.62, cpu_limit=0.65),
+    "default": Row((DEFAULT,), 0.45, cpu_limit=0.46, chain_limit=0.013),
+    "default-3-archs": Row((DEFAULT, THREE_ARCHS), 1.15, "make-3-archs", cpu_limit=0.46),
+    "fast": Row((DEFAULT, "--fast-compile"), 0.25, cpu_limit=0.30),
+    "llm": Row((LLM,), 0.15, cpu_limit=0.115, wall_limit=0.17),
+    "llm-altered": Row((LLM,), 0.15, cpu_limit=0.18, is_altered=True),
+    "trainer": Row((TRAINER,), 0.09, cpu_limit=0.07, wall_limit=0.13),
+    "trainer-altered": Row((TRAINER,), 0.09, cpu_limit=0.09, is_altered=True),
+    "smoke": Row(("--kernels=smoke",), 0.05, "cmake", 0.50),
     "llm-plus": Row((f"{LLM} all_reduce:max:i64",), 1, "llm", 0.25, cache_of="llm"),
     "hit": Row((DEFAULT,), 1, "default", cache_of="default"),
 }
-UPSTREAM_WEIGHTS = {"make": 1.0, "cmake": 0.25}
+CMAKE_WEIGHT = 0.25
 # Limits in CPU seconds, wall seconds and MiB.
 FIXED_LIMITS = {
     "hit": (math.inf, 0.5, math.inf),
     "edit": (5.0, math.inf, math.inf),
     "trace-log": (math.inf, 10.0, 50 * 10**6 / 2**20),
 }
-ROWS = [*UPSTREAM_WEIGHTS, *OURS, "edit", "trace-log"]
+ROWS = [*OURS, "cmake", "edit", "trace-log"]
 EDITS = 5
 LOGGED_CALL = (
     "[rank3]: node1:41:41 [0] NCCL INFO AllReduce: opCount 5 sendbuff 0x7f00 recvbuff 0x7f00 count 12 "
@@ -87,8 +87,9 @@ class Bench:
         self.jobs = str(args.jobs)
         self.arch: str = args.arch
         self.cli = str((args.cargo_nccl or self.build_cli()).resolve())
-        self.archive = self.ask("vendor", str(REPOSITORY / "vendor"))["path"]
-        plan = self.ask("plan", f"--arch={self.arch}")
+        self.archive = args.archive or self.ask("vendor", str(REPOSITORY / "vendor"))["path"]
+        self.altered: Path | None = args.altered
+        plan = self.ask("plan", f"--arch={self.arch}", "--stock")
         self.cxx = plan["cxx"]
         self.cuda = self.toolkit_for_upstream(Path(plan["nvcc"]).parents[1])
         print(f"CUDA {plan['cuda_version']}, {plan['host_compiler']}, sm_{self.arch}, -j{self.jobs}")
@@ -126,6 +127,14 @@ class Bench:
         subprocess.run(["tar", "xf", self.archive, "--strip-components=1", "-C", source], check=True)
         return source
 
+    def altered_source(self) -> Path:
+        if not self.altered:
+            self.altered = self.unpack(self.fresh_folder("altered"))
+            installed = REPOSITORY / "target/test-tools/clang-tools/bin"
+            formatter = shutil.which("clang-format", path=installed) or "clang-format"
+            subprocess.run([REPOSITORY / "ci/tools/alter.sh", self.altered, formatter], check=True)
+        return self.altered.resolve()
+
     def edit(self, folder: Path) -> Cost:
         """The slowest rebuild after an edit to one host file, but for the first."""
         source = self.unpack(folder)
@@ -149,12 +158,8 @@ class Bench:
         log.unlink()
         return cost
 
-    def upstream(self, name: str, folder: Path) -> list[str]:
+    def upstream_cmake(self, folder: Path) -> list[str]:
         source = self.unpack(folder)
-        if name == "make":
-            gencode = f"NVCC_GENCODE=-gencode=arch=compute_{self.arch},code=sm_{self.arch}"
-            settings = [f"BUILDDIR={folder}", f"CUDA_HOME={self.cuda}", f"CXX={self.cxx}", gencode]
-            return ["make", "-C", str(source), f"-j{self.jobs}", "src.build", *settings]
         doctor = subprocess.run([self.cli, "doctor", "--json", "-q"], capture_output=True)
         tools = {c["subject"]: c["detail"] for c in json.loads(doctor.stdout)["checks"]}
         builder = tools["Ninja or Make"]
@@ -180,28 +185,29 @@ class Bench:
 
     def build(self, name: str) -> Task:
         folder = self.fresh_folder(name)
-        if name in UPSTREAM_WEIGHTS:
-            return Task(self.upstream(name, folder), folder / "bench.log", UPSTREAM_WEIGHTS[name])
+        if name == "cmake":
+            return Task(self.upstream_cmake(folder), folder / "bench.log", CMAKE_WEIGHT)
         row = OURS[name]
         # With the static library, since upstream always builds it.
         command = [self.cli, "build", "--static", f"--arch={self.arch}", *row.arguments]
-        command += [f"--archive={self.archive}", f"--jobs={self.jobs}", f"--prefix={folder}"]
+        source = f"--source-dir={self.altered_source()}" if row.is_altered else f"--archive={self.archive}"
+        command += [source, f"--jobs={self.jobs}", f"--prefix={folder}"]
         command += [f"--cache={self.out}/{row.cache_of or name}.cache"]
         return Task(command, folder / "bench.log", row.weight)
 
     def chain_and_limit(self, name: str, cost: Cost) -> tuple[float, float]:
         """From a build's log: its longest chain of jobs, and its work on the collectives alone."""
         log = "".join(path.read_text() for path in self.out.glob(f"{name}.cache/*/work/*/logs/*.log"))
-        chain = re.search(r"all jobs: ([\d.]+).*\n.*longest chain: ([\d.]+)", log)
+        chain = re.search(r"longest chain: ([\d.]+).*all jobs: ([\d.]+)", log, re.DOTALL)
         if not chain:
             return math.nan, math.nan
         jobs = [(float(cpu), job) for cpu, job in re.findall(r"^([\d.]+)\t\d+\t(.*)", log, re.MULTILINE)]
         # All that is not a job counts as part of the chain: configuring, installing and the like.
-        outside_jobs = cost.cpu - float(chain[1])
+        outside_jobs = cost.cpu - float(chain[2])
         # The table has no function, and so shows what a unit costs by itself.
         cubins = [(cpu, job) for cpu, job in jobs if job.endswith(".cubin")]
-        empty = min(cpu for cpu, job in cubins if "device_table" in job)
-        return float(chain[2]) + outside_jobs, sum(cpu - empty for cpu, _ in cubins)
+        empty = min((cpu for cpu, job in cubins if "device_table" in job), default=0)
+        return float(chain[1]) + outside_jobs, sum(cpu - empty for cpu, _ in cubins)
 
     def report(self, name: str, costs: dict[str, Cost], chain: float, limit: float) -> bool:
         """Prints a row of the table, and returns whether it is within its limits."""
@@ -231,6 +237,8 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--out", type=Path, default=REPOSITORY / "target/bench")
     parser.add_argument("--cargo-nccl", type=Path, help="a built cargo-nccl")
+    parser.add_argument("--archive", type=os.path.abspath, help="another source than the vendored one")
+    parser.add_argument("--altered", type=Path, help="a folder that ci/tools/alter.sh has worked on")
     args = parser.parse_args()
     for name in args.rows:
         if name not in ROWS:
@@ -242,7 +250,7 @@ def main() -> None:
     bench = Bench(args)
     names = args.rows or ROWS
     cold = [
-        name for name in names if name in UPSTREAM_WEIGHTS or (name in OURS and not OURS[name].cache_of)
+        name for name in names if name == "cmake" or (name in OURS and not OURS[name].cache_of)
     ]
     tasks = {name: bench.build(name) for name in cold}
     take_turns.run(list(tasks.values()))

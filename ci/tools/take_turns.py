@@ -10,6 +10,7 @@ import os
 import signal
 import subprocess
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,15 +26,27 @@ class Cost:
     total_mib: int = 0
 
 
-def session_mib(session: int) -> int:
-    pages = 0
+def in_session(session: int) -> Iterator[list[bytes]]:
+    """The fields of /proc/PID/stat, from the state on, for each process of a session."""
     for stat in Path("/proc").glob("[0-9]*/stat"):
-        try:
+        # It may end while we look.
+        with contextlib.suppress(OSError, IndexError):
             fields = stat.read_bytes().rpartition(b")")[2].split()
-            pages += int(fields[21]) if int(fields[3]) == session else 0
-        except (OSError, IndexError):
-            continue  # It ended while we looked.
-    return pages * os.sysconf("SC_PAGE_SIZE") >> 20
+            if int(fields[3]) == session:
+                yield fields
+
+
+def session_mib(session: int) -> int:
+    return sum(int(fields[21]) for fields in in_session(session)) * os.sysconf("SC_PAGE_SIZE") >> 20
+
+
+def signal_session(session: int, number: int) -> None:
+    """A build's compilers have a process group of their own. The build itself goes first, and starts no more."""
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(session, number)
+    for group in {int(fields[2]) for fields in in_session(session)}:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(group, number)
 
 
 class Task:
@@ -59,14 +72,14 @@ class Task:
                     cwd=self._log.parent,
                     start_new_session=True,
                 )
-        os.killpg(self._child.pid, signal.SIGCONT)
+        signal_session(self._child.pid, signal.SIGCONT)
         while not self.has_ended and time.monotonic() < started + seconds:
             time.sleep(POLL_SECONDS)
             ended, status, usage = os.wait4(self._child.pid, os.WNOHANG)
             self.has_ended = ended != 0
         self.cost.wall += time.monotonic() - started
         if not self.has_ended:
-            os.killpg(self._child.pid, signal.SIGSTOP)
+            signal_session(self._child.pid, signal.SIGSTOP)
             self.cost.total_mib = max(self.cost.total_mib, session_mib(self._child.pid))
         elif status == 0:
             self.cost.cpu = usage.ru_utime + usage.ru_stime
@@ -77,8 +90,7 @@ class Task:
 
     def kill(self) -> None:
         if self._child and not self.has_ended:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._child.pid, signal.SIGKILL)
+            signal_session(self._child.pid, signal.SIGKILL)
 
 
 def run(tasks: list[Task]) -> None:

@@ -10,11 +10,7 @@ fn files_below(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
-        if !path.is_dir() {
-            found.push(path);
-        } else if !path.ends_with("__pycache__") {
-            found.extend(files_below(&path)?);
-        }
+        found.extend(if path.is_dir() { files_below(&path)? } else { vec![path] });
     }
     found.sort();
     Ok(found)

@@ -106,6 +106,9 @@ pub struct BuildArgs {
     /// Also build libnccl_device.bc, which needs clang 20 or later
     #[arg(long)]
     bitcode: bool,
+    /// Upstream and your patches, by the source's Makefile, with nothing of ours [env: NCCL_SRC_STOCK]
+    #[arg(long)]
+    stock: bool,
     /// Less optimised device code, for development [env: NCCL_SRC_FAST_COMPILE]
     #[arg(long)]
     fast_compile: bool,
@@ -290,6 +293,7 @@ impl BuildArgs {
         }
         build = set(build, Build::archs, (!self.arch.is_empty()).then(|| self.arch.join(" ")));
         build = set(build, Build::kernels, kernels.transpose()?);
+        build = set(build, Build::stock, self.stock.then_some(true));
         build = set(build, Build::fast_compile, self.fast_compile.then_some(true));
         build = set(build, Build::debug_info, self.debug_info.then_some(true));
         build = set(build, Build::target, self.target.as_ref());

@@ -43,7 +43,7 @@ pub fn plan(args: &BuildArgs, output: &Output) -> Result<()> {
     let (selected, all) = plan.device_functions();
     let work =
         format!("{selected} of {all} device functions, for {} GPU code image(s)", plan.gencode().len());
-    let mut rows = inspect::rows(plan.key(), plan.recipe());
+    let mut rows = inspect::rows(plan.key(), plan.recipe(), plan.account());
     rows.extend(plan.nvcc().map(|nvcc| ("nvcc", nvcc.display().to_string())));
     rows.push(("size", work));
     rows.push(("cached", if plan.is_cached() { "yes: nothing would be compiled" } else { "no" }.into()));

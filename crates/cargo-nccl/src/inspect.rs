@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use nccl_build::{
     Error,
-    internal::{Contents, IoResultExt, Manifest, Recipe, Result},
+    internal::{Account, Contents, IoResultExt, Manifest, Recipe, Result},
 };
 use serde_json::json;
 
@@ -13,15 +13,18 @@ use crate::{
     wheel,
 };
 
-pub fn rows(key: &str, plan: &Recipe) -> Vec<(&'static str, String)> {
+pub fn rows(key: &str, plan: &Recipe, account: &Account) -> Vec<(&'static str, String)> {
     let yes_no = |on: bool| if on { "yes" } else { "no" }.to_owned();
     let bitcode =
         plan.bitcode.as_ref().map(|bitcode| format!("{}, LLVM {}", bitcode.arch, bitcode.llvm_version));
     let mut rows = vec![("NCCL", plan.full_version()), ("source", plan.source_sha256.clone())];
     rows.extend(plan.patches.iter().map(|patch| ("patch", format!("{:.12} {}", patch.sha256, patch.name))));
+    let unapplied = account.fixes.iter().filter(|fix| fix.outcome != "applied");
+    rows.extend(unapplied.map(|fix| ("fix", format!("{}: {}", fix.outcome, fix.name))));
     rows.extend((!plan.options.is_empty()).then(|| ("options", plan.options_text())));
     rows.extend([
         ("build system", plan.build_system.to_string()),
+        ("stock", yes_no(plan.stock)),
         ("target", plan.target.clone()),
         ("architectures", plan.archs.clone()),
         ("kernels", plan.kernels.clone()),
@@ -34,6 +37,13 @@ pub fn rows(key: &str, plan: &Recipe) -> Vec<(&'static str, String)> {
         ("C++ compiler", plan.host_compiler.clone()),
         ("key", key.to_owned()),
     ]);
+    let verb = |applied| if applied { "applied" } else { "declined" };
+    rows.extend(
+        account
+            .passes
+            .iter()
+            .map(|pass| ("pass", format!("{} {}: {}", pass.name, verb(pass.applied), pass.reason))),
+    );
     rows
 }
 
@@ -63,7 +73,7 @@ fn read(path: &Path) -> Result<(Manifest, Vec<String>, usize)> {
 
 pub fn run(prefix: &Path, output: &Output) -> Result<()> {
     let (manifest, problems, total) = read(prefix)?;
-    let mut rows = rows(&manifest.key, &manifest.plan);
+    let mut rows = rows(&manifest.key, &manifest.plan, &manifest.account);
     rows.extend((!manifest.links.is_empty()).then(|| ("also links", manifest.links.join(" "))));
     for (name, versions) in &manifest.requires {
         let versions: Vec<_> =

@@ -77,6 +77,8 @@ impl Build {
     }
 
     switches! {
+        /// Upstream and your patches, by the source's Makefile, with nothing of ours (`NCCL_SRC_STOCK`).
+        stock => STOCK;
         /// Less optimised device code, for development (`NCCL_SRC_FAST_COMPILE`).
         fast_compile => FAST_COMPILE;
         /// Host debug info and device line numbers (`NCCL_SRC_DEBUG_INFO`).
@@ -112,7 +114,7 @@ impl Build {
         cxx: PathBuf => CXX;
     }
 
-    /// What drives the compilers, in place of the automatic choice (`NCCL_SRC_BUILD_SYSTEM`).
+    /// The build files that say what is compiled, in place of the automatic choice (`NCCL_SRC_BUILD_SYSTEM`).
     pub fn build_system(self, build_system: BuildSystem) -> Self {
         self.set(table::BUILD_SYSTEM, build_system.to_string())
     }
@@ -211,7 +213,7 @@ impl Build {
         Context::new(Settings::read(&self.given, &self.variables, self.in_build_script), self.report.clone())
     }
 
-    /// Decides what would be built, and compiles none of it.
+    /// Decides what would be built, and compiles none of it. It runs the source's build files and generators.
     pub fn plan(&self) -> Result<Plan> {
         pipeline::plan(&self.context())
     }

@@ -170,6 +170,7 @@ pub(crate) fn user_id() -> u32 {
 #[cfg(unix)]
 mod platform {
     use std::os::unix::fs::{MetadataExt, PermissionsExt};
+    use std::time::{Duration, SystemTime};
     use std::{fs, io, path::Path};
 
     pub(super) use std::os::unix::fs::symlink;
@@ -184,6 +185,12 @@ mod platform {
 
     pub(crate) fn owner(path: &Path) -> Option<u32> {
         Some(fs::symlink_metadata(path).ok()?.uid())
+    }
+
+    /// By the system's own record, which no program can set.
+    pub(crate) fn last_change(path: &Path) -> Option<SystemTime> {
+        let file = fs::metadata(path).ok()?;
+        Some(SystemTime::UNIX_EPOCH + Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32))
     }
 }
 
@@ -207,7 +214,11 @@ mod platform {
     pub(crate) fn owner(_: &Path) -> Option<u32> {
         None
     }
+
+    pub(crate) fn last_change(_: &Path) -> Option<std::time::SystemTime> {
+        None
+    }
 }
 
 use platform::symlink;
-pub(crate) use platform::{is_program, owner, set_mode};
+pub(crate) use platform::{is_program, last_change, owner, set_mode};

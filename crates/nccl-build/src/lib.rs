@@ -54,6 +54,7 @@ pub mod internal {
     pub use crate::doctor::Finding;
     pub use crate::error::{IoResultExt, Result};
     pub use crate::files::{sha256, write_atomically};
+    pub use crate::model::account::Account;
     pub use crate::model::manifest::{FileRecord, MANIFEST_PATH, Manifest};
     pub use crate::model::recipe::Recipe;
     pub use crate::settings::{table::SETTINGS, values::parse_size};
@@ -117,8 +118,7 @@ mod tests {
     #[test]
     fn every_line_of_the_engine_is_in_the_key() {
         let engine = include_bytes!(concat!(env!("OUT_DIR"), "/engine.txt"));
-        let parts =
-            [include_str!("compile/bitcode.rs"), include_str!("../assets/python/compilers/commands.py")];
+        let parts = [include_str!("compile/bitcode.rs"), include_str!("../assets/guard/nccl_src_entry.h")];
         assert!(parts.iter().all(|part| files::contains(engine, part)));
         assert!(crate::assets::engine_id().ends_with(&files::sha256(engine)[..12]));
     }

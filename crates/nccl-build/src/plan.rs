@@ -7,6 +7,7 @@ use serde::Serialize;
 use crate::{
     compile::resolved::Resolved,
     model::{
+        account::Account,
         kernels::Kernels,
         recipe::{BuildSystem, Recipe},
     },
@@ -19,6 +20,8 @@ pub struct Plan {
     key: String,
     #[serde(flatten)]
     recipe: Recipe,
+    #[serde(flatten)]
+    account: Account,
     build_system_reason: Option<String>,
     nvcc: Option<PathBuf>,
     cxx: Option<PathBuf>,
@@ -31,7 +34,20 @@ pub struct Plan {
 
 impl Plan {
     /// With no tools, the plan is that of a prebuilt library.
-    pub(crate) fn new(key: String, recipe: Recipe, tools: Option<&Resolved>, cached: bool) -> Self {
+    pub(crate) fn new(
+        key: String,
+        recipe: Recipe,
+        account: Account,
+        tools: Option<&Resolved>,
+        cached: bool,
+    ) -> Self {
+        let as_in_2_29 = || {
+            (
+                recipe.kernels.parse().map_or(0, |kernels: Kernels| kernels.function_count()),
+                Kernels::all().function_count(),
+            )
+        };
+        let (device_functions, device_functions_in_all) = account.function_counts.unwrap_or_else(as_in_2_29);
         Self {
             format: 1,
             key,
@@ -39,8 +55,9 @@ impl Plan {
             nvcc: tools.map(|tools| tools.toolkit.nvcc.clone()),
             cxx: tools.map(|tools| tools.cxx.path.clone()),
             cuda_include: tools.map(|tools| tools.toolkit.include.clone()),
-            device_functions: recipe.kernels.parse().map_or(0, |kernels: Kernels| kernels.function_count()),
-            device_functions_in_all: Kernels::all().function_count(),
+            device_functions,
+            device_functions_in_all,
+            account,
             recipe,
             cached,
             prebuilt: tools.is_none(),
@@ -52,7 +69,7 @@ impl Plan {
         &self.key
     }
 
-    /// What would drive the compilers.
+    /// The build files that say what is compiled.
     pub fn build_system(&self) -> BuildSystem {
         self.recipe.build_system
     }
@@ -80,5 +97,10 @@ impl Plan {
     #[doc(hidden)]
     pub fn recipe(&self) -> &Recipe {
         &self.recipe
+    }
+
+    #[doc(hidden)]
+    pub fn account(&self) -> &Account {
+        &self.account
     }
 }

@@ -148,11 +148,11 @@ fn a_build_that_suffers_everything_still_gives_the_same_bytes() {
     // A cut-off library in the cache, and a damaged object behind it.
     let entry = fs::read_dir(user.home.join("cache/v1/builds")).unwrap().next().unwrap().unwrap().path();
     write(&entry.join("lib/libnccl.so.2.29.7"), "\x7fELF");
-    let list = user.find("*.list").into_iter().find(|list| holds(list, "git_version.cc.o")).unwrap();
+    let list = user.find("*.list").into_iter().find(|list| holds(list, "client.cc.o")).unwrap();
     write(&list.with_extension("list.o"), "damaged");
     let log = user.build("a").log();
     contains_all(&log, &["the cached build is damaged"]);
-    assert_eq!(compiled_objects(&log), ["git_version.cc.o"]);
+    assert_eq!(compiled_objects(&log), ["client.cc.o"]);
     assert_eq!(hashes(&user.home.join("a")), reference);
 
     edits_recompile_only_what_they_touch(&user);
@@ -205,7 +205,10 @@ fn another_selection_reuses_the_host_objects_and_unchanged_kernels() {
         let mut compiled = compiled_objects(&build.current_dir(folder.path()).log());
         // These depend on the whole selection.
         compiled.retain(|name| {
-            !name.contains("_table_") && !name.starts_with("device_link") && !name.starts_with("stubs")
+            !name.contains("_table")
+                && !name.starts_with("sym_kernels_host")
+                && !name.starts_with("device_link")
+                && !name.starts_with("stubs")
         });
         compiled
     };

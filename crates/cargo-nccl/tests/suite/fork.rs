@@ -51,6 +51,40 @@ impl Fork {
         fork
     }
 
+    /// What ci/tools/alter.sh makes of the release.
+    pub fn altered() -> Self {
+        let fork = Self::new();
+        let formatter = test_tool("clang-tools/bin/clang-format");
+        command(repository().join("ci/tools/alter.sh")).arg(&fork.source).arg(formatter).succeeds();
+        fork
+    }
+
+    /// With symmetric kernels for one type, which shows as much as five.
+    pub fn narrowed(self) -> Self {
+        let script = self.source.join("src/device/symmetric/generate.py");
+        command("sed").args(["-i", r#"s/^all_tys = .*/all_tys = ["f32"]/"#]).arg(script).succeeds();
+        self
+    }
+
+    /// Adds host sources to a miniature.
+    pub fn add_sources(&self, sources: &[(&str, &str)]) {
+        for (name, text) in sources {
+            self.edit("src/Makefile", ":= probe.cc", &format!(":= probe.cc {name}"));
+            write(&self.source.join("src").join(name), text);
+        }
+    }
+
+    /// What a C expression of the library's functions gives.
+    pub fn evaluate(&self, expression: &str) -> String {
+        write(
+            &self.path("main.c"),
+            format!("#include <stdio.h>\nint main() {{ printf(\"%d\", {expression}); }}"),
+        );
+        let flags = ["-std=gnu89", "-w", "main.c", "-Lout/lib", "-lnccl", "-Wl,-rpath,out/lib"];
+        command("cc").current_dir(self.path("")).args(flags).succeeds();
+        command(self.path("a.out")).current_dir(self.path("")).succeeds()
+    }
+
     pub fn cache_of_miniatures() -> PathBuf {
         Path::new(env!("CARGO_TARGET_TMPDIR")).join("miniatures")
     }

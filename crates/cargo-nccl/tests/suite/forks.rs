@@ -89,7 +89,7 @@ fn a_patch_applies_against_the_release_or_on_top_of_ours_and_a_fork_may_hold_our
 #[test]
 fn auto_takes_make_for_what_only_the_makefile_follows_and_says_why() {
     type Change = fn(&Fork);
-    let changes: [(Change, &str); 6] = [
+    let changes: [(Change, &str); 4] = [
         (
             |fork| fork.append("makefiles/common.mk", "CXXFLAGS += -DSITE\n"),
             "makefiles/common.mk was changed",
@@ -97,11 +97,6 @@ fn auto_takes_make_for_what_only_the_makefile_follows_and_says_why() {
         (|fork| fork.append("src/device/generate.py", "\n"), "generate.py was changed"),
         (|fork| fs::remove_file(fork.source.join("CMakeLists.txt")).unwrap(), "CMakeLists.txt is missing"),
         (|fork| fork.edit("makefiles/version.mk", ":= 29", ":= 31"), "NCCL 2.31.7 has not been tested"),
-        (|fork| fork.edit("src/enqueue.cc", "recChannels <= info->nMaxChannels", "true"), "our patch 0001"),
-        (
-            |fork| fork.edit("src/enqueue.cc", "ncclEnqueueCheck(", "ncclSubmit("),
-            "0 files define ncclEnqueueCheck",
-        ),
     ];
     for (change, why) in changes {
         let fork = Fork::new();
@@ -110,16 +105,43 @@ fn auto_takes_make_for_what_only_the_makefile_follows_and_says_why() {
         assert_eq!(plan["build_system"], "make");
         contains_all(plan["build_system_reason"].as_str().unwrap(), &[why]);
         let (_, report, said) = fork.run("doctor").env("NVCC", "/nowhere").outcome();
-        contains_all(
-            &report,
-            &["build system: make", why, &format!("kernels: {}\n", plan["kernels"].as_str().unwrap())],
-        );
-        let is_unguarded = why.contains("ncclEnqueueCheck");
-        assert_eq!(
-            (plan["kernels"] == "all", said.contains("warning: every kernel is built")),
-            (is_unguarded, is_unguarded)
-        );
+        contains_all(&report, &["build system: make", why]);
+        assert!(!said.contains("warning") && declined(&plan).is_empty(), "{said}{plan}");
     }
+}
+
+#[test]
+fn a_fix_or_hook_that_finds_no_place_is_named_before_anything_compiles() {
+    let fork = Fork::new();
+    fork.edit("src/enqueue.cc", "recChannels <= info->nMaxChannels", "true");
+    fork.edit(
+        "src/transport/net_ib/init.cc",
+        "if (portAttr.active_speed_ex)",
+        "if (0 < portAttr.active_speed_ex)",
+    );
+    let (_, plan, said) = fork.run("plan").args(["--json", "--option=RDMA_CORE=1"]).outcome();
+    let plan = serde_json::from_str(&plan).unwrap();
+    contains_all(&said, &["warning: our fix 0006", "needed for RDMA_CORE", "holds more than was asked for"]);
+    assert_eq!(
+        (declined(&plan), &plan["fixes"][0]["outcome"]),
+        (vec!["select-algorithms"], &"not found".into())
+    );
+
+    // A copy that is not compiled must not pass for the entry point, or keep the real one from it.
+    let fork = Fork::new();
+    write(&fork.source.join("src/old/enqueue.cc"), fork.text("src/enqueue.cc"));
+    assert_eq!(fork.plan()["kernels"], "smoke");
+    fork.edit("src/enqueue.cc", "ncclEnqueueCheck(", "ncclSubmit(");
+    contains_all(
+        &fork.run("plan").log(),
+        &["warning: every kernel is built", "src/old/enqueue.cc is not compiled"],
+    );
+    fs::remove_dir_all(fork.source.join("src/old")).unwrap();
+    contains_all(
+        &fork.run("doctor").env("NVCC", "/nowhere").outcome().2,
+        &["no file defines ncclEnqueueCheck"],
+    );
+    assert_eq!(fork.plan()["kernels"], "all");
 }
 
 #[test]
@@ -152,11 +174,19 @@ fn a_makefiles_define_its_extra_program_and_the_version_suffix_all_arrive() {
 fn where_the_guard_does_not_compile_every_kernel_is_built_with_a_warning() {
     let fork = Fork::miniature();
     fs::remove_file(fork.source.join("src/enqueue.cc")).unwrap();
-    fork.append("src/probe.cc", "int ncclEnqueueCheck(int call) { return call; }\n");
+    fork.append(
+        "src/probe.cc",
+        "int ncclEnqueueCheck(int call) { return call; }\nvoid ncclGroupEndInternal() {}\n",
+    );
+    fork.append("src/device/tiny.cu", "__device__ void ncclDevFunc_Nop() {}\n");
     for verb in ["Finished", "Cached"] {
         contains_all(
             &fork.build().arg("--kernels=llm").log(),
-            &["warning: every kernel is built", &format!("{verb} NCCL 2.29.7 (all;")],
+            &[
+                "warning: every kernel is built",
+                "probe.cc did not compile with the guard",
+                &format!("{verb} NCCL 2.29.7 (all;"),
+            ],
         );
     }
     assert_eq!(fork.run("plan").args(["--json", "--kernels=llm"]).json()["kernels"], "all");

@@ -14,9 +14,11 @@ pub fn answers_for<const N: usize>(prefix: &Path, gpus: [&str; N]) -> [String; N
     for include in [prefix.join("include"), source.join("plugin"), source, guard, cuda.join("cccl"), cuda] {
         compile.arg("-I").arg(include);
     }
-    let is_cmake = cli(&["inspect", "--json"]).arg(prefix).json()["plan"]["build_system"] == "cmake";
+    let steers = declined(&cli(&["inspect", "--json"]).arg(prefix).json())
+        .iter()
+        .all(|name| !name.starts_with("select"));
     compile
-        .args(is_cmake.then_some("-DHAS_TUNING"))
+        .args(steers.then_some("-DHAS_STEERING"))
         .args(["-std=c++17", "-DNCCL_OS_LINUX", "-DNCCL_GIN_PROXY_ENABLE=1", "-o"])
         .arg(&program);
     compile.arg(repository().join("crates/cargo-nccl/tests/fixtures/ask_guard.cc"));
@@ -31,7 +33,7 @@ pub fn answers(prefix: &Path, gpu: &str) -> String {
     answers_for(prefix, [gpu]).concat()
 }
 
-/// What holds for `all_reduce:sum:f32` on sm_90 under either build system.
+/// What holds for `all_reduce:sum:f32` on sm_90 whatever the passes did.
 pub const REFUSES_AND_RECOVERS: [&str; 4] = [
     "sum f32: 0\n",
     "max i64: 5 This NCCL was built without the kernel for this call. Add all_reduce:max:i64 to NCCL_SRC_KERNELS",

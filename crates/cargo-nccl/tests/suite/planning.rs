@@ -40,7 +40,8 @@ fn the_key_follows_all_that_changes_the_output_and_nothing_else() {
     write(&patch, PATCH);
     let base = key(&mut plan(&[]));
     let mut others = vec![base.clone()];
-    for argument in ["--arch=80", "--kernels=llm", "--fast-compile", "--debug-info", "--static", "--bitcode"]
+    for argument in
+        ["--arch=80", "--kernels=llm", "--fast-compile", "--debug-info", "--static", "--bitcode", "--stock"]
     {
         others.push(key(&mut plan(&[argument])));
     }
@@ -92,7 +93,7 @@ fn a_fork_gets_our_patches_and_must_be_the_release_asked_for() {
         command.env("NCCL_SRC_DIR", &source);
         command
     };
-    assert_eq!(of_folder(&["--kernels=llm"]).json()["patches"].as_array().unwrap().len(), 8);
+    assert_eq!(of_folder(&["--kernels=llm"]).json()["patches"].as_array().unwrap().len(), 9);
     of_folder(&["--release=2.29.3"]).fails_with(&["the source is 2.29.7"]);
     plan(&["--source-dir"]).arg(folder.path()).fails_with(&["not NCCL's source"]);
 }

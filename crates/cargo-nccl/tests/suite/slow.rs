@@ -8,73 +8,27 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use crate::{consumers::c_program_through_flags, fork::Fork, guard, support::*};
-
-/// The symmetric kernels are always built under make, and one type shows as much as five.
-fn narrowed() -> Fork {
-    let fork = Fork::new();
-    command("sed")
-        .args(["-i", r#"s/^all_tys = .*/all_tys = ["f32"]/"#])
-        .arg(fork.source.join("src/device/symmetric/generate.py"))
-        .succeeds();
-    fork
-}
+use crate::{consumers::c_program_through_flags, fork::Fork, support::*};
 
 fn shell(fork: &Fork, script: &str) {
     command("bash").current_dir(&fork.source).args(["-ec", script]).succeeds();
 }
 
-/// Builds with no setting but those that save time, loads the library, and asks its guard.
-fn builds_loads_and_holds_the_guard(fork: &Fork, version_code: u32) {
-    let said = fork.build().args(["--static", "--fast-compile"]).env("CXXFLAGS", "-O0").log();
-    assert!(!said.contains("warning"), "{said}");
-    assert_eq!(fork.manifest()["plan"]["build_system"], "make");
-    assert_eq!(c_program_through_flags(&fork.path("out")), format!("NCCL {version_code}\n"));
-    contains_all(&guard::answers(&fork.path("out"), "90"), &guard::REFUSES_AND_RECOVERS);
-    contains_all(&cuobjdump(&["-sass", "-fun", "_Z15ncclDevFunc_Nopv"], &fork.library()), &["BPT.TRAP"]);
-}
-
-#[test]
-#[ignore = "takes minutes: ci/matrix runs it"]
-fn altered_with_no_cmake_files_and_another_version() {
-    let fork = narrowed();
-    shell(
-        &fork,
-        "find . -name CMakeLists.txt -delete; rm -r cmake; sed -i 's/:= 29/:= 31/' makefiles/version.mk",
-    );
-    builds_loads_and_holds_the_guard(&fork, 23107);
-}
-
 #[test]
 #[ignore = "takes minutes: ci/matrix runs it"]
 fn altered_with_a_moved_source_a_renamed_header_and_an_extra_program() {
-    let fork = narrowed();
+    let fork = Fork::new().narrowed();
     shell(&fork, "mkdir src/enqueue; mv src/enqueue.cc src/enqueue/; sed -i 's| enqueue.cc| enqueue/enqueue.cc|' src/Makefile
         sed -i 's/nccl_git_version.h/revision.h/' src/Makefile src/misc/git_version.cc; echo 'int main() {}' > src/extra.cc");
     fork.append("src/Makefile", "binary : $(BINDIR)/extra\n$(BINDIR)/extra : $(OBJDIR)/extra.o\n\tmkdir -p $(BINDIR)\n\t$(CXX) $^ -o $@\n");
-    builds_loads_and_holds_the_guard(&fork, 22907);
+    assert_eq!(crate::passes::builds_and_is_right(&fork, &[], 22907), [""; 0]);
     command(fork.path("out/bin/extra")).succeeds();
 }
 
 #[test]
 #[ignore = "takes minutes: ci/matrix runs it"]
-fn altered_by_a_formatter() {
-    let fork = narrowed();
-    let style = "{BasedOnStyle: GNU, SortIncludes: Never, ColumnLimit: 60, ReflowComments: false}";
-    shell(
-        &fork,
-        &format!(
-            "{} -i --style='{style}' src/*.cc src/transport/*.cc src/device/*.cu",
-            test_tool("clang-tools/bin/clang-format").display()
-        ),
-    );
-    builds_loads_and_holds_the_guard(&fork, 22907);
-}
-
-#[test]
-#[ignore = "takes minutes: ci/matrix runs it"]
 fn altered_with_a_renamed_entry_point_gets_all_kernels() {
-    let fork = narrowed();
+    let fork = Fork::new().narrowed();
     shell(&fork, "grep -rl ncclEnqueueCheck src | xargs sed -i s/ncclEnqueueCheck/ncclSubmit/");
     // All that this fork has is two types' sums, and the selection names only one.
     fork.edit(

@@ -179,6 +179,13 @@ pub fn found(subject: &str) -> PathBuf {
     Path::new(check["detail"].as_str().unwrap().split(" (").next().unwrap()).canonicalize().unwrap()
 }
 
+/// The names of the passes that declined, by a plan or a manifest.
+pub fn declined(json: &Value) -> Vec<&str> {
+    let passes = json["passes"].as_array().unwrap();
+    assert_eq!(passes.len(), 7);
+    passes.iter().filter(|pass| pass["applied"] == false).map(|pass| pass["name"].as_str().unwrap()).collect()
+}
+
 /// The log that a build named on stderr.
 pub fn log_of(stderr: &str) -> String {
     fs::read_to_string(stderr.lines().find_map(|line| line.trim().strip_prefix("Logging to ")).unwrap())

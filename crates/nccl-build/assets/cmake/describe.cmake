@@ -1,24 +1,27 @@
-# Writes what the port would compile, and how, for build.py: a name, `=` and a list on each line.
+# Writes what the port would compile, and how, for the engine: a name, `=` and a list on each line.
 #
 # The port's library targets are read and never built: they compile host code twice,
 # rerun two generators that race, and differ from the Makefile in flags and linking.
 
-foreach(target IN ITEMS nccl nccl_device nccl_header)
+foreach(target IN ITEMS nccl nccl_device nccl_header ncclras)
   if(NOT TARGET ${target})
     message(FATAL_ERROR "nccl-src error: this NCCL's CMake port has no target '${target}'")
   endif()
 endforeach()
 
-get_target_property(libraries nccl LINK_LIBRARIES)
-string(CONCAT text "libraries=${libraries}\n"
-  "link options=$<TARGET_PROPERTY:nccl,LINK_FLAGS>;$<TARGET_PROPERTY:nccl,LINK_OPTIONS>\n"
-  "link folders=$<TARGET_PROPERTY:nccl,LINK_DIRECTORIES>\n")
+set(text "")
+foreach(target IN ITEMS nccl ncclras)
+  get_property(libraries TARGET ${target} PROPERTY LINK_LIBRARIES)
+  string(APPEND text "${target} libraries=${libraries}\n"
+    "${target} link options=$<TARGET_PROPERTY:${target},LINK_FLAGS>;$<TARGET_PROPERTY:${target},LINK_OPTIONS>\n"
+    "${target} link folders=$<TARGET_PROPERTY:${target},LINK_DIRECTORIES>\n")
+endforeach()
 foreach(name IN ITEMS AR CXX_FLAGS CXX_STANDARD CUDA_FLAGS CUDA_STANDARD EXE_LINKER_FLAGS
     SHARED_LINKER_FLAGS STATIC_LINKER_FLAGS PROJECT_VERSION_MAJOR)
   string(APPEND text "${name}=${CMAKE_${name}}\n")
 endforeach()
 
-foreach(target IN ITEMS nccl nccl_device)
+foreach(target IN ITEMS nccl nccl_device ncclras)
   get_target_property(sources ${target} SOURCES)
   get_target_property(base ${target} SOURCE_DIR)
   list(FILTER sources EXCLUDE REGEX "^\\$<|/$")

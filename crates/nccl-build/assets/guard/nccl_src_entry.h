@@ -16,6 +16,25 @@ namespace ncclSrc {
 static thread_local std::vector<ncclComm*> groupComms;
 static thread_local bool groupWasRefused = false;
 
+static bool hasFp8Multimem(int gpu) {
+  for (int const* listed = ncclSrcFp8MultimemGpus; *listed != 0; listed++) {
+    if (*listed == gpu) return true;
+  }
+  return false;
+}
+
+// A Hopper GPU that runs sm_80 PTX has no FP8 or NVLS code, though NCCL assumes it has.
+static bool hasBody(ncclComm* comm, int minArch) {
+  if (minArch == ncclSrcLeftOut) return false;
+  if (minArch == ncclSrcFp8Multimem) return hasFp8Multimem(comm->minCompCap) && hasFp8Multimem(comm->maxCompCap);
+  for (int gpu : {comm->minCompCap, comm->maxCompCap}) {
+    int arch = ncclSrcCodeArch(gpu);
+    // With no code at all the launch fails, and CUDA says why.
+    if (arch != 0 && arch < minArch) return false;
+  }
+  return true;
+}
+
 // The term of the selection language that a call needs, or nothing if this build can serve it.
 // A call, op or type that we have never heard of was not left out.
 static std::string missingTerm(ncclInfo const* info, bool* isForGpu) {
@@ -178,4 +197,13 @@ bool ncclSrcSwitchOffNvls(struct ncclComm* comm) {
   if (code == 0 || code >= 90) return false;
   comm->nvlsSupport = comm->nvlsChannels = 0;
   return true;
+}
+
+// Returns the symmetric kernels of `mask` that can run.
+uint32_t ncclSrcMaskSymmetric(struct ncclComm* comm, uint32_t mask, int devOp, ncclDataType_t type) {
+  for (uint32_t rest = mask; rest != 0; rest &= rest - 1) {
+    int id = __builtin_ctz(rest);
+    if (!ncclSrc::hasBody(comm, ncclSrcSymmetricMinArch(id, devOp, type))) mask &= ~(1u << id);
+  }
+  return mask;
 }

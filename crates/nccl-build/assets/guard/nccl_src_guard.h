@@ -1,4 +1,4 @@
-// Keeps NCCL's tuner away from algorithms that the CMake build left out. Every answer depends
+// Keeps NCCL's tuner away from algorithms that were left out. Every answer depends
 // only on values that all ranks share, so all ranks decide alike.
 #ifndef NCCL_SRC_GUARD_H_
 #define NCCL_SRC_GUARD_H_

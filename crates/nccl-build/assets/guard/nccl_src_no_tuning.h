@@ -1,5 +1,5 @@
-// Stands in for nccl_src_guard.h under make, where a fork holds a copy of the patch that includes it.
-// The Makefile leaves out no single algorithm, so there is nothing to steer around.
+// Stands in for nccl_src_guard.h where a fork holds a copy of the patch that includes it, and the guard
+// cannot steer. No single algorithm is then left out.
 #define ncclSrcCheckCall(...) ncclSuccess
 #define ncclSrcCanRun(...) true
 #define ncclSrcMaskCosts(...) ncclSuccess

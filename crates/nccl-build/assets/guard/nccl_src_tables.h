@@ -8,7 +8,7 @@ struct ncclSrcImage {
   int arch;               // The value of __CUDA_ARCH__ / 10 in it.
 };
 
-// The engine's compile/guard.rs defines these, in nccl_src_held.h.
+// The engine defines all of these: in nccl_src_held.h, or beside NCCL's generated tables.
 extern char const ncclSrcSelection[];
 // Best match first, as the driver chooses. Ends with zeros.
 extern ncclSrcImage const ncclSrcImages[];
@@ -25,12 +25,13 @@ inline int ncclSrcCodeArch(int gpu) {
   return 0;
 }
 
-// tables.py defines the rest, for the CMake build alone.
 constexpr int ncclSrcLeftOut = 1 << 30;
-// The GPUs on which the FP8 multimem kernels have a body. Ends with zero.
+// In place of an arch, for a kernel that has a body just on the GPUs of ncclSrcFp8MultimemGpus.
+constexpr int ncclSrcFp8Multimem = -1;
+// Ends with zero.
 extern int const ncclSrcFp8MultimemGpus[];
-// The lowest arch that has a body, or ncclSrcLeftOut, by function id and by kernel index.
-extern int const ncclSrcFunctionMinArch[];
-extern int const ncclSrcSymmetricMinArch[];
+// The lowest arch that has a body, or ncclSrcLeftOut.
+int ncclSrcFunctionMinArch(int functionId);
+int ncclSrcSymmetricMinArch(int kernelId, int devOp, int type);
 
 #endif

@@ -1,9 +1,22 @@
-//! What NCCL's device API needs to become LLVM bitcode that others can use, under either build system.
+//! What NCCL's device API needs to become LLVM bitcode that others can use.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::{diagnose::Failure, job::Job};
-use crate::{error::Result, files, model::version, tools::llvm::Llvm};
+use super::{
+    job::Job,
+    makefile,
+    run::{Failure, Runner},
+    stand_ins,
+    step::{Kind, Step, Tool, relative, texts},
+};
+use crate::{
+    files,
+    model::{recipe::BuildSystem, version},
+    store::contents::BITCODE_PATH,
+};
+
+const FOLDER: &str = "source/bindings/ir";
+const HEADER: &str = "nccl_device_wrapper.h";
 
 /// clang's CUDA prelude includes these. CUDA 13 dropped the first, and the second is cuRAND's.
 /// Empty ones come first, so that the bitcode is the same whether or not the toolkit has them.
@@ -33,39 +46,76 @@ fn clean(module: &str) -> String {
     cleaned
 }
 
-/// Has the launcher give clang the flags that it needs beyond NVIDIA's. Returns the path to run it by.
-pub(super) fn prepare_clang(job: &mut Job<'_>, llvm: &Llvm) -> Result<PathBuf> {
-    let version = version::dotted(&llvm.version);
-    job.context.report.phase("Compiling", format!("device bitcode with LLVM {version}"));
-    let folder = job.tree.glue_dir().join("bitcode");
-    UNNEEDED_HEADERS
-        .iter()
-        .try_for_each(|name| files::write_atomically(&folder.join("empty").join(name), b"", false))?;
+/// What clang needs beyond NVIDIA's flags.
+pub(super) fn clang_flags(folder: &str) -> Vec<String> {
+    let glue = relative("glue/bitcode", folder);
     let flags = format!(
-        "-fuse-cuid=none -Wno-unknown-cuda-version -I{0}/empty -include {0}/prelude.h \
-         -DNCCL_OS_LINUX -D_NV_RSQRT_SPECIFIER=",
-        folder.display()
+        "-fuse-cuid=none -Wno-unknown-cuda-version -I{glue}/empty -include {glue}/prelude.h \
+         -DNCCL_OS_LINUX -D_NV_RSQRT_SPECIFIER="
     );
-    let clang = job.tree.plain(&llvm.clang, "clang")?;
-    job.launcher.set("clang", [&clang]);
-    job.launcher.set("clang_flags", flags.split(' '));
-    job.launcher.save().map(|()| clang)
+    flags.split(' ').map(str::to_owned).collect()
 }
 
-/// Runs an LLVM tool in the tree's folder, with relative paths, since they end up in the module.
-fn run(job: &mut Job<'_>, program: &Path, arguments: &str) -> Result<(), Failure> {
-    let mut command = job.command(program)?;
-    let arguments = arguments.replace(&format!("{}/", job.tree.root.display()), "");
-    command.current_dir(&job.tree.root).args(arguments.split_whitespace());
-    job.run("building the bitcode", command)
+/// Paths are relative, since they end up in the module.
+fn step(tool: Tool, arguments: &str, output: &str, after: &[&Step]) -> Step {
+    let words = texts(arguments.split_whitespace().chain(["-o", output])).collect();
+    let after = after.iter().map(|step| step.output.clone()).collect();
+    Step { after, ..Step::new(Kind::Other, tool, "build", words, format!("build/{output}")) }
 }
 
-pub(super) fn cleaned(job: &mut Job<'_>, llvm: &Llvm, bitcode: &Path) -> Result<Vec<u8>, Failure> {
+fn llvm_tool(program: &Path) -> Tool {
+    Tool::Other(program.display().to_string())
+}
+
+/// Has the Makefile make the bitcode, or else returns the steps that it would take.
+pub(super) fn start(job: &Job<'_>, runner: &Runner<'_>) -> Result<Vec<Step>, Failure> {
+    let (Some(llvm), Some(recipe)) = (&job.resolved.llvm, &job.resolved.recipe.bitcode) else {
+        return Ok(Vec::new());
+    };
+    let root = &job.tree.root;
+    job.context
+        .report
+        .phase("Compiling", format!("device bitcode with LLVM {}", version::dotted(&llvm.version)));
+    for name in UNNEEDED_HEADERS {
+        files::write_atomically(&job.tree.glue_dir().join("bitcode/empty").join(name), b"", false)?;
+    }
+    if job.resolved.recipe.build_system == BuildSystem::Make {
+        let mut make = makefile::command(job, "")?;
+        make.args([
+            "--old-file=src.build",
+            "ir.build",
+            "EMIT_LLVM_IR=1",
+            &format!("BITCODE_LIB_ARCH={}", recipe.arch),
+        ]);
+        make.arg(format!("CLANG={}", stand_ins::path(root, "compilers/clang").display()));
+        for (name, program) in
+            [("OPT", &llvm.opt), ("LLVM_DIS", &llvm.disassembler), ("LLVM_AS", &llvm.assembler)]
+        {
+            make.arg(format!("{name}={}", job.tree.plain(program, name)?.display()));
+        }
+        return makefile::run_plainly(job, runner, make).map(|_| Vec::new());
+    }
+    let header = files::read(&root.join(FOLDER).join(HEADER))?;
+    files::write_atomically(&job.tree.build_dir().join("include").join(HEADER), &header, false)?;
+    let (major, minor) = job.resolved.toolkit.release();
+    let arguments = format!(
+        "-c -emit-llvm -O1 -std=gnu++17 -x cuda --cuda-device-only --cuda-gpu-arch={} --cuda-path=../cuda \
+         -Iinclude -I../source/src/include -I../source/src/include/nccl_device -I../source/src/device \
+         -isystem ../cuda/include/cccl -D__clang_llvm_bitcode_lib__ -DCUDA_MAJOR={major} -DCUDA_MINOR={minor} \
+         ../{FOLDER}/nccl_device_wrapper__impl.h",
+        recipe.arch,
+    );
+    let compile = step(Tool::Clang, &arguments, "raw.bc", &[]);
+    let passes = "--passes=internalize,inline,globaldce -internalize-public-api-list=*nccl* raw.bc";
+    Ok(vec![step(llvm_tool(&llvm.opt), passes, BITCODE_PATH, &[&compile]), compile])
+}
+
+pub(super) fn finish(job: &Job<'_>, runner: &Runner<'_>) -> Result<(), Failure> {
+    let Some(llvm) = job.resolved.llvm.as_ref().filter(|_| !job.resolved.recipe.stock) else { return Ok(()) };
     let text = job.tree.build_dir().join("bitcode.ll");
-    run(job, &llvm.disassembler, &format!("{} -o build/bitcode.ll", bitcode.display()))?;
+    runner.run(&step(llvm_tool(&llvm.disassembler), BITCODE_PATH, "bitcode.ll", &[]))?;
     files::write_atomically(&text, clean(&String::from_utf8_lossy(&files::read(&text)?)).as_bytes(), false)?;
-    run(job, &llvm.assembler, "build/bitcode.ll -o build/bitcode.bc")?;
-    Ok(files::read(&job.tree.build_dir().join("bitcode.bc"))?)
+    runner.run(&step(llvm_tool(&llvm.assembler), "bitcode.ll", BITCODE_PATH, &[])).map(drop)
 }
 
 #[cfg(test)]

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde_json::{Value, json};
 
-use super::launcher::Record;
+use super::{
+    commands::Commands,
+    step::{Step, Tool, relative},
+};
 use crate::{
     error::{Error, Result},
     files,
@@ -25,20 +28,21 @@ fn users_path(path: &Path, root: &Path) -> Option<String> {
 }
 
 /// The flags that decide how a file is parsed.
-fn flags_of(record: &Record, root: &Path) -> Vec<String> {
-    let mut flags = Vec::from_iter((record.kind == "nvcc").then(|| "-xcuda".to_owned()));
-    let mut arguments = record.arguments.iter().skip(1);
+fn flags_of(step: &Step, commands: &Commands) -> Vec<String> {
+    let (root, is_nvcc, all) = (&commands.root, step.tool == Tool::Nvcc, commands.of(step));
+    let mut flags = Vec::from_iter(is_nvcc.then(|| "-xcuda".to_owned()));
+    let mut arguments = all.iter().skip(1);
     while let Some(argument) = arguments.next() {
-        let is_source = record.sources.contains(&files::normalise(&record.folder.join(argument)));
+        let is_source = *argument == relative(step.source().unwrap_or_default(), &step.folder);
         if let Some(option) = ["-isystem", "-I"].into_iter().find(|option| argument.starts_with(option)) {
             let attached = argument[option.len()..].trim_start_matches('=');
             let folder =
                 if attached.is_empty() { arguments.next().map_or("", String::as_str) } else { attached };
-            let folder = users_path(&files::normalise(&record.folder.join(folder)), root);
+            let folder = users_path(&files::normalise(&root.join(&step.folder).join(folder)), root);
             flags.extend(folder.map(|folder| format!("{option}{folder}")));
         } else if argument == "-o" {
             arguments.next();
-        } else if record.kind == "nvcc" {
+        } else if is_nvcc {
             flags.extend(
                 ["-D", "-U", "-std"]
                     .iter()
@@ -52,12 +56,12 @@ fn flags_of(record: &Record, root: &Path) -> Vec<String> {
     flags
 }
 
-pub(super) fn with_placeholders(records: &[Record], root: &Path, cxx: &Path) -> String {
-    let mut entries = BTreeMap::new();
-    for record in records {
-        let flags = flags_of(record, root);
-        let sources = record.sources.iter().filter_map(|source| users_path(source, root));
-        for file in sources.filter(|file| file.starts_with(SOURCE)) {
+pub(super) fn with_placeholders(steps: &[Step], commands: &Commands) -> String {
+    let (mut entries, root, cxx) = (BTreeMap::new(), &commands.root, &commands.cxx);
+    for step in steps {
+        let source = step.source().and_then(|source| users_path(&root.join(source), root));
+        if let Some(file) = source.filter(|file| file.starts_with(SOURCE)) {
+            let flags = flags_of(step, commands);
             let arguments =
                 [&[cxx.to_string_lossy().into_owned()], &flags[..], &["-c".into(), file.clone()]].concat();
             entries

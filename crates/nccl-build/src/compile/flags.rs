@@ -6,17 +6,15 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::resolved::CompilerCaches;
 use crate::{
     event::Event,
     files,
     model::{
-        archs::Archs,
         recipe::{BuildSystem, Flags, Recipe},
         release::Tuning,
     },
     settings::Context,
-    tools::{cuda::Toolkit, host::HostCompiler},
+    tools::{caches::CompilerCaches, cuda::Toolkit, host::HostCompiler},
 };
 
 /// Entries of a recipe's environment with this prefix cannot reach device code.
@@ -35,20 +33,10 @@ pub(super) fn is_gcc(recipe: &Recipe) -> bool {
     recipe.host_compiler.starts_with("g++")
 }
 
-/// The driver links PTX when it loads it, and needs whole objects for that. Not every compiler cache takes a cubin.
-fn can_make_cubins(context: &Context, archs: &Archs, caches: &CompilerCaches) -> bool {
-    let changes_images = |flag: &String| {
-        let starts = ["gencode", "generate-code", "arch", "gpu-", "code", "dlto", "lto", "dlink-time-opt"];
-        starts.iter().any(|start| flag.trim_start_matches('-').starts_with(start)) || flag.contains("-flto")
-    };
-    archs.0.iter().all(|image| !image.is_ptx)
-        && caches.nvcc.is_none()
-        && !context.settings.flags.nvcc().any(changes_images)
-}
-
 /// `recipe` needs its version, build system, options, compiler and switches.
-pub(crate) fn of(context: &Context, recipe: &Recipe, archs: &Archs, caches: &CompilerCaches) -> Flags {
+pub(crate) fn of(context: &Context, recipe: &Recipe, caches: &CompilerCaches) -> Flags {
     let (user, is_cmake) = (&context.settings.flags, recipe.build_system == BuildSystem::CMake);
+    let is_ours = !recipe.stock;
     let (mut option_cxx, mut option_link) = (String::new(), String::new());
     for tuning in Tuning::of(&recipe.version).filter(|_| is_cmake).iter() {
         for (name, value) in &recipe.options {
@@ -57,19 +45,14 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, archs: &Archs, caches: &Com
         }
     }
     Flags {
-        // The map gives NCCL's log lines the file names that they have in NVIDIA's build.
-        cxx: words(&[
-            (is_cmake, "-fmacro-prefix-map=../source/src/="),
-            (recipe.debug_info, "-g"),
-            (true, &option_cxx),
-        ]),
+        cxx: words(&[(recipe.debug_info, "-g"), (true, &option_cxx)]),
         nvcc: words(&[
-            (is_cmake, "-O3 -Xcompiler=-fvisibility=hidden,-fmacro-prefix-map=../source/src/="),
+            (is_cmake, "-O3 -Xcompiler=-fvisibility=hidden"),
             // g++ would resolve our link to a toolkit with an awkward path, which nvcc then garbles.
-            (is_gcc(recipe), "-Xcompiler=-fno-canonical-system-headers"),
+            (is_ours && is_gcc(recipe), "-Xcompiler=-fno-canonical-system-headers"),
             // Temporary files' names reach the object. sccache fixes them its own way, and fails with this.
-            (!caches.nvcc_goes_through_sccache(), "--objdir-as-tempdir"),
-            (true, "-Wno-deprecated-gpu-targets"),
+            (is_ours && !caches.nvcc_goes_through_sccache(), "--objdir-as-tempdir"),
+            (is_ours, "-Wno-deprecated-gpu-targets"),
             (recipe.fast_compile, "-Ofc=max"),
             (recipe.debug_info, "-g -lineinfo"),
         ]),
@@ -79,26 +62,20 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, archs: &Archs, caches: &Com
             (recipe.portable, "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"),
         ]),
         host_code: words(&[(is_cmake, "-O3")]),
-        // At this level g++ cannot see that NCCL's error checks guard each use of a variable.
-        setup_code: words(&[(is_cmake, "-O1"), (is_cmake && is_gcc(recipe), "-Wno-maybe-uninitialized")]),
         // As in NVIDIA's Makefile. The limits follow from the threads per block.
         collective_kernels: words(&[(is_cmake, "-rdc=true -Xptxas=-maxrregcount=96")]),
         symmetric_kernels: words(&[(is_cmake, "-Xptxas=-maxrregcount=128")]),
         device_link: words(&[
             (is_cmake, "-Xcompiler=-fPIC,-fvisibility=hidden -Xfatbin=-compress-all"),
-            // Only host_table.cc names the kernels. nvlink never sees it, and would drop them as unused.
-            (is_cmake, "-Xnvlink=--ignore-host-info"),
             // nvcc's profile adds -L flags for the toolkit, which nvlink records in the GPU image.
             // NCCL launches nothing from the device, so it needs no device runtime.
-            (true, "--dont-use-profile --cudadevrt=none -Wno-deprecated-gpu-targets"),
+            (is_ours, "--dont-use-profile --cudadevrt=none -Wno-deprecated-gpu-targets"),
         ]),
         user_cxx: user.cxx.clone(),
         user_link: user.link.clone(),
         user_nvcc_prepend: user.nvcc_prepend.clone(),
         user_nvcc_append: user.nvcc_append.clone(),
-        cubins: is_cmake && can_make_cubins(context, archs, caches),
-        // A compiler cache would keep nothing that was compiled with one.
-        precompiled_header: is_gcc(recipe) && caches.cxx.is_none(),
+        ..Flags::default()
     }
 }
 
@@ -111,7 +88,10 @@ pub(super) fn has_debug_info(recipe: &Recipe) -> bool {
         };
         flag.strip_prefix("-g").is_some_and(is_level) || ["-G", "-lineinfo"].contains(&flag.as_str())
     };
-    recipe.debug_info || recipe.options.contains_key("DEBUG") || users.into_iter().any(asks_for_it)
+    recipe.debug_info
+        || recipe.stock
+        || recipe.options.contains_key("DEBUG")
+        || users.into_iter().any(asks_for_it)
 }
 
 /// A hash of the files that flags name, such as a linker script, and of the names in the folders that they

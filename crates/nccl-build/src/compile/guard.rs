@@ -1,19 +1,17 @@
 //! Adds the guard to any release or fork. It finds NCCL's functions by name, and puts a call at the start of
 //! each body, on the line of the brace, so that no line number moves. The checks are in assets/guard.
 
-use std::ops::Range;
-
 use crate::{
-    assets,
+    assets, files,
     model::{
         archs::Archs,
         kernels::{Collective, DataType, Kernels, Op},
-        recipe::BuildSystem,
     },
-    source::tree::Tree,
+    source::{tokens, tree::Tree},
 };
 
 pub(super) const HELD_HEADER: &str = "nccl_src_held.h";
+const STEERING_HEADER: &str = "nccl_src_guard.h";
 const ENTRY: &str = "ncclEnqueueCheck";
 
 struct Hook {
@@ -22,8 +20,6 @@ struct Hook {
     code: &'static str,
     /// Without it, no kernel may be left out.
     is_needed: bool,
-    /// The CMake build does the same through its own tables.
-    only_under_make: bool,
 }
 
 const HOOKS: [Hook; 5] = [
@@ -32,7 +28,6 @@ const HOOKS: [Hook; 5] = [
         code: "{ extern ncclResult_t ncclSrcCheckEntry(struct ncclInfo*); \
                ncclResult_t ncclSrcResult = ncclSrcCheckEntry($1); if (ncclSrcResult != ncclSuccess) return ncclSrcResult; }",
         is_needed: true,
-        only_under_make: false,
     },
     Hook {
         function: "ncclGroupEndInternal",
@@ -40,147 +35,152 @@ const HOOKS: [Hook; 5] = [
                struct ncclSrcScope { bool ends; ~ncclSrcScope() { if (ends) ncclSrcAfterGroupEnd(); } } \
                ncclSrcGroup{ncclSrcBeforeGroupEnd()};",
         is_needed: true,
-        only_under_make: false,
     },
-    Hook {
-        function: "ncclDevFunc_Nop",
-        code: "__trap(); /* ncclSrc */",
-        is_needed: true,
-        only_under_make: true,
-    },
+    Hook { function: "ncclDevFunc_Nop", code: "__trap(); /* ncclSrc */", is_needed: true },
     Hook {
         function: "ncclInitKernelsForDevice",
         code: "{ extern ncclResult_t ncclSrcCheckGpu(int*); \
                ncclResult_t ncclSrcResult = ncclSrcCheckGpu(&$1); if (ncclSrcResult != ncclSuccess) return ncclSrcResult; }",
         is_needed: false,
-        only_under_make: false,
     },
     Hook {
         function: "ncclNvlsInit",
         code: "{ extern bool ncclSrcSwitchOffNvls(struct ncclComm*); if (ncclSrcSwitchOffNvls($1)) return ncclSuccess; }",
         is_needed: false,
-        only_under_make: true,
     },
 ];
 
-fn is_word(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || byte == b'_'
-}
-
-/// The text with spaces in place of its comments and strings.
-fn code_only(text: &[u8]) -> Vec<u8> {
-    let mut code = text.to_vec();
-    let mut place = 0;
-    while let Some(found) = memchr::memchr2(b'/', b'"', &text[place..]) {
-        let rest = &text[place + found..];
-        let up_to = |end: &str| {
-            memchr::memmem::find(&rest[2..], end.as_bytes()).map_or(rest.len(), |at| at + 2 + end.len())
-        };
-        let length = match rest {
-            [b'/', b'/', ..] => up_to("\n"),
-            [b'/', b'*', ..] => up_to("*/"),
-            [b'"', ..] => {
-                let ends = |&at: &usize| rest[at] == b'\n' || rest[at] == b'"' && rest[at - 1] != b'\\';
-                (1..rest.len()).find(ends).map_or(rest.len(), |at| at + 1)
-            }
-            _ => 1,
-        };
-        code[place + found..][..length].fill(b' ');
-        place += found + length;
-    }
-    code
-}
-
-/// For each definition of `function`: where its first parameter's name is, and where its body starts.
-fn definitions(text: &[u8], function: &str) -> Vec<(Range<usize>, usize)> {
-    let code = code_only(text);
-    let next = |from: usize| (from..code.len()).find(|&at| !code[at].is_ascii_whitespace());
-    let definition = |start: usize| {
-        let open = next(start + function.len())
-            .filter(|&at| code[at] == b'(' && start > 0 && !is_word(code[start - 1]))?;
-        let close = (open..code.len()).find(|&at| code[at] == b')')?;
-        let brace = next(close + 1).filter(|&at| code[at] == b'{')?;
-        let first_end = (open..close).find(|&at| b",=".contains(&code[at])).unwrap_or(close);
-        let end = (open..first_end).rfind(|&at| is_word(code[at])).map_or(open + 1, |at| at + 1);
-        let name_start = (open..end).rfind(|&at| !is_word(code[at]))? + 1;
-        Some((name_start..end, brace + 1))
+/// For each definition of `function`: the name of its first parameter, and where its body starts.
+fn definitions<'a>(text: &'a [u8], function: &str) -> Vec<(&'a str, usize)> {
+    let code = tokens::of(text);
+    let definition = |at: usize| {
+        let close = tokens::closing(&code, at + 1).filter(|_| code[at + 1].text == "(")?;
+        let brace = code.get(close + 1).filter(|token| token.text == "{")?;
+        let first = code[at + 2..close].iter().take_while(|token| ![",", "="].contains(&token.text));
+        Some((first.last().map_or("", |token| token.text), brace.end))
     };
-    memchr::memmem::find_iter(&code, function).filter_map(definition).collect()
+    (0..code.len()).filter(|&at| code[at].text == function).filter_map(definition).collect()
 }
 
-fn beside(file: &str, name: &str) -> String {
-    file.rsplit_once('/').map_or(name.to_owned(), |(folder, _)| format!("{folder}/{name}"))
+fn set_beside(tree: &mut Tree, file: &str, name: &str, text: &str) {
+    tree.set(&file.rsplit_once('/').map_or(name.to_owned(), |(folder, _)| format!("{folder}/{name}")), text);
 }
 
-/// Returns the file that holds the checks, or why this tree cannot be guarded. It is then as it was.
-pub(super) fn add_hooks(tree: &mut Tree, build_system: BuildSystem) -> Result<String, String> {
-    let (mut hooked, mut entry_file) = (tree.clone(), String::new());
-    for hook in HOOKS.iter().filter(|hook| build_system == BuildSystem::Make || !hook.only_under_make) {
-        let mut files = Vec::new();
-        for name in hooked.sources_with(hook.function) {
-            let mut text = hooked.0[&name].to_vec();
-            let found = definitions(&text, hook.function);
-            for (parameter, body) in found.iter().rev().cloned() {
-                let code = hook.code.replace("$1", &String::from_utf8_lossy(&text[parameter]));
-                text.splice(body..body, code.bytes());
+/// Returns, for each hook that is needed, the files that have it. Or why this tree cannot be guarded, and it is
+/// then as it was. A stray copy of a file gets its hooks too, and does no harm unless it is compiled.
+pub(super) fn add_hooks(tree: &mut Tree, steers: bool) -> Result<Vec<Vec<String>>, String> {
+    let (mut hooked, mut needed) = (tree.clone(), Vec::new());
+    for hook in &HOOKS {
+        let mut files = hooked.sources_with(hook.function);
+        files.retain(|name| !definitions(&hooked.0[name], hook.function).is_empty());
+        for name in &files {
+            let (old, mut text) = (hooked.0[name].clone(), hooked.0[name].to_vec());
+            for (parameter, body) in definitions(&old, hook.function).into_iter().rev() {
+                text.splice(body..body, hook.code.replace("$1", parameter).into_bytes());
             }
-            if !found.is_empty() {
-                if hook.function == ENTRY {
-                    text.extend(b"\n#include \"nccl_src_entry.h\"\n");
-                    entry_file.clone_from(&name);
+            if hook.function == ENTRY {
+                // The guard's files go beside those that include them, where any build finds them.
+                let steering = steers.then_some("nccl_src_steering.h");
+                for header in ["nccl_src_entry.h", HELD_HEADER].into_iter().chain(steering) {
+                    text.extend(format!("\n#include \"{header}\"\n").bytes());
                 }
-                hooked.0.insert(name.clone(), text.into());
-                files.push(name);
+                assets::below("guard/")
+                    .for_each(|(header, text)| set_beside(&mut hooked, name, header, text));
+                set_beside(&mut hooked, name, HELD_HEADER, "");
             }
+            hooked.0.insert(name.clone(), text.into());
         }
-        if hook.is_needed && files.len() != 1 {
-            return Err(format!("{} files define {}, and the guard needs one", files.len(), hook.function));
+        if hook.is_needed && files.is_empty() {
+            return Err(format!("no file defines {}", hook.function));
         }
+        needed.extend(hook.is_needed.then_some(files));
     }
     *tree = hooked;
-    Ok(entry_file)
+    Ok(needed)
 }
 
-/// Under make, the guard's files go beside those that include them, where any Makefile finds them.
-pub(super) fn add_files_beside(tree: &mut Tree, entry_file: &str, held: &str) {
-    tree.set(
-        &beside(entry_file, "nccl_src_entry.h"),
-        &format!("{}#include \"{HELD_HEADER}\"\n", assets::named("guard/nccl_src_entry.h")),
-    );
-    tree.set(&beside(entry_file, "nccl_src_tables.h"), assets::named("guard/nccl_src_tables.h"));
-    tree.set(&beside(entry_file, HELD_HEADER), held);
-}
-
-/// A fork may hold a copy of the patch that steers the CMake build's tuner.
-pub(super) fn disarm_tuning_hooks(tree: &mut Tree) {
-    for file in tree.sources_with("nccl_src_guard.h") {
-        tree.set(&beside(&file, "nccl_src_guard.h"), assets::named("guard/nccl_src_no_tuning.h"));
-    }
-}
-
-/// The definitions of what nccl_src_tables.h declares for every build.
-pub(super) fn held_header(kernels: &Kernels, archs: &Archs) -> String {
-    use Collective::*;
-    let list = |items: Vec<String>| format!("{{{}}}", items.join(", "));
-    let types = |collective, op| {
-        let bits =
-            DataType::ALL.iter().enumerate().filter(|(_, kind)| kernels.serves(collective, op, **kind));
-        format!("{:#x}", bits.map(|(bit, _)| 1u32 << bit).sum::<u32>())
+/// For each file that has one of our fixes to the tuner, be it from us or from a fork's own copy.
+pub(super) fn add_steering_header(tree: &mut Tree, is_guarded: bool, steers: bool) {
+    let text = match (is_guarded, steers) {
+        (true, true) => assets::named("guard/nccl_src_guard.h").to_owned(),
+        (true, false) => format!(
+            "{}#undef ncclSrcMaskSymmetric\n{}",
+            assets::named("guard/nccl_src_no_tuning.h"),
+            SYMMETRIC_ALONE
+        ),
+        (false, _) => assets::named("guard/nccl_src_no_tuning.h").to_owned(),
     };
-    let reductions = [AllReduce, Reduce, ReduceScatter]
-        .map(|call| list(Op::ALL.iter().map(|&op| types(call, op)).collect()));
-    let copies =
-        [AllGather, Broadcast, SendRecv].map(|call| kernels.serves(call, Op::Sum, DataType::U8).to_string());
-    let images =
-        archs.guard_rows().into_iter().chain([[0; 3]]).map(|row| list(row.map(|n| n.to_string()).into()));
-    format!(
-        "#include \"nccl_src_tables.h\"\nchar const ncclSrcSelection[] = \"{kernels}\";\n\
-         ncclSrcImage const ncclSrcImages[] = {};\nunsigned const ncclSrcReductions[3][6] = {};\n\
-         bool const ncclSrcCopies[3] = {};\n",
-        list(images.collect()),
-        list(reductions.into()),
-        list(copies.into())
-    )
+    tree.sources_with(STEERING_HEADER).iter().for_each(|file| set_beside(tree, file, STEERING_HEADER, &text));
+}
+
+const SYMMETRIC_ALONE: &str =
+    "uint32_t ncclSrcMaskSymmetric(struct ncclComm*, uint32_t, int, ncclDataType_t);\n";
+
+/// Says what the library holds, in each copy of the header for it.
+pub(super) fn set_held(tree: &mut Tree, definitions: &str) {
+    let headers = tree.0.iter_mut().filter(|(name, _)| files::name_of(name.as_ref()) == HELD_HEADER);
+    headers.for_each(|(_, bytes)| *bytes = definitions.as_bytes().into());
+}
+
+pub(super) fn declarations() -> &'static str {
+    assets::named("guard/nccl_src_tables.h")
+}
+
+/// What the guard knows of a library.
+pub(super) struct Held<'a> {
+    pub kernels: &'a Kernels,
+    pub archs: &'a Archs,
+    pub fp8_multimem_gpus: &'a [u32],
+    /// The body of the function that gives the lowest arch of the device function `id`.
+    pub function_lookup: &'a str,
+    /// Another source defines the one for symmetric kernels.
+    pub has_symmetric_lookup: bool,
+}
+
+impl<'a> Held<'a> {
+    /// Each call that it serves has all its algorithms.
+    pub fn whole(kernels: &'a Kernels, archs: &'a Archs) -> Self {
+        Self {
+            kernels,
+            archs,
+            fp8_multimem_gpus: &[],
+            function_lookup: "return 0 * id;",
+            has_symmetric_lookup: false,
+        }
+    }
+
+    /// Of all that nccl_src_tables.h declares.
+    pub fn definitions(&self) -> String {
+        let Self { kernels, archs, function_lookup, .. } = self;
+        use Collective::*;
+        let list = |items: Vec<String>| format!("{{{}}}", items.join(", "));
+        let types = |collective, op| {
+            let bits =
+                DataType::ALL.iter().enumerate().filter(|(_, kind)| kernels.serves(collective, op, **kind));
+            format!("{:#x}", bits.map(|(bit, _)| 1u32 << bit).sum::<u32>())
+        };
+        let reductions = [AllReduce, Reduce, ReduceScatter]
+            .map(|call| list(Op::ALL.iter().map(|&op| types(call, op)).collect()));
+        let copies = [AllGather, Broadcast, SendRecv]
+            .map(|call| kernels.serves(call, Op::Sum, DataType::U8).to_string());
+        let images =
+            archs.guard_rows().into_iter().chain([[0; 3]]).map(|row| list(row.map(|n| n.to_string()).into()));
+        format!(
+            "{}char const ncclSrcSelection[] = \"{kernels}\";\nncclSrcImage const ncclSrcImages[] = {};\n\
+         unsigned const ncclSrcReductions[3][6] = {};\nbool const ncclSrcCopies[3] = {};\n\
+         int const ncclSrcFp8MultimemGpus[] = {};\nint ncclSrcFunctionMinArch(int id) {{\n{function_lookup}\n}}\n{}",
+            declarations(),
+            list(images.collect()),
+            list(reductions.into()),
+            list(copies.into()),
+            list(self.fp8_multimem_gpus.iter().chain(&[0]).map(u32::to_string).collect()),
+            if self.has_symmetric_lookup {
+                ""
+            } else {
+                "int ncclSrcSymmetricMinArch(int, int, int) { return 0; }\n"
+            },
+        )
+    }
 }
 
 #[cfg(test)]
@@ -190,10 +190,7 @@ mod tests {
     #[test]
     fn a_definition_is_found_however_it_is_laid_out_and_nothing_else_is() {
         let parameters = |text: &'static str| -> Vec<_> {
-            definitions(text.as_bytes(), "f")
-                .into_iter()
-                .map(|(name, body)| (&text[name], &text[body..]))
-                .collect()
+            definitions(text.as_bytes(), "f").into_iter().map(|(name, body)| (name, &text[body..])).collect()
         };
         assert_eq!(parameters("int f(struct I* info) {a"), [("info", "a")]);
         assert_eq!(parameters("int\nf (\n  I *const call /* (x) */, int b)\n// {\n{b"), [("call", "b")]);

@@ -1,51 +1,138 @@
-//! Compiles a plan, with CMake or with make, in a work tree that later plans reuse.
+//! Compiles a plan in a work tree that later plans reuse: `describe` lists the steps, `passes` make the list
+//! cheaper, and `run` carries it out.
 
+pub(crate) mod amend;
+mod attempt;
 mod bitcode;
-mod cmake;
+mod commands;
 pub(crate) mod database;
-mod diagnose;
+mod describe;
 pub(crate) mod flags;
 mod guard;
 mod job;
-mod jobs;
-mod launcher;
-mod log;
-mod make;
+mod makefile;
+mod outputs;
+mod passes;
 pub(crate) mod preflight;
-mod progress;
 pub(crate) mod resolved;
 pub(crate) mod route;
+mod run;
+mod stand_ins;
+mod step;
 mod work_tree;
 
-pub(crate) use diagnose::Failure;
-use {job::Job, resolved::Resolved};
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
-use crate::{
-    files,
-    model::{
-        manifest::{Entries, Entry},
-        recipe::BuildSystem,
-    },
-    settings::Context,
-    store::{
-        cache::{Built, Cache},
-        contents::{Contents, Outputs, RUNTIME_DIR, STATIC_LIBRARY_PATH},
-        elf,
-        inputs::Inputs,
-    },
-    tools::builders,
+pub(crate) use attempt::{Stop, unguarded_warning};
+use {
+    amend::Level,
+    attempt::{Attempt, Setbacks, Work},
+    job::Job,
+    resolved::Resolved,
+    run::{Failure, Runner, schedule},
+    step::{Graph, Step},
+    work_tree::Purpose,
 };
 
-/// Takes out of the outputs what ties them to this machine and this moment.
-fn without_traces(entries: &mut Entries, keeps_rpath: bool) {
-    for entry in entries.values_mut() {
-        if let Entry::File(bytes) = entry
-            && elf::normalise_archive(bytes).is_none()
-            && !keeps_rpath
-        {
-            elf::remove_rpath(bytes);
+use crate::{
+    error::Result,
+    event::Event,
+    files,
+    model::{
+        account::{Account, Pass},
+        recipe::Recipe,
+    },
+    settings::Context,
+    source::tree::Tree,
+    store::{
+        cache::{Built, Cache},
+        contents::Contents,
+        elf,
+        inputs::{self, Inputs},
+    },
+};
+
+/// What a build would hold, and what would become of each pass and fix. It runs the build files' generators.
+pub(crate) fn foresee(
+    context: &Context,
+    cache: &Cache,
+    resolved: &Resolved,
+) -> Result<(Recipe, Account), Stop> {
+    let job = Job::start(context, cache, resolved, Purpose::Plan)?;
+    let attempt = Attempt::new(&job, &mut Setbacks::default(), &|step, text| ask(&job, step, text))?;
+    attempt.warnings.iter().for_each(|line| context.report.warn(line));
+    job.tree.clear()?;
+    Ok((attempt.recipe, attempt.account))
+}
+
+/// Runs a step on a source with this text, which includes outside headers alone.
+fn ask(job: &Job<'_>, step: &Step, text: &str) -> Option<String> {
+    let root = &job.tree.root;
+    files::create_dir(&root.join(&step.folder))
+        .and(files::write_atomically(&root.join(step.source()?), text.as_bytes(), false))
+        .ok()?;
+    job.runner(&Tree::default()).ok()?.reuse_or_run(step).ok()?;
+    Some(String::from_utf8_lossy(&fs::read(root.join(&step.output)).ok()?).into_owned())
+}
+
+/// Returns the steps as the build files gave them, and the build files outside the source.
+fn carry_out(
+    job: &Job<'_>,
+    runner: &Runner<'_>,
+    attempt: &Attempt,
+) -> Result<(Vec<Step>, Vec<(String, PathBuf)>), Failure> {
+    let announce = || {
+        job.context
+            .report
+            .phase("Compiling", format!("NCCL with {} job{}", job.jobs, if job.jobs == 1 { "" } else { "s" }))
+    };
+    match &attempt.work {
+        Work::Steps { description, described, improved } => {
+            description.lay_out(&job.tree.root, improved)?;
+            // First, since clang is the tool most likely to be at odds with the toolkit.
+            let steps = [bitcode::start(job, runner)?, improved.steps.clone()].concat();
+            announce();
+            schedule::run(runner, &steps, job.jobs, &job.context.report)?;
+            bitcode::finish(job, runner)?;
+            Ok((described.steps.clone(), description.outside.clone()))
+        }
+        Work::PlainMake => {
+            job.tree.start_over(&attempt.amended.tree)?;
+            job.try_once("nvcc", |trial, context, scratch| trial.compile_kernel(context, scratch))?;
+            let mut make = makefile::command(job, &attempt.only_funcs)?;
+            make.arg("src.build");
+            announce();
+            let (steps, build_files) = makefile::run_plainly(job, runner, make)?;
+            bitcode::start(job, runner).and_then(|_| bitcode::finish(job, runner))?;
+            let outside = build_files.into_iter().filter(|file| !file.starts_with(&job.tree.root));
+            Ok((steps, outside.map(|file| (inputs::digest(&file), file)).collect()))
         }
     }
+}
+
+/// Whether the library is what the guard takes it for. If not, notes what the next try must do without.
+fn is_sound(job: &Job<'_>, attempt: &Attempt, setbacks: &mut Setbacks) -> bool {
+    let (build_dir, held) = (job.tree.build_dir(), job.resolved.kernels.as_make_builds_it());
+    if !attempt.only_funcs.is_empty()
+        && let Err(why) = makefile::check_function_table(&build_dir, &attempt.amended.tree, &held)
+    {
+        setbacks.level = Level::Unguarded(why);
+        return false;
+    }
+    // The Makefile's link lets a symbol stay undefined.
+    let library =
+        fs::read(build_dir.join(format!("lib/libnccl.so.{}", attempt.recipe.version))).unwrap_or_default();
+    let is_ours = |symbol: &String| symbol.contains("DevKernel_") || symbol.contains("ncclSrc");
+    match elf::undefined_symbols(&library).into_iter().find(is_ours) {
+        Some(symbol) if attempt.account.has(Pass::Select) => {
+            _ = setbacks.passes.insert(Pass::Select, format!("it left {symbol} undefined"))
+        }
+        Some(symbol) if attempt.amended.hooked.is_ok() => {
+            setbacks.level = Level::Unguarded(format!("it left {symbol} undefined"))
+        }
+        _ => return true,
+    }
+    false
 }
 
 /// `key` is that of the plan that the build began with.
@@ -54,48 +141,49 @@ pub(crate) fn compile(
     cache: &Cache,
     resolved: &Resolved,
     key: &str,
-) -> Result<Built, Failure> {
-    let recipe = &resolved.recipe;
-    // The build tools are looked for first, as the start of a job takes seconds.
-    let (mut entries, mut job) = match recipe.build_system {
-        BuildSystem::Make => {
-            let (program, mut job) = (builders::find_make(context)?, Job::start(context, cache, resolved)?);
-            (make::build(&mut job, &program)?, job)
-        }
-        BuildSystem::CMake => {
-            let program =
-                builders::find_cmake(context).map_err(|error| error.or("set NCCL_SRC_BUILD_SYSTEM=make"))?;
-            let (generator, mut job) =
-                (builders::find_generator(context)?, Job::start(context, cache, resolved)?);
-            // A broken nvcc fails there as soon as it would in a trial, which then says more about why.
-            let built = cmake::build(&mut job, &program, &generator);
-            (built.map_err(|failure| job.try_nvcc().map_or_else(Failure::from, |()| failure))?, job)
-        }
-    };
-    job.log_usage()?;
+) -> Result<Built, Stop> {
+    let (job, report) = (Job::start(context, cache, resolved, Purpose::Build)?, &context.report);
+    preflight::disk_space(&job.tree.root, &resolved.kernels, resolved.recipe.gencode.len())?;
+    job.try_once("link", |trial, context, scratch| trial.link_host_code(context, scratch))?;
+    report.phase("Configuring", resolved.recipe.summary());
+    report.emit(Event::Log(&job.log.path));
 
-    let records = job.launcher.records();
-    without_traces(&mut entries, launcher::sets_rpath(&records));
-    if recipe.static_library {
-        let runtime = files::read(&resolved.toolkit.static_runtime())?;
-        entries.insert(format!("{RUNTIME_DIR}/libcudart_static.a"), Entry::File(runtime));
-    } else {
-        entries.remove(STATIC_LIBRARY_PATH);
+    let (mut setbacks, mut said) = (Setbacks::default(), BTreeSet::new());
+    loop {
+        let attempt = Attempt::new(&job, &mut setbacks, &|step, text| ask(&job, step, text))?;
+        attempt
+            .warnings
+            .iter()
+            .filter(|line| said.insert(line.to_string()))
+            .for_each(|line| report.warn(line));
+        let described = match &attempt.work {
+            Work::Steps { described, .. } => described.clone(),
+            Work::PlainMake => Graph { files: attempt.amended.tree.below("source"), steps: Vec::new() },
+        };
+        let declined =
+            attempt.account.passes.iter().filter(|pass| !pass.applied && !described.steps.is_empty());
+        let declined = declined.map(|pass| format!("the pass {}: {}", pass.name, pass.reason));
+        declined.filter(|line| said.insert(line.clone())).for_each(|line| report.phase("Skipping", line));
+
+        let runner = job.runner(&described.files)?;
+        let (steps, build_files) = match carry_out(&job, &runner, &attempt) {
+            Ok(done) if is_sound(&job, &attempt, &mut setbacks) => done,
+            Ok(_) => continue,
+            Err(Failure::Other(error)) => return Err(error.into()),
+            Err(Failure::Step(step, said)) => {
+                attempt.learn_from(&job, &runner, *step, said, &mut setbacks)?;
+                continue;
+            }
+        };
+        job.log.finish()?;
+        let (outputs, commands) = outputs::gather(&job, &attempt.amended.tree, &steps)?;
+        let read = [runner.objects.outside_inputs(), build_files].concat();
+        let inputs = Inputs::new(read, &job.tree.root, &resolved.toolkit.places());
+        files::remove(&job.tree.build_dir())?;
+        return Ok(Built {
+            contents: Contents::assemble(key, &attempt.recipe, attempt.account, outputs),
+            inputs,
+            commands,
+        });
     }
-    for name in ["LICENSE.txt", "ThirdPartyNotices.txt"] {
-        let text = job.source.0.get(name).map(|bytes| Entry::File(bytes.to_vec()));
-        entries.extend(text.map(|text| (format!("share/doc/nccl/{name}"), text)));
-    }
-    let root = job.tree.root.to_string_lossy();
-    let names_the_tree = |entry: &Entry| matches!(entry, Entry::File(bytes) if files::contains(bytes, &root));
-    // Debug info names the folder of the build, and may be compressed.
-    let reproducible = !flags::has_debug_info(recipe) && !entries.values().any(names_the_tree);
-    let outputs = Outputs { entries, links: launcher::added_libraries(&records), reproducible };
-    let built = Built {
-        contents: Contents::assemble(key, recipe, outputs),
-        inputs: Inputs::new(&job.launcher.outside_inputs(), &resolved.toolkit.places()),
-        commands: database::with_placeholders(&records, &job.tree.root, &resolved.cxx.path),
-    };
-    files::remove(&job.tree.build_dir())?;
-    Ok(built)
 }

@@ -1,31 +1,28 @@
 //! A plan, with the source and the tools that carry it out.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::collections::BTreeMap;
 
 use super::{flags, route::Route};
 use crate::{
     assets,
     error::{Error, Result},
-    files,
     model::{
         archs::{self, Archs},
-        kernels::{Family, Kernels},
-        recipe::{BitcodeRecipe, BuildSystem, Recipe},
+        kernels::Kernels,
+        recipe::{BitcodeRecipe, Recipe},
         version,
     },
     settings::Context,
     source::{Source, patch::Patch},
-    tools::{cuda::Toolkit, gpus, host::HostCompiler, llvm::Llvm, search},
+    tools::{caches::CompilerCaches, cuda::Toolkit, gpus, host::HostCompiler, llvm::Llvm},
 };
 
 pub(crate) struct Resolved {
     pub recipe: Recipe,
     pub route: Route,
     pub archs: Archs,
-    /// What the library will hold.
+    /// What was asked for.
     pub kernels: Kernels,
-    pub fp8_multimem_archs: Archs,
-    pub fp8_multimem_gpus: Vec<u32>,
     pub source: Source,
     pub toolkit: Toolkit,
     pub cxx: HostCompiler,
@@ -33,43 +30,19 @@ pub(crate) struct Resolved {
     pub compiler_caches: CompilerCaches,
 }
 
-/// Programs such as ccache that stand before each compiler.
-#[derive(Default)]
-pub(crate) struct CompilerCaches {
-    pub cxx: Option<PathBuf>,
-    pub nvcc: Option<PathBuf>,
-}
-
-impl CompilerCaches {
-    pub fn find(context: &Context) -> Result<Self> {
-        let tools = &context.settings.tools;
-        let nvcc = search::if_named(context, &tools.launcher)?;
-        Ok(Self { cxx: nvcc.clone().or(search::if_named(context, &tools.cxx_wrapper)?), nvcc })
-    }
-
-    pub fn nvcc_goes_through_sccache(&self) -> bool {
-        self.nvcc.as_ref().is_some_and(|path| files::name_of(path).contains("sccache"))
-    }
-}
-
 /// The selection with the needs of crates in it, or the default.
 pub(crate) fn asked_kernels(context: &Context) -> Result<Kernels> {
     let settings = &context.settings;
     let default =
         || if settings.dev_defaults { Kernels::smoke().joined(&settings.needs) } else { Kernels::default() };
-    Ok(settings.selection()?.unwrap_or_else(default))
-}
-
-pub(crate) fn held_kernels(asked: &Kernels, route: &Route) -> Kernels {
-    match (route.build_system, &route.unguarded) {
-        (_, Some(_)) => Kernels::all(),
-        (BuildSystem::Make, None) => asked.as_make_builds_it(),
-        (BuildSystem::CMake, None) => asked.clone(),
+    match settings.selection()? {
+        Some(selected) if settings.stock && selected != Kernels::all() => Err(Error::new(
+            format!("a stock build holds every kernel, and the selection is `{selected}`"),
+            "unset NCCL_SRC_KERNELS (or --kernels), or set it to `all`; or build without NCCL_SRC_STOCK (or --stock)",
+        )),
+        _ if settings.stock => Ok(Kernels::all()),
+        selected => Ok(selected.unwrap_or_else(default)),
     }
-}
-
-pub(crate) fn unguarded_warning(why: &str) -> String {
-    format!("every kernel is built, since no selection can be made safe in this source: {why}")
 }
 
 /// The source, the Makefile's options that change something, and the route that builds them.
@@ -83,7 +56,6 @@ pub(crate) fn source_and_route(context: &Context) -> Result<(Source, BTreeMap<St
     let options = source.options(context)?;
     let route = Route::choose(context, &source, &options)?;
     context.report.note(format!("build system: {} ({})", route.build_system, route.reason));
-    route.unguarded.iter().for_each(|why| context.report.warn(unguarded_warning(why)));
     if context.settings.bitcode && *version::parse(&source.version) < [2, 29, 2][..] {
         let cause = format!("NCCL {} has no device bitcode", source.version);
         return Err(Error::new(cause, "use NCCL 2.29.2 or later, or build without `bitcode`"));
@@ -127,6 +99,14 @@ impl Resolved {
             target: settings.target.triple.clone(),
             archs: archs.to_string(),
             gencode: archs.gencode(),
+            // They get a body whatever the architectures are, unless a pass can leave them out.
+            fp8_multimem_gencode: Vec::from_iter(
+                (toolkit.release() >= (12, 8) && !settings.stock)
+                    .then(|| archs::makefile_fp8_multimem(toolkit.release() >= (12, 9)).gencode()),
+            ),
+            kernels: kernels.to_string(),
+            stock: settings.stock,
+            patches: source.user_patches.iter().map(Patch::record).collect(),
             fast_compile: settings.fast_compile,
             debug_info: settings.debug_info,
             portable: settings.portable,
@@ -146,8 +126,6 @@ impl Resolved {
             route: route.clone(),
             archs,
             kernels,
-            fp8_multimem_archs: Archs::default(),
-            fp8_multimem_gpus: Vec::new(),
             source,
             toolkit,
             cxx,
@@ -159,22 +137,9 @@ impl Resolved {
 
     /// Fills in all that depends on the route.
     pub fn by_route(mut self, context: &Context, route: Route) -> Self {
-        let (recipe, cuda) = (&mut self.recipe, self.toolkit.release());
-        self.kernels = held_kernels(&self.kernels, &route);
-        (self.fp8_multimem_archs, self.fp8_multimem_gpus) = match route.build_system {
-            BuildSystem::CMake if self.kernels.has(Family::Symmetric) => self.archs.fp8_multimem(cuda),
-            // Nothing masks these kernels under make, so they get a body whatever the architectures are.
-            BuildSystem::Make if cuda >= (12, 8) => {
-                (Archs([archs::makefile_fp8_multimem(cuda >= (12, 9))].into()), Vec::new())
-            }
-            _ => Default::default(),
-        };
-        recipe.fp8_multimem_gencode = self.fp8_multimem_archs.gencode();
-        recipe.kernels = self.kernels.to_string();
+        let recipe = &mut self.recipe;
         recipe.build_system = route.build_system;
-        recipe.unguarded = route.unguarded.is_some();
-        recipe.patches = route.patches.iter().chain(&self.source.user_patches).map(Patch::record).collect();
-        recipe.flags = flags::of(context, recipe, &self.archs, &self.compiler_caches);
+        recipe.flags = flags::of(context, recipe, &self.compiler_caches);
         recipe.environment =
             flags::environment(context, recipe, &self.toolkit, &self.cxx, self.source.folder.as_deref());
         Self { route, ..self }

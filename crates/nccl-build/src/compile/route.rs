@@ -1,16 +1,15 @@
-//! Chooses the build system, and with it the patches of ours that the source gets.
+//! Chooses the build files that describe the build.
 
 use std::collections::BTreeMap;
 
-use super::guard;
 use crate::{
     error::{Error, Result},
     model::{recipe::BuildSystem, release::Tuning},
     settings::Context,
     source::{
         Source,
+        fixes::{Fix, Outcome},
         makefiles::is_makefile,
-        patch::{Patch, Style},
         tree::{Tree, VERSION_FILE},
     },
 };
@@ -20,17 +19,6 @@ pub(crate) struct Route {
     pub build_system: BuildSystem,
     /// Why that system was chosen.
     pub reason: String,
-    /// Why the guard cannot be added, if it cannot.
-    pub unguarded: Option<String>,
-    /// Those of ours that fit this source.
-    pub patches: Vec<Patch>,
-}
-
-/// Applies each patch that fits, and returns those that do and those that do not.
-fn apply_ours(patches: impl Iterator<Item = Patch>, tree: &mut Tree) -> (Vec<Patch>, Vec<Patch>) {
-    patches.partition(|patch| {
-        patch.apply(tree, if patch.is_optional() { Style::OURS_EXACT } else { Style::OURS }).is_ok()
-    })
 }
 
 fn only_names_a_version(text: &str) -> bool {
@@ -77,6 +65,9 @@ impl Route {
         source: &Source,
         options: &BTreeMap<String, String>,
     ) -> Result<Result<Self, String>> {
+        if context.settings.stock {
+            return Ok(Err("--stock builds by the Makefile".into()));
+        }
         let Some(tuning) = Tuning::of(&source.version) else {
             return Ok(Err(format!("the CMake port of NCCL {} has not been tested", source.version)));
         };
@@ -84,12 +75,10 @@ impl Route {
             return Ok(Err(why));
         }
         let is_named = context.settings.build_system.is_some();
-        let reason = if is_named { "as asked" } else { "it builds just what the Makefile would" }.to_owned();
-        let route =
-            |patches| Ok(Ok(Self { build_system: BuildSystem::CMake, reason, unguarded: None, patches }));
-        let ours = tuning.patches().map(Patch::ours);
+        let reason = if is_named { "as asked" } else { "its build files are those of a tested release" };
+        let route = Ok(Ok(Self { build_system: BuildSystem::CMake, reason: reason.into() }));
         if source.is_pristine {
-            return route(ours.collect());
+            return route;
         }
         let mut tree = source.tree(context)?.clone();
         if !source.suffix.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
@@ -103,31 +92,20 @@ impl Route {
             Some(why) => context.report.warn(format!("{why}, and the CMake build may not follow that")),
             None => {}
         }
-        let (fitting, unfit) = apply_ours(ours, &mut tree);
-        let is_needed = |patch: &&Patch| !patch.is_optional() && tuning.cmake_only.contains(&patch.name);
-        match (unfit.iter().find(is_needed), guard::add_hooks(&mut tree, BuildSystem::CMake)) {
-            (Some(patch), _) => Ok(Err(format!("our patch {} does not fit this source", patch.name))),
-            (_, Err(why)) => Ok(Err(why)),
-            _ => route(fitting),
+        match Fix::all().filter(Fix::is_for_cmake).find(|fix| fix.apply(&mut tree) == Outcome::NotFound) {
+            Some(fix) => Ok(Err(format!("our fix {} finds no place in this source", fix.name))),
+            None => route,
         }
     }
 
-    fn make(context: &Context, source: &Source, reason: String) -> Result<Self> {
-        let tuning = Tuning::of(&source.version);
-        let ours = tuning.iter().flat_map(|tuning| {
-            tuning.patches().map(Patch::ours).filter(|patch| !tuning.cmake_only.contains(&patch.name))
-        });
-        let (patches, unguarded) = if source.is_pristine {
-            (ours.collect(), None)
-        } else {
-            let mut tree = source.tree(context)?.clone();
-            if !["Makefile", "GNUmakefile"].iter().any(|name| tree.0.contains_key(*name)) {
-                let cause = format!("the source has no Makefile, which is needed since {reason}");
-                return Err(Error::new(cause, "use NCCL's whole source tree"));
-            }
-            (apply_ours(ours, &mut tree).0, guard::add_hooks(&mut tree, BuildSystem::Make).err())
-        };
-        Ok(Self { build_system: BuildSystem::Make, reason, unguarded, patches })
+    pub fn make(context: &Context, source: &Source, reason: String) -> Result<Self> {
+        let has_makefile =
+            |tree: &Tree| ["Makefile", "GNUmakefile"].iter().any(|name| tree.0.contains_key(*name));
+        if !source.is_pristine && !has_makefile(source.tree(context)?) {
+            let cause = format!("the source has no Makefile, which is needed since {reason}");
+            return Err(Error::new(cause, "use NCCL's whole source tree"));
+        }
+        Ok(Self { build_system: BuildSystem::Make, reason })
     }
 
     pub fn choose(context: &Context, source: &Source, options: &BTreeMap<String, String>) -> Result<Self> {
@@ -142,26 +120,5 @@ impl Route {
                 "set NCCL_SRC_BUILD_SYSTEM (or --build-system) to auto or make",
             )),
         })
-    }
-
-    /// A route that adds less to the source, for when something of ours did not compile in it.
-    pub fn fallback(&self, context: &Context, source: &Source, why: &str) -> Result<Option<Self>> {
-        Ok(match self.build_system {
-            BuildSystem::CMake if context.settings.build_system.is_some() || source.is_pristine => None,
-            BuildSystem::CMake => {
-                Some(Self::make(context, source, format!("the CMake build failed: {why}"))?)
-            }
-            BuildSystem::Make if self.unguarded.is_some() => None,
-            BuildSystem::Make => {
-                Some(Self { unguarded: Some(why.to_owned()), patches: Vec::new(), ..self.clone() })
-            }
-        })
-    }
-
-    /// The source with our patches.
-    pub(super) fn patched(&self, context: &Context, source: &Source) -> Result<Tree> {
-        let mut tree = source.tree(context)?.clone();
-        self.patches.iter().try_for_each(|patch| patch.apply(&mut tree, Style::OURS).map(drop))?;
-        Ok(tree)
     }
 }

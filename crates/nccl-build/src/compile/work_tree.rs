@@ -1,13 +1,12 @@
 //! The folder in which NCCL is compiled.
 //!
 //! One tree serves every plan of a user with the same tools. Its `source` and `build` are made anew for each
-//! build. Only `objects`, `checked` and `configured` carry over, and all in them is found by a hash of what it
+//! build. Only `objects`, `checked` and `described` carry over, and all in them is found by a hash of what it
 //! was made from.
 
 use std::{
     fs::File,
     path::{Path, PathBuf},
-    time::SystemTime,
 };
 
 use super::resolved::Resolved;
@@ -15,25 +14,30 @@ use crate::{
     error::{Error, IoResultExt, Result},
     files,
     settings::Context,
+    source::tree::Tree,
     store::cache::{Cache, WORK_KEY_LENGTH},
     tools::paths,
 };
+
+/// A plan has a tree of its own, so that it never waits for a build.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Purpose {
+    Plan,
+    Build,
+}
 
 pub(super) struct WorkTree {
     pub root: PathBuf,
     /// Temporary files of this run.
     pub run_dir: PathBuf,
-    /// The build tool shares this lock, so the next build waits for it even if we are killed.
     pub lock: File,
-    /// The launcher stops its compiler as soon as this is no longer held.
-    _owner: File,
 }
 
 impl WorkTree {
-    pub fn open(context: &Context, cache: &Cache, resolved: &Resolved) -> Result<Self> {
+    pub fn open(context: &Context, cache: &Cache, resolved: &Resolved, purpose: Purpose) -> Result<Self> {
         let recipe = &resolved.recipe;
         let tools = [&resolved.toolkit.nvcc, &resolved.cxx.path];
-        let identity = (files::user_id(), recipe.build_system, &recipe.version, tools, cache.root());
+        let identity = (files::user_id(), purpose, &recipe.version, tools, cache.root());
         let key = &files::sha256(format!("{identity:?}").as_bytes())[..WORK_KEY_LENGTH];
         let lock = cache.lock(key, &context.report)?;
 
@@ -55,12 +59,21 @@ impl WorkTree {
             ));
         }
 
-        // Each run has its own folder, so that a launcher left from the last one sees its owner gone.
-        ["run", "build", "links"].iter().try_for_each(|name| files::remove(&root.join(name)))?;
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let run_dir = root.join("run").join(now.as_nanos().to_string());
-        let _owner = files::lock(&run_dir.join("owner"), || {})?;
-        Ok(Self { root, run_dir, lock, _owner })
+        ["run", "links"].iter().try_for_each(|name| files::remove(&root.join(name)))?;
+        let run_dir = root.join("run");
+        files::create_dir(&run_dir)?;
+        Ok(Self { root, run_dir, lock })
+    }
+
+    pub fn clear(&self) -> Result<()> {
+        files::remove(&self.source_dir()).and(files::remove(&self.build_dir()))
+    }
+
+    /// Leaves it with this source, and nothing built.
+    pub fn start_over(&self, source: &Tree) -> Result<()> {
+        self.clear()
+            .and_then(|()| source.write_into(&self.source_dir()))
+            .and(files::create_dir(&self.build_dir()))
     }
 
     pub fn source_dir(&self) -> PathBuf {
@@ -71,9 +84,9 @@ impl WorkTree {
         self.root.join("build")
     }
 
-    /// Our own files. They are inside the build folder, or CMake would put the tree's path into object names.
+    /// Our own files.
     pub fn glue_dir(&self) -> PathBuf {
-        self.build_dir().join("glue")
+        self.root.join("glue")
     }
 
     /// The toolkit, laid out as NVIDIA's installer does.

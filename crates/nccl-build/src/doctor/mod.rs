@@ -10,14 +10,15 @@ pub use finding::Finding;
 
 use crate::{
     compile::{
+        self,
+        amend::{Amended, Level},
         flags,
         preflight::{self, Trial},
-        resolved::{self, CompilerCaches},
+        resolved,
     },
     error::{Error, Result},
     files,
     model::{
-        archs::Archs,
         kernels::Kernels,
         recipe::{BuildSystem, Recipe},
         version,
@@ -27,6 +28,7 @@ use crate::{
     source::Source,
     tools::{
         builders,
+        caches::CompilerCaches,
         cuda::Toolkit,
         gpus,
         host::HostCompiler,
@@ -68,7 +70,7 @@ fn shown(path: impl AsRef<Path>) -> String {
 
 /// `recipe` has what is known of the source and its options.
 fn trial(context: &Context, toolkit: &Toolkit, cxx: &HostCompiler, recipe: &Recipe) -> Result<()> {
-    let flags = flags::of(context, recipe, &Archs::default(), &CompilerCaches::default());
+    let flags = flags::of(context, recipe, &CompilerCaches::default());
     let scratch = paths::private_temporary_dir(context)?.join(format!("doctor-{}", std::process::id()));
     let nvcc = ToolkitPaths::new(toolkit, &scratch)?.nvcc;
     let trial = Trial { nvcc: &nvcc, cxx: &cxx.path, flags: &flags };
@@ -97,15 +99,15 @@ pub(crate) fn run(context: &Context, consumer: Option<&Path>) -> Vec<Finding> {
     let whole = || {
         resolved::source_and_route(context).and_then(|found| found.0.tree(context).map(drop).map(|()| found))
     };
-    let found = findings.add("source", whole, |(source, _, route)| {
+    let found = findings.add("source", whole, |(source, ..)| {
         format!(
-            "NCCL {}{}, {} patches",
+            "NCCL {}{}, with {} of your patches",
             source.version,
             source.suffix,
-            route.patches.len() + source.user_patches.len()
+            source.user_patches.len()
         )
     });
-    let mut recipe = Recipe { portable: settings.portable, ..Recipe::default() };
+    let mut recipe = Recipe { portable: settings.portable, stock: settings.stock, ..Recipe::default() };
     if let Some((source, options, route)) = &found {
         (recipe.version, recipe.options) = (source.version.clone(), options.clone());
         recipe.build_system = route.build_system;
@@ -114,8 +116,7 @@ pub(crate) fn run(context: &Context, consumer: Option<&Path>) -> Vec<Finding> {
     if let Some(route) = &route {
         findings.add("build system", || Ok(()), |()| format!("{} ({})", route.build_system, route.reason));
     }
-    let held = |asked| route.as_ref().map(|route| resolved::held_kernels(&asked, route)).unwrap_or(asked);
-    let kernels = findings.add("kernels", || resolved::asked_kernels(context).map(held), Kernels::to_string);
+    let kernels = findings.add("kernels", || resolved::asked_kernels(context), Kernels::to_string);
 
     let toolkit = findings.add(
         "nvcc",
@@ -128,12 +129,25 @@ pub(crate) fn run(context: &Context, consumer: Option<&Path>) -> Vec<Finding> {
     if let Some(toolkit) = &toolkit {
         let describe = |cxx: &HostCompiler| format!("{} ({})", shown(&cxx.path), cxx.identity);
         if let Some(cxx) = findings.add("C++ compiler", || HostCompiler::find(context, toolkit), describe) {
+            (recipe.cuda_version, recipe.host_compiler) =
+                (version::dotted(&toolkit.version), cxx.identity.clone());
             findings.add(
                 "trial compile",
                 || trial(context, toolkit, &cxx, &recipe),
                 |()| "compiled and linked with your flags".into(),
             );
         }
+    }
+    if let Some(tree) =
+        source.as_ref().and_then(|source| source.tree(context).ok()).filter(|_| !settings.stock)
+    {
+        let amended = Amended::new(tree, &recipe, &Level::Everything);
+        let unguarded = amended.hooked.as_ref().err().map(|why| compile::unguarded_warning(why));
+        amended.missing.iter().chain(&unguarded).for_each(|line| context.report.warn(line));
+        let count = |outcome| {
+            format!("{} {outcome}", amended.fixes.iter().filter(|fix| fix.outcome == outcome).count())
+        };
+        findings.add("fixes", || Ok(()), |()| ["applied", "not needed", "not found"].map(count).join(", "));
     }
     let fits =
         || toolkit.iter().try_for_each(|toolkit| resolved::check_toolkit(context, toolkit, source.as_ref()));

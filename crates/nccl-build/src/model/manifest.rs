@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::recipe::Recipe;
+use super::{account::Account, recipe::Recipe};
 use crate::{
     error::{Error, Result},
     files,
@@ -50,6 +50,9 @@ pub struct Manifest {
     pub key: String,
     /// What decided the output.
     pub plan: Recipe,
+    /// What became of each pass and each fix.
+    #[serde(flatten)]
+    pub account: Account,
     /// Whether the same plan gives the same bytes.
     pub reproducible: bool,
     /// The libraries that options and flags added to the link, such as `ibverbs`.
@@ -98,6 +101,7 @@ impl Manifest {
             format: FORMAT,
             key: recipe.key(),
             plan: recipe.clone(),
+            account: Account::default(),
             reproducible: false,
             links: Vec::new(),
             requires: BTreeMap::new(),

@@ -1,5 +1,6 @@
 //! Plain data. Nothing here reads a file or a variable, or starts a program.
 
+pub(crate) mod account;
 pub(crate) mod archs;
 pub(crate) mod kernels;
 pub(crate) mod location;

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::files;
 
-/// What drives the compilers.
+/// The build files that say what is compiled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum BuildSystem {
-    /// NCCL's CMake port, with its kernels regrouped. It is the faster, and serves tested releases.
+    /// NCCL's CMake port. It serves tested releases whose build files are unchanged.
     #[default]
     CMake,
     /// The source's own Makefile. It serves any release and any fork.
@@ -47,6 +47,8 @@ pub struct Recipe {
     pub kernels: String,
     /// The guard could not be added, so the library holds every kernel.
     pub unguarded: bool,
+    /// Nothing of ours is in the build.
+    pub stock: bool,
     pub fast_compile: bool,
     pub debug_info: bool,
     pub portable: bool,
@@ -80,8 +82,9 @@ pub struct Flags {
     pub cxx: Vec<String>,
     pub nvcc: Vec<String>,
     pub link: Vec<String>,
-    /// For host code, and for the part of it that only sets things up. A fork's own flags come later.
+    /// A fork's own flags come later.
     pub host_code: Vec<String>,
+    /// Empty. The format has it for host code that is optimised less, and none is.
     pub setup_code: Vec<String>,
     pub collective_kernels: Vec<String>,
     pub symmetric_kernels: Vec<String>,
@@ -90,9 +93,9 @@ pub struct Flags {
     pub user_link: Vec<String>,
     pub user_nvcc_prepend: Vec<String>,
     pub user_nvcc_append: Vec<String>,
-    /// Collectives are compiled one architecture at a time, with no host pass.
+    /// Whether the pass `cubins` was applied.
     pub cubins: bool,
-    /// Host sources may use a precompiled header.
+    /// Whether the pass `precompile` was applied.
     pub precompiled_header: bool,
 }
 
@@ -111,7 +114,7 @@ impl Recipe {
     pub fn summary(&self) -> String {
         let options = self.options_text();
         let extras = [
-            (self.build_system == BuildSystem::Make, "make"),
+            (self.build_system == BuildSystem::Make, if self.stock { "stock" } else { "make" }),
             (!options.is_empty(), &options),
             (self.static_library, "static"),
             (self.bitcode.is_some(), "bitcode"),

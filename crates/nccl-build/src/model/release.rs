@@ -90,7 +90,6 @@ const RELEASE_FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/patch
 pub(crate) struct Tuning {
     #[serde(skip)]
     files: BTreeMap<&'static str, &'static str>,
-    pub cmake_only: Vec<String>,
     pub globbed: Vec<String>,
     pub headers: BTreeMap<String, String>,
     pub options: BTreeMap<String, OptionFlags>,
@@ -119,11 +118,6 @@ impl Tuning {
         Some(Self { files, ..tuning })
     }
 
-    /// Names and texts, in the order to apply them in.
-    pub fn patches(&self) -> impl Iterator<Item = (&'static str, &'static str)> + use<> {
-        self.files.clone().into_iter().filter(|(name, _)| name.ends_with(".patch"))
-    }
-
     /// The release's build files and compiled sources, each with the start of its sha256.
     pub fn known_files(&self) -> BTreeMap<&'static str, &'static str> {
         let rows = without_comments(self.files["files.txt"]).filter_map(|row| row.split_once(' '));
@@ -133,22 +127,12 @@ impl Tuning {
     pub fn digest(bytes: &[u8]) -> String {
         files::sha256(bytes)[..12].to_owned()
     }
-
-    pub fn host_groups(&self) -> Vec<HostGroup> {
-        let group = |text| {
-            let (marks, sources): (Vec<_>, _) = without_comments(text).partition(|line| *line == "[setup]");
-            HostGroup { sources, is_setup: !marks.is_empty() }
-        };
-        self.files["host-groups.txt"].split("\n\n").map(group).collect()
-    }
 }
 
-/// Host sources that are compiled as one file.
-pub(crate) struct HostGroup {
-    /// By their paths below `src/`.
-    pub sources: Vec<&'static str>,
-    /// None of them does the work of a collective, so they need little optimisation.
-    pub is_setup: bool,
+/// The names and texts of our fixes, in the order to apply them in.
+pub(crate) fn patches() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let named = RELEASE_FILES.iter().filter_map(|(path, text)| Some((path.split_once('/')?.1, *text)));
+    named.filter(|(name, _)| name.ends_with(".patch"))
 }
 
 #[cfg(test)]
@@ -170,8 +154,7 @@ mod tests {
     fn each_folder_under_patches_is_that_of_a_pinned_release() {
         for (path, _) in RELEASE_FILES {
             let release = Release::named(path.split('/').next().unwrap(), None).unwrap();
-            let tuning = Tuning::of(release.nccl_version()).unwrap();
-            assert!(tuning.cmake_only.iter().all(|name| tuning.patches().any(|patch| patch.0 == name)));
+            assert!(Tuning::of(release.nccl_version()).is_some());
         }
     }
 }

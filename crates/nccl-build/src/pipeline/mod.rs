@@ -9,20 +9,20 @@ use prebuilt::Prebuilt;
 
 use crate::{
     artifacts::{Artifacts, Provenance},
-    compile::{
-        self, database,
-        resolved::{self, Resolved},
-    },
+    compile::{self, Stop, database, resolved::Resolved, route::Route},
     error::{Error, Result},
     event::Event,
     files,
+    model::account::Account,
     plan::Plan,
     settings::{Context, Origin},
     source::{Source, fetch},
     store::{
         cache::{Built, Cache},
+        contents::Contents,
         install::{self, Prefix},
     },
+    tools::paths,
 };
 
 pub(crate) fn vendor(context: &Context, folder: &Path) -> Result<(PathBuf, String)> {
@@ -36,17 +36,59 @@ pub(crate) fn vendor(context: &Context, folder: &Path) -> Result<(PathBuf, Strin
     Ok((path, source.sha256))
 }
 
+/// Where the CMake port turns out not to serve, goes on with the Makefile.
+fn by_any_route<T>(
+    context: &Context,
+    mut resolved: Resolved,
+    work: impl Fn(&Resolved) -> Result<T, Stop>,
+) -> (Result<T>, Resolved) {
+    loop {
+        let route = match work(&resolved) {
+            Ok(done) => return (Ok(done), resolved),
+            Err(Stop::Failed(error)) => Err(error),
+            Err(Stop::NeedsMake(why)) => Route::make(context, &resolved.source, why),
+        };
+        match route {
+            Ok(route) => {
+                context.report.warn(format!("building with make, since {}", route.reason));
+                resolved = resolved.by_route(context, route);
+            }
+            Err(error) => return (Err(error), resolved),
+        }
+    }
+}
+
 pub(crate) fn plan(context: &Context) -> Result<Plan> {
-    if let Some(Prebuilt { contents, .. }) = Prebuilt::requested(context)? {
-        return Ok(Plan::new(contents.manifest.key, contents.manifest.plan, None, true));
+    if let Some(Prebuilt { contents: Contents { manifest, .. }, .. }) = Prebuilt::requested(context)? {
+        return Ok(Plan::new(manifest.key, manifest.plan, manifest.account, None, true));
     }
     context.check(|_| true)?;
     let resolved = Resolved::new(context)?;
-    let cache = context.settings.cache_dir.as_deref().map(Cache::at);
-    let cached = cache.and_then(|cache| still_valid(context, &cache, &resolved));
-    // A build that had to take another route is stored under the key of its first plan.
-    let recipe = cached.as_ref().map_or(&resolved.recipe, |built| &built.contents.manifest.plan);
-    Ok(Plan::new(resolved.recipe.key(), recipe.clone(), Some(&resolved), cached.is_some()))
+    let (key, cache) = (resolved.recipe.key(), context.settings.cache_dir.as_deref().map(Cache::at));
+    if let Some(Built { contents, .. }) =
+        cache.as_ref().and_then(|cache| still_valid(context, cache, &resolved))
+    {
+        return Ok(Plan::new(key, contents.manifest.plan, contents.manifest.account, Some(&resolved), true));
+    }
+    let (foreseen, resolved) = by_any_route(context, resolved, |resolved| {
+        if !resolved.source.is_at_hand(context) {
+            return Err(Error::new("the source has not been downloaded", "").into());
+        } else if let Some(cache) = cache.as_ref().filter(|cache| cache.prepare().is_ok()) {
+            return compile::foresee(context, cache, resolved);
+        }
+        let cache =
+            Cache::at(&paths::private_temporary_dir(context)?.join(format!("plan-{}", std::process::id())));
+        cache.prepare()?;
+        let foreseen = compile::foresee(context, &cache, resolved);
+        files::remove(cache.root())?;
+        foreseen
+    });
+    // A plan is of use on a machine that lacks the build tools too.
+    let (recipe, account) = foreseen.unwrap_or_else(|error| {
+        let why = format!("not checked, since {}", error.problem().lines().next().unwrap_or_default());
+        (resolved.recipe.clone(), Account::without_passes(&why))
+    });
+    Ok(Plan::new(key, recipe, account, Some(&resolved), false))
 }
 
 /// The cached build, unless it is damaged or a file that it read has changed.
@@ -60,35 +102,18 @@ fn still_valid(context: &Context, cache: &Cache, resolved: &Resolved) -> Option<
     None
 }
 
-/// Where something of ours does not compile in the source, tries again with less of ours.
-fn compile_by_any_route(context: &Context, cache: &Cache, mut resolved: Resolved) -> Result<Built> {
-    let key = resolved.recipe.key();
-    loop {
-        let failure = match compile::compile(context, cache, &resolved, &key) {
-            Ok(built) => return Ok(built),
-            Err(failure) => failure,
-        };
-        let fallback = failure.ours.map(|why| resolved.route.fallback(context, &resolved.source, &why));
-        let route = fallback.transpose()?.flatten().ok_or(failure.error)?;
-        context.report.warn(
-            route
-                .unguarded
-                .as_deref()
-                .map_or(format!("building with make, since {}", route.reason), resolved::unguarded_warning),
-        );
-        resolved = resolved.by_route(context, route);
-    }
-}
-
 fn cached_or_compiled(context: &Context, cache: &Cache, resolved: Resolved) -> Result<(Built, Provenance)> {
-    let _lock = cache.lock(&resolved.recipe.key(), &context.report)?;
+    let key = resolved.recipe.key();
+    let _lock = cache.lock(&key, &context.report)?;
     if let Some(built) = still_valid(context, cache, &resolved) {
-        if built.contents.manifest.plan.unguarded && !resolved.recipe.unguarded {
-            context.report.warn(resolved::unguarded_warning("the guard did not compile in it"));
+        if built.contents.manifest.plan.unguarded && !resolved.recipe.stock {
+            let why = built.contents.manifest.account.passes.first().map_or("", |select| &select.reason);
+            context.report.warn(compile::unguarded_warning(why));
         }
         return Ok((built, Provenance::CachedOrPrebuilt));
     }
-    let built = compile_by_any_route(context, cache, resolved)?;
+    let built =
+        by_any_route(context, resolved, |resolved| compile::compile(context, cache, resolved, &key)).0?;
     if let Err(error) =
         cache.write_build(&built).and_then(|()| cache.prune(context.settings.cache_size, true))
     {

@@ -124,6 +124,7 @@ fn output_differences(context: &Context, held: &Recipe) -> Result<Vec<String>> {
         (settings.static_library, held.static_library, "the static library (--static)"),
         (settings.bitcode, held.bitcode.is_some(), "the bitcode (--bitcode)"),
         (settings.debug_info, held.debug_info, "debug info (--debug-info)"),
+        (settings.stock, held.stock, "a stock build (--stock)"),
         (settings.portable, held.portable, "a portable build (--portable)"),
     ] {
         lacks.extend((asked && !has).then(|| what.to_owned()));

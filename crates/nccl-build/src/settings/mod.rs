@@ -130,6 +130,7 @@ pub(crate) struct Settings {
     pub options: BTreeMap<String, String>,
     /// Options that are set as bare variables, and so have no effect.
     pub stray_options: Vec<String>,
+    pub stock: bool,
     pub fast_compile: bool,
     pub debug_info: bool,
     pub portable: bool,
@@ -327,6 +328,7 @@ impl Settings {
             build_system: reader.parsed("options", table::BUILD_SYSTEM, values::build_system).flatten(),
             options,
             stray_options,
+            stock: reader.flag("options", table::STOCK),
             fast_compile: reader.flag("options", table::FAST_COMPILE),
             debug_info: reader.flag("options", table::DEBUG_INFO),
             portable: reader.flag("options", table::PORTABLE),

@@ -44,6 +44,7 @@ settings! {
     KERNELS = "NCCL_SRC_KERNELS", "--kernels", "kernels", Output;
     BUILD_SYSTEM = "NCCL_SRC_BUILD_SYSTEM", "--build-system", "build_system", Output;
     OPTIONS = "NCCL_SRC_OPTIONS", "--option", "option", Output;
+    STOCK = "NCCL_SRC_STOCK", "--stock", "stock", Output;
     FAST_COMPILE = "NCCL_SRC_FAST_COMPILE", "--fast-compile", "fast_compile", Output;
     DEBUG_INFO = "NCCL_SRC_DEBUG_INFO", "--debug-info", "debug_info", Output;
     PORTABLE = "NCCL_SRC_PORTABLE", "--portable", "portable", Output;

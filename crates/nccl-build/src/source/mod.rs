@@ -4,12 +4,16 @@
 mod download;
 pub(crate) mod fetch;
 pub(crate) mod filter;
+pub(crate) mod fixes;
 pub(crate) mod makefiles;
+pub(crate) mod outline;
 pub(crate) mod patch;
+pub(crate) mod tokens;
 pub(crate) mod tree;
 
 use std::{cell::OnceCell, collections::BTreeMap, path::PathBuf};
 
+use fixes::Fix;
 use patch::{Patch, Style};
 use tree::Tree;
 
@@ -17,11 +21,7 @@ use crate::{
     error::{Error, Result},
     event::Event,
     files,
-    model::{
-        location::Location,
-        release::{Release, Tuning},
-        version,
-    },
+    model::{location::Location, release::Release, version},
     settings::{Context, Origin},
     store::archive::SOURCE_LIMITS,
 };
@@ -114,11 +114,13 @@ pub(crate) struct Source {
 
 /// Applies the user's patches, which may be made against NVIDIA's release or on top of ours.
 fn with_users_patches(context: &Context, tree: &Tree, patches: &[Patch]) -> Result<Tree> {
-    let mut with_ours = tree.clone();
-    let ours =
-        Tuning::of(&tree.version()?.0).into_iter().flat_map(|tuning| tuning.patches()).map(Patch::ours);
-    // Where one of ours does not fit this tree, no patch can have been made on top of it.
-    ours.filter(|patch| !patch.is_optional()).for_each(|patch| _ = patch.apply(&mut with_ours, Style::FUZZY));
+    // The user may have applied only the first few of ours, as an earlier version had them.
+    let mut bases = vec![tree.clone()];
+    for fix in Fix::all().filter(|fix| !fix.is_optional()) {
+        let mut base = bases[bases.len() - 1].clone();
+        bases.extend(fix.patch().apply(&mut base, Style::Fuzzy).is_ok().then_some(base));
+    }
+    bases[1..].reverse();
     let attempt = |base: &Tree, style| {
         let mut patched = base.clone();
         let fuzzed =
@@ -126,10 +128,11 @@ fn with_users_patches(context: &Context, tree: &Tree, patches: &[Patch]) -> Resu
         fuzzed.iter().flatten().for_each(|line| context.report.warn(line));
         Ok(patched)
     };
-    attempt(tree, Style::EXACT)
-        .or_else(|_: Error| attempt(&with_ours, Style::EXACT))
-        .or_else(|_| attempt(tree, Style::FUZZY))
-        .or_else(|error| attempt(&with_ours, Style::FUZZY).map_err(|_| error))
+    let mut tries = [Style::Exact, Style::Fuzzy]
+        .into_iter()
+        .flat_map(|style| bases.iter().map(move |base| (base, style)));
+    // The error is that of the plainest try.
+    tries.find_map(|(base, style)| attempt(base, style).ok()).map_or_else(|| attempt(tree, Style::Fuzzy), Ok)
 }
 
 pub(crate) fn read_patches(context: &Context) -> Result<Vec<Patch>> {

@@ -176,16 +176,20 @@ impl Tree {
         files::sha256(self.0.iter().map(line).collect::<String>().as_bytes())
     }
 
-    /// Makes `folder` hold this tree and nothing else. Scripts can be run, whatever their mode was.
-    pub fn write_to(&self, folder: &Path) -> Result<()> {
-        files::remove(folder)?;
+    /// The same files, inside a folder.
+    pub fn below(&self, folder: &str) -> Self {
+        Self(self.0.iter().map(|(name, bytes)| (format!("{folder}/{name}"), bytes.clone())).collect())
+    }
+
+    /// Scripts can be run, whatever their mode was.
+    pub fn write_into(&self, folder: &Path) -> Result<()> {
         self.0.iter().try_for_each(|(name, bytes)| {
             let path = folder.join(name);
             files::create_dir(path.parent().unwrap_or(folder))?;
             let write = |mut file: File| {
                 file.write_all(bytes).and_then(|()| file.set_modified(SystemTime::UNIX_EPOCH + MODIFIED))
             };
-            let mode = if bytes.starts_with(b"#!") { 0o755 } else { 0o644 };
+            let mode = if bytes.starts_with(b"#!") || bytes.starts_with(b"\x7fELF") { 0o755 } else { 0o644 };
             File::create(&path)
                 .and_then(write)
                 .and_then(|()| files::set_mode(&path, mode))

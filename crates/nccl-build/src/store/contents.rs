@@ -8,6 +8,7 @@ use crate::{
     error::{Error, Result},
     files,
     model::{
+        account::Account,
         manifest::{Entries, Entry, FileRecord, MANIFEST_PATH, Manifest},
         recipe::Recipe,
     },
@@ -125,7 +126,7 @@ fn package_files(manifest: &Manifest) -> impl Iterator<Item = (String, Entry)> {
 
 impl Contents {
     /// `key` is that of the plan that the build began with.
-    pub(crate) fn assemble(key: &str, recipe: &Recipe, outputs: Outputs) -> Self {
+    pub(crate) fn assemble(key: &str, recipe: &Recipe, account: Account, outputs: Outputs) -> Self {
         let Outputs { mut entries, links, reproducible } = outputs;
         let version = &recipe.version;
         let soname = format!("libnccl.so.{}", version.split('.').next().unwrap_or_default());
@@ -143,6 +144,7 @@ impl Contents {
         let requires = entries.iter().filter_map(needs).collect();
         let mut manifest = Manifest {
             key: key.to_owned(),
+            account,
             reproducible,
             links,
             requires,

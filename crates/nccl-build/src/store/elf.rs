@@ -68,6 +68,13 @@ impl Linkage {
     }
 }
 
+/// What a shared library leaves for the loader to find.
+pub(crate) fn undefined_symbols(bytes: &[u8]) -> Vec<String> {
+    let Ok(elf) = Elf::parse(bytes) else { return Vec::new() };
+    let undefined = elf.dynamic_symbols().filter(|symbol| symbol.is_undefined() && !symbol.is_weak());
+    undefined.filter_map(|symbol| Some(symbol.name().ok()?.to_owned())).collect()
+}
+
 /// The newest version of glibc and of the C++ library that a file names. In a program those are what it
 /// needs, and in such a library itself they are what it gives.
 pub(crate) fn system_versions(bytes: &[u8]) -> Option<Requirements> {

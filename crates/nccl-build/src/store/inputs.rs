@@ -1,14 +1,19 @@
-//! The files outside the source that a build read, such as system headers and the user's own.
-//! A cached build counts only while each is as it was.
+//! The files outside the source that a build read, such as system headers and the user's own, and the folders
+//! in which a new header could hide one. A cached build counts only while each is as it was.
 
 use std::{
+    collections::BTreeSet,
     fs,
     path::{Path, PathBuf},
 };
 
 use crate::files;
 
-/// Lines of a sha256, a tab and a path, as the launcher writes them.
+/// Stands for the hash of a file that changed while a compiler may have read it.
+pub(crate) const UNKNOWN: &str = "unknown";
+const MISSING: &str = "missing";
+
+/// Lines of a hash, a tab and a path.
 #[derive(Clone, Default)]
 pub(crate) struct Inputs(pub String);
 
@@ -16,41 +21,79 @@ pub(crate) struct Inputs(pub String);
 /// cache still serves when the same toolkit lies elsewhere.
 pub(crate) type Places = [(&'static str, PathBuf)];
 
+fn is_the_systems(path: &Path) -> bool {
+    ["/usr", "/lib", "/lib64"].iter().any(|top| path.starts_with(top))
+}
+
+/// Whether the user is likely to add headers to a folder that a compiler searches.
+pub(crate) fn may_gain_headers(folder: &str) -> bool {
+    folder.starts_with('/') && !is_the_systems(Path::new(folder))
+}
+
+/// The names of the headers in a folder and just below it.
+fn header_names(folder: &Path, depth: u32) -> String {
+    let describe = |path: PathBuf| match files::name_of(&path) {
+        // Our own output may be installed there.
+        name if name.starts_with('.') || name.contains("nccl") || path.join("CACHEDIR.TAG").exists() => {
+            String::new()
+        }
+        name if [".h", ".hpp", ".cuh", ".inc", ".inl"].iter().any(|end| name.ends_with(end)) => {
+            format!("{depth}{name}/")
+        }
+        _ if depth > 0 => header_names(&path, depth - 1),
+        _ => String::new(),
+    };
+    files::children(folder).into_iter().map(describe).collect()
+}
+
+/// Of a file's contents, or of the names of a folder's headers.
+pub(crate) fn digest(path: &Path) -> String {
+    match fs::read(path) {
+        Ok(bytes) => files::sha256(&bytes),
+        Err(_) if path.is_dir() => files::sha256(header_names(path, 2).as_bytes()),
+        Err(_) => MISSING.into(),
+    }
+}
+
 impl Inputs {
-    pub fn new(recorded: &str, places: &Places) -> Self {
+    /// `root` is the work tree, whose links to the toolkit may be gone when the list is checked.
+    pub fn new(read: Vec<(String, PathBuf)>, root: &Path, places: &Places) -> Self {
         let real = |(name, folder): &(&'static str, PathBuf)| Some((*name, folder.canonicalize().ok()?));
         let places: Vec<_> = places.iter().filter_map(real).collect();
-        let line = |(digest, path): (&str, &str)| {
-            let real = Path::new(path).canonicalize().unwrap_or_default();
+        let line = |(digest, path): (String, PathBuf)| {
+            let real = path.canonicalize().unwrap_or_default();
             let named = places
                 .iter()
                 .find_map(|(name, folder)| Some(Path::new(name).join(real.strip_prefix(folder).ok()?)));
-            format!("{digest}\t{}\n", named.as_deref().unwrap_or(Path::new(path)).display())
+            format!(
+                "{digest}\t{}\n",
+                named.unwrap_or(if path.starts_with(root) { real } else { path }).display()
+            )
         };
-        let lines: std::collections::BTreeSet<_> = Self::rows(recorded).map(line).collect();
-        Self(lines.into_iter().collect())
+        Self(read.into_iter().map(line).collect::<BTreeSet<_>>().into_iter().collect())
     }
 
-    fn rows(text: &str) -> impl Iterator<Item = (&str, &str)> {
-        text.lines().filter_map(|line| line.split_once('\t'))
+    fn rows(&self) -> impl Iterator<Item = (&str, &Path)> {
+        self.0
+            .lines()
+            .filter_map(|line| line.split_once('\t'))
+            .map(|(digest, path)| (digest, Path::new(path)))
     }
 
     /// The first file that has changed or gone.
     pub fn first_change(&self, places: &Places) -> Option<PathBuf> {
-        Self::rows(&self.0).find_map(|(digest, path)| {
-            let path = Path::new(path);
+        self.rows().find_map(|(recorded, path)| {
             let in_place =
                 places.iter().find_map(|(name, folder)| Some(folder.join(path.strip_prefix(name).ok()?)));
             let path = in_place.unwrap_or(path.to_owned());
-            (!fs::read(&path).is_ok_and(|bytes| files::sha256(&bytes) == digest)).then_some(path)
+            (digest(&path) != recorded).then_some(path)
         })
     }
 
-    /// Those that the user is likely to edit: all but the system's and the toolkit's.
+    /// The files that the user is likely to edit: all but the system's and the toolkit's.
     pub fn of_the_user(&self) -> impl Iterator<Item = &Path> {
-        let paths = Self::rows(&self.0).map(|(_, path)| Path::new(path));
-        paths.filter(|path| {
-            path.is_absolute() && !["/usr", "/lib", "/lib64"].iter().any(|top| path.starts_with(top))
-        })
+        self.rows()
+            .map(|(_, path)| path)
+            .filter(|path| path.is_absolute() && !is_the_systems(path) && !path.is_dir())
     }
 }

@@ -5,6 +5,7 @@ pub(crate) mod bundle;
 pub(crate) mod cache;
 pub(crate) mod contents;
 pub(crate) mod elf;
+pub(crate) mod fatbin;
 pub(crate) mod inputs;
 pub(crate) mod install;
 pub(crate) mod toolchains;

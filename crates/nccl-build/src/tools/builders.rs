@@ -75,7 +75,7 @@ pub(crate) fn find_python(context: &Context) -> Result<PathBuf> {
     };
     let python = wanted
         .among(context, ["python3", "python"].iter().filter_map(|name| search::which(context, name)))?;
-    // It runs once per object, so go past a version manager's shim and any virtual environment.
+    // The generators run in other folders, where a version manager's shim may choose another.
     let mut ask = process::command(context, &python);
     ask.args(["-I", "-S", "-c", "import os, sys; print(os.path.realpath(sys.executable))"]);
     let real = PathBuf::from(process::output(&mut ask, wanted.fix)?.trim_end_matches('\n'));

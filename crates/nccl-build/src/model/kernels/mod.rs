@@ -138,6 +138,14 @@ impl Kernels {
         Self { families: Self::all().families, ..kernels }
     }
 
+    /// With each call that shares the code of one of its own.
+    pub(crate) fn with_all_it_serves(&self) -> Self {
+        let held: BTreeSet<_> = self.calls.iter().copied().map(device::shared_code).collect();
+        let calls =
+            Self::default().calls.into_iter().filter(|&call| held.contains(&device::shared_code(call)));
+        Self { calls: calls.collect(), ..self.clone() }
+    }
+
     pub(crate) fn is_declared(&self) -> bool {
         self.declared
     }
@@ -148,10 +156,6 @@ impl Kernels {
 
     pub(crate) fn has_every_call(&self) -> bool {
         self.calls == Self::default().calls
-    }
-
-    pub(crate) fn family_names(&self) -> Vec<String> {
-        self.families.iter().map(Family::to_string).collect()
     }
 
     /// Whether a family of algorithms is on.

@@ -5,20 +5,11 @@ use diffy::{Hunk, Line};
 /// As in GNU patch.
 const MOST_FUZZ: usize = 2;
 
-#[derive(Clone, Copy)]
-pub(crate) struct Style {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Style {
+    Exact,
     /// Outer context lines may be ignored, where what is left matches in one place.
-    fuzz: bool,
-    /// A hunk that is already there is passed over, and `#line` keeps the file's line numbers, so that
-    /// a debugger and a compiler's errors agree with the user's copy.
-    ours: bool,
-}
-
-impl Style {
-    pub const EXACT: Self = Self { fuzz: false, ours: false };
-    pub const FUZZY: Self = Self { fuzz: true, ours: false };
-    pub const OURS_EXACT: Self = Self { fuzz: false, ours: true };
-    pub const OURS: Self = Self { fuzz: true, ours: true };
+    Fuzzy,
 }
 
 type Lines<'a> = [Line<'a, str>];
@@ -49,42 +40,12 @@ fn trimmed<'h, 'a>(lines: &'h Lines<'a>) -> Vec<&'h Lines<'a>> {
     parts.filter(|part| before(part).iter().any(|line| !line.trim().is_empty())).collect()
 }
 
-fn is_applied(file: &[String], lines: &Lines<'_>) -> bool {
-    let reversed: Vec<_> = lines.iter().map(Line::reverse).collect();
-    let is_there = |part: &Lines<'_>| !before(part).is_empty() && !places(file, &before(part)).is_empty();
-    // With less context, a hunk can pass for a similar one nearby. That counts only if it has no place of its own.
-    is_there(&reversed) || !is_there(lines) && trimmed(&reversed).into_iter().any(is_there)
-}
-
-/// The number that a compiler gives to the line at `index`.
-fn line_number(file: &[String], index: usize) -> usize {
-    let directive =
-        |(place, line): (usize, &String)| Some((place, line.strip_prefix("#line ")?.trim().parse().ok()?));
-    let last: Option<(usize, usize)> = file[..index].iter().enumerate().rev().find_map(directive);
-    last.map_or(index + 1, |(place, number)| number + index - place - 1)
-}
-
 /// Returns how many lines the file gained.
-fn replace(file: &mut Vec<String>, start: usize, lines: &Lines<'_>, keep_numbers: bool) -> isize {
-    let first_number = line_number(file, start);
-    let (mut new, mut taken, mut drift) = (Vec::new(), 0, 0);
-    for (place, line) in lines.iter().enumerate() {
-        if let Line::Context(text) | Line::Insert(text) = *line {
-            new.push(text.to_owned());
-            drift += 1;
-        }
-        if !matches!(line, Line::Insert(_)) {
-            taken += 1;
-            drift -= 1;
-        }
-        if keep_numbers && drift != 0 && matches!(lines.get(place + 1), None | Some(Line::Context(_))) {
-            new.push(format!("#line {}\n", first_number + taken));
-            drift = 0;
-        }
-    }
-    let gained = new.len() as isize - taken as isize;
-    file.splice(start..start + taken, new);
-    gained
+fn replace(file: &mut Vec<String>, start: usize, lines: &Lines<'_>) -> isize {
+    let reversed: Vec<_> = lines.iter().map(Line::reverse).collect();
+    let (taken, new) = (before(lines).len(), before(&reversed));
+    file.splice(start..start + taken, new.iter().map(|line| line.to_string()));
+    new.len() as isize - taken as isize
 }
 
 /// The patched text, and the number and line of each hunk that needed fuzz.
@@ -97,9 +58,6 @@ pub(super) fn apply(
     let (mut fuzzed, mut offset) = (Vec::new(), 0isize);
     for (index, hunk) in hunks.iter().enumerate() {
         let (number, range) = (index + 1, hunk.old_range());
-        if style.ours && is_applied(&file, hunk.lines()) {
-            continue;
-        }
         let written = range.start().saturating_sub(usize::from(!range.is_empty()));
         let expected = written.saturating_add_signed(offset);
         let exact =
@@ -107,7 +65,7 @@ pub(super) fn apply(
         let (start, lines) = match exact {
             Some(start) => (start, hunk.lines()),
             None => {
-                let parts = if style.fuzz { trimmed(hunk.lines()) } else { Vec::new() };
+                let parts = if style == Style::Fuzzy { trimmed(hunk.lines()) } else { Vec::new() };
                 let mut matches = parts.into_iter().map(|part| (places(&file, &before(part)), part));
                 match matches.find(|(places, _)| !places.is_empty()) {
                     Some((places, part)) if places.len() == 1 => {
@@ -123,8 +81,7 @@ pub(super) fn apply(
                 }
             }
         };
-        offset =
-            (start as isize).saturating_sub_unsigned(written) + replace(&mut file, start, lines, style.ours);
+        offset = (start as isize).saturating_sub_unsigned(written) + replace(&mut file, start, lines);
     }
     Ok((file.concat(), fuzzed))
 }

@@ -45,11 +45,6 @@ impl Patch {
         Self { name: name.to_owned(), is_ours: true, text: text.replace("\r\n", "\n") }
     }
 
-    /// One of ours that only saves time, and so must never stop a fork or a user's patch from building.
-    pub fn is_optional(&self) -> bool {
-        self.is_ours && self.name.contains("-optional-")
-    }
-
     pub fn record(&self) -> PatchRecord {
         let name = if self.is_ours { &self.name } else { "user" };
         PatchRecord { name: name.to_owned(), sha256: files::sha256(self.text.as_bytes()) }

@@ -8,7 +8,7 @@ fn tree(files: &[(&str, &str)]) -> Tree {
 
 fn patched(patch: &[u8], source: &str) -> Result<Tree> {
     let mut tree = tree(&[("src/a.cc", source)]);
-    Patch::users("my.patch".into(), patch)?.apply(&mut tree, Style::FUZZY).map(|_| tree)
+    Patch::users("my.patch".into(), patch)?.apply(&mut tree, Style::Fuzzy).map(|_| tree)
 }
 
 #[test]
@@ -109,23 +109,10 @@ fn fuzz_is_reported_and_needs_one_place() {
     let patch =
         Patch::users("p".into(), format!("--- a/src/a.cc\n+++ b/src/a.cc\n{HUNK}").as_bytes()).unwrap();
     let mut changed = tree(&[("src/a.cc", "zero\none\ntwo\n3\n")]);
-    assert!(patch.apply(&mut changed.clone(), Style::EXACT).is_err());
-    let said = patch.apply(&mut changed, Style::FUZZY).unwrap();
+    assert!(patch.apply(&mut changed.clone(), Style::Exact).is_err());
+    let said = patch.apply(&mut changed, Style::Fuzzy).unwrap();
     assert_eq!(said, ["patch p was applied with fuzz: src/a.cc: hunk #1 went to line 2"]);
     assert_eq!(changed, tree(&[("src/a.cc", "zero\none\n2\n3\n")]));
-    let error = patch.apply(&mut tree(&[("src/a.cc", "two\n3\ntwo\n")]), Style::FUZZY).unwrap_err();
+    let error = patch.apply(&mut tree(&[("src/a.cc", "two\n3\ntwo\n")]), Style::Fuzzy).unwrap_err();
     assert!(error.problem().contains("more than one place"), "{error}");
-}
-
-#[test]
-fn ours_keep_line_numbers_and_are_not_applied_twice() {
-    let patch = Patch::ours(("p", "--- a/src/a.cc\n+++ b/src/a.cc\n@@ -1,2 +1,3 @@\n one\n+hook();\n two\n"));
-    let applied = |source: &str| {
-        let mut tree = tree(&[("src/a.cc", source)]);
-        patch.apply(&mut tree, Style::OURS).unwrap();
-        tree.text("src/a.cc").into_owned()
-    };
-    assert_eq!(applied("zero\none\ntwo\n"), "zero\none\nhook();\n#line 3\ntwo\n");
-    assert_eq!(applied("#line 7\none\nadded\ntwo\n"), "#line 7\none\nhook();\n#line 8\nadded\ntwo\n");
-    assert_eq!(applied("one\nhook();\nadded\ntwo\n"), "one\nhook();\nadded\ntwo\n");
 }

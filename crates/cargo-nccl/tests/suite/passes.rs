@@ -1,0 +1,212 @@
+//! The passes save time, and must not change what the library does, whether they apply or decline.
+
+use std::{collections::BTreeSet, path::Path};
+
+use crate::{consumers::c_program_through_flags, fork::Fork, guard, support::*};
+
+const KERNEL: &str = "_Z39ncclDevKernel_AllReduce_Sum_f32_RING_LL24ncclDevKernelArgsStorageILm4096EE";
+
+/// A stub only traps. The real kernel calls through the table of functions.
+#[track_caller]
+fn has_the_real_kernel(file: &Path, arch: &str) {
+    let code = cuobjdump(&["-sass", "-arch", arch, "-fun", KERNEL], file);
+    assert_eq!(code.matches("Function : ").count(), 1, "{arch}");
+    contains_all(&code, &["CALL.ABS", "BAR.SYNC"]);
+}
+
+#[test]
+fn no_stub_takes_a_kernels_place_even_in_a_program_with_a_device_link_of_its_own() {
+    has_the_real_kernel(&smoke().join("lib/libnccl.so"), "sm_90");
+
+    let folder = scratch();
+    let main = "#include <cstdio>\n#include <nccl.h>\n\
+        int main() { int version; ncclGetVersion(&version); printf(\"%d\", version); }\n";
+    write(&folder.path().join("main.cu"), main);
+    let mut nvcc = command(planned("nvcc"));
+    nvcc.current_dir(folder.path()).args(["-arch=sm_90", "-rdc=true", "--expt-extended-lambda", "main.cu"]);
+    nvcc.arg(repository().join("examples/device-sys/native/barrier.cu"));
+    nvcc.arg("-I").arg(smoke().join("include")).arg("-L").arg(cuda_root().join("lib"));
+    nvcc.arg(smoke().join("lib/libnccl_static.a")).succeeds();
+    let program = folder.path().join("a.out");
+    assert_eq!(command(&program).succeeds(), "22907");
+    has_the_real_kernel(&program, "sm_90");
+    contains_all(&cuobjdump(&["--dump-resource-usage"], &program), &["Function _Z7barrier"]);
+}
+
+/// Builds `smoke` with no setting but those that save time, loads the library, and asks its guard.
+/// Returns the passes that declined.
+pub fn builds_and_is_right(fork: &Fork, arguments: &[&str], version_code: u32) -> Vec<String> {
+    let said = fork.build().args(["--static", "--fast-compile"]).args(arguments).env("CXXFLAGS", "-O0").log();
+    assert_eq!(c_program_through_flags(&fork.path("out")), format!("NCCL {version_code}\n"));
+    contains_all(&guard::answers(&fork.path("out"), "90"), &guard::REFUSES_AND_RECOVERS);
+    contains_all(&cuobjdump(&["-sass", "-fun", "_Z15ncclDevFunc_Nopv"], &fork.library()), &["BPT.TRAP"]);
+    contains_all(
+        &cuobjdump(&["-res-usage"], &fork.library()),
+        &["ncclDevFunc_AllReduce_Sum_f32_TREE_SIMPLE"],
+    );
+    has_the_real_kernel(&fork.library(), "sm_90");
+    let declined: Vec<_> = declined(&fork.manifest()).into_iter().map(str::to_owned).collect();
+    let is_said =
+        |name: &String| said.contains(&format!("Skipping the pass {name}: ")) || said.contains("Cached");
+    assert!(declined.iter().all(is_said), "{said}");
+    declined
+}
+
+#[test]
+fn an_altered_release_gets_every_pass_and_every_fix_and_does_without_cubins_when_it_must() {
+    assert_eq!(declined(&cli(&["inspect", "--json"]).arg(smoke()).json()), [""; 0]);
+    let fork = Fork::altered();
+    let plan = fork.plan();
+    assert_eq!((declined(&plan), &plan["build_system"]), (vec![], &"make".into()));
+    assert!(plan["fixes"].as_array().unwrap().iter().all(|fix| fix["outcome"] == "applied"), "{plan}");
+    assert_eq!(builds_and_is_right(&fork, &[], 23107), [""; 0]);
+    contains_all(
+        &guard::answers(&fork.path("out"), "90"),
+        &["tuner may use: Tree Ring\n", "symmetric fp8: none"],
+    );
+    contains_all(&cli(&["inspect"]).arg(fork.path("out")).succeeds(), &["select applied: 6 of 673"]);
+    let wheel = exports(&test_tool("nccl-wheel/nvidia/nccl/lib/libnccl.so.2"));
+    assert_eq!(exports(&fork.library()), wheel);
+
+    fork.append("src/device/all_reduce.h", "static __constant__ int scale = 2;\n");
+    assert_eq!(builds_and_is_right(&fork, &[], 23107), ["cubins"]);
+}
+
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
+fn the_passes_over_device_code_decline_and_the_library_is_still_right() {
+    let fork = Fork::altered().narrowed();
+    fork.edit("src/enqueue.cc", "recChannels <= info->nMaxChannels", "true");
+    fork.edit("src/sym_kernels.cc", "kmask &= kernelMask_user();", "kmask = kmask & kernelMask_user();");
+    assert_eq!(builds_and_is_right(&fork, &[], 23107), ["select-algorithms", "select-symmetric"]);
+    let held = [
+        "AllReduce_Sum_f32_NVLS_SIMPLE",
+        "AllReduce_Sum_f32_COLLNET_CHAIN",
+        "ncclSymkDevKernel_AllGather_ST",
+    ];
+    contains_all(&cuobjdump(&["-res-usage"], &fork.library()), &held);
+
+    fork.edit(
+        "src/device/generate.py",
+        "'#include \"{lower_coll}.h\"\\n'",
+        "'#include \"{lower_coll}.h\"\\nusing own = int;\\n'",
+    );
+    let declined = builds_and_is_right(&fork, &[], 23107);
+    assert_eq!(declined, ["select", "select-algorithms", "select-symmetric", "regroup", "cubins"]);
+}
+
+const API: &str = "extern \"C\" __attribute__((visibility(\"default\"))) int";
+
+#[test]
+fn merged_sources_follow_a_headers_edit_and_part_when_it_gives_each_its_own_state() {
+    let fork = Fork::miniature();
+    let source = |name: &str| format!("#include \"count.h\"\n{API} nccl{name}() {{ return next(); }}\n");
+    fork.add_sources(&[("a.cc", &source("A")), ("b.cc", &source("B"))]);
+    let built_with = |header: &str| {
+        write(&fork.source.join("src/count.h"), format!("#pragma once\n{header}\n"));
+        let log = log_of(&fork.build().arg("--cache=cache").log());
+        (fork.evaluate("(ncclA(), ncclA(), ncclB())"), log.contains(" host_"), log.contains("compiled b.cc"))
+    };
+    // Without probe.cc, these two are the only sources that could be merged.
+    fork.edit("src/Makefile", ":= probe.cc", ":=");
+    fork.edit("makefiles/version.mk", ":= 29", ":= 31");
+    assert_eq!(built_with("inline int next() { static int n; return ++n; }"), ("3".into(), true, false));
+    assert_eq!(built_with("inline int next() { static int n; return n += 2; }"), ("6".into(), true, false));
+    assert_eq!(built_with("static int next() { static int n; return ++n; }"), ("1".into(), false, true));
+    assert!(declined(&fork.manifest()).contains(&"merge-hosts"));
+
+    // No outline shows that these clash, so the compiler has to.
+    ["src/a.cc", "src/b.cc"].iter().for_each(|name| fork.append(name, "OWN(thing)\n"));
+    let header = "#define OWN(name) static int name = 1;\ninline int next() { return 7; }";
+    assert_eq!(built_with(header), ("7".into(), true, true));
+    assert!(declined(&fork.manifest()).contains(&"merge-hosts"));
+}
+
+#[test]
+fn the_precompiled_header_follows_an_edit_and_loses_no_macro_that_cudas_headers_read() {
+    let fork = Fork::miniature();
+    let source = |name: &str, function: &str| {
+        format!(
+            "#include \"site.h\"\n{API} nccl{name}(int real) {{ return real ? {function}(nullptr) : SITE; }}\n"
+        )
+    };
+    let per_thread =
+        "#define CUDA_API_PER_THREAD_DEFAULT_STREAM\n".to_owned() + &source("D", "cudaStreamSynchronize");
+    let [a, b, c] = ["A", "B", "C"].map(|name| source(name, "cudaStreamQuery"));
+    fork.add_sources(&[("a.cc", &a), ("b.cc", &b), ("c.cc", &c), ("d.cc", &per_thread)]);
+    for (value, flags) in [("1", ""), ("2", ""), ("3", "-include stdio.h")] {
+        write(
+            &fork.source.join("src/site.h"),
+            format!("#pragma once\n#include <cuda_runtime.h>\n#define SITE {value}\n"),
+        );
+        let log = log_of(&fork.build().args(["--static", "--cache=cache"]).env("CXXFLAGS", flags).log());
+        assert_eq!(fork.evaluate("ncclA(0)"), value);
+        let is_applied = !declined(&fork.manifest()).contains(&"precompile");
+        assert_eq!((log.contains(".gch"), is_applied), (flags.is_empty(), flags.is_empty()));
+        let symbols = command("nm").arg(fork.path("out/lib/libnccl_static.a")).succeeds();
+        contains_all(&symbols, &["U cudaStreamQuery\n", "U cudaStreamSynchronize_ptsz\n"]);
+    }
+}
+
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
+fn each_architecture_gets_its_own_cubins_and_a_fork_gets_the_real_atomics() {
+    let fork = Fork::new();
+    let atomic = "cuda::atomic_ref<int, cuda::thread_scope_device>(*(int*)work->recvbuff).fetch_xor(1);";
+    let start = "void runRing(int tid, int nthreads, struct ncclDevWorkColl* work) {";
+    fork.edit("src/device/all_reduce.h", start, &format!("{start} {atomic}"));
+    fork.build().args(["--arch=80,100f", "--build-system=cmake"]).succeeds();
+    assert_eq!(fork.manifest()["plan"]["flags"]["cubins"], true);
+    for arch in ["sm_80", "sm_100"] {
+        has_the_real_kernel(&fork.library(), arch);
+        contains_all(&cuobjdump(&["-sass", "-arch", arch, "-fun", KERNEL], &fork.library()), &["ATOM.E.XOR"]);
+    }
+}
+
+/// The name in a row of relocations, less what depends on whether it is defined in the same file.
+fn name_used_in(row: &str) -> Option<String> {
+    let symbol = row.split_once(" R_")?.1.split_whitespace().nth(1)?.split(['+', '-']).next()?;
+    // Each definition has a section of its own, such as `.bss.name`.
+    let name = symbol.rsplit('.').next()?;
+    // Another file's thread-local variable is reached through a wrapper, `_ZTW<length><name>`.
+    let name = name.trim_start_matches("_ZTW").trim_start_matches(char::is_numeric);
+    // The compiler cleans up after a call only if it cannot see that the function never throws.
+    (!["__tls_get_addr", "_Unwind_Resume", "__cxa_guard_abort"].contains(&name)).then(|| name.to_owned())
+}
+
+/// Each function of an unoptimised library, with the names of all that it uses.
+fn uses_by_function(library: &Path) -> BTreeSet<(String, BTreeSet<String>)> {
+    let is_the_compilers = |name: &str| {
+        ["_ZTW", "_static_initialization", "_GLOBAL__sub"].iter().any(|part| name.contains(part))
+    };
+    let listing = command("objdump").arg("--reloc").arg(library).succeeds();
+    let tables =
+        listing.split("\n\n").filter_map(|table| table.split_once("FOR [.text.")?.1.split_once("]:"));
+    let tables = tables.filter(|(function, _)| !is_the_compilers(function));
+    tables
+        .map(|(function, rows)| (function.to_owned(), rows.lines().filter_map(name_used_in).collect()))
+        .collect()
+}
+
+#[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
+fn merged_host_sources_use_the_same_functions_and_variables_as_each_does_alone() {
+    let fork = Fork::new();
+    let build = || {
+        let mut build = fork.build();
+        build.env("CXXFLAGS", "-O0 -ffunction-sections -fdata-sections");
+        let log = log_of(&build.args(["--static", "--build-system=cmake", "--cache=cache"]).log());
+        (log.contains("compiled proxy.cc"), uses_by_function(&fork.path("out/lib/libnccl_static.a")))
+    };
+    let (was_alone, merged) = build();
+    assert!(!was_alone && merged.len() > 3000, "{}", merged.len());
+
+    // A source that ends so is compiled by itself.
+    let sources =
+        hashes(&fork.source).into_keys().filter(|name| name.ends_with(".cc") || name.ends_with(".cpp"));
+    sources.for_each(|name| fork.append(&name, "\n#pragma pack()\n"));
+    let (was_alone, alone) = build();
+    assert!(was_alone);
+    let different: Vec<_> = merged.symmetric_difference(&alone).collect();
+    assert!(different.is_empty(), "{different:#?}");
+}

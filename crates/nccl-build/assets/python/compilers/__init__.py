@@ -1,1 +1,0 @@
-"""Run compilers for either build system: add the plan's flags, and reuse objects."""

@@ -1,1 +1,0 @@
-"""Regroup the sources of NCCL's CMake port, and list the steps that build them."""

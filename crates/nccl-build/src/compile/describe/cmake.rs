@@ -1,0 +1,263 @@
+//! Has NCCL's CMake port list its sources and flags, and makes of them the steps that the Makefile has.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use super::Undescribed;
+use crate::{
+    compile::{
+        job::Job,
+        passes::cubins::KEEP_KERNELS,
+        run::diagnose,
+        step::{Call, Step, Tool},
+    },
+    error::Result,
+    files,
+    model::release::Tuning,
+    source::tree::Tree,
+    tools::builders,
+};
+
+const FILE_API: &str = ".cmake/api/v1";
+
+pub(super) fn command(job: &Job<'_>) -> Result<Command> {
+    let cmake =
+        builders::find_cmake(job.context).map_err(|error| error.or("set NCCL_SRC_BUILD_SYSTEM=make"))?;
+    let (tree, target, generator) =
+        (&job.tree, &job.context.settings.target, builders::find_generator(job.context)?);
+    let shown = |path: &Path| path.display().to_string();
+    let mut definitions = vec![
+        ("CMAKE_PROJECT_NCCL_INCLUDE", shown(&tree.glue_dir().join("cmake/project.cmake"))),
+        // No type that CMake or the port knows: Debug adds -G, and the others NDEBUG.
+        ("CMAKE_BUILD_TYPE", "NcclSrc".into()),
+        ("CMAKE_MAKE_PROGRAM", shown(&tree.plain(&generator.program, "build-tool")?)),
+        ("Python3_EXECUTABLE", shown(&job.python)),
+        ("CMAKE_CXX_COMPILER", shown(&job.resolved.cxx.path)),
+        ("NCCL_SRC_CUDA_VERSION", job.resolved.recipe.cuda_version.clone()),
+        ("NCCL_SRC_CUDA_INCLUDE", shown(&job.toolkit.include)),
+        ("NCCL_SRC_CUDA_LIB", shown(&job.toolkit.lib)),
+        ("CMAKE_TRY_COMPILE_TARGET_TYPE", "STATIC_LIBRARY".into()),
+        // The build tool must never run CMake again because of a file's age.
+        ("CMAKE_SUPPRESS_REGENERATION", "ON".into()),
+    ];
+    if target.is_cross() {
+        definitions.push(("CMAKE_SYSTEM_NAME", "Linux".into()));
+        definitions.push(("CMAKE_SYSTEM_PROCESSOR", target.cpu.clone()));
+    }
+    let mut command = job.processes.command(&cmake);
+    command.current_dir(&tree.root).arg("-S").arg(tree.source_dir()).arg("-B").arg(tree.build_dir());
+    command.args(["-G", if generator.is_ninja { "Ninja" } else { "Unix Makefiles" }]);
+    command.args(definitions.iter().map(|(name, value)| format!("-D{name}={value}")));
+    Ok(command)
+}
+
+/// The files that CMake read, other than its own.
+fn build_files(build_dir: &Path) -> Vec<PathBuf> {
+    let replies = files::children(&build_dir.join(FILE_API).join("reply"));
+    let replies = replies.iter().filter_map(|path| serde_json::from_slice(&files::read(path).ok()?).ok());
+    let inputs =
+        replies.flat_map(|reply: serde_json::Value| reply["inputs"].as_array().cloned().unwrap_or_default());
+    let outside = inputs.filter(|input| input["isExternal"] == true && input["isCMake"] != true);
+    outside.filter_map(|input| Some(input["path"].as_str()?.into())).collect()
+}
+
+/// What assets/cmake/describe.cmake wrote.
+struct Port<'a> {
+    job: &'a Job<'a>,
+    lists: BTreeMap<&'a str, Vec<&'a str>>,
+    steps: Vec<Step>,
+}
+
+impl Port<'_> {
+    fn list(&self, name: &str) -> Vec<String> {
+        let mut items = Vec::new();
+        for item in self.lists.get(name).into_iter().flatten().map(|item| item.to_string()) {
+            items.extend((!item.is_empty() && !items.contains(&item)).then_some(item));
+        }
+        items
+    }
+
+    /// Flags as CMake would hand them to a compiler.
+    fn words(&self, name: &str) -> Vec<String> {
+        shlex::split(&self.list(name).join(" ").replace("SHELL:", "").replace("LINKER:", "-Wl,"))
+            .unwrap_or_default()
+    }
+
+    fn flags_of(&self, target: &str) -> Vec<String> {
+        let mut flags: Vec<_> =
+            self.list(&format!("{target} definitions")).iter().map(|name| format!("-D{name}")).collect();
+        flags.sort();
+        let folders = self.list(&format!("{target} includes"));
+        flags.extend(
+            folders.iter().map(|folder| format!("-I{}", files::normalise(Path::new(folder)).display())),
+        );
+        [flags, self.words(&format!("{target} options"))].concat()
+    }
+
+    fn path(&self, from_root: &str) -> String {
+        format!("{}/{from_root}", self.job.tree.root.display())
+    }
+
+    /// Returns the path of its output.
+    fn add(&mut self, tool: Tool, folder: &str, parts: &[&[String]]) -> String {
+        let call = Call {
+            tool,
+            folder: self.path(folder).into(),
+            arguments: parts.concat(),
+            variables: BTreeMap::new(),
+        };
+        self.steps.push(call.to_step(&self.job.tree.root));
+        self.path(&self.steps[self.steps.len() - 1].output)
+    }
+
+    fn compile(&mut self, tool: Tool, folder: &str, flags: &[String], source: &str) -> String {
+        let source = files::normalise(Path::new(source)).display().to_string();
+        let name = source.trim_start_matches(&self.path("")).trim_start_matches("source/src/");
+        let output = self.path(&format!("build/obj/{}.o", name.trim_start_matches('/')));
+        self.add(tool, folder, &[flags, &["-c".into(), source.clone(), "-o".into(), output]])
+    }
+
+    fn device_objects(&mut self) -> Vec<String> {
+        const FOLDER: &str = "source/src/device";
+        let recipe = &self.job.resolved.recipe;
+        let gencode = recipe.gencode.iter().map(|value| format!("-gencode={value}"));
+        let start: Vec<_> = ["-ccbin".into(), "c++".into()].into_iter().chain(gencode).collect();
+        let mut ports = self.words("CUDA_FLAGS");
+        // The limit depends on the kind of kernel.
+        if let Some(limit) = ports.iter().skip(1).position(|flag| flag.starts_with("-maxrregcount=")) {
+            ports.drain(limit..limit + 2);
+        }
+        let ours = [
+            "-forward-unknown-to-host-compiler".into(),
+            format!("-std=c++{}", self.list("CUDA_STANDARD").concat()),
+        ];
+        let common = [&start[..], &ours, &self.flags_of("nccl_device"), &ports].concat();
+        let (mut linked, mut whole) = (Vec::new(), Vec::new());
+        for source in self.list("nccl_device sources") {
+            let (objects, flags) = match source.contains("/symmetric/") {
+                true => (&mut whole, &recipe.flags.symmetric_kernels),
+                false => (&mut linked, &recipe.flags.collective_kernels),
+            };
+            if source.ends_with(".cu") {
+                objects.push(self.compile(Tool::Nvcc, FOLDER, &[&common[..], flags].concat(), &source));
+            }
+        }
+        let output = ["-o".into(), self.path("build/obj/device_link.o")];
+        whole.push(self.add(
+            Tool::Nvcc,
+            FOLDER,
+            &[&start, &["-dlink".into(), KEEP_KERNELS.into()], &linked, &output],
+        ));
+        [linked, whole].concat()
+    }
+
+    fn host_object(&mut self, target: &str, source: &str) -> String {
+        let glue = format!("-I{}", self.path("glue/port"));
+        let ours = [glue, "-I.".into(), format!("-std=c++{}", self.list("CXX_STANDARD").concat())];
+        let level = &self.job.resolved.recipe.flags.host_code;
+        let flags =
+            [&level[..], &self.words("CXX_FLAGS"), &ours, &self.flags_of(target), &self.flags_of(source)]
+                .concat();
+        self.compile(Tool::Cxx, "source/src", &flags, source)
+    }
+
+    /// The CUDA runtime is static here, as in the Makefile.
+    fn link(&mut self, target: &str, flags: &[String], objects: &[String], output: &str) {
+        let folders =
+            self.list(&format!("{target} link folders")).into_iter().map(|folder| format!("-L{folder}"));
+        let libraries = self.list(&format!("{target} libraries")).into_iter();
+        let libraries =
+            libraries.filter(|name| !name.starts_with("CUDA::cudart") && !name.starts_with("Threads::"));
+        let libraries =
+            libraries.map(|name| if name.starts_with(['-', '/']) { name } else { format!("-l{name}") });
+        let (options, output) =
+            (self.words(&format!("{target} link options")), ["-o".into(), self.path(output)]);
+        let after: Vec<_> = folders.chain(libraries).collect();
+        self.add(
+            Tool::Cxx,
+            "source/src",
+            &[&self.words("CXX_FLAGS"), flags, &options, &output, objects, &after],
+        );
+    }
+
+    fn add_all(&mut self, added_sources: Vec<String>) {
+        let tables = self.list("nccl_device sources").into_iter().filter(|source| !source.ends_with(".cu"));
+        let mut sources = [self.list("nccl sources"), added_sources, tables.collect()].concat();
+        sources.retain(|source| crate::compile::step::is_source(source));
+        sources.sort();
+        sources.dedup();
+        let host: Vec<_> = sources.iter().map(|source| self.host_object("nccl", source)).collect();
+        let objects = [host, self.device_objects()].concat();
+
+        let soname = format!("-Wl,-soname,libnccl.so.{}", self.list("PROJECT_VERSION_MAJOR").concat());
+        let flags =
+            [vec!["-shared".into(), "-Wl,--no-undefined".into(), soname], self.words("SHARED_LINKER_FLAGS")];
+        let runtime =
+            [self.path("cuda/lib64/libcudart_static.a"), "-lpthread".into(), "-lrt".into(), "-ldl".into()];
+        let library = format!("build/lib/libnccl.so.{}", self.job.resolved.recipe.version);
+        self.link("nccl", &flags.concat(), &[&objects[..], &runtime].concat(), &library);
+        let archive = ["qcs".into(), self.path("build/lib/libnccl_static.a")];
+        self.add(
+            Tool::Other(self.list("AR").concat()),
+            "source/src",
+            &[&archive, &self.words("STATIC_LINKER_FLAGS"), &objects],
+        );
+
+        let tool: Vec<_> =
+            self.list("ncclras sources").iter().map(|source| self.host_object("ncclras", source)).collect();
+        self.link("ncclras", &self.words("EXE_LINKER_FLAGS"), &tool, "build/bin/ncclras");
+    }
+}
+
+/// The steps, and the build files that gave them.
+pub(super) fn steps(
+    job: &Job<'_>,
+    source: &Tree,
+    cmake: Command,
+) -> Result<(Vec<Step>, Vec<PathBuf>), Undescribed> {
+    let build_dir = job.tree.build_dir();
+    files::write_atomically(&build_dir.join(FILE_API).join("query/cmakeFiles-v1"), b"", false)?;
+    let mut headers = job.processes.command(Path::new(cmake.get_program()));
+    headers.current_dir(&build_dir).args(["--build", ".", "--target", "nccl_header"]);
+    for command in [cmake, headers] {
+        let arguments = job.words_of(&command);
+        let ended = job.processes.run(command)?;
+        job.log.step(&arguments, &ended.said, "CMake", &ended)?;
+        if !ended.succeeded {
+            let error =
+                diagnose::error("configuring NCCL", &ended.said, diagnose::BUILD_TOOL_LINES, &job.log.path);
+            return Err(Undescribed::Broken(error));
+        }
+    }
+    let text = String::from_utf8_lossy(&files::read(&build_dir.join("port.txt"))?).into_owned();
+    let lists = text
+        .lines()
+        .filter_map(|line| line.split_once('='))
+        .map(|(name, list)| (name, list.split(';').collect()));
+    let mut port = Port { job, lists: lists.collect(), steps: Vec::new() };
+
+    // The Makefile would find these new sources by itself.
+    let tuning = Tuning::of(&job.resolved.recipe.version).expect("only a tested release takes this route");
+    let known = tuning.known_files();
+    let is_globbed = |name: &str| {
+        name.rsplit_once('/')
+            .is_some_and(|(folder, _)| tuning.globbed.iter().any(|globbed| globbed == folder))
+    };
+    let added = source
+        .0
+        .keys()
+        .filter(|name| name.ends_with(".cc") && is_globbed(name) && !known.contains_key(name.as_str()));
+    port.add_all(added.map(|name| port.path(&format!("source/{name}"))).collect());
+
+    let build_files = build_files(&build_dir);
+    // Nothing reads CMake's state after this, and the prefix has package files of its own.
+    let state = files::list(&build_dir)?.into_iter().filter(|name| {
+        name.iter().any(|part| ["CMakeFiles", ".cmake", "lib"].iter().any(|state| part == *state))
+            && !name.starts_with("include")
+    });
+    state.chain(["build.ninja".into()]).try_for_each(|name| files::remove(&build_dir.join(name)))?;
+    Ok((port.steps, build_files))
+}

@@ -1,0 +1,186 @@
+//! Asks the tree's build files what there is to do, and runs their generators. No compiler runs.
+//!
+//! The answer is kept with the hashes of the files that were opened to give it, so an edit to any other
+//! file needs no new one.
+
+mod cmake;
+mod make;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    job::Job,
+    makefile,
+    step::{Graph, Step},
+};
+use crate::{
+    error::{Error, Result},
+    files,
+    model::recipe::BuildSystem,
+    source::tree::Tree,
+    store::inputs,
+    tools::linux::Watcher,
+};
+
+const DESCRIPTIONS_KEPT: usize = 8;
+
+pub(super) enum Undescribed {
+    /// The build files do what no list of steps can say. It says what.
+    Unfit(String),
+    /// They fail.
+    Broken(Error),
+    Other(Error),
+}
+
+impl From<Error> for Undescribed {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+enum Made {
+    Text(String),
+    Data(Vec<u8>),
+    Link(PathBuf),
+    Folder,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Description {
+    steps: Vec<Step>,
+    /// What the build files wrote, by its path from the work tree's root.
+    made: BTreeMap<String, Made>,
+    /// The hash of each source file that was opened.
+    opened: BTreeMap<String, String>,
+    /// The hash and path of each build file outside the source.
+    pub outside: Vec<(String, PathBuf)>,
+}
+
+impl Description {
+    fn is_current(&self, source: &Tree) -> bool {
+        self.opened
+            .iter()
+            .all(|(name, digest)| source.0.get(name).is_some_and(|bytes| files::sha256(bytes) == *digest))
+            && self.outside.iter().all(|(digest, path)| inputs::digest(path) == *digest)
+    }
+
+    /// Takes in all below `folder` that `source` does not hold.
+    fn read_made(&mut self, root: &Path, folder: &str, source: &Tree) -> Result<()> {
+        for path in files::children(&root.join(folder)) {
+            let name = format!("{folder}/{}", files::name_of(&path));
+            let made = match fs::read_link(&path) {
+                Ok(target) => Made::Link(target),
+                Err(_) if path.is_dir() => self.read_made(root, &name, source).map(|()| Made::Folder)?,
+                Err(_) => match (
+                    files::read(&path)?,
+                    name.strip_prefix("source/").and_then(|name| source.0.get(name)),
+                ) {
+                    (bytes, Some(given)) if *bytes == **given => continue,
+                    (bytes, _) => {
+                        String::from_utf8(bytes).map_or_else(|data| Made::Data(data.into_bytes()), Made::Text)
+                    }
+                },
+            };
+            self.made.insert(name, made);
+        }
+        Ok(())
+    }
+
+    pub fn graph(&self, source: &Tree) -> Graph {
+        let made = self.made.iter().filter_map(|(name, made)| match made {
+            Made::Text(text) => Some((name.clone(), text.as_bytes().into())),
+            Made::Data(bytes) => Some((name.clone(), bytes[..].into())),
+            Made::Link(_) | Made::Folder => None,
+        });
+        Graph {
+            steps: self.steps.clone(),
+            files: Tree(source.below("source").0.into_iter().chain(made).collect()),
+        }
+    }
+
+    /// Makes the work tree hold the files of a graph that was made from this.
+    pub fn lay_out(&self, root: &Path, graph: &Graph) -> Result<()> {
+        ["source", "build"].iter().try_for_each(|name| files::remove(&root.join(name)))?;
+        graph.files.write_into(root)?;
+        self.made.iter().try_for_each(|(name, made)| match made {
+            Made::Link(target) => files::link(&root.join(name), target),
+            Made::Folder => files::create_dir(&root.join(name)),
+            Made::Text(_) | Made::Data(_) => Ok(()),
+        })
+    }
+}
+
+fn kept_path(job: &Job<'_>, source: &Tree, command: &Command) -> PathBuf {
+    let recipe = &job.resolved.recipe;
+    let tools = [&recipe.engine, &recipe.host_compiler, &recipe.cuda_components_sha256];
+    let (names, flags) = (
+        source.0.keys().collect::<Vec<_>>(),
+        (&recipe.gencode, &recipe.fp8_multimem_gencode, &recipe.options),
+    );
+    let given = format!("{:?}", (job.words_of(command), tools, flags, &recipe.environment, names));
+    job.tree.root.join("described").join(files::sha256(given.as_bytes()))
+}
+
+/// A file starts with the hash of the rest, so that a damaged one is passed over.
+fn read_kept(path: &Path) -> Option<Description> {
+    let bytes = fs::read(path).ok()?;
+    let (digest, json) = bytes.split_at_checked(64)?;
+    (files::sha256(json).as_bytes() == digest).then(|| serde_json::from_slice(json).ok())?
+}
+
+fn keep(path: &Path, description: &Description) -> Result<()> {
+    let mut others = files::children(path.parent().unwrap_or(path));
+    others.sort_by_key(|other| std::cmp::Reverse(files::last_change(other)));
+    others.iter().skip(DESCRIPTIONS_KEPT - 1).try_for_each(|old| files::remove(old))?;
+    let Ok(json) = serde_json::to_string(description) else { return Ok(()) };
+    files::write_atomically(path, (files::sha256(json.as_bytes()) + &json).as_bytes(), false)
+}
+
+/// `only_funcs` is the Makefile's own filter.
+pub(super) fn describe(job: &Job<'_>, source: &Tree, only_funcs: &str) -> Result<Description, Undescribed> {
+    let is_cmake = job.resolved.recipe.build_system == BuildSystem::CMake;
+    let command = if is_cmake { cmake::command(job)? } else { makefile::command(job, only_funcs)? };
+    let path = kept_path(job, source, &command);
+    if let Some(kept) = read_kept(&path).filter(|kept| kept.is_current(source)) {
+        return Ok(kept);
+    }
+
+    let source_dir = job.tree.source_dir();
+    job.tree.start_over(source)?;
+    let folders =
+        source.0.keys().filter_map(|name| Some(source_dir.join(name).parent()?.to_owned())).collect();
+    let watcher = Watcher::new(folders).ok();
+    let (steps, build_files) =
+        if is_cmake { cmake::steps(job, source, command)? } else { make::steps(job, command)? };
+    let opened = watcher.and_then(Watcher::opened);
+    let was_opened =
+        |name: &String| opened.as_ref().is_none_or(|opened| opened.contains(&source_dir.join(name)));
+    let outside: BTreeSet<_> =
+        build_files.into_iter().filter(|file| !file.starts_with(&job.tree.root)).collect();
+
+    let fp8_gencode = &job.resolved.recipe.fp8_multimem_gencode;
+    let mut description = Description {
+        steps: steps.into_iter().map(|step| makefile::with_fp8_multimem_bodies(step, fp8_gencode)).collect(),
+        made: BTreeMap::new(),
+        opened: source
+            .0
+            .iter()
+            .filter(|(name, _)| was_opened(name))
+            .map(|(name, bytes)| (name.clone(), files::sha256(bytes)))
+            .collect(),
+        outside: outside.into_iter().map(|file| (inputs::digest(&file), file)).collect(),
+    };
+    ["source", "build"]
+        .iter()
+        .try_for_each(|folder| description.read_made(&job.tree.root, folder, source))?;
+    keep(&path, &description)?;
+    Ok(description)
+}

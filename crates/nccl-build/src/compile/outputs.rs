@@ -1,0 +1,104 @@
+//! Gathers what a build has made.
+
+use std::fs;
+
+use super::{
+    database, flags,
+    job::Job,
+    step::{Kind, Step},
+};
+use crate::{
+    error::{Error, Result},
+    files,
+    model::manifest::{Entries, Entry, resolve_link},
+    source::tree::Tree,
+    store::{
+        contents::{Outputs, RUNTIME_DIR, STATIC_LIBRARY_PATH, entry_on_disk},
+        elf,
+    },
+};
+
+/// Those that every build links.
+const USUAL_LIBRARIES: [&str; 6] = ["cudart_static", "pthread", "rt", "dl", "m", "stdc++"];
+
+fn sets_rpath(links: &[Vec<String>]) -> bool {
+    links.iter().flatten().any(|argument| {
+        argument.contains("-rpath") && !argument.contains("-rpath-link") || argument.starts_with("-Wl,-R")
+    })
+}
+
+/// What options and flags added to the link of libnccl, such as `ibverbs`, with sanitizers' runtimes.
+fn added_libraries(links: &[Vec<String>]) -> Vec<String> {
+    let is_nccl =
+        |arguments: &&Vec<String>| arguments.iter().any(|argument| argument.contains("-soname,libnccl.so"));
+    let mut libraries = Vec::new();
+    for argument in links.iter().find(is_nccl).into_iter().flatten() {
+        let sanitizers = argument.strip_prefix("-fsanitize=").unwrap_or_default().split(',');
+        let runtimes = sanitizers.filter_map(|sanitizer| match sanitizer {
+            "address" => Some("asan"),
+            "undefined" => Some("ubsan"),
+            "thread" => Some("tsan"),
+            _ => None,
+        });
+        for name in runtimes.chain(argument.strip_prefix("-l").filter(|name| !name.is_empty())) {
+            if !USUAL_LIBRARIES.contains(&name) && !libraries.iter().any(|known| known == name) {
+                libraries.push(name.to_owned());
+            }
+        }
+    }
+    libraries
+}
+
+fn built_entries(job: &Job<'_>) -> Result<Entries> {
+    let build_dir = job.tree.build_dir();
+    let mut entries = Entries::new();
+    for top in ["bin", "include", "lib", "share"] {
+        for name in files::list(&build_dir.join(top))? {
+            let name = format!("{top}/{}", name.display());
+            let stays_inside = |entry: &Entry| !matches!(entry, Entry::Link(target) if resolve_link(&name, target).is_none());
+            let copy = || fs::read(build_dir.join(&name)).ok().map(Entry::File);
+            let entry = entry_on_disk(&build_dir.join(&name)).filter(stays_inside).or_else(copy);
+            entries.extend(entry.map(|entry| (name, entry)));
+        }
+    }
+    let library = format!("lib/libnccl.so.{}", job.resolved.recipe.version);
+    if !matches!(entries.get(&library), Some(Entry::File(_))) {
+        let missing = |_| {
+            Error::new("the Makefile made no lib/libnccl.so", "keep that name for the library in your fork")
+        };
+        entries.insert(library, Entry::File(fs::read(build_dir.join("lib/libnccl.so")).map_err(missing)?));
+    }
+    Ok(entries)
+}
+
+/// `steps` are as the build files gave them. Returns the compilation database too.
+pub(super) fn gather(job: &Job<'_>, source: &Tree, steps: &[Step]) -> Result<(Outputs, String)> {
+    let (recipe, mut entries) = (&job.resolved.recipe, built_entries(job)?);
+    let links: Vec<_> =
+        steps.iter().filter(|step| step.kind == Kind::Link).map(|step| job.commands.of(step)).collect();
+    // These tie the files to this machine and this moment.
+    for entry in entries.values_mut() {
+        if let Entry::File(bytes) = entry
+            && elf::normalise_archive(bytes).is_none()
+            && !sets_rpath(&links)
+        {
+            elf::remove_rpath(bytes);
+        }
+    }
+    if recipe.static_library {
+        let runtime = files::read(&job.resolved.toolkit.static_runtime())?;
+        entries.insert(format!("{RUNTIME_DIR}/libcudart_static.a"), Entry::File(runtime));
+    } else {
+        entries.remove(STATIC_LIBRARY_PATH);
+    }
+    for name in ["LICENSE.txt", "ThirdPartyNotices.txt"] {
+        let text = source.0.get(name).map(|bytes| Entry::File(bytes.to_vec()));
+        entries.extend(text.map(|text| (format!("share/doc/nccl/{name}"), text)));
+    }
+    let root = job.tree.root.to_string_lossy();
+    let names_the_tree = |entry: &Entry| matches!(entry, Entry::File(bytes) if files::contains(bytes, &root));
+    // Debug info names the folder of the build, and may be compressed.
+    let reproducible = !flags::has_debug_info(recipe) && !entries.values().any(names_the_tree);
+    let database = database::with_placeholders(steps, &job.commands);
+    Ok((Outputs { entries, links: added_libraries(&links), reproducible }, database))
+}

@@ -1,0 +1,175 @@
+//! Makes a list of steps cheaper. No pass starts a program or touches the disk.
+//!
+//! Each checks what it relies on. If that does not hold, it declines with a reason and changes nothing.
+
+mod clashes;
+pub(super) mod costs;
+pub(super) mod cubins;
+pub(super) mod generated;
+mod includes;
+mod merge;
+mod regroup;
+mod select;
+#[cfg(all(test, unix))]
+pub(super) mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use {generated::Generated, includes::Includes};
+pub(super) use {merge::Ask, select::Selected};
+
+use super::step::Graph;
+use crate::model::{
+    account::{Pass, PassRecord},
+    archs::Archs,
+    kernels::{Family, Kernels},
+};
+
+pub(super) struct Request<'a> {
+    pub kernels: &'a Kernels,
+    pub archs: &'a Archs,
+    pub cuda: (u32, u32),
+    /// The passes that must not run, and why.
+    pub barred: BTreeMap<Pass, String>,
+    /// Sources that are compiled by themselves.
+    pub alone: BTreeSet<String>,
+}
+
+pub(super) struct Improved {
+    pub graph: Graph,
+    pub records: Vec<PassRecord>,
+    /// What the library will hold, unless `select` declined.
+    pub selected: Option<(Kernels, Selected)>,
+}
+
+/// Such a variable may need the host pass of the unit that it is in.
+fn header_with_device_variable(graph: &Graph, generated: &Generated) -> Option<String> {
+    let mut includes = Includes::new(&graph.files);
+    for step in generated.files.iter().map(|file| &file.step) {
+        let source = includes.file(step.source()?)?;
+        includes.reached_from(&[source], &Includes::search_path(step));
+    }
+    let found = includes.files.iter().find(|file| file.outline.has_device_variable)?;
+    Some(found.path.trim_start_matches("source/").to_owned())
+}
+
+struct State<'a> {
+    request: &'a Request<'a>,
+    graph: Graph,
+    generated: Result<Generated, String>,
+    outcomes: BTreeMap<Pass, Result<String, String>>,
+}
+
+impl State<'_> {
+    fn allowed(&self, pass: Pass) -> Result<(), String> {
+        self.request.barred.get(&pass).cloned().map_or(Ok(()), Err)
+    }
+
+    /// Keeps what a pass over the device code does only if it gets to its end.
+    fn on_device_code(
+        &mut self,
+        pass: Pass,
+        apply: impl FnOnce(&mut Graph, &mut Generated) -> Result<String, String>,
+    ) {
+        let outcome = self.allowed(pass).and(self.generated.clone()).and_then(|mut generated| {
+            let mut graph = self.graph.clone();
+            let done = apply(&mut graph, &mut generated)?;
+            (self.graph, self.generated) = (graph, Ok(generated));
+            Ok(done)
+        });
+        self.outcomes.insert(pass, outcome);
+    }
+
+    fn select(&mut self) -> Option<(Kernels, Selected)> {
+        let Request { archs, cuda, .. } = *self.request;
+        let has_symmetric = self.generated.iter().any(|generated| generated.symmetric_table.is_some());
+        let algorithms = self.allowed(Pass::SelectAlgorithms);
+        let symmetric = if has_symmetric {
+            self.allowed(Pass::SelectSymmetric)
+        } else {
+            Err("this source has no symmetric kernels".into())
+        };
+        let (mut kernels, mut selected) = (self.request.kernels.clone(), None);
+        for (family, outcome) in
+            [(Family::CollNet, &algorithms), (Family::Nvls, &algorithms), (Family::Symmetric, &symmetric)]
+        {
+            kernels = kernels.clone().family(
+                family,
+                kernels.has(family) || outcome.is_err() && (family != Family::Symmetric || has_symmetric),
+            );
+        }
+        let request = select::Request {
+            kernels: &kernels,
+            archs,
+            cuda,
+            steers: algorithms.is_ok(),
+            steers_symmetric: symmetric.is_ok(),
+        };
+        self.on_device_code(Pass::Select, |graph, generated| {
+            let (kept, all) = selected.insert(select::apply(graph, generated, &request)?).function_counts;
+            Ok(format!("{kept} of {all} device functions"))
+        });
+
+        let count = self
+            .generated
+            .iter()
+            .flat_map(Generated::definitions)
+            .filter(|each| each.role == generated::Role::Symmetric)
+            .count();
+        let state = |family| format!("{family} {}", if kernels.has(family) { "kept" } else { "left out" });
+        let after_select =
+            self.outcomes[&Pass::Select].clone().map_err(|_| "it needs the pass select".to_owned());
+        self.outcomes.extend([
+            (
+                Pass::SelectAlgorithms,
+                after_select
+                    .clone()
+                    .and(algorithms)
+                    .map(|()| [Family::CollNet, Family::Nvls].map(state).join(", ")),
+            ),
+            (Pass::SelectSymmetric, after_select.and(symmetric).map(|()| format!("{count} kernels"))),
+        ]);
+        selected.map(|selected| (kernels, selected))
+    }
+
+    fn share_headers(&mut self, ask: Ask<'_>) {
+        let (may_merge, may_precompile) = (self.allowed(Pass::MergeHosts), self.allowed(Pass::Precompile));
+        let mut batches =
+            may_merge.clone().or(may_precompile.clone()).and_then(|()| merge::analyse(&self.graph, ask));
+        let merged = may_merge.and_then(|()| {
+            merge::merge(&mut self.graph, batches.as_mut().map_err(|why| why.clone())?, &self.request.alone)
+        });
+        let precompiled = may_precompile.and_then(|()| merge::precompile(&mut self.graph, &batches?));
+        self.outcomes.extend([(Pass::MergeHosts, merged), (Pass::Precompile, precompiled)]);
+    }
+
+    fn regroup(&mut self) {
+        let header = self
+            .generated
+            .as_ref()
+            .ok()
+            .and_then(|generated| header_with_device_variable(&self.graph, generated));
+        let may_regroup = self.allowed(Pass::Regroup).map_err(|_| "it needs the pass regroup".to_owned());
+        let mut cubins = 0;
+        self.on_device_code(Pass::Cubins, |graph, generated| {
+            header
+                .iter()
+                .try_for_each(|header| Err(format!("{header} defines a device variable")))
+                .and(may_regroup)?;
+            cubins = cubins::apply(graph, generated)?;
+            Ok(format!("{cubins} cubins"))
+        });
+        self.on_device_code(Pass::Regroup, |graph, generated| {
+            Ok(format!("{} units", cubins + regroup::apply(graph, &generated.files, header.is_some())))
+        });
+    }
+}
+
+pub(super) fn improve(graph: Graph, request: &Request<'_>, ask: Ask<'_>) -> Improved {
+    let mut state = State { request, generated: Generated::read(&graph), graph, outcomes: BTreeMap::new() };
+    let selected = state.select();
+    state.share_headers(ask);
+    state.regroup();
+    let records = state.outcomes.into_iter().map(|(pass, outcome)| pass.record(outcome)).collect();
+    Improved { graph: state.graph, records, selected }
+}

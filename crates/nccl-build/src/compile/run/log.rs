@@ -1,0 +1,49 @@
+//! The build log.
+
+use std::{
+    fs::File,
+    io::Write,
+    path::{Path, PathBuf},
+    sync::Mutex,
+};
+
+use super::processes::Ended;
+use crate::{
+    error::{IoResultExt, Result},
+    files,
+};
+
+pub(crate) struct Log {
+    pub path: PathBuf,
+    file: File,
+    /// CPU seconds, peak MiB and output of each command.
+    usage: Mutex<Vec<(f64, u64, String)>>,
+}
+
+impl Log {
+    pub fn create(path: &Path) -> Result<Self> {
+        files::write_atomically(path, b"", false)?;
+        let file = File::options().append(true).open(path).cannot("open", path)?;
+        Ok(Self { path: path.to_owned(), file, usage: Mutex::default() })
+    }
+
+    pub fn line(&self, text: &str) -> Result<()> {
+        (&self.file).write_all(format!("{text}\n").as_bytes()).cannot("write", &self.path)
+    }
+
+    pub fn step(&self, arguments: &[String], said: &str, name: &str, ended: &Ended) -> Result<()> {
+        let row = (ended.cpu_seconds, ended.peak_mib, name.trim_start_matches("build/").to_owned());
+        self.usage.lock().expect("no step panics").push(row);
+        self.line(format!("$ {}\n{said}", arguments.join(" ")).trim_end())
+    }
+
+    pub fn finish(&self) -> Result<()> {
+        let usage = self.usage.lock().expect("no step panics");
+        let total: f64 = usage.iter().map(|(seconds, ..)| seconds).sum();
+        let rows: String =
+            usage.iter().map(|(seconds, mib, name)| format!("\n{seconds:.2}\t{mib}\t{name}")).collect();
+        self.line(&format!(
+            "[nccl-src] all jobs: {total:.1} CPU s\nCPU seconds, peak MiB and name of each job:{rows}"
+        ))
+    }
+}

@@ -1,0 +1,95 @@
+//! Starts a build's programs, and sees to it that none outlives the build.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use super::slots::Slots;
+use crate::{
+    error::{IoResultExt, Result},
+    files,
+    settings::Context,
+    tools::{linux, process},
+};
+
+pub(crate) struct Ended {
+    pub succeeded: bool,
+    pub said: String,
+    pub cpu_seconds: f64,
+    pub peak_mib: u64,
+}
+
+pub(crate) struct Processes<'a> {
+    context: &'a Context,
+    pub run_dir: PathBuf,
+    /// nvcc can fill a small /tmp. A compiler cache's server, though, outlives our folder.
+    pub uses_own_temporary_dir: bool,
+    pub cuda_tools: Vec<PathBuf>,
+    /// Leads the group that all programs join. It kills them when its input closes, however we end.
+    watchdog: Child,
+    slots: Slots,
+    started: AtomicUsize,
+}
+
+impl<'a> Processes<'a> {
+    /// The watchdog shares `lock`, so that the next build waits until our compilers are gone.
+    pub fn new(context: &'a Context, run_dir: &Path, lock: &File) -> Result<Self> {
+        let mut shell = process::command(context, Path::new("/bin/sh"));
+        shell.args(["-c", "read _; kill -KILL 0"]).stdin(Stdio::piped()).stderr(Stdio::null());
+        linux::join_group(shell.stdout(lock.try_clone().cannot("share the lock of", run_dir)?), 0);
+        Ok(Self {
+            context,
+            run_dir: run_dir.to_owned(),
+            uses_own_temporary_dir: true,
+            cuda_tools: Vec::new(),
+            watchdog: shell.spawn().cannot("run", Path::new("/bin/sh"))?,
+            slots: Slots::new(context.settings.jobserver_flags.as_deref()),
+            started: AtomicUsize::new(0),
+        })
+    }
+
+    pub fn command(&self, program: &Path) -> Command {
+        let mut command = process::command(self.context, program);
+        linux::join_group(&mut command, self.watchdog.id());
+        // NCCL would write the branch and commit of any repository around the cache into the library.
+        command.env("GIT_DIR", "/dev/null").env("PYTHONDONTWRITEBYTECODE", "1");
+        // Compilers are bound by memory access, and run a little faster with their heap in huge pages.
+        command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
+        command.envs(self.uses_own_temporary_dir.then_some(("TMPDIR", &self.run_dir)));
+        command
+    }
+
+    pub fn search_first(&self, command: &mut Command, folders: &[PathBuf]) {
+        let all = folders.iter().chain(&self.context.settings.tools.search_path);
+        command.env("PATH", std::env::join_paths(all).unwrap_or_default());
+    }
+
+    pub fn run(&self, mut command: Command) -> Result<Ended> {
+        let program = PathBuf::from(command.get_program());
+        // Not a pipe: a compiler cache may start a server that keeps it open.
+        let path = self.run_dir.join(format!("said-{}", self.started.fetch_add(1, Ordering::Relaxed)));
+        let file = File::create(&path).cannot("write", &path)?;
+        let child = command.stdout(file.try_clone().cannot("write", &path)?).stderr(file).spawn();
+        let (status, cpu_seconds, peak_mib) = child.and_then(linux::wait).cannot("run", &program)?;
+        let mut said = String::from_utf8_lossy(&files::read(&path)?).into_owned();
+        if status.code().is_none() || !status.success() && said.is_empty() {
+            said += &format!("error: {} ended with {status}\n", program.display());
+        }
+        Ok(Ended { succeeded: status.success(), said, cpu_seconds, peak_mib })
+    }
+
+    pub(super) fn run_in_slot(&self, command: Command) -> Result<Ended> {
+        let _slot = self.slots.take();
+        self.run(command)
+    }
+}
+
+impl Drop for Processes<'_> {
+    fn drop(&mut self) {
+        // This closes its input first.
+        _ = self.watchdog.wait();
+    }
+}

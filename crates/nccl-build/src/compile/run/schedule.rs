@@ -1,0 +1,93 @@
+//! Runs a list of steps side by side, the longest chain first.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::mpsc,
+    thread,
+};
+
+use super::{Failure, Runner};
+use crate::{
+    compile::{
+        passes::costs,
+        step::{Kind, Step},
+    },
+    error::Error,
+    event::{Event, Reporter},
+};
+
+fn needs(step: &Step) -> impl Iterator<Item = &str> {
+    step.inputs().chain(step.after.iter().map(String::as_str))
+}
+
+/// The seconds from the start of a step to the end of all that waits for it.
+fn chain_from<'a>(step: &'a Step, steps: &[&'a Step], known: &mut BTreeMap<&'a str, f64>) -> f64 {
+    if !known.contains_key(&*step.output) {
+        known.insert(&step.output, 0.0);
+        let readers = steps.iter().filter(|other| needs(other).any(|name| name == step.output));
+        let after = readers.map(|reader| chain_from(reader, steps, known)).fold(0.0, f64::max);
+        known.insert(&step.output, costs::of_step(step) + after);
+    }
+    known[&*step.output]
+}
+
+/// Without those whose objects are reused, and with the most pressing first.
+fn left_to_do<'a>(runner: &Runner<'_>, steps: &'a [Step]) -> Result<Vec<&'a Step>, Failure> {
+    let mut left = Vec::new();
+    for step in steps {
+        left.extend((step.kind != Kind::Compile || !runner.reuse(step)?).then_some(step));
+    }
+    let needed: BTreeSet<_> = left.iter().flat_map(|step| needs(step)).collect();
+    left.retain(|step| step.kind != Kind::Precompile || needed.contains(&*step.output));
+    let mut chains = BTreeMap::new();
+    left.iter().for_each(|step| _ = chain_from(step, &left, &mut chains));
+    // Other tools, such as clang, are the most likely to be at odds with the toolkit.
+    let urgency = |step: &Step| if step.kind == Kind::Other { f64::MAX } else { chains[&*step.output] };
+    left.sort_by(|one, other| urgency(other).total_cmp(&urgency(one)));
+    Ok(left)
+}
+
+pub(crate) fn run(
+    runner: &Runner<'_>,
+    steps: &[Step],
+    jobs: usize,
+    report: &Reporter,
+) -> Result<(), Failure> {
+    let mut waiting = left_to_do(runner, steps)?;
+    let mut unfinished: BTreeSet<_> = waiting.iter().map(|step| &*step.output).collect();
+    let total: f64 = waiting.iter().map(|step| costs::of_step(step)).sum();
+    let (mut done, mut running, mut failure) = (0.0, 0, None);
+    // For each output, the CPU seconds and names of the steps that had to run one after another.
+    let mut chains: BTreeMap<&str, (f64, String)> = BTreeMap::new();
+    let longest = |one: &&(f64, String), other: &&(f64, String)| one.0.total_cmp(&other.0);
+    let (sender, receiver) = mpsc::channel();
+    thread::scope(|scope| {
+        loop {
+            while let Some(place) =
+                waiting.iter().position(|step| needs(step).all(|name| !unfinished.contains(name)))
+                && running < jobs
+                && failure.is_none()
+            {
+                let (step, sender) = (waiting.remove(place), sender.clone());
+                let carry_out = if step.kind == Kind::Compile { Runner::run } else { Runner::reuse_or_run };
+                scope.spawn(move || sender.send((step, carry_out(runner, step))).ok());
+                running += 1;
+            }
+            let Some((step, outcome)) = (running > 0).then(|| receiver.recv().ok()).flatten() else { break };
+            running -= 1;
+            let seconds = outcome.map_err(|new| failure.get_or_insert(new)).unwrap_or_default();
+            unfinished.remove(&*step.output);
+            let before =
+                needs(step).filter_map(|name| chains.get(name)).max_by(longest).cloned().unwrap_or_default();
+            chains.insert(&step.output, (before.0 + seconds, format!("{}, {}", before.1, step.output)));
+            done += costs::of_step(step);
+            report.emit(Event::Progress(done / total));
+        }
+    });
+    if let Some((seconds, names)) = chains.values().max_by(longest) {
+        runner.log.line(&format!("[nccl-src] longest chain: {seconds:.1} CPU s{names}"))?;
+    }
+    let circle =
+        |step: &&Step| Error::new(format!("{} is made from itself", step.output), "correct the build files");
+    failure.or(waiting.first().map(|step| circle(step).into())).map_or(Ok(()), Err)
+}

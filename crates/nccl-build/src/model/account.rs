@@ -1,0 +1,86 @@
+//! What became of each pass and each fix in a build.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// A change to the list of steps that saves time. docs/architecture.md describes each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Pass {
+    Select,
+    SelectAlgorithms,
+    SelectSymmetric,
+    Regroup,
+    Cubins,
+    MergeHosts,
+    Precompile,
+}
+
+impl Pass {
+    pub const ALL: [Self; 7] = [
+        Self::Select,
+        Self::SelectAlgorithms,
+        Self::SelectSymmetric,
+        Self::Regroup,
+        Self::Cubins,
+        Self::MergeHosts,
+        Self::Precompile,
+    ];
+
+    /// `outcome` says what it did, or why it declined.
+    pub fn record(self, outcome: Result<String, String>) -> PassRecord {
+        let (applied, Ok(reason) | Err(reason)) = (outcome.is_ok(), outcome);
+        PassRecord { name: self.to_string(), applied, reason }
+    }
+}
+
+impl fmt::Display for Pass {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = [
+            "select",
+            "select-algorithms",
+            "select-symmetric",
+            "regroup",
+            "cubins",
+            "merge-hosts",
+            "precompile",
+        ];
+        f.write_str(names[*self as usize])
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PassRecord {
+    pub name: String,
+    pub applied: bool,
+    /// What it did, or why it declined.
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FixRecord {
+    pub name: String,
+    /// `applied`, `not needed` or `not found`.
+    pub outcome: String,
+}
+
+/// The passes and fixes of a build. Both lists are empty in a manifest that has neither.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[allow(missing_docs)]
+pub struct Account {
+    pub passes: Vec<PassRecord>,
+    pub fixes: Vec<FixRecord>,
+    /// How many collective device functions are compiled, and how many the source has, if that is known.
+    pub function_counts: Option<(usize, usize)>,
+}
+
+impl Account {
+    pub(crate) fn without_passes(why: &str) -> Self {
+        Self { passes: Pass::ALL.map(|pass| pass.record(Err(why.to_owned()))).into(), ..Self::default() }
+    }
+
+    pub(crate) fn has(&self, pass: Pass) -> bool {
+        self.passes.iter().any(|record| record.applied && record.name == pass.to_string())
+    }
+}
