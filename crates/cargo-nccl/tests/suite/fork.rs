@@ -78,7 +78,7 @@ impl Fork {
     pub fn evaluate(&self, expression: &str) -> String {
         write(
             &self.path("main.c"),
-            format!("#include <stdio.h>\nint main() {{ printf(\"%d\", {expression}); }}"),
+            format!("#include <stdio.h>\nint main() {{ printf(\"%d\", {expression}); return 0; }}"),
         );
         let flags = ["-std=gnu89", "-w", "main.c", "-Lout/lib", "-lnccl", "-Wl,-rpath,out/lib"];
         command("cc").current_dir(self.path("")).args(flags).succeeds();

@@ -35,8 +35,8 @@ fn no_stub_takes_a_kernels_place_even_in_a_program_with_a_device_link_of_its_own
 
 /// Builds `smoke` with no setting but those that save time, loads the library, and asks its guard.
 /// Returns the passes that declined.
-pub fn builds_and_is_right(fork: &Fork, arguments: &[&str], version_code: u32) -> Vec<String> {
-    let said = fork.build().args(["--static", "--fast-compile"]).args(arguments).env("CXXFLAGS", "-O0").log();
+pub fn builds_and_is_right(fork: &Fork, version_code: u32) -> Vec<String> {
+    let said = fork.build().arg("--static").env("CXXFLAGS", "-O0").log();
     assert_eq!(c_program_through_flags(&fork.path("out")), format!("NCCL {version_code}\n"));
     contains_all(&guard::answers(&fork.path("out"), "90"), &guard::REFUSES_AND_RECOVERS);
     contains_all(&cuobjdump(&["-sass", "-fun", "_Z15ncclDevFunc_Nopv"], &fork.library()), &["BPT.TRAP"]);
@@ -59,7 +59,7 @@ fn an_altered_release_gets_every_pass_and_every_fix_and_does_without_cubins_when
     let plan = fork.plan();
     assert_eq!((declined(&plan), &plan["build_system"]), (vec![], &"make".into()));
     assert!(plan["fixes"].as_array().unwrap().iter().all(|fix| fix["outcome"] == "applied"), "{plan}");
-    assert_eq!(builds_and_is_right(&fork, &[], 23107), [""; 0]);
+    assert_eq!(builds_and_is_right(&fork, 23107), [""; 0]);
     contains_all(
         &guard::answers(&fork.path("out"), "90"),
         &["tuner may use: Tree Ring\n", "symmetric fp8: none"],
@@ -69,7 +69,7 @@ fn an_altered_release_gets_every_pass_and_every_fix_and_does_without_cubins_when
     assert_eq!(exports(&fork.library()), wheel);
 
     fork.append("src/device/all_reduce.h", "static __constant__ int scale = 2;\n");
-    assert_eq!(builds_and_is_right(&fork, &[], 23107), ["cubins"]);
+    assert_eq!(builds_and_is_right(&fork, 23107), ["cubins"]);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn the_passes_over_device_code_decline_and_the_library_is_still_right() {
     let fork = Fork::altered().narrowed();
     fork.edit("src/enqueue.cc", "recChannels <= info->nMaxChannels", "true");
     fork.edit("src/sym_kernels.cc", "kmask &= kernelMask_user();", "kmask = kmask & kernelMask_user();");
-    assert_eq!(builds_and_is_right(&fork, &[], 23107), ["select-algorithms", "select-symmetric"]);
+    assert_eq!(builds_and_is_right(&fork, 23107), ["select-algorithms", "select-symmetric"]);
     let held = [
         "AllReduce_Sum_f32_NVLS_SIMPLE",
         "AllReduce_Sum_f32_COLLNET_CHAIN",
@@ -91,7 +91,7 @@ fn the_passes_over_device_code_decline_and_the_library_is_still_right() {
         "'#include \"{lower_coll}.h\"\\n'",
         "'#include \"{lower_coll}.h\"\\nusing own = int;\\n'",
     );
-    let declined = builds_and_is_right(&fork, &[], 23107);
+    let declined = builds_and_is_right(&fork, 23107);
     assert_eq!(declined, ["select", "select-algorithms", "select-symmetric", "regroup", "cubins"]);
 }
 

@@ -5,7 +5,7 @@ use crate::{fork::Fork, support::*};
 #[test]
 fn a_makefile_that_works_on_what_it_has_compiled_gets_plain_make_and_is_told_why() {
     for (command, why) in [
-        ("objcopy --redefine-sym ncclWord=ncclOther $@", "reads obj/probe.o"),
+        ("objcopy --redefine-sym ncclWord=ncclOther $@", "obj/probe.o"),
         (
             "test -n \"`strings $@`\" && objcopy --redefine-sym ncclWord=ncclOther $@ || true",
             "reads obj/probe.o",

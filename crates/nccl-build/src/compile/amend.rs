@@ -184,6 +184,18 @@ mod tests {
     }
 
     #[test]
+    fn a_pragma_that_is_spelled_as_a_macro_is_found_and_a_fault_that_is_gone_needs_no_fix() {
+        let mut tree = vendored_source();
+        let name = "src/device/prims_simple.h";
+        tree.set(name, &tree.text(name).replace("#pragma unroll\n", "UNROLLED\n"));
+        tree.set("src/device/unroll.h", "#define UNROLLED _Pragma(\"unroll\")");
+        tree.0.retain(|_, bytes| !crate::files::contains(bytes, "hasSeen"));
+        let outcome =
+            |start| Fix::all().find(|fix| fix.name.starts_with(start)).unwrap().apply(&mut tree.clone());
+        assert_eq!(["0005", "0002"].map(outcome), [Outcome::Applied, Outcome::NoFault]);
+    }
+
+    #[test]
     fn the_list_of_files_is_that_of_the_release() {
         let (tree, known) = (vendored_source(), Tuning::of("2.29.7").unwrap().known_files());
         for (name, digest) in &known {

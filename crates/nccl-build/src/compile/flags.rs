@@ -75,6 +75,9 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, caches: &CompilerCaches) ->
         user_link: user.link.clone(),
         user_nvcc_prepend: user.nvcc_prepend.clone(),
         user_nvcc_append: user.nvcc_append.clone(),
+        // As far as the tools allow. The passes have the last word.
+        cubins: caches.nvcc.is_none(),
+        precompiled_header: is_gcc(recipe) && caches.cxx.is_none(),
         ..Flags::default()
     }
 }

@@ -14,6 +14,10 @@ use super::{
 };
 use crate::{files, model::release};
 
+const UNROLL: &str = "#pragma unroll";
+/// How far from a hunk's place, in tokens, a fork's own lines may have pushed a line of its context.
+const NEAR: usize = 64;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Outcome {
     Applied,
@@ -30,7 +34,7 @@ pub(crate) struct Fix {
 }
 
 /// The four parts of a hunk.
-#[derive(Default)]
+#[derive(Clone)]
 struct Edit {
     before: String,
     removed: String,
@@ -81,7 +85,13 @@ impl Edit {
                 count if count > 0 => file[at].start..file[at + count - 1].end,
                 _ => continue,
             };
-            found.extend(fits.then_some((Reverse(back + on), range)));
+            if fits {
+                let near = &file[at.saturating_sub(NEAR)..file.len().min(at + removed.len() + NEAR)];
+                let lines =
+                    [tokens::lines(&before).last(), tokens::lines(&after).next()].into_iter().flatten();
+                let lines_near = lines.filter(|line| !tokens::places(near, line).is_empty()).count();
+                found.push((Reverse((lines_near, back + on)), range));
+            }
         }
         found.sort_by_key(|(score, _)| *score);
         match &found[..] {
@@ -145,6 +155,24 @@ fn holds(bytes: &[u8], wanted: &str) -> bool {
         && !tokens::places(&tokens::of(bytes), &wanted).is_empty()
 }
 
+/// The macros by which a source may spell `#pragma unroll`.
+fn unroll_macros(tree: &Tree) -> Vec<String> {
+    let may_define = |bytes: &&std::rc::Rc<[u8]>| {
+        files::contains(bytes, "(unroll)") || files::contains(bytes, "(\"unroll\")")
+    };
+    let mut names = Vec::new();
+    for file in tree.0.values().filter(may_define).map(|bytes| tokens::of(bytes)) {
+        for line in tokens::lines(&file) {
+            if let ["#", "define", name, _, "(", "unroll" | "\"unroll\"", ")"] =
+                line.iter().map(|token| token.text).collect::<Vec<_>>()[..]
+            {
+                names.extend((!name.starts_with("NCCL_SRC")).then(|| name.to_owned()));
+            }
+        }
+    }
+    names
+}
+
 impl Fix {
     /// In the order to apply them in.
     pub fn all() -> impl Iterator<Item = Self> {
@@ -170,6 +198,10 @@ impl Fix {
 
     pub fn needed_for(&self) -> Option<&'static str> {
         self.field("Needed for")
+    }
+
+    fn has_sign(&self, tree: &Tree) -> bool {
+        self.field("Sign").is_none_or(|sign| tree.0.values().any(|file| holds(file, sign)))
     }
 
     /// The files with their edits in them. One that has moved is found by what it holds.
@@ -200,15 +232,31 @@ impl Fix {
             });
             let path = hunks.remove(0);
             let edits: Vec<_> = hunks.iter().map(|hunk| Edit::parse(hunk)).collect();
-            let files = self.edited_files(&fixed, path.lines().next().unwrap_or_default(), &edits);
+            let path = path.lines().next().unwrap_or_default();
+            let mut files = self.edited_files(&fixed, path, &edits);
+            if files.is_empty() && edits.iter().any(|edit| edit.removed.contains(UNROLL)) {
+                for name in unroll_macros(tree) {
+                    let respelled =
+                        |edit: &Edit| Edit { removed: edit.removed.replace(UNROLL, &name), ..edit.clone() };
+                    files.extend(self.edited_files(
+                        &fixed,
+                        path,
+                        &edits.iter().map(respelled).collect::<Vec<_>>(),
+                    ));
+                }
+            }
             if files.is_empty() {
-                let has_sign =
-                    self.field("Sign").is_none_or(|sign| tree.0.values().any(|file| holds(file, sign)));
-                return if has_sign { Outcome::NotFound } else { Outcome::NoFault };
+                return if self.has_sign(tree) { Outcome::NotFound } else { Outcome::NoFault };
             }
             fixed.0.extend(files.into_iter().map(|(name, text)| (name, text.into())));
         }
-        if std::mem::replace(tree, fixed) == *tree { Outcome::Present } else { Outcome::Applied }
+        if fixed == *tree {
+            return Outcome::Present;
+        } else if !self.has_sign(tree) {
+            return Outcome::NoFault;
+        }
+        *tree = fixed;
+        Outcome::Applied
     }
 }
 

@@ -92,6 +92,7 @@ pub(super) fn steps(job: &Job<'_>, mut make: Command) -> Result<(Vec<Step>, Vec<
         )));
     } else if !ended.succeeded {
         let complaint = diagnose::complaints(&ended.said).first().copied().unwrap_or_default();
+        let complaint = complaint.replace(&format!("{}/", root.display()), "");
         return Err(Unfit(format!("the Makefile failed while it was recorded: {complaint}")));
     }
     // Make's order depends on the number of jobs.

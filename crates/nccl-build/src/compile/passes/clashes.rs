@@ -11,6 +11,9 @@ use crate::source::outline::{Macro, Outline, Shape};
 /// only keeps the standard library's templates out of the exports.
 const HARMLESS_MACROS: [&str; 3] = ["__host__", "__device__", "_GLIBCXX_VISIBILITY"];
 
+/// What follows this word in the listing was asked by us.
+pub(super) const OWN_QUESTIONS: &str = "ncclSrcOwnQuestions";
+
 /// The macros that the system's and the toolkit's headers ask about, as `-dU` lists them.
 #[derive(Default)]
 pub(super) struct Asked {
@@ -20,11 +23,14 @@ pub(super) struct Asked {
 
 impl Asked {
     pub fn parse(listing: &str) -> Self {
-        let names = |verb: &str| {
+        let names = |listing: &str, verb: &str| {
             let name = |line: &str| Some(line.strip_prefix(verb)?.split([' ', '(']).next()?.to_owned());
             listing.lines().filter_map(name).collect()
         };
-        Self { defined: names("#define "), undefined: names("#undef ") }
+        Self {
+            defined: names(listing, "#define "),
+            undefined: names(listing.split(OWN_QUESTIONS).next().unwrap_or_default(), "#undef "),
+        }
     }
 }
 
@@ -166,9 +172,13 @@ impl<'i, 'a> Clashes<'i, 'a> {
             let (file, is_source) = (&self.includes.files[place], reach.is_source && place == reach.files[0]);
             let macros = file.outline.macros.iter().filter(|each| !HARMLESS_MACROS.contains(&each.name));
             let is_asked = |each: &&Macro<'_>| {
+                let (is_defined, was_undefined) =
+                    (self.asked.defined.contains(each.name), self.asked.undefined.contains(each.name));
+                // Such as PATH_MAX, for a system that lacks it. This one has it.
+                let is_fallback =
+                    is_defined && !each.name.starts_with('_') && file.outline.tested.contains(&each.name);
                 (each.is_early || !is_source)
-                    && if each.shape.is_some() { &self.asked.undefined } else { &self.asked.defined }
-                        .contains(each.name)
+                    && if each.shape.is_some() { was_undefined && !is_fallback } else { is_defined }
             };
             // Popping the source's macro would take the header's with it.
             let is_also_the_sources =

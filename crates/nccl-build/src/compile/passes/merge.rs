@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    clashes::{Asked, Clashes, Limits, Reach},
+    clashes::{Asked, Clashes, Limits, OWN_QUESTIONS, Reach},
     costs,
     includes::Includes,
 };
@@ -83,11 +83,22 @@ fn most_shared(
 }
 
 /// Asks the compiler which macros the outside headers read.
-fn ask_about(outside: &BTreeSet<&str>, model: &Step, ask: Ask<'_>) -> Result<Asked, String> {
-    let text: String = outside
+fn ask_about(
+    outside: &BTreeSet<&str>,
+    includes: &Includes<'_>,
+    model: &Step,
+    ask: Ask<'_>,
+) -> Result<Asked, String> {
+    let mut text: String = outside
         .iter()
         .map(|name| format!("#if __has_include(<{name}>)\n#include <{name}>\n#endif\n"))
         .collect();
+    text += &format!("before\n{OWN_QUESTIONS}\n");
+    // The listing then also shows which macros, of those that the tree has fallbacks for, the system defines.
+    for outline in includes.files.iter().map(|file| &file.outline) {
+        let fallbacks = outline.macros.iter().filter(|each| outline.tested.contains(&each.name));
+        text.extend(fallbacks.map(|each| format!("#ifdef {}\n#endif\n", each.name)));
+    }
     let mut step =
         model.with_files(["build/units/outside.cc".to_owned()], "build/units/outside.macros".into());
     step.words.extend(texts(["-E", "-P", "-dU", "-w"]));
@@ -137,7 +148,7 @@ pub(super) fn analyse(graph: &Graph, ask: Ask<'_>) -> Result<Vec<Batch>, String>
         }
         read.push((steps, reaches, header));
     }
-    let asked = ask_about(&outside, model, ask)?;
+    let asked = ask_about(&outside, &includes, model, ask)?;
     let sources = read.iter().flat_map(|(_, reaches, _)| reaches).map(|reach| reach.files[0]).collect();
     let clashes = Clashes::new(&includes, &asked, &sources, &below);
     let source = |(step, reach): (&Step, Reach)| Source {
@@ -239,11 +250,15 @@ pub(super) fn merge(
             batch.units.insert(output, group);
         }
     }
-    let reason =
-        batches.iter().flat_map(|batch| &batch.sources).find_map(|source| source.limits.alone.clone());
-    match units {
-        0 => Err(reason
+    let hosts =
+        || batches.iter().flat_map(|batch| &batch.sources).filter(|source| source.step.tool == Tool::Cxx);
+    let reason = hosts().find_map(|source| source.limits.alone.clone());
+    match (units, reason) {
+        (0, reason) => Err(reason
             .unwrap_or("no two host sources can share a unit without changing each other's meaning".into())),
+        (_, Some(reason)) if merged * 2 < hosts().count() => {
+            Ok(format!("only {merged} sources in {units} units, since {reason}"))
+        }
         _ => Ok(format!("{merged} sources in {units} units")),
     }
 }
@@ -318,7 +333,12 @@ mod tests {
     }
 
     fn analysed(graph: &Graph) -> Vec<Batch> {
-        analyse(graph, &|_, _| Some("#undef NDEBUG\n".into())).unwrap()
+        analyse(graph, &|_, _| {
+            Some(format!(
+                "#undef NDEBUG\n#undef PATH_MAX\n{OWN_QUESTIONS}\n#undef SIZE\n#define PATH_MAX 4096\n"
+            ))
+        })
+        .unwrap()
     }
 
     #[test]
@@ -343,6 +363,8 @@ mod tests {
             ("", "", ["#define SIZE 1", "#define SIZE 2"], true),
             ("#define SIZE 1", "", ["#undef SIZE", ""], false),
             ("", "", ["", "#define NDEBUG\n//\n"], false),
+            ("#ifndef NDEBUG\n#define NDEBUG\n#endif", "", ["", ""], false),
+            ("#ifndef PATH_MAX\n#define PATH_MAX 260\n#endif", "", ["", ""], true),
             ("", "using namespace std;", [OTHER, ""], false),
         ] {
             let mut graph = graph(header, other_header, &sources);
