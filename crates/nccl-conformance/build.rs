@@ -2,5 +2,5 @@
 
 fn main() {
     println!("cargo:rerun-if-changed=build.rs");
-    println!("cargo:rustc-link-arg=-Wl,--undefined=recv,--export-dynamic-symbol=recv");
+    println!("cargo:rustc-link-arg-bins=-Wl,--undefined=recv,--export-dynamic-symbol=recv");
 }

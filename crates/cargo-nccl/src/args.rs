@@ -54,6 +54,8 @@ pub enum Command {
     Env(PrefixArg),
     /// Show how a prefix, bundle or wheel was built, and verify its files
     Inspect(PrefixArg),
+    /// Check on this machine's GPUs that a library is right, and as fast as another
+    Verify(VerifyArgs),
     /// Write a prefix as a bundle for NCCL_SRC_PREBUILT, or as a Python wheel
     Pack(PackArgs),
     /// List or prune the build cache
@@ -87,6 +89,31 @@ pub struct TraceArgs {
     /// The program to run, and its arguments. Its output goes to standard error
     #[arg(last = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+#[command(after_help = "Exits with 0 if all is right, 1 if not, and 77 if there is no GPU.")]
+pub struct VerifyArgs {
+    #[command(flatten)]
+    pub prefix: PrefixArg,
+    /// Also time it beside this prefix or libnccl.so.2, such as a --stock build
+    #[arg(long, value_name = "PATH")]
+    pub against: Option<PathBuf>,
+    /// Draw the timings
+    #[arg(long, value_name = "FILE.svg", requires = "against")]
+    pub plot: Option<PathBuf>,
+    /// The slowdown that still passes, beyond the spread of the timings
+    #[arg(long, value_name = "PERCENT", default_value_t = 1.0, requires = "against")]
+    pub tolerance: f64,
+    /// How many ranks to run [default: one on each GPU, and at least 2]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(2..))]
+    pub ranks: Option<u16>,
+    /// Make each call in every shape in every run, which takes several times as long
+    #[arg(long)]
+    pub thorough: bool,
+    /// Seconds without progress that count as a hang
+    #[arg(long, default_value_t = 30, value_name = "SECONDS")]
+    pub timeout: u64,
 }
 
 #[derive(Args)]

@@ -41,8 +41,8 @@ pub fn build(args: &BuildCommand, output: &Output) -> Result<()> {
 pub fn plan(args: &BuildArgs, output: &Output) -> Result<()> {
     let plan = args.to_build(output)?.plan()?;
     let (selected, all) = plan.device_functions();
-    let work =
-        format!("{selected} of {all} device functions, for {} GPU code image(s)", plan.gencode().len());
+    let functions = if all == 0 { "an unknown number of".into() } else { format!("{selected} of {all}") };
+    let work = format!("{functions} device functions, for {} GPU code image(s)", plan.gencode().len());
     let mut rows = inspect::rows(plan.key(), plan.recipe(), plan.account());
     rows.extend(plan.nvcc().map(|nvcc| ("nvcc", nvcc.display().to_string())));
     rows.push(("size", work));

@@ -11,6 +11,7 @@ mod pack;
 mod project;
 mod toolchain;
 mod trace;
+mod verify;
 mod wheel;
 
 use std::process::ExitCode;
@@ -23,6 +24,7 @@ use output::Output;
 fn run(command: Command, output: &Output) -> Result<ExitCode> {
     let finished = match command {
         Command::Trace(args) => return trace::run(&args, output),
+        Command::Verify(args) => return verify::run(&args, output),
         Command::Build(args) => build::build(&args, output),
         Command::Plan(args) => build::plan(&args, output),
         Command::Vendor(args) => build::vendor(&args, output),
@@ -37,6 +39,9 @@ fn run(command: Command, output: &Output) -> Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = nccl_conformance::work_if_asked(|| {}) {
+        return status;
+    }
     let mut arguments: Vec<_> = std::env::args_os().collect();
     // Cargo passes the subcommand's name on.
     if arguments.get(1).is_some_and(|first| first == "nccl") {

@@ -48,6 +48,12 @@ fn is_in_package(name: &str) -> bool {
     name.starts_with("include/") || [LIBRARY, "lib/libnccl_device.bc", MANIFEST_PATH].contains(&name)
 }
 
+/// What a fork's Makefile has added to `lib`. The rest there is for linking, or another name of the library.
+fn is_added(name: &str) -> bool {
+    let usual = ["libnccl.so", "libnccl.a", "libnccl_static.a", "nccl-src/", "cmake/", "pkgconfig/"];
+    name.strip_prefix("lib/").is_some_and(|name| !usual.iter().any(|start| name.starts_with(start)))
+}
+
 /// The manifest in a wheel of ours, what differs from it, and how many files were checked.
 pub fn verify(path: &Path) -> Result<(Manifest, Vec<String>, usize)> {
     const LARGEST_FILE: u64 = 4 << 30;
@@ -58,6 +64,9 @@ pub fn verify(path: &Path) -> Result<(Manifest, Vec<String>, usize)> {
         )
     };
     let mut zip = ZipArchive::new(fs::File::open(path).cannot("read", path)?).map_err(|_| not_ours())?;
+    let (record, mut listed) =
+        (zip.file_names().find(|name| name.ends_with(".dist-info/RECORD")).map(str::to_owned), String::new());
+    _ = zip.by_name(&record.unwrap_or_default()).map(|file| file.take(1 << 24).read_to_string(&mut listed));
     let mut read = |name: &str| {
         let mut bytes = Vec::new();
         zip.by_name(&format!("{PACKAGE}/{name}"))
@@ -68,12 +77,15 @@ pub fn verify(path: &Path) -> Result<(Manifest, Vec<String>, usize)> {
             .map(|_| bytes)
     };
     let manifest = Manifest::parse(&read(MANIFEST_PATH).ok_or_else(not_ours)?)?;
-    let names: Vec<_> = manifest.files.keys().filter(|name| is_in_package(name)).collect();
+    let is_packed = |name: &&String| {
+        is_in_package(name) || is_added(name) && listed.contains(&format!("{PACKAGE}/{name},"))
+    };
+    let names: Vec<_> = manifest.files.keys().filter(is_packed).collect();
     let differs = |name: &&&String| {
-        let record = &manifest.files[&if **name == LIBRARY { manifest.library() } else { name.to_string() }];
+        let record = manifest.behind_links(name);
         let found =
             read(name).map(|bytes| FileRecord::File { sha256: sha256(&bytes), size: bytes.len() as u64 });
-        found.as_ref() != Some(record)
+        found.is_none() || found.as_ref() != record
     };
     let problems = names
         .iter()
@@ -94,11 +106,15 @@ pub fn write(prefix: &Path, manifest: &Manifest) -> io::Result<Vec<u8>> {
     for name in manifest.files.keys().map(String::as_str).chain([MANIFEST_PATH]) {
         let place = match name.strip_prefix("share/doc/nccl/") {
             Some(licence) => format!("{info}/licenses/{licence}"),
-            None if is_in_package(name) => format!("{PACKAGE}/{name}"),
+            None if is_in_package(name) || is_added(name) && prefix.join(name).is_file() => {
+                format!("{PACKAGE}/{name}")
+            }
             None => continue,
         };
         files.push((place, fs::read(prefix.join(name))?, FileRecord::is_executable(name)));
     }
+    // An installer makes a folder only for a file.
+    files.extend(manifest.folders.iter().map(|name| (format!("{PACKAGE}/{name}/.keep"), Vec::new(), false)));
     let metadata = format!(
         "Metadata-Version: 2.1\nName: {}\nVersion: {}\nSummary: {}, built by nccl-src\n",
         project(manifest).replace('_', "-"),

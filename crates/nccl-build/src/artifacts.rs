@@ -195,7 +195,12 @@ impl Artifacts {
         match &self.out_dir {
             Some(out_dir) if self.libs().contains(&"nccl") => {
                 let soname = format!("libnccl.so.{}", self.version().split('.').next().unwrap_or_default());
-                build_script::show_to_the_loader(&self.lib_dir().join(soname), out_dir, &self.loader_path)
+                build_script::show_to_the_loader(
+                    &self.lib_dir().join(soname),
+                    out_dir,
+                    &self.manifest.plan.target,
+                    &self.loader_path,
+                )
             }
             _ => Ok(()),
         }

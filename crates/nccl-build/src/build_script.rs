@@ -88,8 +88,13 @@ pub(crate) fn observer() -> impl Fn(Event<'_>) + Send + Sync {
     }
 }
 
-pub(crate) fn show_to_the_loader(library: &Path, out_dir: &Path, loader_path: &[PathBuf]) -> Result<()> {
-    let marker = loader::show(library, out_dir, loader_path).cannot("link to", library)?;
+pub(crate) fn show_to_the_loader(
+    library: &Path,
+    out_dir: &Path,
+    target: &str,
+    loader_path: &[PathBuf],
+) -> Result<()> {
+    let marker = loader::show(library, out_dir, target, loader_path).cannot("link to", library)?;
     marker.iter().for_each(|marker| watch(marker));
     Ok(())
 }

@@ -1,19 +1,62 @@
-use std::{fmt, io, path::Path};
+use std::{fmt, io, path::Path, sync::Arc};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// What sort of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A variable or setter has a wrong value, or is at odds with another.
+    Setting,
+    /// A compiler or another tool is missing, too old or broken.
+    Tool,
+    /// The source or a patch cannot be read, checked or applied.
+    Source,
+    /// A download failed.
+    Download,
+    /// NCCL's build files or a compiler failed.
+    Compile,
+    /// A file cannot be read or written. [`source`](std::error::Error::source) has the system's error.
+    Io,
+    /// A prefix or bundle does not match its manifest.
+    Damaged,
+    /// A later version of nccl-src wrote it.
+    TooNew,
+    /// None of these.
+    Other,
+}
+
 /// Why a build failed, and what to do about it.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone)]
 pub struct Error {
+    kind: ErrorKind,
     cause: String,
     fix: String,
+    source: Option<Arc<io::Error>>,
 }
+
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, &self.cause, &self.fix) == (other.kind, &other.cause, &other.fix)
+    }
+}
+
+impl Eq for Error {}
+
+// An error never changes, so a panic cannot leave it half changed.
+impl std::panic::UnwindSafe for Error {}
+impl std::panic::RefUnwindSafe for Error {}
 
 impl Error {
     #[doc(hidden)]
     pub fn new(cause: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { cause: cause.into(), fix: fix.into() }
+        Self { kind: ErrorKind::Other, cause: cause.into(), fix: fix.into(), source: None }
+    }
+
+    /// Gives it a kind, unless it has a more exact one.
+    pub(crate) fn of_kind(self, kind: ErrorKind) -> Self {
+        Self { kind: if self.kind == ErrorKind::Other { kind } else { self.kind }, ..self }
     }
 
     /// Says which setting or file the problem is in.
@@ -24,6 +67,11 @@ impl Error {
     /// Adds another way out to the fix.
     pub(crate) fn or(self, other_fix: impl fmt::Display) -> Self {
         Self { fix: format!("{}; or {other_fix}", self.fix), ..self }
+    }
+
+    /// What sort of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
     }
 
     /// What went wrong.
@@ -50,7 +98,11 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(&**self.source.as_ref()?)
+    }
+}
 
 pub(crate) const DISK_FULL_FIX: &str =
     "free some space (`cargo nccl cache prune --all`), or set NCCL_SRC_CACHE to a folder on a larger disk";
@@ -66,7 +118,7 @@ impl<T> IoResultExt<T> for io::Result<T> {
         use io::ErrorKind::*;
         self.map_err(|error| {
             let cause = format!("cannot {action} {}: {error}", path.display());
-            match error.kind() {
+            let described = match error.kind() {
                 StorageFull | QuotaExceeded => Error::new(
                     format!("the disk is full: {cause}"),
                     "free some space there, or choose another disk",
@@ -74,8 +126,12 @@ impl<T> IoResultExt<T> for io::Result<T> {
                 PermissionDenied | ReadOnlyFilesystem => {
                     Error::new(cause, "check its permissions, or choose another place")
                 }
+                FileTooLarge => {
+                    Error::new(cause, "raise the limit on the size of files, with `ulimit -f unlimited`")
+                }
                 _ => Error::new(cause, "check the path"),
-            }
+            };
+            Error { kind: ErrorKind::Io, source: Some(Arc::new(error)), ..described }
         })
     }
 }

@@ -81,8 +81,20 @@ fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()
     result.cannot("write", path)
 }
 
+/// A write past `ulimit -f` would end this process with a signal, and leave a partial file behind.
+pub(crate) fn check_size_limit(bytes: u64) -> io::Result<()> {
+    match platform::size_limit().filter(|limit| bytes > *limit) {
+        Some(limit) => Err(io::Error::new(
+            io::ErrorKind::FileTooLarge,
+            format!("files are limited to {} KiB", limit >> 10),
+        )),
+        None => Ok(()),
+    }
+}
+
 /// Replaces `path` in one step, with a mode that does not depend on the umask.
 pub fn write_atomically(path: &Path, bytes: &[u8], executable: bool) -> Result<()> {
+    check_size_limit(bytes.len() as u64).cannot("write", path)?;
     replace(path, |partial| {
         fs::write(partial, bytes)?;
         set_mode(partial, if executable { 0o755 } else { 0o644 })
@@ -187,6 +199,10 @@ mod platform {
         Some(fs::symlink_metadata(path).ok()?.uid())
     }
 
+    pub(super) fn size_limit() -> Option<u64> {
+        rustix::process::getrlimit(rustix::process::Resource::Fsize).current
+    }
+
     /// By the system's own record, which no program can set.
     pub(crate) fn last_change(path: &Path) -> Option<SystemTime> {
         let file = fs::metadata(path).ok()?;
@@ -212,6 +228,10 @@ mod platform {
     }
 
     pub(crate) fn owner(_: &Path) -> Option<u32> {
+        None
+    }
+
+    pub(super) fn size_limit() -> Option<u64> {
         None
     }
 

@@ -40,7 +40,7 @@ mod build;
 
 pub use artifacts::Artifacts;
 pub use build::Build;
-pub use error::Error;
+pub use error::{Error, ErrorKind};
 pub use event::Event;
 pub use model::{
     kernels::{Collective, DataType, Family, Kernels, Op},

@@ -10,6 +10,7 @@ use crate::{
         account::Account,
         kernels::Kernels,
         recipe::{BuildSystem, Recipe},
+        release::Release,
     },
 };
 
@@ -41,13 +42,17 @@ impl Plan {
         tools: Option<&Resolved>,
         cached: bool,
     ) -> Self {
+        // Where the source could not be asked, only the default release's numbers are known.
         let as_in_2_29 = || {
             (
                 recipe.kernels.parse().map_or(0, |kernels: Kernels| kernels.function_count()),
                 Kernels::all().function_count(),
             )
         };
-        let (device_functions, device_functions_in_all) = account.function_counts.unwrap_or_else(as_in_2_29);
+        let (device_functions, device_functions_in_all) = account
+            .function_counts
+            .or((recipe.version == Release::default().nccl_version()).then(as_in_2_29))
+            .unwrap_or_default();
         Self {
             format: 1,
             key,
@@ -85,6 +90,7 @@ impl Plan {
     }
 
     /// How many of NCCL's collective device functions are selected, and how many there are.
+    /// Both are 0 if that is not known.
     pub fn device_functions(&self) -> (usize, usize) {
         (self.device_functions, self.device_functions_in_all)
     }

@@ -1,67 +1,19 @@
-//! What to run. Every rank works out the same list.
+//! The calls to make. Every rank works out the same list.
 
 use std::fmt;
 
-use nccl_build::{Collective, Collective::*, DataType, Op};
+use nccl_build::{Collective, DataType, DataType::*, Op};
+use serde::{Deserialize, Serialize};
 
-use crate::data;
+/// Bytes in the largest call's count.
+pub const LARGEST: usize = 3 << 20;
 
-/// Variables under which a communicator is made, and the collectives that they bear on.
-pub struct Setting {
-    pub variables: &'static [(&'static str, &'static str)],
-    collectives: &'static [Collective],
-    /// It may ask for what the library or the machine lacks. An error is then right too.
-    pub may_fail: bool,
-}
-
-const NON_BLOCKING: (&str, &str) = ("NCCL_COMM_BLOCKING", "0");
-const BY_RING: &[Collective] = &[AllReduce, Reduce, ReduceScatter, AllGather, Broadcast];
-
-macro_rules! forced {
-    ($algorithm:literal, $protocol:literal, $collectives:expr) => {
-        Setting {
-            variables: &[("NCCL_ALGO", $algorithm), ("NCCL_PROTO", $protocol)],
-            collectives: $collectives,
-            may_fail: false,
-        }
-    };
-}
-
-pub const SETTINGS: &[Setting] = &[
-    Setting { variables: &[], collectives: Collective::ALL, may_fail: false },
-    Setting { variables: &[NON_BLOCKING], collectives: Collective::ALL, may_fail: false },
-    forced!("Ring", "LL", BY_RING),
-    forced!("Ring", "LL128", BY_RING),
-    forced!("Ring", "Simple", BY_RING),
-    forced!("Tree", "LL", &[AllReduce]),
-    forced!("Tree", "LL128", &[AllReduce]),
-    forced!("Tree", "Simple", &[AllReduce]),
-    // All-reduce has none of these on one GPU, and the other two have PAT.
-    Setting {
-        variables: &[
-            ("NCCL_ALGO", "PAT,NVLS,NVLSTree,CollNetDirect,CollNetChain"),
-            ("NCCL_COLLNET_ENABLE", "1"),
-            ("NCCL_DEBUG", "WARN"),
-        ],
-        collectives: &[AllReduce, ReduceScatter, AllGather],
-        may_fail: true,
-    },
-];
-
-impl Setting {
-    pub fn is_non_blocking(&self) -> bool {
-        self.variables.contains(&NON_BLOCKING)
-    }
-
-    pub fn forces_ll128(&self) -> bool {
-        self.variables.contains(&("NCCL_PROTO", "LL128"))
-    }
-}
-
-impl fmt::Display for Setting {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let words: Vec<_> = self.variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        f.write_str(&if words.is_empty() { "NCCL's own choices".into() } else { words.join(" ") })
+pub fn size(data_type: DataType) -> usize {
+    match data_type {
+        I8 | U8 | F8E4M3 | F8E5M2 => 1,
+        F16 | Bf16 => 2,
+        I32 | U32 | F32 => 4,
+        _ => 8,
     }
 }
 
@@ -73,6 +25,8 @@ pub struct Call {
     pub count: usize,
     pub in_place: bool,
     pub root: usize,
+    /// By how many elements its buffers miss an aligned address.
+    pub skew: usize,
     pub seed: u64,
 }
 
@@ -84,53 +38,95 @@ impl Call {
             false => self.collective.to_string(),
         }
     }
+
+    pub fn is_fp8(&self) -> bool {
+        matches!(self.data_type, F8E4M3 | F8E5M2)
+    }
+
+    /// Whether some release has a symmetric kernel for it.
+    pub fn may_be_symmetric(&self) -> bool {
+        let is_float_sum = matches!(self.op, Op::Sum | Op::Avg)
+            && (self.is_fp8() || matches!(self.data_type, F16 | Bf16 | F32));
+        self.collective == Collective::AllGather
+            || is_float_sum && matches!(self.collective, Collective::AllReduce | Collective::ReduceScatter)
+    }
 }
 
 impl fmt::Display for Call {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = if self.in_place { " in place" } else { "" };
-        write!(f, "{} of {} {}{place}, root {}", self.term(), self.count, self.data_type, self.root)
+        let (place, offset) =
+            (if self.in_place { " in place" } else { "" }, self.skew * size(self.data_type));
+        write!(
+            f,
+            "{} of {} {}{place} at byte offset {offset}, root {}",
+            self.term(),
+            self.count,
+            self.data_type,
+            self.root
+        )
     }
 }
 
-/// Bytes in the largest call's count.
-pub const LARGEST: usize = 3 << 20;
+/// Calls that are made together.
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub calls: Vec<Call>,
+    /// They are captured in a CUDA graph, which then runs.
+    pub is_graph: bool,
+}
 
-/// Groups of calls: for each collective, op and type, single calls from one element to
-/// megabytes, in place and not, and a group of three. `quick` keeps one of these, in turn.
-pub fn groups(setting: &Setting, ranks: usize, seed: u64, quick: bool) -> Vec<Vec<Call>> {
+/// How many of its shapes each collective, op and type gets.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Depth {
+    /// One, in turn.
+    Sample,
+    Full,
+}
+
+/// For each collective, op and type: single calls from one element to megabytes, in place and not, aligned and
+/// not, a group of three, and a call in a graph.
+pub fn groups(collectives: &[Collective], ranks: usize, seed: u64, depth: Depth) -> Vec<Group> {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let mut groups = Vec::new();
-    for &collective in setting.collectives {
+    let (mut groups, mut turn) = (Vec::new(), rng.usize(..100));
+    for &collective in collectives {
         for &op in if collective.reduces() { Op::ALL } else { &[Op::Sum] } {
             for &data_type in DataType::ALL {
-                let large = rng.usize(LARGEST / 3..LARGEST) / data::size(data_type);
-                let (medium, flip, root) = (rng.usize(100..30_000), rng.bool(), rng.usize(..ranks));
-                let mut call = |count: usize, in_place, root: usize| Call {
+                let large = rng.usize(LARGEST / 3..LARGEST) / size(data_type);
+                let (small, medium) = (rng.usize(500..1500), rng.usize(3000..30_000));
+                let (flip, root, odd) = (rng.bool(), rng.usize(..ranks), rng.usize(..4) * 2 + 1);
+                let mut call = |count: usize, in_place, root: usize, skew| Call {
                     collective,
                     op,
                     data_type,
                     count: count | 1,
                     in_place,
                     root: root % ranks,
+                    skew,
                     seed: rng.u64(..),
                 };
-                let mut sizes = vec![
-                    vec![call(1, flip, root)],
-                    vec![call(medium, !flip, root + 1)],
-                    vec![call(large, flip, root)],
+                let shapes = [
+                    vec![call(1, flip, root, 0)],
+                    vec![call(small, !flip, root + 1, odd)],
+                    vec![call(medium, flip, root, odd - 1)],
+                    vec![call(large, !flip, root, usize::from(flip))],
                     // Broadcasts from several roots in one group have a kernel of their own.
                     vec![
-                        call(3, true, root),
-                        call(medium / 7, false, root + 1),
-                        call(medium, flip, root + 2),
+                        call(3, true, root, odd),
+                        call(medium / 7, false, root + 1, 0),
+                        call(medium, flip, root + 2, 0),
                     ],
+                    vec![call(medium, !flip, root, 0)],
                 ];
-                if quick {
-                    sizes = vec![sizes.swap_remove(rng.usize(..sizes.len()))];
-                }
-                groups.extend(sizes);
+                let count = shapes.len();
+                turn += 1;
+                let chosen = shapes
+                    .into_iter()
+                    .enumerate()
+                    .filter(|(place, _)| depth == Depth::Full || *place == turn % count);
+                groups.extend(chosen.map(|(place, calls)| Group { calls, is_graph: place + 1 == count }));
             }
+            // Or each type would get the same shape under every op.
+            turn += 1;
         }
     }
     groups
@@ -141,13 +137,20 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_call_is_run_in_place_and_not_and_grouped() {
-        let groups = groups(&SETTINGS[0], 2, 1, false);
-        assert_eq!(groups.len(), (3 * 6 + 6) * 12 * 4);
-        for sizes in groups.chunks(4) {
-            assert_ne!(sizes[0][0].in_place, sizes[1][0].in_place);
-            assert!(sizes[2][0].count * data::size(sizes[2][0].data_type) >= 1 << 20);
-            assert_eq!((sizes[0][0].count, sizes[3].len()), (1, 3));
+    fn every_call_is_run_in_place_and_not_at_an_odd_address_grouped_and_in_a_graph() {
+        let all = groups(Collective::ALL, 2, 1, Depth::Full);
+        assert_eq!(all.len(), (3 * 6 + 6) * 12 * 6);
+        for shapes in all.chunks(6) {
+            let [one, small, _, large] = [0, 1, 2, 3].map(|place| shapes[place].calls[0]);
+            assert!(one.count == 1 && one.in_place != small.in_place && small.skew % 2 == 1);
+            assert!(
+                large.count * size(large.data_type) >= 1 << 20
+                    && shapes[4].calls.len() == 3
+                    && shapes[5].is_graph
+            );
         }
+        let sample = groups(&[Collective::AllReduce], 2, 1, Depth::Sample);
+        let of_f32 = sample.iter().filter(|group| group.calls[0].data_type == F32);
+        assert_eq!((sample.len(), of_f32.filter(|group| group.is_graph).count()), (72, 1));
     }
 }

@@ -1,6 +1,6 @@
 //! The few driver calls that the checks need, loaded at run time so that building needs no driver.
 
-use std::ffi::c_void;
+use std::{ffi::c_void, ptr::null_mut};
 
 use libloading::Library;
 
@@ -8,7 +8,20 @@ use crate::Result;
 
 const COMPUTE_CAPABILITY_MAJOR: i32 = 75;
 
+const STREAM_NON_BLOCKING: u32 = 1;
+const CAPTURE_RELAXED: i32 = 2;
+
+pub type Handle = *mut c_void;
+
 pub struct Cuda(Library);
+
+/// A GPU, and a stream that waits for no other.
+#[derive(Clone, Copy)]
+pub struct Lane {
+    context: Handle,
+    pub stream: Handle,
+    pub reduces_fp8: bool,
+}
 
 /// Calls a driver function whose parameters have the types given with the arguments.
 macro_rules! driver {
@@ -38,33 +51,74 @@ impl Cuda {
         if count > 0 { Ok(count as usize) } else { Err("the driver lists none".into()) }
     }
 
-    /// Makes a GPU current, and returns whether it can reduce FP8.
-    pub fn use_device(&self, ordinal: usize) -> Result<bool> {
-        let (mut device, mut major, mut context) = (0, 0, std::ptr::null_mut());
+    pub fn open_lane(&self, ordinal: usize) -> Result<Lane> {
+        let (mut device, mut major, mut context, mut stream) = (0, 0, null_mut(), null_mut());
         driver!(self, "cuDeviceGet", &mut device => *mut i32, ordinal as i32 => i32);
-        driver!(self, "cuDevicePrimaryCtxRetain", &mut context => *mut *mut c_void, device => i32);
-        driver!(self, "cuCtxSetCurrent", context => *mut c_void);
+        driver!(self, "cuDevicePrimaryCtxRetain", &mut context => *mut Handle, device => i32);
+        driver!(self, "cuCtxSetCurrent", context => Handle);
         driver!(self, "cuDeviceGetAttribute", &mut major => *mut i32, COMPUTE_CAPABILITY_MAJOR => i32, device => i32);
-        Ok(major >= 9)
+        driver!(self, "cuStreamCreate", &mut stream => *mut Handle, STREAM_NON_BLOCKING => u32);
+        Ok(Lane { context, stream, reduces_fp8: major >= 9 })
     }
 
-    /// Memory that lasts until the process ends.
-    pub fn allocate(&self, bytes: usize) -> Result<u64> {
-        let mut address = 0;
-        driver!(self, "cuMemAlloc_v2", &mut address => *mut u64, bytes => usize);
-        Ok(address)
-    }
-
-    pub fn upload(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        driver!(self, "cuMemcpyHtoD_v2", address => u64, bytes.as_ptr() => *const u8, bytes.len() => usize);
+    pub fn enter(&self, lane: Lane) -> Result<()> {
+        driver!(self, "cuCtxSetCurrent", lane.context => Handle);
         Ok(())
     }
 
-    /// Waits for the GPU first.
-    pub fn download(&self, address: u64, length: usize) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; length];
+    /// Zeroed memory that lasts until the process ends.
+    pub fn allocate(&self, bytes: usize) -> Result<u64> {
+        let mut address = 0;
+        driver!(self, "cuMemAlloc_v2", &mut address => *mut u64, bytes => usize);
+        self.clear(address, bytes).map(|()| address)
+    }
+
+    pub fn clear(&self, address: u64, bytes: usize) -> Result<()> {
+        driver!(self, "cuMemsetD8_v2", address => u64, 0 => u8, bytes => usize);
         driver!(self, "cuCtxSynchronize");
-        driver!(self, "cuMemcpyDtoH_v2", bytes.as_mut_ptr() => *mut u8, address => u64, length => usize);
-        Ok(bytes)
+        Ok(())
+    }
+
+    pub fn wait(&self, lane: Lane) -> Result<()> {
+        driver!(self, "cuStreamSynchronize", lane.stream => Handle);
+        Ok(())
+    }
+
+    pub fn upload(&self, lane: Lane, address: u64, bytes: &[u8]) -> Result<()> {
+        let (from, length) = (bytes.as_ptr(), bytes.len());
+        driver!(self, "cuMemcpyHtoDAsync_v2", address => u64, from => *const u8, length => usize, lane.stream => Handle);
+        self.wait(lane)
+    }
+
+    pub fn download(&self, lane: Lane, address: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let to = bytes.as_mut_ptr();
+        driver!(self, "cuMemcpyDtoHAsync_v2", to => *mut u8, address => u64, length => usize, lane.stream => Handle);
+        self.wait(lane).map(|()| bytes)
+    }
+
+    pub fn begin_capture(&self, lane: Lane) -> Result<()> {
+        driver!(self, "cuStreamBeginCapture_v2", lane.stream => Handle, CAPTURE_RELAXED => i32);
+        Ok(())
+    }
+
+    /// Returns the graph, ready to run.
+    pub fn end_capture(&self, lane: Lane) -> Result<Handle> {
+        let (mut graph, mut ready) = (null_mut(), null_mut());
+        driver!(self, "cuStreamEndCapture", lane.stream => Handle, &mut graph => *mut Handle);
+        driver!(self, "cuGraphInstantiateWithFlags", &mut ready => *mut Handle, graph => Handle, 0 => u64);
+        driver!(self, "cuGraphDestroy", graph => Handle);
+        driver!(self, "cuGraphUpload", ready => Handle, lane.stream => Handle);
+        self.wait(lane).map(|()| ready)
+    }
+
+    pub fn launch(&self, lane: Lane, graph: Handle) -> Result<()> {
+        driver!(self, "cuGraphLaunch", graph => Handle, lane.stream => Handle);
+        Ok(())
+    }
+
+    pub fn destroy(&self, graph: Handle) -> Result<()> {
+        driver!(self, "cuGraphExecDestroy", graph => Handle);
+        Ok(())
     }
 }

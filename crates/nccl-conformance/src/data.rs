@@ -5,19 +5,10 @@
 
 use nccl_build::{DataType, DataType::*, Op};
 
-use crate::cases::Call;
+use crate::cases::{Call, size};
 
 /// Inputs repeat after this many elements. It is prime, so no chunk size is a multiple of it.
 pub const PERIOD: usize = 4099;
-
-pub fn size(data_type: DataType) -> usize {
-    match data_type {
-        I8 | U8 | F8E4M3 | F8E5M2 => 1,
-        F16 | Bf16 => 2,
-        I32 | U32 | F32 => 4,
-        _ => 8,
-    }
-}
 
 /// A binary floating-point format.
 #[derive(Clone, Copy)]
@@ -196,6 +187,7 @@ mod tests {
                     count: 1,
                     in_place: false,
                     root: 0,
+                    skew: 0,
                     seed: 0,
                 };
                 for _ in 0..200 {

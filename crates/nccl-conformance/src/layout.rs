@@ -6,8 +6,8 @@ use nccl_build::Collective::*;
 
 use crate::{
     Result,
-    cases::Call,
-    data::{self, Data, Float},
+    cases::{self, Call},
+    data::{Data, Float},
 };
 
 /// Bytes around each buffer that must not change.
@@ -33,8 +33,8 @@ fn repeated(period: &[u8], start: usize, length: usize) -> Vec<u8> {
 impl Layout {
     pub fn new(call: &Call, rank: usize, ranks: usize) -> Self {
         let Data { inputs, reduced, bounds } = Data::new(call, ranks);
-        let block = call.count * data::size(call.data_type);
-        let own = rank * block;
+        let block = call.count * cases::size(call.data_type);
+        let (own, skew) = (rank * block, call.skew * cases::size(call.data_type));
         let is_root = rank == call.root;
         let from_all = |start| inputs.iter().flat_map(|input| repeated(input, start, block)).collect();
         let expected: Vec<u8> = match call.collective {
@@ -58,7 +58,7 @@ impl Layout {
             AllGather | Gather if call.in_place && !expected.is_empty() => (own, 0),
             _ => (0, input.len().next_multiple_of(MARGIN) + MARGIN),
         };
-        let (send, receive) = (MARGIN + send, MARGIN + receive);
+        let (send, receive) = (MARGIN + skew + send, MARGIN + skew + receive);
         let output = receive..receive + expected.len();
         let end = (send + input.len()).max(output.end).max(receive + block);
 
@@ -81,7 +81,7 @@ impl Layout {
         if actual == self.after {
             return Ok(());
         }
-        let size = data::size(call.data_type);
+        let size = cases::size(call.data_type);
         let bits = |bytes: &[u8]| bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
         let (bounds, first) = &self.bounds;
         let pairs = actual[start..end].chunks(size).zip(self.after[start..end].chunks(size));
@@ -107,12 +107,15 @@ impl Layout {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cases::{SETTINGS, groups};
+    use crate::cases::{Depth, groups};
 
     #[test]
     fn right_results_pass_and_untouched_or_overrun_ones_do_not() {
-        let calls = groups(&SETTINGS[0], 3, 1, true).concat();
-        for call in calls.iter().filter(|call| !call.in_place && call.count < 30_000) {
+        let calls = groups(nccl_build::Collective::ALL, 3, 1, Depth::Sample)
+            .into_iter()
+            .flat_map(|group| group.calls);
+        for call in calls.filter(|call| !call.in_place && call.count < 30_000) {
+            let call = &call;
             let layout = Layout::new(call, call.root, 3);
             assert_eq!(layout.check(call, &layout.after), Ok(()), "{call}");
             assert!(layout.check(call, &layout.before).unwrap_err().contains("never written"), "{call}");

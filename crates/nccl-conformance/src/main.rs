@@ -1,25 +1,14 @@
 //! Checks that a libnccl computes the right results, and refuses the calls that it does not hold.
 
-mod cases;
-mod cuda;
-mod data;
-mod layout;
-mod newer_calls;
 mod ordered_recv;
-mod rank;
-mod supervisor;
 
 use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 use nccl_build::Kernels;
+use nccl_conformance::{Library, NO_GPU, Options, Report};
 
-type Result<T> = std::result::Result<T, String>;
-
-/// The exit status that test harnesses read as "skipped".
-const NO_GPU: u8 = 77;
-
-/// Check a libnccl against a CPU reference, with one process per rank.
+/// Check a libnccl against a CPU reference.
 ///
 /// Ranks share GPUs if there are too few. Exits with 0 if all is right, 1 if not,
 /// and 77 if there is no GPU.
@@ -35,7 +24,7 @@ struct Args {
     /// What the library holds. It must refuse the rest [default: from its manifest, or `all`]
     #[arg(long, value_name = "TERMS")]
     kernels: Option<Kernels>,
-    /// Run each call at one size under each setting, and not at all sizes
+    /// Run each call in one shape under each setting, and not in all
     #[arg(long)]
     quick: bool,
     /// Run only under the settings whose names contain this, such as `LL128` or `Tree`
@@ -47,34 +36,54 @@ struct Args {
     /// Seconds without progress that count as a hang
     #[arg(long, default_value_t = 60, value_name = "SECONDS")]
     timeout: u64,
-    /// The library's code is from before sm_90, and so has no FP8, and no LL128 on a newer GPU
-    #[arg(long, hide = true)]
-    older_code: bool,
-    /// Be this rank
-    #[arg(long, hide = true, requires = "setting")]
-    rank: Option<usize>,
-    /// Index of the setting to run under
-    #[arg(long, hide = true)]
-    setting: Option<usize>,
+}
+
+/// The library that this program is linked to, or else the one that the loader finds.
+fn usual_library() -> Result<PathBuf, String> {
+    #[cfg(feature = "nccl-src")]
+    return Ok(nccl_sys::loaded_library().path);
+    #[cfg(not(feature = "nccl-src"))]
+    {
+        // SAFETY: the user asks for this library to be run.
+        let _loaded =
+            unsafe { libloading::Library::new("libnccl.so.2") }.map_err(|error| error.to_string())?;
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap_or_default();
+        let path = maps
+            .lines()
+            .filter(|line| line.contains("/libnccl.so"))
+            .find_map(|line| Some(&line[line.find('/')?..]));
+        path.map(PathBuf::from).ok_or("the loader's libnccl.so.2 has another name; give --library".into())
+    }
+}
+
+fn run(args: Args, gpus: usize) -> Result<Report, String> {
+    let mut library = Library::at(&args.library.map_or_else(usual_library, Ok)?)?;
+    library.kernels = args.kernels.unwrap_or(library.kernels);
+    let options = Options {
+        library,
+        against: None,
+        ranks: args.ranks.into(),
+        is_thorough: !args.quick,
+        only: args.only.unwrap_or_default(),
+        seed: args.seed,
+        timeout: args.timeout,
+        tolerance: 0.0,
+        orders_sockets: true,
+        program_links_nccl: cfg!(feature = "nccl-src"),
+    };
+    nccl_conformance::verify(&options, gpus, &|run| println!("{run}"))
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = nccl_conformance::work_if_asked(ordered_recv::enable) {
+        return status;
+    }
     let args = Args::parse();
-    if let (Some(rank), Some(setting)) = (args.rank, args.setting) {
-        return rank::main(&args, rank, &cases::SETTINGS[setting]);
-    }
-    let gpus = match cuda::Cuda::load().and_then(|cuda| cuda.device_count()) {
-        Ok(gpus) => gpus,
-        Err(why) => {
-            println!("skipped: no GPU ({why})");
-            return ExitCode::from(NO_GPU);
-        }
+    let (said, status) = match nccl_conformance::gpus().map(|gpus| run(args, gpus)) {
+        Err(why) => (format!("skipped: no GPU ({why})"), NO_GPU),
+        Ok(Err(why)) => (format!("FAILED: {why}"), 1),
+        Ok(Ok(report)) => (report.to_string(), u8::from(!report.passed)),
     };
-    match supervisor::run(&args, gpus) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(why) => {
-            println!("FAILED: {why}");
-            ExitCode::FAILURE
-        }
-    }
+    println!("{said}");
+    ExitCode::from(status)
 }

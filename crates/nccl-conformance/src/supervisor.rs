@@ -1,23 +1,48 @@
-//! Starts the ranks for each setting, counts their reports, and notices a hang.
+//! Starts the workers of one task, gathers what they say, and notices one that hangs or dies.
 
 use std::{
-    collections::BTreeMap,
+    env, fs,
     io::{BufRead, BufReader, Write},
-    path::{Path, PathBuf},
+    path::Path,
     process::{Child, Command, Stdio},
-    sync::mpsc::{self, Sender},
+    sync::mpsc,
     thread,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use nccl_build::{Family, Kernels, internal::Manifest};
+use crate::{
+    Options, Result,
+    task::{Message, TAG, Task, VARIABLE, Way, Work},
+};
 
-use crate::{Args, Result, cases::SETTINGS, rank::TAG};
+/// The user's values of these would change what a task means.
+const OURS: [&str; 8] = [
+    "NCCL_ALGO",
+    "NCCL_PROTO",
+    "NCCL_SYM_KERNEL",
+    "NCCL_COMM_BLOCKING",
+    "NCCL_P2P_DISABLE",
+    "NCCL_SHM_DISABLE",
+    "NCCL_HOSTID",
+    "NCCL_DEBUG_SUBSYS",
+];
 
-/// No rank outlives a run that failed.
-struct Ranks(Vec<Child>);
+/// With these, ranks of one process can share a GPU, if the library allows it at all. Lazy loading, or two
+/// streams in one hardware queue, would have one rank's kernel wait for the other's end.
+const SHARING: [(&str, &str); 7] = [
+    ("NCCL_MULTI_RANK_GPU_ENABLE", "1"),
+    ("NCCL_IGNORE_DISABLED_P2P", "2"),
+    ("NCCL_P2P_LEVEL", "SYS"),
+    ("NCCL_NVLS_ENABLE", "0"),
+    ("NCCL_MNNVL_ENABLE", "0"),
+    ("CUDA_MODULE_LOADING", "EAGER"),
+    ("CUDA_DEVICE_MAX_CONNECTIONS", "32"),
+];
 
-impl Drop for Ranks {
+/// No worker outlives a run that failed.
+struct Workers(Vec<Child>);
+
+impl Drop for Workers {
     fn drop(&mut self) {
         for child in &mut self.0 {
             let _ = child.kill();
@@ -26,166 +51,112 @@ impl Drop for Ranks {
     }
 }
 
-struct Run<'a> {
-    args: &'a Args,
-    gpus: usize,
-    library: PathBuf,
-    kernels: Kernels,
-    older_code: bool,
-}
-
-/// Sends each report on with its rank, and `exited` at the end. NCCL's log is shown if the user asked for one.
-fn forward(rank: usize, child: &mut Child, reports: Sender<(usize, String)>) {
-    let stdout = BufReader::new(child.stdout.take().expect("stdout is piped"));
-    thread::spawn(move || {
-        for line in stdout.lines().map_while(|line| line.ok()) {
-            match line.split_once(TAG) {
-                Some((_, report)) => drop(reports.send((rank, report.to_owned()))),
-                None if line.contains("CollNet is enabled") => {
-                    drop(reports.send((rank, "collnet-warning ".into())))
-                }
-                None if std::env::var_os("NCCL_DEBUG").is_some() => eprintln!("{line}"),
-                None => {}
-            }
-        }
-        drop(reports.send((rank, "exited ".into())));
-    });
-}
-
-impl Run<'_> {
-    fn start(&self, rank: usize, setting: usize) -> std::io::Result<Child> {
-        let args = self.args;
-        let mut command = Command::new(std::env::current_exe()?);
-        command.args([
-            format!("--rank={rank}"),
-            format!("--setting={setting}"),
-            format!("--ranks={}", args.ranks),
-        ]);
-        command.args([format!("--kernels={}", self.kernels), format!("--seed={}", args.seed)]);
-        command.args(args.quick.then_some("--quick")).args(self.older_code.then_some("--older-code"));
-        command
-            .env_remove("NCCL_ALGO")
-            .env_remove("NCCL_PROTO")
-            .envs(SETTINGS[setting].variables.iter().copied());
-        if args.library.is_some() {
-            command.env("LD_PRELOAD", &self.library);
-        }
-        if self.gpus < args.ranks.into() {
-            // NCCL lets ranks share a GPU only if it takes them for different hosts.
-            command.env("NCCL_HOSTID", format!("conformance-{rank}"));
-            command.env("NCCL_SOCKET_IFNAME", "lo").env("NCCL_IB_DISABLE", "1");
-        }
-        if SETTINGS[setting].forces_ll128() {
-            // NCCL would copy the start of each message itself, past ordered_recv.rs.
-            command.env("NCCL_SOCKET_INLINE", "0");
-        }
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()
+fn start(task: &Task, options: &Options, logs: &Path) -> std::io::Result<Child> {
+    let mut command = Command::new(env::current_exe()?);
+    OURS.iter().for_each(|name| _ = command.env_remove(name));
+    command.env(VARIABLE, serde_json::to_string(task)?).envs(task.work.variables());
+    // A line for each call would be most of a small call's time.
+    let subsystems = if matches!(task.work, Work::Timing { .. }) { "INIT" } else { "INIT,TUNING" };
+    command
+        .env("NCCL_DEBUG", "INFO")
+        .env("NCCL_DEBUG_SUBSYS", subsystems)
+        .env("NCCL_DEBUG_FILE", logs.join("%p"));
+    // Another libnccl in the process would get the calls that this one makes to itself.
+    if options.program_links_nccl {
+        command.env("LD_PRELOAD", &task.library);
+    } else if env::var("LD_PRELOAD").is_ok_and(|list| list.contains("libnccl.")) {
+        command.env_remove("LD_PRELOAD");
     }
+    command.envs(SHARING.into_iter().filter(|_| task.own.len() > 1));
+    match task.way {
+        Way::PeerToPeer => {}
+        Way::SharedMemory => _ = command.env("NCCL_P2P_DISABLE", "1"),
+        // Any NCCL lets ranks share a GPU if it takes them for different hosts.
+        Way::Sockets => _ = command.env("NCCL_HOSTID", format!("verify-{}", task.own[0])),
+    }
+    command.env("NCCL_SOCKET_IFNAME", "lo").env("NCCL_IB_DISABLE", "1").env("NCCL_NET", "Socket");
+    // NCCL would copy the start of each message itself, past a `recv` that keeps the order.
+    command.envs(task.work.forces_ll128().then_some(("NCCL_SOCKET_INLINE", "0")));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()
+}
 
-    /// How often each kind of report came from rank 0.
-    fn under(&self, setting: usize) -> Result<BTreeMap<String, usize>> {
-        let (sender, reports) = mpsc::channel();
-        let mut ranks = Ranks(Vec::new());
-        for rank in 0..self.args.ranks.into() {
-            let mut child =
-                self.start(rank, setting).map_err(|error| format!("cannot start a rank: {error}"))?;
-            forward(rank, &mut child, sender.clone());
-            ranks.0.push(child);
-        }
-        let mut doing = vec!["starting".to_owned(); ranks.0.len()];
-        let mut counts = vec![BTreeMap::new(); ranks.0.len()];
-        while !counts.iter().all(|counts| counts.contains_key("exited")) {
-            let (rank, report) =
-                reports.recv_timeout(Duration::from_secs(self.args.timeout)).map_err(|_| {
-                    format!("hang: no progress for {} s in {}", self.args.timeout, doing.join(" | "))
-                })?;
-            let (kind, text) = report.split_once(' ').unwrap_or((&report, ""));
-            match kind {
-                "begin" => doing[rank] = text.to_owned(),
-                "failed" => return Err(format!("rank {rank}, {}: {text}", doing[rank])),
-                "exited" if !counts[rank].contains_key("done") => {
-                    return Err(format!("rank {rank} died in {}", doing[rank]));
-                }
-                "library" if Path::new(text) != self.library => {
-                    return Err(format!("rank {rank} loaded {text}"));
-                }
-                "version" if rank == 0 && setting == 0 => println!("version: {text}"),
-                "skipped" if rank == 0 && setting == 0 => println!("skipped: {text}"),
-                "id" => {
-                    // A rank that cannot be written to has died, and its reader says so.
-                    ranks
-                        .0
-                        .iter_mut()
-                        .filter_map(|child| child.stdin.take())
-                        .for_each(|mut stdin| drop(writeln!(stdin, "{text}")));
-                }
-                _ => {}
-            }
-            *counts[rank].entry(kind.to_owned()).or_insert(0) += 1;
-        }
-        let results = |counts: &BTreeMap<String, usize>| {
-            ["right", "refused", "unavailable"].map(|kind| counts.get(kind).copied())
+fn name_of(own: &[usize]) -> String {
+    let numbers: Vec<_> = own.iter().map(usize::to_string).collect();
+    format!("rank{} {}", if own.len() > 1 { "s" } else { "" }, numbers.join(" and "))
+}
+
+/// What the first worker said.
+fn supervise(tasks: &[Task], options: &Options, logs: &Path) -> Result<Vec<Message>> {
+    let ((sender, messages), mut workers) = (mpsc::channel(), Workers(Vec::new()));
+    for (index, task) in tasks.iter().enumerate() {
+        let mut child =
+            start(task, options, logs).map_err(|error| format!("cannot start a rank: {error}"))?;
+        let (stdout, sender) =
+            (BufReader::new(child.stdout.take().expect("stdout is piped")), sender.clone());
+        thread::spawn(move || {
+            let lines = stdout.split(b'\n').map_while(|line| line.ok());
+            let said = lines.filter_map(|line| {
+                serde_json::from_slice::<Message>(line.strip_prefix(TAG.as_bytes())?).ok()
+            });
+            said.map(Some).chain([None]).try_for_each(|message| sender.send((index, message)))
+        });
+        workers.0.push(child);
+    }
+    let (mut said, mut doing, mut left) =
+        (vec![Vec::new(); tasks.len()], vec!["its start".to_owned(); tasks.len()], tasks.len());
+    while left > 0 {
+        let place = |index: usize| format!("{} in {}", name_of(&tasks[index].own), doing[index]);
+        let Ok((index, message)) = messages.recv_timeout(Duration::from_secs(options.timeout)) else {
+            let stuck = (0..tasks.len()).filter(|&index| said[index].last() != Some(&Message::Done));
+            return Err(format!(
+                "hang: no progress for {} s: {}",
+                options.timeout,
+                stuck.map(place).collect::<Vec<_>>().join("; ")
+            ));
         };
-        if counts.iter().any(|other| results(other) != results(&counts[0])) {
-            return Err(format!("the ranks disagree: {counts:?}"));
+        match message {
+            None if said[index].last() == Some(&Message::Done) => left -= 1,
+            None => {
+                let status = workers.0[index].wait().map_or(String::new(), |status| format!(" ({status})"));
+                return Err(format!("crash{status}: {}", place(index)));
+            }
+            Some(Message::Failed(why)) => return Err(format!("{}: {why}", place(index))),
+            Some(Message::Skipped(why)) => return Ok(vec![Message::Skipped(why)]),
+            Some(Message::Begin(what)) => doing[index] = what,
+            // A worker that cannot be written to has died, and its reader says so.
+            Some(Message::Id(id)) => workers
+                .0
+                .iter_mut()
+                .filter_map(|child| child.stdin.take())
+                .for_each(|mut stdin| _ = stdin.write_all(&id)),
+            Some(message) => said[index].push(message),
         }
-        Ok(counts.swap_remove(0))
     }
-}
-
-fn is_before_sm_90(gencode: &str) -> bool {
-    let digits = gencode.trim_start_matches("arch=compute_").split(|c: char| !c.is_ascii_digit()).next();
-    digits.and_then(|digits| digits.parse::<u32>().ok()).is_some_and(|number| number < 90)
-}
-
-pub fn run(args: &Args, gpus: usize) -> Result<()> {
-    let library = match &args.library {
-        Some(path) => {
-            path.canonicalize().map_err(|error| format!("--library {}: {error}", path.display()))?
-        }
-        None => nccl_sys::loaded_library().path,
+    let results = |said: &[Message]| {
+        [Message::Right, Message::Refused, Message::Unavailable]
+            .map(|kind| said.iter().filter(|message| **message == kind).count())
     };
-    // The manifest beside the library says what it holds. Any other library must hold everything.
-    let plan = library
-        .ancestors()
-        .nth(2)
-        .and_then(|prefix| Manifest::read(prefix).ok())
-        .map(|manifest| manifest.plan);
-    let kernels =
-        args.kernels.clone().or_else(|| plan.as_ref()?.kernels.parse().ok()).unwrap_or_else(Kernels::all);
-    let older_code = plan.is_some_and(|plan| plan.gencode.iter().all(|gencode| is_before_sm_90(gencode)));
-    let run = Run { args, gpus, library, kernels, older_code };
-    println!(
-        "library: {}\nkernels: {}\n{} ranks on {gpus} GPU(s)",
-        run.library.display(),
-        run.kernels,
-        args.ranks
-    );
-    let (mut right, mut refused) = (0, 0);
-    let only = args.only.as_deref().unwrap_or_default();
-    let chosen: Vec<_> =
-        SETTINGS.iter().enumerate().filter(|(_, setting)| setting.to_string().contains(only)).collect();
-    if chosen.is_empty() {
-        let names: Vec<_> = SETTINGS.iter().map(ToString::to_string).collect();
-        return Err(format!("--only {only} matches none of:\n{}", names.join("\n")));
+    match said.iter().position(|other| results(other) != results(&said[0])) {
+        Some(other) => Err(format!("ranks 0 and {other} disagree on which calls ran")),
+        None => Ok(said.swap_remove(0)),
     }
-    for (index, setting) in chosen {
-        let started = Instant::now();
-        let counts = run.under(index).map_err(|why| format!("with {setting}: {why}"))?;
-        let count = |kind: &str| counts.get(kind).copied().unwrap_or(0);
-        println!(
-            "{setting}: {} right, {} refused, {} with no such algorithm ({:.0} s)",
-            count("right"),
-            count("refused"),
-            count("unavailable"),
-            started.elapsed().as_secs_f64()
-        );
-        if setting.may_fail && !run.kernels.has(Family::CollNet) && count("collnet-warning") == 0 {
-            return Err("CollNet was enabled, and the library did not warn that it has none".into());
-        }
-        right += count("right");
-        refused += count("refused");
+}
+
+/// What the first worker said or why the run failed, and NCCL's log.
+pub fn run(task: &Task, options: &Options, gpus: usize) -> (Result<Vec<Message>>, String) {
+    let all: Vec<_> = (0..task.ranks).collect();
+    let per_process = if gpus < task.ranks && task.way != Way::Sockets { task.ranks } else { 1 };
+    let tasks: Vec<_> = all.chunks(per_process).map(|own| Task { own: own.into(), ..task.clone() }).collect();
+    let logs = match tempfile::tempdir() {
+        Ok(logs) => logs,
+        Err(error) => return (Err(format!("cannot create a folder for NCCL's log: {error}")), String::new()),
+    };
+    let said = supervise(&tasks, options, logs.path());
+    let files =
+        fs::read_dir(logs.path()).into_iter().flatten().filter_map(|entry| fs::read(entry.ok()?.path()).ok());
+    let log: String = files.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect();
+    if env::var_os("NCCL_DEBUG").is_some_and(|level| level.eq_ignore_ascii_case("info")) {
+        eprint!("{log}");
     }
-    println!("PASSED: {right} right, {refused} refused, no wrong result, no hang");
-    Ok(())
+    (said, log)
 }

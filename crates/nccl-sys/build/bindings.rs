@@ -66,6 +66,11 @@ pub fn generate(include: &str, cuda_include: Option<&str>) -> Result<()> {
         .generate()
         .map_err(|error| format!("bindgen failed: {error}\nfix: set CUDA_HOME, and install libclang"))?;
     let bindings = bindings.to_string();
+    for (word, lack) in [("pub commName:", "no_comm_name"), ("ncclSimInfo_t", "no_sim_info")] {
+        if !bindings.contains(word) {
+            println!("cargo:rustc-cfg={lack}");
+        }
+    }
     let declares = |name: &str| bindings.contains(&format!("pub struct {name} {{\n    pub size:"));
     if declares(REQUIREMENTS) && declares("ncclCommProperties") {
         let unreadable =

@@ -255,9 +255,12 @@ pub fn find_and_link(statically: bool) -> Result<Vec<(String, String)>> {
         expose(library, "libnccl.so.2")?;
         let loader_path =
             Vec::from_iter(env::split_paths(&env::var_os("LD_LIBRARY_PATH").unwrap_or_default()));
-        if let Some(marker) =
-            crate::loader::show(&out_dir().join("lib/libnccl.so.2"), &out_dir(), &loader_path)?
-        {
+        if let Some(marker) = crate::loader::show(
+            &out_dir().join("lib/libnccl.so.2"),
+            &out_dir(),
+            &env::var("TARGET")?,
+            &loader_path,
+        )? {
             println!("cargo:rerun-if-changed={}", text(&marker)?);
         }
         &["dylib=nccl"]

@@ -41,7 +41,9 @@ fn is_headers_only() -> Result<bool> {
 
 fn run() -> Result<()> {
     println!("cargo:rerun-if-changed=build");
-    println!("cargo::rustc-check-cfg=cfg(generated_bindings, no_device_initializers)");
+    println!(
+        "cargo::rustc-check-cfg=cfg(generated_bindings, no_device_initializers, no_comm_name, no_sim_info, older_library)"
+    );
     let headers_only = is_headers_only()?;
     let metadata: Vec<(String, String)> = if feature("NCCL_SRC") {
         let ours = |(name, value): (OsString, OsString)| {
@@ -59,6 +61,10 @@ fn run() -> Result<()> {
         println!("cargo:{key}={value}");
     }
     println!("cargo:rustc-env=NCCL_SYS_VERSION_CODE={}", value("version_code").unwrap_or("0"));
+    let code = value("version_code").and_then(|code| code.parse().ok()).unwrap_or(0);
+    if (1..version::Version::OF_BINDINGS.code()).contains(&code) {
+        println!("cargo:rustc-cfg=older_library");
+    }
     #[cfg(feature = "bindgen")]
     {
         let generate = || bindings::generate(value("include").unwrap_or_default(), value("cuda_include"));

@@ -1,10 +1,9 @@
 //! NCCL's initializer macros, which bindgen cannot translate.
 
-use crate::{ncclConfig_t, ncclSimInfo_t};
+use crate::ncclConfig_t;
 
 /// The values are NCCL's, and a test compares them with the macros.
 const CONFIG_MAGIC: u32 = 0xcafe_beef;
-const SIM_INFO_MAGIC: u32 = 0x7468_5283;
 
 /// `NCCL_CONFIG_INITIALIZER`: every setting undefined.
 pub fn config_initializer() -> ncclConfig_t {
@@ -17,15 +16,18 @@ pub fn config_initializer() -> ncclConfig_t {
         magic: CONFIG_MAGIC,
         version: crate::NCCL_VERSION_CODE,
         netName: core::ptr::null(),
+        #[cfg(not(no_comm_name))]
         commName: core::ptr::null(),
         ..undefined
     }
 }
 
-/// `NCCL_SIM_INFO_INITIALIZER`.
-pub fn sim_info_initializer() -> ncclSimInfo_t {
-    let size = size_of::<ncclSimInfo_t>();
-    ncclSimInfo_t { size, magic: SIM_INFO_MAGIC, version: crate::NCCL_VERSION_CODE, estimatedTime: -1.0 }
+/// `NCCL_SIM_INFO_INITIALIZER`. With `bindgen`, it needs a release that has that macro.
+#[cfg(not(no_sim_info))]
+pub fn sim_info_initializer() -> crate::ncclSimInfo_t {
+    const MAGIC: u32 = 0x7468_5283;
+    let size = size_of::<crate::ncclSimInfo_t>();
+    crate::ncclSimInfo_t { size, magic: MAGIC, version: crate::NCCL_VERSION_CODE, estimatedTime: -1.0 }
 }
 
 /// `NCCL_DEV_COMM_REQUIREMENTS_INITIALIZER`. With `bindgen`, it needs a release that has that macro.

@@ -2,7 +2,8 @@
 //!
 //! With the `nccl-src` feature, NCCL is built from source. Without it, an installed
 //! one is linked. The bindings are those of NCCL 2.29.7; with an older library, calling
-//! a function that it lacks fails at link time. The `bindgen` feature gives those of a newer one.
+//! a function that it lacks fails at link time, and the functions of the device API, whose structs differ, are
+//! absent. The `bindgen` feature gives the bindings of the library in use.
 //!
 //! ```
 //! let loaded = nccl_sys::check_loaded_library()?;
@@ -22,6 +23,13 @@ mod bindings {
 }
 
 pub use bindings::*;
+// These take structs whose layout differs between releases. A private name hides the public one.
+#[cfg(all(older_library, not(generated_bindings)))]
+#[allow(hidden_glob_reexports, unused_imports)]
+use bindings::{
+    ncclCommQueryProperties, ncclDevCommCreate, ncclDevCommDestroy, ncclGinBarrierCreateRequirement,
+    ncclLLA2ACreateRequirement, ncclLsaBarrierCreateRequirement,
+};
 pub use initializers::*;
 pub use loaded::{LoadedLibrary, WrongLibrary, check_loaded_library, loaded_library};
 /// What was built: version, paths, architectures, kernels and bitcode.

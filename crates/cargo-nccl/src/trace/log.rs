@@ -2,6 +2,7 @@
 //!
 //! A call is `INFO`, perhaps a rank, and then `Name: opCount 5 sendbuff 0x1 recvbuff 0x2 count 12 datatype 2
 //! op 0 root`. All of that must be there, since a cut `AllReduce` reads as `Reduce` and a cut `10` as `1`.
+//! At the level TRACE, it is `CALL ncclName(send,receive,count,type,op,root,communicator,stream)`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,6 +17,7 @@ const CHUNK: usize = 1 << 20;
 /// How far a call's text may reach before and after its mark.
 const REACH: usize = 256;
 const CALL: &[u8] = b"opCount";
+const TRACED_CALL: &[u8] = b"CALL nccl";
 /// Our guard refuses a call before NCCL logs it, and names the term that it needs.
 const REFUSAL: &[u8] = b"for this call. Add ";
 const NO_BREAK_SPACE: &str = "\u{a0}";
@@ -25,7 +27,12 @@ type Call = (Collective, Option<(Op, DataType)>);
 
 #[derive(Default)]
 pub struct Calls {
-    counted: BTreeMap<Call, u64>,
+    /// By the two forms of a line. One log may have both for the same call.
+    counted: BTreeMap<Call, [u64; 2]>,
+    /// How many calls were read, with those that need no kernel.
+    pub seen: u64,
+    /// How many lines name a call and cannot be read, and the first.
+    pub unreadable: (u64, Option<String>),
     /// Calls and types that are newer than the selection language.
     pub unknown: BTreeSet<String>,
 }
@@ -78,8 +85,43 @@ impl Calls {
         }
     }
 
-    fn add_call(&mut self, before: &[u8], after: &[u8]) -> Option<()> {
-        let (name, [count, data_type, op]) = (name_before(before)?, numbers_after(after)?);
+    fn add_call(&mut self, before: &[u8], after: &[u8]) {
+        match name_before(before).zip(numbers_after(after)) {
+            Some((name, numbers)) => _ = self.add(name, numbers, 0),
+            // Other lines have an `opCount` too, but not after a name.
+            None if before.trim_ascii_end().ends_with(b":") && after.get(CALL.len()) != Some(&b'=') => {
+                self.note_unreadable(before, after)
+            }
+            None => {}
+        }
+    }
+
+    fn note_unreadable(&mut self, before: &[u8], after: &[u8]) {
+        let (start, end) =
+            (before.rsplit(|&byte| byte == b'\n').next(), after.split(|&byte| byte == b'\n').next());
+        self.unreadable.0 += 1;
+        self.unreadable.1.get_or_insert_with(|| {
+            String::from_utf8_lossy(&[start, end].map(Option::unwrap_or_default).concat())
+                .replace(char::is_control, " ")
+        });
+    }
+
+    /// NCCL's other functions are logged so too, with other arguments.
+    fn add_traced_call(&mut self, before: &[u8], after: &[u8]) {
+        let text = String::from_utf8_lossy(&after[TRACED_CALL.len()..]);
+        let Some((name, rest)) = text.lines().next().and_then(|line| line.split_once('(')) else { return };
+        let arguments: Vec<_> = rest.split_once(')').unwrap_or_default().0.split(',').collect();
+        let number =
+            |place: usize| arguments.get(place)?.trim().parse::<i64>().ok().map(|number| number as u64);
+        match (arguments.len(), [2, 3, 4].map(number)) {
+            (8, [Some(count), Some(data_type), Some(op)]) => _ = self.add(name, [count, data_type, op], 1),
+            _ if name.parse::<Collective>().is_ok() => self.note_unreadable(before, after),
+            _ => {}
+        }
+    }
+
+    fn add(&mut self, name: &str, [count, data_type, op]: [u64; 3], form: usize) -> Option<()> {
+        self.seen += 1;
         let collective = match name {
             "AllReduce" => Collective::AllReduce,
             "Reduce" => Collective::Reduce,
@@ -103,7 +145,8 @@ impl Calls {
         if collective.reduces() && reduction.is_none() {
             self.note_unknown(format!("{name} of type {data_type}"));
         } else if count > 0 || collective == Collective::SendRecv {
-            *self.counted.entry((collective, reduction.filter(|_| collective.reduces()))).or_default() += 1;
+            self.counted.entry((collective, reduction.filter(|_| collective.reduces()))).or_default()
+                [form] += 1;
         }
         Some(())
     }
@@ -117,7 +160,8 @@ impl Calls {
             }
             _ => return None,
         };
-        *self.counted.entry(call).or_default() += 1;
+        self.seen += 1;
+        self.counted.entry(call).or_default()[0] += 1;
         Some(())
     }
 
@@ -131,6 +175,11 @@ impl Calls {
                 true => self.add_call(&plain(before), &plain(after)),
                 false => self.add_call(before, after),
             };
+        }
+        for (before, after) in
+            memmem::find_iter(text, TRACED_CALL).filter(|at| marks.contains(at)).map(around)
+        {
+            self.add_traced_call(before, after);
         }
         for (_, after) in memmem::find_iter(text, REFUSAL).filter(|at| marks.contains(at)).map(around) {
             self.add_refusal(&after[REFUSAL.len()..]);
@@ -155,7 +204,7 @@ impl Calls {
             Some((op, data_type)) => format!("{collective}:{op}:{data_type}"),
             None => collective.to_string(),
         };
-        self.counted.iter().map(|(call, count)| (term(call), *count)).collect()
+        self.counted.iter().map(|(call, [logged, traced])| (term(call), *logged.max(traced))).collect()
     }
 
     pub fn kernels(&self) -> Kernels {

@@ -1,12 +1,13 @@
 //! `trace`: the kernel selection that a run needs, from NCCL's own log of its calls.
 
+mod command;
 mod log;
 
 use std::{
     env,
     ffi::OsString,
     fs::{self, File},
-    io::{self, BufRead, BufReader},
+    io::{self, BufRead, BufReader, Read, Write},
     path::{Path, PathBuf},
     process::{Command, ExitCode, ExitStatus},
 };
@@ -21,23 +22,35 @@ use serde_json::json;
 use crate::{args::TraceArgs, output::Output};
 
 fn read_log(calls: &mut Calls, path: &Path) -> Result<()> {
+    const GZIP_MARK: [u8; 2] = [0x1f, 0x8b];
+    let mut read = |stream: &mut dyn Read| {
+        let mut stream = BufReader::new(stream);
+        match stream.fill_buf()?.starts_with(&GZIP_MARK) {
+            true => calls.read(flate2::bufread::MultiGzDecoder::new(stream)),
+            false => calls.read(stream),
+        }
+    };
     if path == Path::new("-") {
-        calls.read(io::stdin())
+        read(&mut io::stdin())
     } else {
-        File::open(path).and_then(|file| calls.read(file))
+        File::open(path).and_then(|mut file| read(&mut file))
     }
     .cannot("read", path)
 }
 
 /// NCCL writes all to the one file, so what the user would have seen of it is passed on.
 fn pass_on(log: &Path) -> io::Result<()> {
+    const LONGEST_LINE: u64 = 1 << 16;
     let wants_all =
         env::var("NCCL_DEBUG").is_ok_and(|level| ["INFO", "TRACE"].contains(&&*level.to_uppercase()));
-    for line in BufReader::new(File::open(log)?).split(b'\n') {
-        let line = String::from_utf8_lossy(&line?).into_owned();
-        if line.contains("NCCL WARN") || wants_all && !line.contains(": opCount ") {
-            eprintln!("{line}");
+    let (mut file, mut line) = (BufReader::new(File::open(log)?), Vec::new());
+    while (&mut file).take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
+        let has = |text: &str| memchr::memmem::find(&line, text.as_bytes()).is_some();
+        if has("NCCL WARN") || wants_all && !has(": opCount ") {
+            // Nobody may be listening, and the selection is still wanted.
+            _ = io::stderr().write_all(&line);
         }
+        line.clear();
     }
     Ok(())
 }
@@ -53,9 +66,13 @@ fn run_traced(command: &[OsString], calls: &mut Calls, output: &Output) -> Resul
     child.args(&command[1..]).stdout(io::stderr()).env("NCCL_DEBUG", "INFO");
     child.env("NCCL_DEBUG_SUBSYS", subsystems.map_or("COLL".into(), |list| format!("{list},COLL")));
     child.env("NCCL_DEBUG_FILE", logs.path().join("%h.%p.log"));
-    // Ctrl-C is how a long run is ended. It reaches the command, and the calls so far still count.
-    let _ = ctrlc::set_handler(|| {});
-    let status = child.status().cannot("run", Path::new(&command[0]))?;
+    // A signal is how a long run is ended, and the calls so far still count.
+    let (status, has_orphans) = command::run(&mut child).cannot("run", Path::new(&command[0]))?;
+    if has_orphans {
+        output.warn(
+            "processes that the command started are still running, and their later calls are not counted",
+        );
+    }
     let paths: Vec<PathBuf> =
         fs::read_dir(logs.path()).cannot("list", logs.path())?.flatten().map(|entry| entry.path()).collect();
     for path in paths {
@@ -77,8 +94,11 @@ fn exit_code(status: ExitStatus) -> ExitCode {
 fn report(calls: &Calls, output: &Output) -> Result<()> {
     for name in &calls.unknown {
         output.warn(format!(
-            "the log has {name}, which no term names; it is in every build of a release that has it"
+            "the log has {name}, which is unknown to nccl-src; no term names it, so check that your source has it"
         ));
+    }
+    if let (count, Some(example)) = &calls.unreadable {
+        output.warn(format!("{count} line(s) name a call but cannot be read, such as: {example}"));
     }
     let counts = calls.counts();
     if counts.is_empty() {
@@ -104,7 +124,13 @@ fn report(calls: &Calls, output: &Output) -> Result<()> {
 
 pub fn run(args: &TraceArgs, output: &Output) -> Result<ExitCode> {
     let mut calls = Calls::default();
-    args.log.iter().try_for_each(|path| read_log(&mut calls, path))?;
+    for path in &args.log {
+        let before = calls.seen;
+        read_log(&mut calls, path)?;
+        if calls.seen == before {
+            output.warn(format!("{} has no NCCL call", path.display()));
+        }
+    }
     let status = args.log.is_empty().then(|| run_traced(&args.command, &mut calls, output)).transpose()?;
     let reported = report(&calls, output);
     let Some(failed) = status.filter(|status| !status.success()) else {

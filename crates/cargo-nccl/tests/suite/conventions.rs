@@ -183,6 +183,53 @@ fn find_package_honours_a_range_of_versions() {
 }
 
 #[test]
+fn find_package_takes_the_name_in_lower_case_and_says_when_cudas_headers_are_missing() {
+    let folder = scratch();
+    let project = "cmake_minimum_required(VERSION 3.25)\nproject(p NONE)\nset(CMAKE_IGNORE_PREFIX_PATH /usr/local/cuda /opt/cuda)\n\
+        find_package(nccl 2.18 REQUIRED)\nget_target_property(file NCCL::nccl IMPORTED_LOCATION)\n";
+    write(&folder.path().join("CMakeLists.txt"), project);
+    for (build, cuda) in [("with", cuda_root()), ("without", "/nowhere".into())] {
+        let mut configure = command(found("CMake"));
+        configure.current_dir(folder.path()).args(["-B", build]).env_clear().env("PATH", "/usr/bin:/bin");
+        let said = configure.env("CMAKE_PREFIX_PATH", smoke()).env("CUDA_HOME", cuda).log();
+        assert_eq!(said.contains("cuda_runtime.h, which was not found"), build == "without", "{said}");
+    }
+}
+
+#[test]
+fn the_variables_that_cmake_and_nvcc_read_are_honoured_or_named() {
+    let plan = |name: &str, value: &str| {
+        let mut plan = cli(&["plan", "--json"]);
+        plan.args(SMOKE).env_remove("NCCL_SRC_TOOLCHAIN").env(name, value);
+        plan
+    };
+    for name in ["CUDAHOSTCXX", "CUDAToolkit_ROOT", "CMAKE_CUDA_COMPILER_LAUNCHER"] {
+        plan(name, "/nowhere").fails_with(&[name, "/nowhere"]);
+    }
+    assert_eq!(plan("CUDAFLAGS", "-DSITE").json()["flags"]["user_nvcc_prepend"][0], "-DSITE");
+    contains_all(&plan("PTXAS_FLAGS", "-O0").log(), &["warning: the variable PTXAS_FLAGS"]);
+    contains_all(&plan("CUDAHOSTCXX", "g++").env("CXX", "c++").log(), &["CXX wins over CUDAHOSTCXX"]);
+    for name in ["thor", "101"] {
+        assert_eq!(cli(&["plan", "--json", "--kernels=smoke", "--arch", name]).json()["archs"], "sm_110");
+    }
+}
+
+#[test]
+fn an_error_says_what_kind_it_is() {
+    use nccl_build::{Build, ErrorKind::*};
+    let build = || Build::new().archs("90");
+    let errors = [
+        build().archs("9x"),
+        build().nvcc("/nowhere"),
+        build().source_dir("/usr"),
+        build().patch("/nowhere"),
+    ];
+    let errors = errors.map(|build| build.plan().unwrap_err());
+    assert_eq!(errors.each_ref().map(|error| error.kind()), [Setting, Tool, Source, Io]);
+    assert!(std::error::Error::source(&errors[3]).unwrap().is::<std::io::Error>());
+}
+
+#[test]
 fn the_manual_and_the_help_have_every_setting() {
     let manual = fs::read_to_string(repository().join("docs/configuration.md")).unwrap();
     let setters = fs::read_to_string(repository().join("crates/nccl-build/src/build.rs")).unwrap();

@@ -262,6 +262,38 @@ fn a_prefix_keeps_other_files_and_a_read_only_cache_still_serves() {
         .fails_with(&["nccl-src did not put it there"]);
 }
 
+#[test]
+fn a_limit_on_file_size_and_a_lost_manifest_get_advice_that_works() {
+    let folder = scratch();
+    let (prefix, fresh) = (folder.path().join("out"), crate::fork::Fork::miniature());
+    let build = |limit: &str| {
+        let mut build = command("sh");
+        build.args([
+            "-c",
+            "ulimit -f $0; exec \"$@\"",
+            limit,
+            CLI,
+            "build",
+            "--static",
+            "--bitcode",
+            "--prefix",
+        ]);
+        build.arg(&prefix).args(SMOKE).current_dir(folder.path());
+        build
+    };
+    smoke();
+    build("8").fails_with(&["limited to 4 KiB", "ulimit -f"]);
+    build("8").arg("--source-dir").arg(&fresh.source).fails_with(&["ulimit -f"]);
+    build("unlimited").succeeds();
+    assert_eq!(hashes(&prefix), hashes(smoke()));
+
+    write(&prefix.join("share/nccl-src/manifest.json"), "");
+    build("unlimited").fails_with(&["damaged", "remove that folder"]);
+    cli(&["inspect"]).arg(&prefix).fails_with(&["remove its prefix"]);
+    fs::remove_dir_all(&prefix).unwrap();
+    build("unlimited").succeeds();
+}
+
 /// Stops a server when the test ends, however it ends.
 struct Server(Child);
 

@@ -83,7 +83,11 @@ fn code_from_older_ptx_is_never_taken_for_the_gpus_own() {
     // It needs more than the 96 registers that the CMake port allows, and would spill.
     contains_all(kernel("RSxLD_AGxST_sum_f8e4m3").1, &["STACK:0 "]);
 
-    let [blackwell, hopper, consumer] = answers_for(&prefix, ["100", "90", "120"]);
+    let [blackwell, hopper, consumer, one, other] =
+        answers_for(&prefix, ["100", "90", "120", "100,90", "90,100"]);
+    // The ranks of a mixed communicator agree.
+    [one, other].iter().for_each(|said| contains_all(said, &["LL128 off\nNVLS off\n"]));
+    contains_all(&blackwell, &["LL128 on\nNVLS on\n"]);
     contains_all(
         &blackwell,
         &["sum fp8: 0\n", "symmetric fp8: with multimem\n", "symmetric all-gather: with multimem\n"],

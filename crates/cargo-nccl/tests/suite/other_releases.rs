@@ -12,13 +12,16 @@ fn wheel(version: &str) -> PathBuf {
 fn a_release_is_planned_for_make_and_one_too_old_for_this_cuda_is_refused() {
     let plan = cli(&["plan", "--json", "--offline", "--release=2.32.3"]).args(SMOKE).json();
     assert_eq!([&plan["version"], &plan["build_system"]], ["2.32.3", "make"]);
-    contains_all(plan["kernels"].as_str().unwrap(), &["all_reduce:sum:f32 all_gather broadcast", "+collnet"]);
+    // Its source is not here, and another release's numbers must not stand in.
+    assert_eq!((&plan["kernels"], &plan["device_functions_in_all"]), (&"smoke".into(), &0.into()));
+    contains_all(plan["passes"][0]["reason"].as_str().unwrap(), &["not checked"]);
     let refused = |arguments: &[&str], expected: &[&str]| {
         cli(&["build", "--offline"]).args(SMOKE).args(arguments).fails_with(expected)
     };
     refused(&["--release=2.21.5"], &["too old for CUDA 13", "toolchain install 12.4"]);
+    refused(&["--release=2.26.2", "--arch=100"], &["toolchain install 12.9"]);
     refused(&["--release=2.32.3", "--build-system=cmake"], &["has not been tested", "auto or make"]);
-    refused(&["--release=2.31.2"], &["NCCL_SRC_SHA256"]);
+    refused(&["--release=2.31.2"], &["download https://", "v2.31.2-1.tar.gz", "--archive"]);
     refused(&["--release=2.31.2", "--sha256", &"0".repeat(64)], &["v2.31.2-1.tar.gz", "offline"]);
     let said = refused(&["--release=2.32.3", "--target=x86_64-pc-windows-msvc"], &["WSL2"]);
     assert!(!said.contains("2.29.7") && !said.contains("has no native"), "{said}");
@@ -41,13 +44,15 @@ fn nccl_sys_runs_against_older_and_newer_libraries_with_either_bindings() {
     write(
         &folder.path().join("Cargo.toml"),
         format!(
-            "[package]\nname = 'other'\nedition = '2024'\n[features]\nnewer = []\n[dependencies]\n{dependency}"
+            "[package]\nname = 'other'\nedition = '2024'\n[features]\nnewer = []\ndevice = []\n[dependencies]\n{dependency}"
         ),
     );
     let program = r#"fn main() {
         println!("{} {}", nccl_sys::check_loaded_library().unwrap().version_code, nccl_sys::config_initializer().version);
         #[cfg(feature = "newer")]
         println!("{:p} {:?}", nccl_sys::ncclAllReduceConfig as *const (), nccl_sys::dev_comm_requirements_initializer());
+        #[cfg(feature = "device")]
+        println!("{:p}", nccl_sys::ncclDevCommCreate as *const ());
     }"#;
     write(&folder.path().join("src/main.rs"), program);
     let run = |version: &str, features: &str| {
@@ -58,6 +63,19 @@ fn nccl_sys_runs_against_older_and_newer_libraries_with_either_bindings() {
     assert_eq!(run("2.27.7", "").succeeds(), "22707 22907\n");
     assert_eq!(run("2.32.3", "").succeeds(), "23203 22907\n");
     assert_eq!(run("2.27.7", "nccl-sys/bindgen").succeeds(), "22707 22707\n");
+    // The checked-in structs of the device API are not those of an older release.
+    contains_all(&run("2.27.7", "device").outcome().2, &["`ncclDevCommCreate` is private"]);
+
+    // As up to 2.21, which has neither a communicator's name nor simulation.
+    let older = folder.path().join("older");
+    std::fs::create_dir(&older).unwrap();
+    copy(&wheel("2.27.7").join("nvidia/nccl/include"), &older);
+    std::os::unix::fs::symlink(wheel("2.27.7").join("nvidia/nccl/lib"), older.join("lib")).unwrap();
+    command("sed")
+        .args(["-i", "s/commName/otherName/; s/ncclSimInfo_/otherInfo_/g"])
+        .arg(older.join("include/nccl.h"))
+        .succeeds();
+    assert_eq!(run("2.27.7", "nccl-sys/bindgen").env("NCCL_HOME", older).succeeds(), "22707 22707\n");
     let newer = run("2.32.3", "nccl-sys/bindgen,newer").succeeds();
     contains_all(
         &newer,

@@ -152,3 +152,56 @@ fn a_linked_folder_in_an_archive_is_compiled() {
     build.current_dir(fork.path("")).succeeds();
     assert_eq!(fork.word(), "linked");
 }
+
+#[test]
+fn a_build_file_outside_the_tree_or_beside_it_is_checked() {
+    let fork = Fork::miniature();
+    fork.append("makefiles/common.mk", &format!("include {}\n", fork.path("far/site.mk").display()));
+    for word in ["one", "two"] {
+        write(&fork.path("far/site.mk"), format!("CXXFLAGS += -DWORD='\"{word}\"'\n"));
+        assert!(fork.build().log().contains("Compiling") && fork.word() == word);
+    }
+
+    // Two copies of one source, each with its own neighbour.
+    for word in ["left", "right"] {
+        let fork = Fork::miniature();
+        write(&fork.source.join("note.txt"), "the same");
+        fork.edit("src/Makefile", "\nINCTARGETS :=", "\ninclude ../../site/flags.mk\nINCTARGETS :=");
+        write(&fork.path("site/flags.mk"), "CXXFLAGS += -include ../../site/word.h\n");
+        for word in [word.to_owned(), word.to_uppercase()] {
+            write(&fork.path("site/word.h"), format!("#define WORD \"{word}\"\n"));
+            fork.build().succeeds();
+            assert_eq!(fork.word(), word);
+        }
+    }
+}
+
+#[test]
+fn a_cmake_file_outside_the_tree_is_checked_and_the_tools_own_options_count() {
+    let fork = Fork::new();
+    fork.append("src/CMakeLists.txt", &format!("include({})\n", fork.path("site.cmake").display()));
+    for (option, binds_now) in [("lazy", false), ("now", true)] {
+        write(&fork.path("site.cmake"), format!("target_link_options(ncclras PRIVATE -Wl,-z,{option})\n"));
+        fork.build().succeeds();
+        assert_eq!(fork.manifest()["plan"]["build_system"], "cmake");
+        assert_eq!(dynamic_section(&fork.path("out/bin/ncclras")).contains("NOW"), binds_now);
+    }
+}
+
+#[test]
+fn a_new_file_that_hides_another_or_is_asked_about_is_noticed() {
+    let fork = Fork::miniature();
+    let define = |path: &str, word: &str| write(&fork.path(path), format!("#define WORD \"{word}\"\n"));
+    let asks =
+        "#if __has_include(\"own.cu\")\n#include \"own.cu\"\n#else\n#include <word.h>\n#endif\n#ifndef WORD";
+    fork.edit("src/probe.cc", "#ifndef WORD", asks);
+    fork.append("makefiles/common.mk", &format!("CXXFLAGS += -I{}\n", fork.path("flag").display()));
+    let search_path = format!("{}:{}", fork.path("first").display(), fork.path("last").display());
+    for (path, word) in
+        [("last/word.h", "a"), ("first/word.h", "b"), ("flag/word.h", "c"), ("nccl-2.29.7-1/src/own.cu", "d")]
+    {
+        define(path, word);
+        fork.build().env("CPATH", &search_path).env("NCCL_SRC_PASS_ENV", "CPATH").succeeds();
+        assert_eq!(fork.word(), word);
+    }
+}

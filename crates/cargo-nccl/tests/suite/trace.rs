@@ -1,5 +1,7 @@
 //! `trace`, with scripts in place of programs that use a GPU. ci/gpu traces real ones.
 
+use std::process::Stdio;
+
 use crate::support::*;
 
 fn call(name: &str, data_type: u32, op: u32) -> String {
@@ -61,4 +63,74 @@ fn several_logs_give_one_selection_that_plan_takes() {
         (&traced["kernels"], &traced["device_functions"])
     );
     cli(&["trace", "--log", "missing.log"]).fails_with(&["missing.log"]);
+}
+
+#[test]
+fn packed_logs_and_trace_lines_count_and_what_does_not_is_named() {
+    let folder = scratch();
+    let traced =
+        "n1:7:7 NCCL CALL ncclAllReduce(7f00,7f00,8,7,0,0,0x3f,0x46)\nn1:7:7 NCCL CALL ncclGroupStart()\n";
+    let odd = [call("AllReduce", 7, 0).replace("datatype", "dtype"), call("AllToAllv", 7, 0)].join("\n");
+    for (name, text) in
+        [("a", call("Reduce", 2, 0)), ("b", traced.into()), ("c", odd), ("empty", "loss 0.3".into())]
+    {
+        write(&folder.path().join(name), text);
+    }
+    command("gzip").arg(folder.path().join("a")).succeeds();
+    let (_, kernels, said) =
+        cli(&["trace", "--log", "a.gz", "b", "c", "empty"]).current_dir(folder.path()).outcome();
+    assert_eq!(kernels, "all_reduce:sum:f32 reduce:sum:i32\n");
+    let expected = [
+        "empty has no NCCL call",
+        "1 line(s) name a call but cannot be read",
+        "dtype 7",
+        "AllToAllv, which is unknown",
+    ];
+    contains_all(&said, &expected);
+    assert!(!said.contains("a.gz has") && !said.contains("b has"), "{said}");
+}
+
+#[test]
+fn the_selection_outlasts_a_signal_an_orphan_a_closed_stderr_and_an_endless_line() {
+    let folder = scratch();
+    let start = format!(
+        "file=$(dirname $NCCL_DEBUG_FILE)/log; log() {{ echo '{}' >> $file; }}; ",
+        call("Broadcast", 0, 0)
+    );
+    let trace = |script: &str| {
+        let mut limited = command("sh");
+        limited.args([
+            "-c",
+            "ulimit -v 300000; exec \"$@\"",
+            "sh",
+            CLI,
+            "trace",
+            "--",
+            "sh",
+            "-c",
+            &(start.clone() + script),
+        ]);
+        limited.env("TMPDIR", folder.path()).env("MALLOC_ARENA_MAX", "1");
+        limited
+    };
+    for signal in ["TERM", "HUP"] {
+        // The call is made only if the command gets the signal too.
+        let script = format!(
+            "trap 'log; exit 0' {signal}; kill -{signal} $PPID; for _ in $(seq 100); do sleep 0.1; done"
+        );
+        assert_eq!(trace(&script).succeeds(), "broadcast\n");
+    }
+    assert_eq!(trace("(sleep 0.5; log) &").succeeds(), "broadcast\n");
+    contains_all(&trace("log; sleep 8 >&- 2>&- &").log(), &["still running"]);
+    assert_eq!(trace("head -c 400000000 /dev/zero > $file; echo >> $file; log").succeeds(), "broadcast\n");
+
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output = trace("log; echo 'x NCCL WARN careful' >> $file")
+        .stderr(writer)
+        .stdin(Stdio::null())
+        .output()
+        .unwrap();
+    assert_eq!((output.status.code(), &output.stdout[..]), (Some(0), &b"broadcast\n"[..]));
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
 }

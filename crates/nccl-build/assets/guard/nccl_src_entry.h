@@ -85,13 +85,24 @@ static bool switchOffLl128(Comm*, ...) {
   return false;
 }
 
+// Whether some GPU of the communicator may run code from before sm_90, counting only GPUs from `firstGpu` on.
+// It goes by what all ranks know, so that they all decide alike.
+static bool mayRunOlderCode(ncclComm* comm, int firstGpu) {
+  for (int gpu = std::max(comm->minCompCap, firstGpu); gpu <= comm->maxCompCap; gpu++) {
+    // Between the oldest and the newest, only a generation's first GPU can differ from those.
+    bool mayExist = gpu == comm->minCompCap || gpu == comm->maxCompCap || gpu % 10 == 0;
+    int code = mayExist ? ncclSrcCodeArch(gpu) : 0;
+    if (code != 0 && code < 90) return true;
+  }
+  return false;
+}
+
 // NCCL sizes shared memory and work batches for the GPU, but they must fit the code that it runs.
 static bool fitToCode(ncclComm* comm) {
   int code = ncclSrcCodeArch(comm->compCap);
-  if (code == 0 || code == comm->compCap) return true;
-  if (comm->cudaArch != 10 * code) comm->cudaArch = 10 * code;
-  // From sm_90, LL128 needs a fence that older code lacks. NCCL uses it only where all GPUs are alike.
-  return code >= 90 || comm->compCap < 90 || switchOffLl128(comm, 0);
+  if (code != 0 && code != comm->compCap && comm->cudaArch != 10 * code) comm->cudaArch = 10 * code;
+  // From sm_90, LL128 needs a fence that older code lacks.
+  return !mayRunOlderCode(comm, 90) || switchOffLl128(comm, 0);
 }
 
 // A first send or receive marks its connector as seen, and a failed group drops the request to connect it.
@@ -109,7 +120,8 @@ static auto forgetConnectors(Comm* comm, int) -> decltype(void(comm->channels[0]
 template <class Comm>
 static void forgetConnectors(Comm*, ...) {}
 
-// A first copy-engine or RMA call queues its set-up. If that stays queued, the next call skips it.
+// These tasks would stay queued, and run with the next group. A first copy-engine or RMA call would then
+// skip its set-up.
 #define NCCL_SRC_DRAIN(function, queue)                                                \
   template <class Comm>                                                                \
   static auto function(Comm* comm, int)->decltype(void(comm->queue)) {                 \
@@ -119,7 +131,25 @@ static void forgetConnectors(Comm*, ...) {}
   static void function(Comm*, ...) {}
 NCCL_SRC_DRAIN(forgetCopyEngineSetUp, ceInitTaskQueue)
 NCCL_SRC_DRAIN(forgetRmaSetUp, rmaCeInitTaskQueue)
+NCCL_SRC_DRAIN(forgetWindows, devrState.regTaskQueue)
+NCCL_SRC_DRAIN(forgetDeviceComms, devrState.commCreateTaskQueue)
+NCCL_SRC_DRAIN(forgetSuspends, suspendTaskQueue)
+NCCL_SRC_DRAIN(forgetResumes, resumeTaskQueue)
 #undef NCCL_SRC_DRAIN
+
+static void remember(ncclComm* comm) {
+  if (std::find(groupComms.begin(), groupComms.end(), comm) == groupComms.end()) groupComms.push_back(comm);
+}
+
+// A communicator can join a group with such a task alone. Releases that have those keep a list for each kind.
+template <class Comm, size_t Kinds>
+static void rememberJoined(Comm* (&heads)[Kinds], int) {
+  for (size_t kind = 0; kind < Kinds; kind++) {
+    for (Comm* comm = heads[kind]; comm != nullptr; comm = comm->groupNext[kind]) remember(comm);
+  }
+}
+template <class Head>
+static void rememberJoined(Head&, ...) {}
 
 }  // namespace ncclSrc
 
@@ -128,9 +158,7 @@ ncclResult_t ncclSrcCheckEntry(struct ncclInfo* info) {
   using namespace ncclSrc;
   ncclComm* comm = info->comm;
   if (comm == nullptr || comm->startMagic != NCCL_MAGIC) return ncclSuccess;  // NCCL reports this itself.
-  if (ncclGroupDepth > 0 && std::find(groupComms.begin(), groupComms.end(), comm) == groupComms.end()) {
-    groupComms.push_back(comm);
-  }
+  if (ncclGroupDepth > 0) remember(comm);
   bool isForGpu = !fitToCode(comm);
   std::string term = isForGpu ? info->opName : missingTerm(info, &isForGpu);
 #ifdef NCCL_SRC_NO_ENTRY_CHECK  // Lets a test reach the trap behind this check.
@@ -153,12 +181,17 @@ bool ncclSrcBeforeGroupEnd() {
   using namespace ncclSrc;
   if (ncclGroupDepth != 1) return false;
   if (ncclGroupError != ncclSuccess) {
+    rememberJoined(ncclGroupCommHead, 0);
     auto isUnwell = [](ncclComm* comm) { return __atomic_load_n(&comm->asyncResult, __ATOMIC_ACQUIRE) != ncclSuccess; };
     groupComms.erase(std::remove_if(groupComms.begin(), groupComms.end(), isUnwell), groupComms.end());
     for (ncclComm* comm : groupComms) {
       forgetConnectors(comm, 0);
       forgetCopyEngineSetUp(comm, 0);
       forgetRmaSetUp(comm, 0);
+      forgetWindows(comm, 0);
+      forgetDeviceComms(comm, 0);
+      forgetSuspends(comm, 0);
+      forgetResumes(comm, 0);
     }
   }
   if (!groupWasRefused) groupComms.clear();
@@ -173,6 +206,12 @@ void ncclSrcAfterGroupEnd() {
   }
   groupComms.clear();
   groupWasRefused = false;
+}
+
+// Older releases free a communicator at once, also inside an open group.
+void ncclSrcForget(struct ncclComm* comm) {
+  using namespace ncclSrc;
+  groupComms.erase(std::remove(groupComms.begin(), groupComms.end(), comm), groupComms.end());
 }
 
 // Takes the GPU's arch as NCCL writes it, such as 900, and puts that of the code in its place.
@@ -193,8 +232,7 @@ ncclResult_t ncclSrcCheckGpu(int* cudaArch) {
 
 // Code from before sm_90 has no multicast instructions, whatever GPU runs it.
 bool ncclSrcSwitchOffNvls(struct ncclComm* comm) {
-  int code = ncclSrcCodeArch(comm->minCompCap);
-  if (code == 0 || code >= 90) return false;
+  if (!ncclSrc::mayRunOlderCode(comm, 0)) return false;
   comm->nvlsSupport = comm->nvlsChannels = 0;
   return true;
 }

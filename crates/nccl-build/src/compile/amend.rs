@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::guard;
 use crate::{
+    files,
     model::{
         account::{FixRecord, Pass},
         recipe::{BuildSystem, PatchRecord, Recipe},
@@ -36,7 +37,7 @@ pub(crate) struct Amended {
     pub hooked: Result<Vec<Vec<String>>, String>,
     /// The passes that this source rules out, and why.
     pub barred: BTreeMap<Pass, String>,
-    /// A line for each fix that this build needs, and that found no place.
+    /// A line for each thing of ours that this build needs, and that found no place.
     pub missing: Vec<String>,
 }
 
@@ -59,6 +60,24 @@ fn empty_runtime_stubs(tree: &mut Tree) {
             tree.set(&name, "");
         }
     }
+}
+
+/// The guard switches LL128 off in the communicator's table of bandwidths, and else has to refuse.
+fn refusal_of_older_ptx(tree: &Tree, recipe: &Recipe) -> Option<String> {
+    let is_older = |code: &&str| code.parse().is_ok_and(|number: u32| number < 90);
+    let older = recipe
+        .gencode
+        .iter()
+        .filter_map(|value| Some(value.split_once("code=compute_")?.1))
+        .find(is_older)?;
+    let has_table =
+        |bytes: &[u8]| files::contains(bytes, "startMagic") && files::contains(bytes, "bandwidths[");
+    (!tree.0.values().any(|bytes| has_table(bytes))).then(|| {
+        format!(
+            "a GPU of sm_90 or later that runs the PTX for compute_{older} will refuse every call, since LL128 \
+             cannot be switched off in this source; add its architecture to NCCL_SRC_ARCHS"
+        )
+    })
 }
 
 impl Amended {
@@ -100,6 +119,7 @@ impl Amended {
         amended.barred.extend(amended.hooked.clone().err().map(|why| (Pass::Select, why)));
         guard::add_steering_header(&mut amended.tree, amended.hooked.is_ok(), steers);
         empty_runtime_stubs(&mut amended.tree);
+        amended.missing.extend(refusal_of_older_ptx(users, recipe).filter(|_| amended.hooked.is_ok()));
         amended
     }
 
@@ -189,10 +209,23 @@ mod tests {
         let name = "src/device/prims_simple.h";
         tree.set(name, &tree.text(name).replace("#pragma unroll\n", "UNROLLED\n"));
         tree.set("src/device/unroll.h", "#define UNROLLED _Pragma(\"unroll\")");
-        tree.0.retain(|_, bytes| !crate::files::contains(bytes, "hasSeen"));
+        tree.0.retain(|_, bytes| !files::contains(bytes, "hasSeen"));
         let outcome =
             |start| Fix::all().find(|fix| fix.name.starts_with(start)).unwrap().apply(&mut tree.clone());
         assert_eq!(["0005", "0002"].map(outcome), [Outcome::Applied, Outcome::NoFault]);
+    }
+
+    #[test]
+    fn older_ptx_that_would_be_refused_at_run_time_is_named_now() {
+        let (mut tree, recipe) = (
+            vendored_source(),
+            Recipe { gencode: vec!["arch=compute_80,code=compute_80".into()], ..Recipe::default() },
+        );
+        assert_eq!(Amended::new(&tree, &recipe, &Level::Everything).missing, [""; 0]);
+        tree.set("src/include/comm.h", &tree.text("src/include/comm.h").replace("bandwidths[", "rates["));
+        assert!(
+            Amended::new(&tree, &recipe, &Level::Everything).missing[0].contains("will refuse every call")
+        );
     }
 
     #[test]

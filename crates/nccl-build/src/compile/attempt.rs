@@ -8,7 +8,7 @@ use super::{
     describe::{self, Description, Undescribed},
     guard::{self, Held},
     job::Job,
-    makefile,
+    makefile, outputs,
     passes::{self, Ask, Request},
     run::{Failure, Runner, diagnose, schedule},
     step::{Graph, Kind, Step, Tool},
@@ -139,8 +139,11 @@ impl Attempt {
         let may_leave_cmake = is_cmake && context.settings.build_system.is_none();
         let mut amended = Amended::new(users, &resolved.recipe, &setbacks.level);
         // The Makefile's filter can only leave reductions out.
-        let mut held =
-            if amended.hooked.is_ok() && !is_cmake { asked.as_make_builds_it() } else { Kernels::all() };
+        let mut held = if amended.hooked.is_ok() && !is_cmake {
+            asked.as_make_builds_it(users.text("src/nccl.h.in").contains("ncclAlltoAll"))
+        } else {
+            Kernels::all()
+        };
         guard::set_held(&mut amended.tree, &Held::whole(&held, &resolved.archs).definitions());
         let mut only_funcs = makefile::only_funcs(&held);
 
@@ -233,6 +236,10 @@ impl Attempt {
                 .has(Family::Symmetric)
                 .then(|| resolved.archs.fp8_multimem(resolved.toolkit.release()).0);
             recipe.fp8_multimem_gencode = archs.unwrap_or_default().gencode();
+        }
+        if let Work::Steps { described, .. } = &work {
+            let suffix = outputs::version_suffix(&described.files.text("build/include/nccl.h"));
+            recipe.version_suffix = suffix.unwrap_or(recipe.version_suffix);
         }
         recipe.patches.splice(..0, amended.applied.clone());
         account.fixes.clone_from(&amended.fixes);

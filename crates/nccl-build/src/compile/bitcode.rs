@@ -38,6 +38,9 @@ fn clean(module: &str) -> String {
         {
             cleaned +=
                 &format!("{signature}){before}{}", after.trim_start_matches(|c: char| c.is_ascii_digit()));
+        } else if let Some(start) = line.strip_suffix(", align 1").filter(|_| line.contains(" = alloca %")) {
+            // NCCL reads its packed GIN descriptor as vectors. nvcc aligns such a variable anyway, and clang does not.
+            cleaned += &format!("{start}, align 16");
         } else {
             cleaned += line;
         }
@@ -121,10 +124,14 @@ pub(super) fn finish(job: &Job<'_>, runner: &Runner<'_>) -> Result<(), Failure> 
 #[cfg(test)]
 mod tests {
     #[test]
-    fn the_ftz_flag_and_function_alignment_are_dropped() {
+    fn the_ftz_flag_and_function_alignment_are_dropped_and_packed_variables_are_aligned() {
         let module = "define void @f(ptr align 8 %0) #1 align 2 {\n!llvm.module.flags = !{!1, !11}\n\
                       !1 = !{i32 1}\n!11 = !{i32 4, !\"nvvm-reflect-ftz\", i32 0}\n";
         let expected = "define void @f(ptr align 8 %0) #1 {\n!llvm.module.flags = !{!1}\n!1 = !{i32 1}\n";
         assert_eq!(super::clean(module), expected);
+        assert_eq!(
+            super::clean("  %1 = alloca %struct.Packed, align 1"),
+            "  %1 = alloca %struct.Packed, align 16\n"
+        );
     }
 }

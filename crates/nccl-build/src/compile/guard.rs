@@ -22,7 +22,9 @@ struct Hook {
     is_needed: bool,
 }
 
-const HOOKS: [Hook; 5] = [
+const FORGET: &str = "{ extern void ncclSrcForget(struct ncclComm*); ncclSrcForget($1); }";
+
+const HOOKS: [Hook; 7] = [
     Hook {
         function: ENTRY,
         code: "{ extern ncclResult_t ncclSrcCheckEntry(struct ncclInfo*); \
@@ -43,6 +45,8 @@ const HOOKS: [Hook; 5] = [
                ncclResult_t ncclSrcResult = ncclSrcCheckGpu(&$1); if (ncclSrcResult != ncclSuccess) return ncclSrcResult; }",
         is_needed: false,
     },
+    Hook { function: "ncclCommAbort", code: FORGET, is_needed: false },
+    Hook { function: "ncclCommDestroy", code: FORGET, is_needed: false },
     Hook {
         function: "ncclNvlsInit",
         code: "{ extern bool ncclSrcSwitchOffNvls(struct ncclComm*); if (ncclSrcSwitchOffNvls($1)) return ncclSuccess; }",

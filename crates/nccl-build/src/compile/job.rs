@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     assets,
-    error::Result,
+    error::{ErrorKind, Result},
     files,
     settings::Context,
     source::{filter, tree::Tree},
@@ -126,7 +126,7 @@ impl<'a> Job<'a> {
         let tools = [&recipe.host_compiler, &recipe.cuda_components_sha256];
         let passed = self.tree.checked((name, &trial, tools, &recipe.environment));
         if !passed.exists() {
-            part(&trial, self.context, &self.tree.run_dir)?;
+            part(&trial, self.context, &self.tree.run_dir).map_err(|error| error.of_kind(ErrorKind::Tool))?;
             files::write_atomically(&passed, b"", false)?;
         }
         Ok(())

@@ -104,7 +104,7 @@ fn carry_out(
             announce();
             let (steps, build_files) = makefile::run_plainly(job, runner, make)?;
             bitcode::start(job, runner).and_then(|_| bitcode::finish(job, runner))?;
-            let outside = build_files.into_iter().filter(|file| !file.starts_with(&job.tree.root));
+            let outside = job.tree.outside_only(build_files);
             Ok((steps, outside.map(|file| (inputs::digest(&file), file)).collect()))
         }
     }
@@ -112,9 +112,9 @@ fn carry_out(
 
 /// Whether the library is what the guard takes it for. If not, notes what the next try must do without.
 fn is_sound(job: &Job<'_>, attempt: &Attempt, setbacks: &mut Setbacks) -> bool {
-    let (build_dir, held) = (job.tree.build_dir(), job.resolved.kernels.as_make_builds_it());
+    let (build_dir, held) = (job.tree.build_dir(), &job.resolved.kernels);
     if !attempt.only_funcs.is_empty()
-        && let Err(why) = makefile::check_function_table(&build_dir, &attempt.amended.tree, &held)
+        && let Err(why) = makefile::check_function_table(&build_dir, &attempt.amended.tree, held)
     {
         setbacks.level = Level::Unguarded(why);
         return false;
@@ -142,8 +142,8 @@ pub(crate) fn compile(
     resolved: &Resolved,
     key: &str,
 ) -> Result<Built, Stop> {
+    preflight::disk_space(cache.root(), &resolved.kernels, resolved.recipe.gencode.len())?;
     let (job, report) = (Job::start(context, cache, resolved, Purpose::Build)?, &context.report);
-    preflight::disk_space(&job.tree.root, &resolved.kernels, resolved.recipe.gencode.len())?;
     job.try_once("link", |trial, context, scratch| trial.link_host_code(context, scratch))?;
     report.phase("Configuring", resolved.recipe.summary());
     report.emit(Event::Log(&job.log.path));
@@ -177,11 +177,15 @@ pub(crate) fn compile(
         };
         job.log.finish()?;
         let (outputs, commands) = outputs::gather(&job, &attempt.amended.tree, &steps)?;
+        let (mut recipe, header) =
+            (attempt.recipe, files::read(&job.tree.build_dir().join("include/nccl.h")).unwrap_or_default());
+        recipe.version_suffix =
+            outputs::version_suffix(&String::from_utf8_lossy(&header)).unwrap_or(recipe.version_suffix);
         let read = [runner.objects.outside_inputs(), build_files].concat();
         let inputs = Inputs::new(read, &job.tree.root, &resolved.toolkit.places());
         files::remove(&job.tree.build_dir())?;
         return Ok(Built {
-            contents: Contents::assemble(key, &attempt.recipe, attempt.account, outputs),
+            contents: Contents::assemble(key, &recipe, attempt.account, outputs),
             inputs,
             commands,
         });

@@ -1,6 +1,6 @@
 //! Gathers what a build has made.
 
-use std::fs;
+use std::{fs, path::Path};
 
 use super::{
     database, flags,
@@ -20,6 +20,27 @@ use crate::{
 
 /// Those that every build links.
 const USUAL_LIBRARIES: [&str; 6] = ["cudart_static", "pthread", "rt", "dl", "m", "stdc++"];
+
+/// The folders of the build that go into the prefix.
+const INSTALLED: [&str; 4] = ["bin", "include", "lib", "share"];
+
+fn empty_folders(build_dir: &Path, name: &str) -> Vec<String> {
+    let (path, inside) = (build_dir.join(name), files::children(&build_dir.join(name)));
+    match &inside[..] {
+        _ if path.is_symlink() || !path.is_dir() => Vec::new(),
+        [] => vec![name.to_owned()],
+        _ => inside
+            .iter()
+            .flat_map(|child| empty_folders(build_dir, &format!("{name}/{}", files::name_of(child))))
+            .collect(),
+    }
+}
+
+/// As the build files wrote it into nccl.h. Only make knows what a suffix with `$(..)` stands for.
+pub(super) fn version_suffix(header: &str) -> Option<String> {
+    let value = header.lines().find_map(|line| line.strip_prefix("#define NCCL_SUFFIX "))?;
+    Some(value.trim().trim_matches('"').to_owned())
+}
 
 fn sets_rpath(links: &[Vec<String>]) -> bool {
     links.iter().flatten().any(|argument| {
@@ -52,7 +73,7 @@ fn added_libraries(links: &[Vec<String>]) -> Vec<String> {
 fn built_entries(job: &Job<'_>) -> Result<Entries> {
     let build_dir = job.tree.build_dir();
     let mut entries = Entries::new();
-    for top in ["bin", "include", "lib", "share"] {
+    for top in INSTALLED {
         for name in files::list(&build_dir.join(top))? {
             let name = format!("{top}/{}", name.display());
             let stays_inside = |entry: &Entry| !matches!(entry, Entry::Link(target) if resolve_link(&name, target).is_none());
@@ -100,5 +121,7 @@ pub(super) fn gather(job: &Job<'_>, source: &Tree, steps: &[Step]) -> Result<(Ou
     // Debug info names the folder of the build, and may be compressed.
     let reproducible = !flags::has_debug_info(recipe) && !entries.values().any(names_the_tree);
     let database = database::with_placeholders(steps, &job.commands);
-    Ok((Outputs { entries, links: added_libraries(&links), reproducible }, database))
+    let mut empty_folders = INSTALLED.map(|top| empty_folders(&job.tree.build_dir(), top)).concat();
+    empty_folders.retain(|name| !INSTALLED.contains(&name.as_str()) && name != "lib/pkgconfig");
+    Ok((Outputs { entries, empty_folders, links: added_libraries(&links), reproducible }, database))
 }

@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use crate::{
-    error::{DISK_FULL_FIX, Error, Result},
+    error::{DISK_FULL_FIX, Error, IoResultExt, Result},
     files,
     model::{kernels::Kernels, recipe::Flags},
     settings::Context,
-    tools::process,
+    tools::{linux, process},
 };
 
 /// <cmath> can clash with CUDA's math header, and <memory> can be too new for nvcc to parse.
@@ -108,8 +108,10 @@ fn nvcc_failure(said: &str, cxx: &Path) -> Error {
 pub(crate) fn disk_space(folder: &Path, kernels: &Kernels, images: usize) -> Result<()> {
     let needed = (500 << 20) + (kernels.function_count() * images) as u64 * (600 << 10);
     let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
-    match fs4::available_space(existing) {
-        Ok(free) if free < needed => Err(Error::new(
+    // The precompiled header is the largest file.
+    files::check_size_limit(256 << 20).cannot("compile in", existing)?;
+    match linux::free_bytes(existing) {
+        Some(free) if free < needed => Err(Error::new(
             format!(
                 "too little disk space in {}: {} MiB is free, and this build needs about {} MiB",
                 existing.display(),

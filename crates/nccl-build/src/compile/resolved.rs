@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::{flags, route::Route};
 use crate::{
     assets,
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
+    files,
     model::{
         archs::{self, Archs},
         kernels::Kernels,
@@ -16,6 +17,9 @@ use crate::{
     source::{Source, patch::Patch},
     tools::{caches::CompilerCaches, cuda::Toolkit, gpus, host::HostCompiler, llvm::Llvm},
 };
+
+/// nvcc hands these to its stages.
+const NVCC_VARIABLES: &str = "PTXAS_FLAGS CUDAFE_FLAGS OCG_FLAGS NVVM_FLAGS NVLINK_FLAGS";
 
 pub(crate) struct Resolved {
     pub recipe: Recipe,
@@ -47,10 +51,28 @@ pub(crate) fn asked_kernels(context: &Context) -> Result<Kernels> {
 
 /// The source, the Makefile's options that change something, and the route that builds them.
 pub(crate) fn source_and_route(context: &Context) -> Result<(Source, BTreeMap<String, String>, Route)> {
-    let source = Source::identify(context)?;
-    for name in &context.settings.stray_options {
+    let source = Source::identify(context).map_err(|error| error.of_kind(ErrorKind::Source))?;
+    for name in source.stray_options(context) {
         context.report.warn(format!(
             "the variable {name} has no effect here; pass it as NCCL_SRC_OPTIONS={name}=VALUE (or --option)"
+        ));
+    }
+    for name in NVCC_VARIABLES.split(' ').filter(|name| context.settings.hidden_variables.contains(*name)) {
+        context
+            .report
+            .warn(format!("the variable {name} is hidden from nvcc; list it in NCCL_SRC_PASS_ENV to use it"));
+    }
+    let hidden = &context.settings.hidden_variables;
+    if let Some(cxx) = context
+        .settings
+        .tools
+        .cxx
+        .as_ref()
+        .filter(|cxx| hidden.contains("CUDAHOSTCXX") && cxx.variable != "CUDAHOSTCXX")
+    {
+        context.report.warn(format!(
+            "{} wins over CUDAHOSTCXX, since nvcc must use the compiler of the host code",
+            cxx.variable
         ));
     }
     let options = source.options(context)?;
@@ -67,9 +89,12 @@ pub(crate) fn source_and_route(context: &Context) -> Result<(Source, BTreeMap<St
 pub(crate) fn check_toolkit(context: &Context, toolkit: &Toolkit, source: Option<&Source>) -> Result<()> {
     let cuda = version::dotted(&toolkit.version);
     if let Some(source) = source.filter(|source| toolkit.release().0 >= 13 && source.predates_cuda_13()) {
+        let images = context.settings.archs.iter().flat_map(|named| &named.request.images);
+        // The later one has sm_100, and the earlier is the closer to such a release.
+        let older = if { images }.any(|image| image.code.number >= 100) { "12.9" } else { "12.4" };
         return Err(Error::new(
             format!("NCCL {} is too old for CUDA {cuda}, which needs C++17", source.version),
-            "run `cargo nccl toolchain install 12.4`, and set NCCL_SRC_TOOLCHAIN=12.4",
+            format!("run `cargo nccl toolchain install {older}`, and set NCCL_SRC_TOOLCHAIN={older}"),
         ));
     }
     if context.settings.fast_compile && !toolkit.has_modern_flags() {
@@ -81,14 +106,18 @@ pub(crate) fn check_toolkit(context: &Context, toolkit: &Toolkit, source: Option
 
 impl Resolved {
     pub fn new(context: &Context) -> Result<Self> {
-        let settings = &context.settings;
+        Self::find_all(context).map_err(|error| error.of_kind(ErrorKind::Setting))
+    }
+
+    fn find_all(context: &Context) -> Result<Self> {
+        let (settings, of_a_tool) = (&context.settings, |error: Error| error.of_kind(ErrorKind::Tool));
         let kernels = asked_kernels(context)?;
         let (source, options, route) = source_and_route(context)?;
-        let toolkit = Toolkit::find(context)?;
+        let toolkit = Toolkit::find(context).map_err(of_a_tool)?;
         check_toolkit(context, &toolkit, Some(&source))?;
         let archs = gpus::architectures(context, Some(&toolkit.support(context)?))?;
-        let cxx = HostCompiler::find(context, &toolkit)?;
-        let llvm = settings.bitcode.then(|| Llvm::find(context)).transpose()?;
+        let cxx = HostCompiler::find(context, &toolkit).map_err(of_a_tool)?;
+        let llvm = settings.bitcode.then(|| Llvm::find(context)).transpose().map_err(of_a_tool)?;
         // NVIDIA's choice is sm_90, the first with all the features that the device API uses.
         let bitcode_arch = archs.0.iter().map(|image| image.arch.number).max().unwrap_or(90).min(90);
         let recipe = Recipe {
@@ -130,7 +159,7 @@ impl Resolved {
             toolkit,
             cxx,
             llvm,
-            compiler_caches: CompilerCaches::find(context)?,
+            compiler_caches: CompilerCaches::find(context).map_err(of_a_tool)?,
         };
         Ok(resolved.by_route(context, route))
     }
@@ -142,6 +171,10 @@ impl Resolved {
         recipe.flags = flags::of(context, recipe, &self.compiler_caches);
         recipe.environment =
             flags::environment(context, recipe, &self.toolkit, &self.cxx, self.source.folder.as_deref());
+        let neighbours = self.source.neighbours.iter().map(|path| path.as_os_str().as_encoded_bytes());
+        recipe.environment.extend(
+            neighbours.map(|path| (format!("beside the source {:.8}", files::sha256(path)), String::new())),
+        );
         Self { route, ..self }
     }
 }

@@ -5,6 +5,7 @@
 //! was made from.
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     path::{Path, PathBuf},
 };
@@ -18,6 +19,8 @@ use crate::{
     store::cache::{Cache, WORK_KEY_LENGTH},
     tools::paths,
 };
+
+const OWN_NAMES: &str = "source build cuda glue run links logs objects checked described stand-ins";
 
 /// A plan has a tree of its own, so that it never waits for a build.
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +65,35 @@ impl WorkTree {
         ["run", "links"].iter().try_for_each(|name| files::remove(&root.join(name)))?;
         let run_dir = root.join("run");
         files::create_dir(&run_dir)?;
+        // The Makefile finds what lies beside the user's folder beside our copy too.
+        files::children(&root)
+            .iter()
+            .filter(|path| path.is_symlink())
+            .try_for_each(|path| files::remove(path))?;
+        for path in &resolved.source.neighbours {
+            let name = files::name_of(path);
+            if OWN_NAMES.split(' ').any(|own| own == name) {
+                let cause = format!(
+                    "the Makefile reads {}, and the work tree has its own `{name}` there",
+                    path.display()
+                );
+                return Err(Error::new(cause, "rename it, or move it into the source folder"));
+            }
+            files::link(&root.join(name), path)?;
+        }
         Ok(Self { root, run_dir, lock })
+    }
+
+    /// Those of `files` that are not ours, by their real paths.
+    pub fn outside_only(&self, files: Vec<PathBuf>) -> impl Iterator<Item = PathBuf> {
+        let real = files.iter().map(|file| {
+            if file.starts_with(&self.root) {
+                file.canonicalize().unwrap_or(file.clone())
+            } else {
+                file.clone()
+            }
+        });
+        real.filter(|file| !file.starts_with(&self.root)).collect::<BTreeSet<_>>().into_iter()
     }
 
     pub fn clear(&self) -> Result<()> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{account::Account, recipe::Recipe};
 use crate::{
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     files,
 };
 
@@ -61,6 +61,9 @@ pub struct Manifest {
     /// What each shared library and program needs of the system, by its path in the prefix.
     #[serde(default)]
     pub requires: BTreeMap<String, Requirements>,
+    /// The folders that the build made and left empty.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub folders: Vec<String>,
     /// Every file but the manifest, by its path in the prefix.
     pub files: BTreeMap<String, FileRecord>,
 }
@@ -105,6 +108,7 @@ impl Manifest {
             reproducible: false,
             links: Vec::new(),
             requires: BTreeMap::new(),
+            folders: Vec::new(),
             files: entries.iter().map(|(name, entry)| (name.clone(), FileRecord::of(entry))).collect(),
         }
     }
@@ -114,27 +118,43 @@ impl Manifest {
         format!("lib/libnccl.so.{}", self.plan.version)
     }
 
+    /// The record of the file that `name` is, or that it leads to.
+    pub fn behind_links(&self, name: &str) -> Option<&FileRecord> {
+        let target = |name: &String| match self.files.get(name)? {
+            FileRecord::Link { link } => resolve_link(name, link),
+            FileRecord::File { .. } => None,
+        };
+        self.files
+            .get(&std::iter::successors(Some(name.to_owned()), target).take(self.files.len() + 1).last()?)
+    }
+
     /// Refuses one that is damaged or too new.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         #[derive(Deserialize)]
         struct Version {
             format: u32,
         }
-        let damaged =
-            |why: String| Error::new(format!("the manifest is damaged: {why}"), "build or copy it again");
+        let damaged = |why: String| {
+            Error::new(
+                format!("the manifest is damaged: {why}"),
+                "remove its prefix, and build or copy it again",
+            )
+            .of_kind(ErrorKind::Damaged)
+        };
         let unreadable = |error: serde_json::Error| damaged(error.to_string());
         let Version { format } = serde_json::from_slice(bytes).map_err(unreadable)?;
         if format > FORMAT {
             let cause = format!("the manifest has format {format}, and this version reads up to {FORMAT}");
-            return Err(Error::new(cause, "update nccl-src and cargo-nccl"));
+            return Err(Error::new(cause, "update nccl-src and cargo-nccl").of_kind(ErrorKind::TooNew));
         }
         let manifest: Self = serde_json::from_slice(bytes).map_err(unreadable)?;
         // These names are written to and removed, so none may lead outside, by itself or by a link.
-        for (name, record) in &manifest.files {
+        let records = manifest.files.iter().map(|(name, record)| (name, Some(record)));
+        for (name, record) in records.chain(manifest.folders.iter().map(|name| (name, None))) {
             let is_below_a_file =
                 name.match_indices('/').any(|(end, _)| manifest.files.contains_key(&name[..end]));
             let leads_outside =
-                matches!(record, FileRecord::Link { link } if resolve_link(name, link).is_none());
+                matches!(record, Some(FileRecord::Link { link }) if resolve_link(name, link).is_none());
             if !files::stays_inside(name) || is_below_a_file || leads_outside {
                 return Err(damaged(format!("`{name}` leaves the prefix")));
             }

@@ -52,16 +52,19 @@ impl Release {
         let parts = version::parse(number);
         let is_version =
             parts.len() == 3 && version::dotted(&parts) == number && revision.parse::<u8>().is_ok();
-        let Some(sha256) = sha256.filter(|_| is_version) else {
-            let known: Vec<_> = Self::all().iter().map(|release| release.version.as_str()).collect();
-            return Err(Error::new(
-                format!("NCCL release `{name}` is not one of {}", known.join(", ")),
-                "name one of them; for another, such as 2.31.2, also set NCCL_SRC_SHA256 to its archive's \
-                 checksum; or bring the source with NCCL_SRC_ARCHIVE or NCCL_SRC_DIR",
-            ));
-        };
         let (version, default) = (format!("{number}-{revision}"), Self::default());
         let url = default.url.replace(&default.version, &version);
+        let Some(sha256) = sha256.filter(|_| is_version) else {
+            let known: Vec<_> = Self::all().iter().map(|release| release.version.as_str()).collect();
+            let fix = match is_version {
+                true => format!(
+                    "download {url}, and give that file with NCCL_SRC_ARCHIVE (or --archive) in place of the release; \
+                     or set NCCL_SRC_SHA256 to what `sha256sum` prints for it"
+                ),
+                false => "name one of them, or bring the source with NCCL_SRC_ARCHIVE or NCCL_SRC_DIR".into(),
+            };
+            return Err(Error::new(format!("NCCL release `{name}` is not one of {}", known.join(", ")), fix));
+        };
         Ok(Self { version, url, sha256: sha256.to_owned(), adds: String::new() })
     }
 
@@ -145,7 +148,7 @@ mod tests {
             assert_eq!(Release::named(name, None).unwrap().sha256, Release::default().sha256);
         }
         assert!(Release::named("2.29", Some("0")).unwrap_err().problem().contains("2.29.7-1"));
-        assert!(Release::named("2.31.2", None).unwrap_err().fix().contains("NCCL_SRC_SHA256"));
+        assert!(Release::named("2.31.2", None).unwrap_err().fix().contains("/v2.31.2-1.tar.gz, and give"));
         assert!(Release::named("2.31.2", Some("0")).unwrap().url.ends_with("/archive/v2.31.2-1.tar.gz"));
         assert!(Release::all().is_sorted_by_key(|release| version::parse(&release.version)));
     }

@@ -154,7 +154,7 @@ fn other_flags(context: &Context, held: &Recipe) -> Vec<String> {
     let lists = [
         (&asked.cxx, &had.user_cxx, &["CXXFLAGS", "CPPFLAGS", "cxxflag"][..]),
         (&asked.link, &had.user_link, &["LDFLAGS", "ldflag"]),
-        (&asked.nvcc_prepend, &had.user_nvcc_prepend, &["PREPEND"]),
+        (&asked.nvcc_prepend, &had.user_nvcc_prepend, &["PREPEND", "CUDAFLAGS"]),
         (&asked.nvcc_append, &had.user_nvcc_append, &["APPEND", "nvccflag"]),
     ];
     let differs = |name: &&String| {

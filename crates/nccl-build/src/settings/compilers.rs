@@ -151,7 +151,7 @@ pub(super) fn user_flags(reader: &mut Reader<'_>, target: &Target) -> UserFlags 
     UserFlags {
         cxx: [read(table::CPPFLAGS), read(table::CXXFLAGS)].concat(),
         link: read(table::LDFLAGS),
-        nvcc_prepend: without_compiler(read(table::NVCC_PREPEND_FLAGS)),
+        nvcc_prepend: without_compiler([read(table::CUDAFLAGS), read(table::NVCC_PREPEND_FLAGS)].concat()),
         nvcc_append: without_compiler(read(table::NVCC_APPEND_FLAGS)),
         variables,
     }
@@ -163,7 +163,10 @@ pub(super) fn compiler(reader: &mut Reader<'_>, target: &Target) -> (Option<Name
         return (reader.program(table::CXX), None);
     }
     let Some((variable, value)) = set_forms(reader, table::CXX, target).into_iter().next() else {
-        let mut named = reader.program(table::CCBIN).filter(|_| !target.is_cross());
+        let mut named = reader
+            .program(table::CMAKE_CCBIN)
+            .or_else(|| reader.program(table::CCBIN))
+            .filter(|_| !target.is_cross());
         // nvcc also takes the compiler's folder.
         named.iter_mut().filter(|named| named.value.is_dir()).for_each(|named| named.value.push("g++"));
         return (named, None);

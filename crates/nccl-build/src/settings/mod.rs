@@ -21,7 +21,7 @@ use reader::Reader;
 pub(crate) use reader::Variables;
 
 use crate::{
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     event::{Event, Reporter},
     model::{
         archs::{Dialect, Request},
@@ -130,6 +130,8 @@ pub(crate) struct Settings {
     pub options: BTreeMap<String, String>,
     /// Options that are set as bare variables, and so have no effect.
     pub stray_options: Vec<String>,
+    /// The names of the variables that are set, and that tools do not see.
+    pub hidden_variables: BTreeSet<String>,
     pub stock: bool,
     pub fast_compile: bool,
     pub debug_info: bool,
@@ -172,7 +174,7 @@ impl Context {
     /// Fails on the first wrong setting whose subject matters to the caller.
     pub fn check(&self, matters: impl Fn(&str) -> bool) -> Result<()> {
         let problem = self.settings.problems.iter().find(|problem| matters(problem.subject));
-        problem.map_or(Ok(()), |problem| Err(problem.error.clone()))
+        problem.map_or(Ok(()), |problem| Err(problem.error.clone().of_kind(ErrorKind::Setting)))
     }
 }
 
@@ -243,7 +245,7 @@ fn read_source(reader: &mut Reader<'_>, given: &Given) -> SourceSettings {
 
 fn read_tools(reader: &mut Reader<'_>, target: &Target, user_cache_dir: Option<&Path>) -> ToolSettings {
     let (cxx, cxx_wrapper) = compilers::compiler(reader, target);
-    let cuda_home = [table::CUDA_HOME, table::CUDA_PATH, table::CUDA_ROOT]
+    let cuda_home = [table::CUDA_HOME, table::CUDA_PATH, table::CUDA_ROOT, table::CMAKE_CUDA_ROOT]
         .into_iter()
         .find_map(|setting| Some(Named { value: reader.path(setting)?, variable: setting.variable.into() }));
     let search_path = std::env::split_paths(reader.unwatched("PATH").unwrap_or_default());
@@ -261,7 +263,7 @@ fn read_tools(reader: &mut Reader<'_>, target: &Target, user_cache_dir: Option<&
         clang: reader.program(table::CLANG),
         cmake: reader.program(table::CMAKE),
         generator: reader.text(table::GENERATOR),
-        launcher: reader.program(table::LAUNCHER),
+        launcher: reader.program(table::LAUNCHER).or_else(|| reader.program(table::CMAKE_CUDA_LAUNCHER)),
         toolchains_dir: reader
             .path(table::TOOLCHAINS_DIR)
             .or(user_cache_dir.map(|dir| dir.join("toolchains"))),
@@ -317,7 +319,15 @@ impl Settings {
 
         // Setters add to the variable's options, and win for a name that both have.
         let mut options = reader.parsed("options", table::OPTIONS, values::options).unwrap_or_default();
-        options.extend(reader.checked("options", values::options(&given.options.join(" "))));
+        given
+            .options
+            .iter()
+            .for_each(|text| options.extend(reader.checked("options", values::options(text))));
+        let tools = read_tools(reader, &target, user_cache_dir.as_deref());
+        let hidden = variables
+            .iter()
+            .filter(|(name, value)| !value.is_empty() && !tools.environment.visible.contains_key(*name));
+        let hidden_variables = hidden.map(|(name, _)| name.to_string_lossy().into_owned()).collect();
         let is_stray = |name: &&str| reader.watch(name).is_some() && !options.contains_key(*name);
         let stray_options = TELLING_OPTIONS.split(' ').filter(is_stray).map(str::to_owned).collect();
 
@@ -328,6 +338,7 @@ impl Settings {
             build_system: reader.parsed("options", table::BUILD_SYSTEM, values::build_system).flatten(),
             options,
             stray_options,
+            hidden_variables,
             stock: reader.flag("options", table::STOCK),
             fast_compile: reader.flag("options", table::FAST_COMPILE),
             debug_info: reader.flag("options", table::DEBUG_INFO),
@@ -336,7 +347,7 @@ impl Settings {
             bitcode: given.bitcode,
             flags: read_flags(reader, &given.flags, &target),
             source,
-            tools: read_tools(reader, &target, user_cache_dir.as_deref()),
+            tools,
             target,
             prebuilt: reader.location("prebuilt", table::PREBUILT),
             headers_only: reader.flag("options", table::HEADERS_ONLY)

@@ -60,6 +60,7 @@ settings! {
     LDFLAGS = "LDFLAGS", "", "ldflag", SharedOutput;
     NVCC_PREPEND_FLAGS = "NVCC_PREPEND_FLAGS", "", "", SharedOutput;
     NVCC_APPEND_FLAGS = "NVCC_APPEND_FLAGS", "", "nvccflag", SharedOutput;
+    CUDAFLAGS = "CUDAFLAGS", "", "", SharedOutput;
     PASS_ENV = "NCCL_SRC_PASS_ENV", "", "", SharedOutput;
 
     NVCC = "NVCC", "", "nvcc", Tool;
@@ -67,13 +68,16 @@ settings! {
     CUDA_HOME = "CUDA_HOME", "", "", Tool;
     CUDA_PATH = "CUDA_PATH", "", "", Tool;
     CUDA_ROOT = "CUDA_ROOT", "", "", Tool;
+    CMAKE_CUDA_ROOT = "CUDAToolkit_ROOT", "", "", Tool;
     CUDART_DIR = "NCCL_SRC_CUDART_DIR", "", "", Tool;
     CXX = "CXX", "", "cxx", Tool;
     CCBIN = "NVCC_CCBIN", "", "", Tool;
+    CMAKE_CCBIN = "CUDAHOSTCXX", "", "", Tool;
     CLANG = "NCCL_SRC_CLANG", "", "", Tool;
     CMAKE = "CMAKE", "", "", Tool;
     GENERATOR = "CMAKE_GENERATOR", "", "", Tool;
     LAUNCHER = "NCCL_SRC_LAUNCHER", "--launcher", "launcher", Tool;
+    CMAKE_CUDA_LAUNCHER = "CMAKE_CUDA_COMPILER_LAUNCHER", "", "", Tool;
     TOOLCHAINS_DIR = "NCCL_SRC_TOOLCHAINS_DIR", "", "", Tool;
 
     PREBUILT = "NCCL_SRC_PREBUILT", "", "prebuilt", Process;

@@ -48,24 +48,42 @@ pub(super) fn build_system(text: &str) -> Result<Option<BuildSystem>> {
     }
 }
 
-/// Words such as `TRACE=1`. The last value of a name counts, as on make's command line.
+/// Such as `TRACE=1 FLAGS=-DA -DB=1,2`. A value that starts with `-` goes on up to the next `NAME=`.
+/// The last value of a name counts, as on make's command line.
 pub(super) fn options(text: &str) -> Result<BTreeMap<String, String>> {
-    let words =
-        text.split(|c: char| c.is_whitespace() || ",;\"'".contains(c)).filter(|word| !word.is_empty());
-    let option = |word: &str| {
-        let (name, value) = word.split_once('=').unwrap_or((word, ""));
+    let is_separator = |c: char| c.is_whitespace() || ",;".contains(c);
+    let (text, mut assignments) = (text.replace(['"', '\''], ""), Vec::<String>::new());
+    for word in text.split_inclusive(is_separator) {
+        let is_name = |name: &str| name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_');
+        let (has_name, starts_like_one) =
+            (word.split_once('=').is_some_and(|(name, _)| is_name(name)), is_name(word));
+        match assignments.last_mut().filter(|last| !has_name && (!starts_like_one || last.contains("=-"))) {
+            Some(last) => last.push_str(word),
+            None => assignments.push(word.to_owned()),
+        }
+    }
+    let option = |assignment: &str| {
+        let (name, value) = assignment.split_once('=').unwrap_or((assignment, ""));
         if name.is_empty() || value.is_empty() {
             let name = if name.is_empty() { "TRACE" } else { name };
-            return Err(Error::new(format!("`{word}` is not NAME=VALUE"), format!("write it like {name}=1")));
+            return Err(Error::new(
+                format!("`{assignment}` is not NAME=VALUE"),
+                format!("write it like {name}=1"),
+            ));
         }
         // A Makefile hands values to a shell as they are.
-        if !word.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_=./+-:@".contains(&byte)) {
-            let cause = format!("`{word}` has a character that make or its shell would act on");
-            return Err(Error::new(cause, "use ASCII letters, digits and _ = . / + - : @"));
+        if !assignment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_=./+-:@, ".contains(&byte)) {
+            let cause = format!("`{assignment}` has a character that make or its shell would act on");
+            return Err(Error::new(cause, "use ASCII letters, digits, spaces and _ = . / + - : @ ,"));
         }
         // The Makefile takes anything but 0 for on, even `off`.
         let value = on_or_off(value).map_or(value.to_owned(), |on| u8::from(on).to_string());
         Ok((name.to_owned(), value))
     };
-    words.map(option).collect()
+    assignments
+        .iter()
+        .map(|text| text.trim_matches(is_separator))
+        .filter(|text| !text.is_empty())
+        .map(option)
+        .collect()
 }

@@ -5,7 +5,7 @@ use std::{io::Read, thread, time::Duration};
 use reqwest::{StatusCode, blocking::Client};
 
 use crate::{
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     event::Event,
     files::too_large,
     model::location::Location,
@@ -67,6 +67,7 @@ pub(super) fn download(context: &Context, url: &str, limit: u64) -> Result<Vec<u
             "check the address, the network and HTTPS_PROXY, or get the file another way and give its path \
              (NCCL_SRC_ARCHIVE, or NCCL_SRC_PREBUILT for a bundle)",
         )
+        .of_kind(ErrorKind::Download)
     };
     // The blocking client applies the timeout to each read, so a slow transfer can finish.
     let client = Client::builder()

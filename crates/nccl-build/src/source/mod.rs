@@ -11,14 +11,18 @@ pub(crate) mod patch;
 pub(crate) mod tokens;
 pub(crate) mod tree;
 
-use std::{cell::OnceCell, collections::BTreeMap, path::PathBuf};
+use std::{
+    cell::OnceCell,
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use fixes::Fix;
 use patch::{Patch, Style};
 use tree::Tree;
 
 use crate::{
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     event::Event,
     files,
     model::{location::Location, release::Release, version},
@@ -93,7 +97,10 @@ impl Archive {
     }
 
     fn unpack(&self, context: &Context) -> Result<Tree> {
-        Tree::from_archive(&self.bytes(context)?).map_err(|error| error.within(&self.location))
+        let tree = self
+            .bytes(context)
+            .and_then(|bytes| Tree::from_archive(&bytes).map_err(|error| error.within(&self.location)));
+        tree.map_err(|error| error.of_kind(ErrorKind::Source))
     }
 }
 
@@ -105,6 +112,8 @@ pub(crate) struct Source {
     pub sha256: String,
     pub archive: Option<Archive>,
     pub folder: Option<PathBuf>,
+    /// The files and folders beside that one which its Makefiles name.
+    pub neighbours: Vec<PathBuf>,
     pub user_patches: Vec<Patch>,
     /// A pinned release with no patch of the user's. Its checksum says all, so a plan need not read it.
     pub is_pristine: bool,
@@ -132,7 +141,23 @@ fn with_users_patches(context: &Context, tree: &Tree, patches: &[Patch]) -> Resu
         .into_iter()
         .flat_map(|style| bases.iter().map(move |base| (base, style)));
     // The error is that of the plainest try.
-    tries.find_map(|(base, style)| attempt(base, style).ok()).map_or_else(|| attempt(tree, Style::Fuzzy), Ok)
+    let patched = tries
+        .find_map(|(base, style)| attempt(base, style).ok())
+        .map_or_else(|| attempt(tree, Style::Fuzzy), Ok);
+    patched.map_err(|error: Error| {
+        wrong_order(tree, patches).map_or(error.clone(), |fix| Error::new(error.problem(), fix))
+    })
+}
+
+/// Which later patch the first one that fails needs before it, if there is one.
+fn wrong_order(tree: &Tree, patches: &[Patch]) -> Option<String> {
+    let mut base = tree.clone();
+    let place = patches.iter().position(|patch| patch.apply(&mut base, Style::Fuzzy).is_err())?;
+    let (failed, mut all) = (&patches[place], base.clone());
+    let needed = patches[place + 1..].iter().find(|later| {
+        later.apply(&mut all, Style::Fuzzy).is_ok() && failed.apply(&mut all.clone(), Style::Fuzzy).is_ok()
+    })?;
+    Some(format!("it applies after {}, so put that one first", needed.name))
 }
 
 pub(crate) fn read_patches(context: &Context) -> Result<Vec<Patch>> {
@@ -180,8 +205,14 @@ impl Source {
             let cause = format!("release {} was asked for, but the source is {version}", release.version);
             return Err(Error::new(cause, "unset NCCL_SRC_VERSION: the version is read from the source"));
         }
+        let beside =
+            folder.as_ref().and_then(|folder| Some(folder.canonicalize().ok()?.parent()?.to_owned()));
+        let named = beside.iter().zip(&tree).flat_map(|(beside, tree)| {
+            makefiles::names_beside(tree).into_iter().map(|name| beside.join(name))
+        });
+        let neighbours = named.filter(|path| path.exists()).collect();
         let (is_pristine, tree) = (tree.is_none(), tree.map_or_else(OnceCell::new, OnceCell::from));
-        Ok(Self { version, suffix, sha256, archive, folder, user_patches, is_pristine, tree })
+        Ok(Self { version, suffix, sha256, archive, folder, neighbours, user_patches, is_pristine, tree })
     }
 
     /// The files as the user means them: with the user's patches, and before ours.
@@ -206,6 +237,18 @@ impl Source {
         } else {
             makefiles::checked_options(self.tree(context)?, given)
         }
+    }
+
+    /// The Makefile's options that are set as bare variables, and so have no effect.
+    pub fn stray_options<'a>(&self, context: &'a Context) -> BTreeSet<&'a String> {
+        let settings = &context.settings;
+        let own = self
+            .tree
+            .get()
+            .into_iter()
+            .flat_map(makefiles::own_options)
+            .filter(|name| !settings.options.contains_key(name));
+        own.filter_map(|name| settings.hidden_variables.get(&name)).chain(&settings.stray_options).collect()
     }
 
     pub fn predates_cuda_13(&self) -> bool {

@@ -190,7 +190,8 @@ impl Tree {
                 file.write_all(bytes).and_then(|()| file.set_modified(SystemTime::UNIX_EPOCH + MODIFIED))
             };
             let mode = if bytes.starts_with(b"#!") || bytes.starts_with(b"\x7fELF") { 0o755 } else { 0o644 };
-            File::create(&path)
+            files::check_size_limit(bytes.len() as u64)
+                .and_then(|()| File::create(&path))
                 .and_then(write)
                 .and_then(|()| files::set_mode(&path, mode))
                 .cannot("write", &path)

@@ -16,6 +16,16 @@ use crate::{
 /// A fixed time that is not zero, which some tools take for a missing file.
 const MODIFIED: u64 = 1_000_000_000;
 
+fn header(mode: u32) -> tar::Header {
+    let mut header = tar::Header::new_gnu();
+    header.set_mode(mode);
+    header.set_mtime(MODIFIED);
+    header.set_uid(0);
+    header.set_gid(0);
+    header.set_size(0);
+    header
+}
+
 impl Contents {
     /// The bundle's top folder, and the start of its file name.
     pub fn bundle_name(&self) -> String {
@@ -29,16 +39,11 @@ impl Contents {
         let manifest = Entry::File(self.manifest_text.clone());
         let entries = self.entries.iter().map(|(name, entry)| (name.as_str(), entry));
         for (name, entry) in [(MANIFEST_PATH, &manifest)].into_iter().chain(entries) {
-            let mut header = tar::Header::new_gnu();
-            header.set_mode(if FileRecord::is_executable(name) { 0o755 } else { 0o644 });
-            header.set_mtime(MODIFIED);
-            header.set_uid(0);
-            header.set_gid(0);
+            let mut header = header(if FileRecord::is_executable(name) { 0o755 } else { 0o644 });
             let path = format!("{}/{name}", self.bundle_name());
             match entry {
                 Entry::Link(target) => {
                     header.set_entry_type(tar::EntryType::Symlink);
-                    header.set_size(0);
                     tar.append_link(&mut header, path, target)?;
                 }
                 Entry::File(bytes) => {
@@ -46,6 +51,11 @@ impl Contents {
                     tar.append_data(&mut header, path, &**bytes)?;
                 }
             }
+        }
+        for name in &self.manifest.folders {
+            let mut header = header(0o755);
+            header.set_entry_type(tar::EntryType::Directory);
+            tar.append_data(&mut header, format!("{}/{name}/", self.bundle_name()), io::empty())?;
         }
         tar.into_inner()?.finish()
     }

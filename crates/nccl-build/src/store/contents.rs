@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use super::elf;
 use crate::{
     assets,
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     files,
     model::{
         account::Account,
@@ -28,6 +28,7 @@ https://docs.nvidia.com/cuda/eula/
 /// What a build made, by its path in the prefix.
 pub(crate) struct Outputs {
     pub entries: Entries,
+    pub empty_folders: Vec<String>,
     /// The libraries that options and flags added to the link.
     pub links: Vec<String>,
     pub reproducible: bool,
@@ -53,7 +54,7 @@ fn manifest_text(prefix: &Path) -> Result<Vec<u8>> {
     fs::read(prefix.join(MANIFEST_PATH)).map_err(|error| {
         let cause =
             format!("{} is not a prefix built by nccl-src: {MANIFEST_PATH}: {error}", prefix.display());
-        Error::new(cause, "name the folder that `cargo nccl build --prefix` filled")
+        Error::new(cause, "name the folder that `cargo nccl build --prefix` filled; if this is it, remove it and build again")
     })
 }
 
@@ -127,7 +128,7 @@ fn package_files(manifest: &Manifest) -> impl Iterator<Item = (String, Entry)> {
 impl Contents {
     /// `key` is that of the plan that the build began with.
     pub(crate) fn assemble(key: &str, recipe: &Recipe, account: Account, outputs: Outputs) -> Self {
-        let Outputs { mut entries, links, reproducible } = outputs;
+        let Outputs { mut entries, empty_folders, links, reproducible } = outputs;
         let version = &recipe.version;
         let soname = format!("libnccl.so.{}", version.split('.').next().unwrap_or_default());
         entries.insert(format!("lib/{soname}"), Entry::Link(format!("libnccl.so.{version}")));
@@ -148,6 +149,7 @@ impl Contents {
             reproducible,
             links,
             requires,
+            folders: empty_folders,
             ..Manifest::new(recipe, &entries)
         };
         let package: Entries = package_files(&manifest).collect();
@@ -170,7 +172,7 @@ impl Contents {
         for (name, record) in &manifest.files {
             let entry = entry_at(name);
             if let Some(problem) = record.mismatch(name, entry.as_ref()) {
-                return Err(Error::new(problem, "build or copy it again"));
+                return Err(Error::new(problem, "build or copy it again").of_kind(ErrorKind::Damaged));
             }
             entries.extend(entry.map(|entry| (name.clone(), entry)));
         }
@@ -193,6 +195,7 @@ impl Contents {
     /// Files that are already right keep their age. The manifest comes last, so it vouches for the rest.
     pub(crate) fn write(&self, prefix: &Path) -> Result<()> {
         write_entries(&self.entries, prefix)?;
+        self.manifest.folders.iter().try_for_each(|name| files::create_dir(&prefix.join(name)))?;
         files::write_if_changed(&prefix.join(MANIFEST_PATH), &self.manifest_text)
     }
 }

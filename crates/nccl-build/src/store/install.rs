@@ -8,7 +8,7 @@ use std::{
 
 use super::contents::{Contents, entry_on_disk};
 use crate::{
-    error::{Error, IoResultExt, Result},
+    error::{Error, ErrorKind, IoResultExt, Result},
     event::Reporter,
     files,
     model::manifest::{FileRecord, MANIFEST_PATH, Manifest},
@@ -36,8 +36,14 @@ impl Installed {
     fn read(prefix: &Path) -> Result<Self> {
         let has_manifest = prefix.join(MANIFEST_PATH).exists();
         let manifest = has_manifest.then(|| Manifest::read(prefix)).transpose();
-        let records =
-            manifest.map_err(|error| error.or("choose another prefix"))?.map(|m| m.files).unwrap_or_default();
+        let fix = format!(
+            "if {} holds nothing of yours, remove that folder; or choose another prefix",
+            prefix.display()
+        );
+        let is_too_new = |error: &Error| error.kind() == ErrorKind::TooNew;
+        let manifest = manifest
+            .map_err(|error| if is_too_new(&error) { error } else { Error::new(error.problem(), fix) })?;
+        let records = manifest.map(|manifest| manifest.files).unwrap_or_default();
         let journal = fs::read_to_string(prefix.join(JOURNAL_PATH)).unwrap_or_default();
         let journal = journal.lines().filter(|name| files::stays_inside(name)).map(str::to_owned);
         Ok(Self { names: records.keys().cloned().chain(journal).collect(), records })
@@ -51,8 +57,8 @@ impl Installed {
 
 fn in_the_way(path: &Path) -> Error {
     Error::new(
-        format!("{} exists, and nccl-src did not put it there", path.display()),
-        "choose another prefix, or remove that file yourself",
+        format!("{} exists, and nccl-src did not put it there, or its manifest is gone", path.display()),
+        "choose another prefix; or, if the prefix holds nothing of yours, remove the whole of it",
     )
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::{process, search};
 use crate::{
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     model::version,
     settings::Context,
     store::toolchains,
@@ -45,7 +45,7 @@ impl Wanted {
             }
         }
         let cause = format!("{} {} or later is needed, and {why}", self.name, version::dotted(self.oldest));
-        Err(Error::new(cause, self.fix))
+        Err(Error::new(cause, self.fix).of_kind(ErrorKind::Tool))
     }
 }
 
@@ -105,6 +105,6 @@ pub(crate) fn find_generator(context: &Context) -> Result<Generator> {
         )),
         None => ninja()
             .or_else(|_: Error| make())
-            .map_err(|_| Error::new("neither Ninja nor Make was found", fix)),
+            .map_err(|_| Error::new("neither Ninja nor Make was found", fix).of_kind(ErrorKind::Tool)),
     }
 }

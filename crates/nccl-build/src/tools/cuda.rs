@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{paths, process, search};
+use super::{process, search};
 use crate::{
     error::{Error, IoResultExt, Result},
     event::Event,
@@ -124,10 +124,21 @@ fn roots(context: &Context, nvcc: &Path) -> Result<Vec<PathBuf>> {
     Ok(roots)
 }
 
+/// Compilers fail in ways that name no cause when it is missing.
+fn check_temporary_dir(context: &Context) -> Result<()> {
+    match &context.settings.tools.temporary_dir {
+        Some(dir) if !dir.is_dir() => Err(Error::new(
+            format!("TMPDIR is {}, which is not a folder", dir.display()),
+            "create it, or unset TMPDIR",
+        )),
+        _ => Ok(()),
+    }
+}
+
 impl Toolkit {
     pub fn find(context: &Context) -> Result<Self> {
         let target = &context.settings.target;
-        paths::check_temporary_dir(context)?;
+        check_temporary_dir(context)?;
         let (mut nvcc, reason) = find_nvcc(context)?;
         context.report.emit(Event::PathRead(&nvcc));
         // nvcc looks for its parts beside the name that it was started by.

@@ -52,6 +52,10 @@ mod real {
         File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path)
     }
 
+    pub(crate) fn free_bytes(folder: &Path) -> Option<u64> {
+        rustix::fs::statvfs(folder).ok().map(|disk| disk.f_bavail * disk.f_frsize)
+    }
+
     pub(crate) fn make_pipe(path: &Path) -> io::Result<()> {
         Ok(rustix::fs::mknodat(CWD, path, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?)
     }
@@ -100,6 +104,10 @@ mod elsewhere {
 
     pub(crate) fn open_without_blocking(_: &Path) -> io::Result<File> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub(crate) fn free_bytes(_: &Path) -> Option<u64> {
+        None
     }
 
     pub(crate) fn make_pipe(_: &Path) -> io::Result<()> {

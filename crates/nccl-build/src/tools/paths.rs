@@ -13,17 +13,6 @@ use crate::{
     store::cache,
 };
 
-/// Compilers fail in ways that name no cause when it is missing.
-pub(crate) fn check_temporary_dir(context: &Context) -> Result<()> {
-    match &context.settings.tools.temporary_dir {
-        Some(dir) if !dir.is_dir() => Err(Error::new(
-            format!("TMPDIR is {}, which is not a folder", dir.display()),
-            "create it, or unset TMPDIR",
-        )),
-        _ => Ok(()),
-    }
-}
-
 /// A folder with a plain path that only this user can enter.
 pub(crate) fn private_temporary_dir(context: &Context) -> Result<PathBuf> {
     let chosen = context.settings.tools.temporary_dir.as_ref().and_then(|dir| dir.canonicalize().ok());

@@ -255,9 +255,10 @@ pub(super) fn steps(
     let build_files = build_files(&build_dir);
     // Nothing reads CMake's state after this, and the prefix has package files of its own.
     let state = files::list(&build_dir)?.into_iter().filter(|name| {
-        name.iter().any(|part| ["CMakeFiles", ".cmake", "lib"].iter().any(|state| part == *state))
+        name.iter().any(|part| ["CMakeFiles", ".cmake"].iter().any(|state| part == *state))
             && !name.starts_with("include")
     });
     state.chain(["build.ninja".into()]).try_for_each(|name| files::remove(&build_dir.join(name)))?;
+    files::remove(&build_dir.join("lib"))?;
     Ok((port.steps, build_files))
 }

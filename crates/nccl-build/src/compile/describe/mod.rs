@@ -7,7 +7,7 @@ mod cmake;
 mod make;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     process::Command,
@@ -163,8 +163,7 @@ pub(super) fn describe(job: &Job<'_>, source: &Tree, only_funcs: &str) -> Result
     let opened = watcher.and_then(Watcher::opened);
     let was_opened =
         |name: &String| opened.as_ref().is_none_or(|opened| opened.contains(&source_dir.join(name)));
-    let outside: BTreeSet<_> =
-        build_files.into_iter().filter(|file| !file.starts_with(&job.tree.root)).collect();
+    let outside = job.tree.outside_only(build_files);
 
     let fp8_gencode = &job.resolved.recipe.fp8_multimem_gencode;
     let mut description = Description {
@@ -176,7 +175,7 @@ pub(super) fn describe(job: &Job<'_>, source: &Tree, only_funcs: &str) -> Result
             .filter(|(name, _)| was_opened(name))
             .map(|(name, bytes)| (name.clone(), files::sha256(bytes)))
             .collect(),
-        outside: outside.into_iter().map(|file| (inputs::digest(&file), file)).collect(),
+        outside: outside.map(|file| (inputs::digest(&file), file)).collect(),
     };
     ["source", "build"]
         .iter()

@@ -269,6 +269,18 @@ fn replacing(name: &'static str, old: &'static str, new: &'static str) -> impl F
 }
 
 #[test]
+fn a_kernel_with_the_instructions_of_sm_100_is_never_offered_in_older_code() {
+    let marks = |arch| {
+        let built = improved_with(&"all_gather".parse().unwrap(), arch, &[], |graph| {
+            replacing("symmetric/all_gather.cu", "AllGather_ST(", "AllGather_TmaST(")(graph);
+            replacing("symmetric/sym_kernels_host.cc", "AllGather_ST,", "AllGather_TmaST,")(graph);
+        });
+        built.array("ncclSymkKernelList", "minArchs").swap_remove(2)
+    };
+    assert_eq!(["9.0+PTX", "9.0+PTX 100"].map(marks), ["ncclSrcLeftOut", "100"]);
+}
+
+#[test]
 fn a_forks_own_type_and_what_its_code_names_are_kept() {
     let built = improved_with(&Kernels::smoke(), "90", &[], |graph| {
         replacing("host_table.cc", "// Reduce Sum f64", "// Reduce Sum f4")(graph);

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::{
-    error::{DISK_FULL_FIX, Error},
+    error::{DISK_FULL_FIX, Error, ErrorKind},
     files,
 };
 
@@ -104,7 +104,7 @@ pub(crate) fn complaints(said: &str) -> Vec<&str> {
 pub(crate) fn error(doing: &str, said: &str, most_lines: usize, log: &Path) -> Error {
     let shown = || complaints(said).iter().take(most_lines).map(|line| format!("\n  {line:.400}")).collect();
     let (detail, fix) = known_cause(said).unwrap_or_else(|| (shown(), SOURCE_FIX));
-    Error::new(format!("{doing} failed:{detail}\nlog: {}", log.display()), fix)
+    Error::new(format!("{doing} failed:{detail}\nlog: {}", log.display()), fix).of_kind(ErrorKind::Compile)
 }
 
 #[cfg(test)]

@@ -132,7 +132,18 @@ impl Archs {
             let newest_major = support.usable().filter(|number| number % 10 == 0).last();
             images.extend(newest_major.map(Sm::plain).map(Image::ptx));
         }
-        let archs = Self(images);
+        // Thor is sm_101 before CUDA 13, and sm_110 from it.
+        let thor = support.map(|support| if support.cuda.0 >= 13 { 110 } else { 101 });
+        let named = |sm: Sm| Sm {
+            number: thor.filter(|_| [101, 110].contains(&sm.number)).unwrap_or(sm.number),
+            ..sm
+        };
+        let archs = Self(
+            images
+                .into_iter()
+                .map(|image| Image { code: named(image.code), arch: named(image.arch), ..image })
+                .collect(),
+        );
         support.map_or(Ok(()), |support| archs.check(support))?;
         Ok(archs)
     }

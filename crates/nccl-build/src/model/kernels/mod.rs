@@ -132,8 +132,11 @@ impl Kernels {
     }
 
     /// All that a Makefile's build of this selection holds, since only its reductions can be left out.
-    pub(crate) fn as_make_builds_it(&self) -> Self {
-        let copies = Collective::ALL.iter().filter(|collective| !collective.reduces());
+    /// All-to-all, gather and scatter came to NCCL together.
+    pub(crate) fn as_make_builds_it(&self, has_all_to_all: bool) -> Self {
+        let copies = Collective::ALL.iter().filter(|collective| {
+            !collective.reduces() && (has_all_to_all || **collective <= Collective::SendRecv)
+        });
         let kernels = copies.fold(self.clone(), |kernels, &collective| kernels.with(collective, &[], &[]));
         Self { families: Self::all().families, ..kernels }
     }

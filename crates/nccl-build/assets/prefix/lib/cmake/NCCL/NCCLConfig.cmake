@@ -13,6 +13,10 @@ find_path(NCCL_CUDA_INCLUDE_DIR cuda_runtime.h
 set(_nccl_includes "${NCCL_INCLUDE_DIRS}")
 if(NCCL_CUDA_INCLUDE_DIR)
   list(APPEND _nccl_includes "${NCCL_CUDA_INCLUDE_DIR}")
+elseif(NOT ${CMAKE_FIND_PACKAGE_NAME}_FIND_QUIETLY)
+  # Not an error, since the project may add that folder itself.
+  message(WARNING "nccl.h includes cuda_runtime.h, which was not found. Set CUDAToolkit_ROOT or CUDA_HOME "
+    "to a CUDA toolkit, as `cargo nccl env` does.")
 endif()
 
 if(NOT TARGET NCCL::nccl)

@@ -1,0 +1,177 @@
+//! What came of a verification.
+
+use std::{collections::BTreeSet, fmt, path::PathBuf};
+
+use serde::Serialize;
+
+use crate::{evidence::Parts, speed::Point};
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[allow(missing_docs)]
+pub enum Status {
+    Passed,
+    Skipped,
+    Failed,
+}
+
+/// One communicator's calls.
+#[derive(Clone, Debug, Serialize)]
+pub struct Run {
+    /// What the ranks were to talk through, and the settings.
+    pub name: String,
+    /// It has passed only if the log shows that what it is named for ran.
+    pub status: Status,
+    /// Why it was skipped or failed.
+    pub reason: Option<String>,
+    /// How many calls or groups gave the right result.
+    pub right: usize,
+    /// How many were refused, as they must be.
+    pub refused: usize,
+    /// For how many NCCL had no such algorithm.
+    pub unavailable: usize,
+    /// From NCCL's log.
+    pub ran: Parts,
+    /// Its wall time.
+    pub seconds: f64,
+}
+
+impl fmt::Display for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, right, refused, unavailable, seconds, .. } = self;
+        if let Some(reason) = &self.reason {
+            return write!(f, "{name}: {reason}");
+        }
+        let proof = self
+            .ran
+            .transports
+            .iter()
+            .chain(&self.ran.symmetric_kernels)
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(" ");
+        write!(
+            f,
+            "{name}: {right} right, {refused} refused, {unavailable} with no such algorithm, via {proof} ({seconds:.0} s)"
+        )
+    }
+}
+
+/// Two libraries, timed in turn.
+#[derive(Clone, Debug, Serialize)]
+pub struct Speed {
+    /// The other library.
+    pub against: PathBuf,
+    /// What both talked through, from their logs.
+    pub transports: BTreeSet<String>,
+    /// How often each was timed. They take turns at going first.
+    pub rounds: usize,
+    /// As a share, such as 0.01.
+    pub tolerance: f64,
+    /// By call, kind of memory and size.
+    pub points: Vec<Point>,
+}
+
+/// It serialises as `cargo nccl verify --json` prints it.
+#[derive(Clone, Debug, Default, Serialize)]
+#[allow(missing_docs)]
+pub struct Report {
+    pub format: u32,
+    pub library: PathBuf,
+    pub version: Option<i32>,
+    pub kernels: String,
+    pub gpus: usize,
+    pub ranks: usize,
+    pub runs: Vec<Run>,
+    /// Calls that the release or the GPU does not have.
+    pub lacks: BTreeSet<String>,
+    /// In runs with no wrong result.
+    pub ran: Parts,
+    pub not_run: Parts,
+    pub speed: Option<Speed>,
+    pub passed: bool,
+}
+
+impl Report {
+    /// A line for each thing that keeps it from passing.
+    pub fn failures(&self) -> Vec<String> {
+        let runs = self.runs.iter().filter(|run| run.status == Status::Failed).map(Run::to_string);
+        let slower = self.speed.iter().flat_map(|speed| &speed.points).filter(|point| point.slower);
+        let slower = slower.map(|point| {
+            format!("{} of {} takes {:.3} times as long", point.series(), point.size(), point.ratio)
+        });
+        let mut failures: Vec<_> = runs.chain(slower).collect();
+        failures.extend(
+            (failures.is_empty() && self.runs.iter().all(|run| run.status != Status::Passed))
+                .then(|| "no run could be made".into()),
+        );
+        failures
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |names: &BTreeSet<String>| {
+            if names.is_empty() {
+                "none".into()
+            } else {
+                names.iter().cloned().collect::<Vec<_>>().join(", ")
+            }
+        };
+        writeln!(
+            f,
+            "library: {}\nversion: {}\nkernels: {}",
+            self.library.display(),
+            self.version.unwrap_or(0),
+            self.kernels
+        )?;
+        writeln!(f, "{} ranks on {} GPU(s)", self.ranks, self.gpus)?;
+        for ((kind, ran), (_, others)) in self.ran.rows().into_iter().zip(self.not_run.rows()) {
+            writeln!(f, "{kind} that ran: {}\n  not run: {}", list(ran), list(others))?;
+        }
+        self.lacks
+            .iter()
+            .try_for_each(|name| writeln!(f, "skipped: {name}, which this release or GPU lacks"))?;
+        self.runs
+            .iter()
+            .filter(|run| run.status == Status::Skipped)
+            .try_for_each(|run| writeln!(f, "skipped: {run}"))?;
+        if let Some(Speed { against, transports, rounds, tolerance, points }) = &self.speed {
+            writeln!(
+                f,
+                "against: {}\n{rounds} rounds via {}, with a tolerance of {}%",
+                against.display(),
+                list(transports),
+                tolerance * 100.0
+            )?;
+            writeln!(
+                f,
+                "{:<25} {:>8} {:>9} {:>9} {:>8} {:>8} {:>6} {:>6}",
+                "call", "size", "us", "against", "bus GB/s", "against", "ratio", "spread"
+            )?;
+            for point in points {
+                let Point {
+                    microseconds: [time, other_time],
+                    bus_bandwidth: [rate, other_rate],
+                    ratio,
+                    spread,
+                    ..
+                } = point;
+                write!(
+                    f,
+                    "{:<25} {:>8} {time:>9.2} {other_time:>9.2} {rate:>8.2} {other_rate:>8.2}",
+                    point.series(),
+                    point.size()
+                )?;
+                writeln!(f, " {ratio:>6.3} {spread:>6.3}{}", if point.slower { " slower" } else { "" })?;
+            }
+        }
+        let [right, refused] = [|run: &Run| run.right, |run: &Run| run.refused]
+            .map(|count| self.runs.iter().map(count).sum::<usize>());
+        match &self.failures()[..] {
+            [] => write!(f, "PASSED: {right} right, {refused} refused, no wrong result, no hang"),
+            failures => write!(f, "FAILED: {}", failures.join("\nFAILED: ")),
+        }
+    }
+}
