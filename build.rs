@@ -11,7 +11,10 @@ fn run() -> Result<(), Box<dyn std::error::Error>> {
     let features: Vec<_> = features.split(',').collect();
 
     println!("cargo:rerun-if-changed=build.rs");
-    let artifacts = Build::for_build_script()
+    let build = Build::for_build_script();
+    // Without the feature, the variable decides.
+    let build = if features.contains(&"ltoir") { build.ltoir(true) } else { build };
+    let artifacts = build
         .vendor_dir(crate_dir.join("vendor"))
         .static_library(features.contains(&"static"))
         .bitcode(features.contains(&"bitcode"))

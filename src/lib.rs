@@ -51,3 +51,11 @@ pub const BITCODE_PATH: &str = env!("NCCL_BUILT_BITCODE");
 /// NCCL's device API as LLVM bitcode.
 #[cfg(feature = "bitcode")]
 pub static BITCODE: &[u8] = include_bytes!(env!("NCCL_BUILT_BITCODE"));
+
+/// The path of `libnccl_device.ltoir`.
+#[cfg(feature = "ltoir")]
+pub const LTOIR_PATH: &str = env!("NCCL_BUILT_LTOIR");
+
+/// NCCL's device API as LTO-IR, for nvJitLink.
+#[cfg(feature = "ltoir")]
+pub static LTOIR: &[u8] = include_bytes!(env!("NCCL_BUILT_LTOIR"));

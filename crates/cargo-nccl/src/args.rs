@@ -50,9 +50,9 @@ pub enum Command {
     /// Install CUDA, CMake, Ninja, clang or the portable compiler in your cache folder
     #[command(subcommand)]
     Toolchain(ToolchainAction),
-    /// Print the variables by which other tools find a prefix
+    /// Print the variables by which other tools find a prefix and a CUDA toolkit
     Env(PrefixArg),
-    /// Show how a prefix, bundle or wheel was built, and verify its files
+    /// Show how a prefix, bundle, wheel or libnccl.so was built, and check its files
     Inspect(PrefixArg),
     /// Check on this machine's GPUs that a library is right, and as fast as another
     Verify(VerifyArgs),
@@ -133,6 +133,18 @@ pub struct BuildArgs {
     /// Also build libnccl_device.bc, which needs clang 20 or later
     #[arg(long)]
     bitcode: bool,
+    /// Also build libnccl_device.ltoir, for nvJitLink and numba-cuda [env: NCCL_SRC_LTOIR]
+    #[arg(long)]
+    ltoir: bool,
+    /// Also build this folder of the source, such as a plugin's; `plan` lists them [env: NCCL_SRC_EXTRAS]
+    #[arg(long, value_name = "FOLDER")]
+    extra: Vec<String>,
+    /// Build only the headers, and the device files and extras that you ask for
+    #[arg(long)]
+    no_library: bool,
+    /// Text that joins the version that NCCL logs, such as site1 [env: NCCL_SRC_LABEL]
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
     /// Upstream and your patches, by the source's Makefile, with nothing of ours [env: NCCL_SRC_STOCK]
     #[arg(long)]
     stock: bool,
@@ -163,7 +175,7 @@ pub struct BuildArgs {
     #[command(flatten)]
     source: SourceArgs,
     /// Your own source tree, which is never written to [env: NCCL_SRC_DIR]
-    #[arg(long, value_name = "DIR", conflicts_with = "archive")]
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["archive", "git"])]
     source_dir: Option<PathBuf>,
     /// Patch files, or folders of them, separated by `:` [env: NCCL_SRC_PATCHES]
     #[arg(long, value_name = "PATHS")]
@@ -181,6 +193,12 @@ pub struct SourceArgs {
     /// The path or URL of a source archive [env: NCCL_SRC_ARCHIVE]
     #[arg(long, value_name = "PATH|URL")]
     archive: Option<OsString>,
+    /// The URL or path of a git repository [env: NCCL_SRC_GIT]
+    #[arg(long, value_name = "URL", conflicts_with = "archive")]
+    git: Option<String>,
+    /// A tag, branch, commit or refs/pull/N/head of that repository [env: NCCL_SRC_REV]
+    #[arg(long, value_name = "REV")]
+    rev: Option<String>,
     /// The archive's checksum [env: NCCL_SRC_SHA256]
     #[arg(long, value_name = "HEX")]
     sha256: Option<String>,
@@ -224,6 +242,9 @@ pub struct PackArgs {
     /// Write a wheel that takes the place of NVIDIA's nvidia-nccl-cu12 or -cu13
     #[arg(long)]
     pub wheel: bool,
+    /// Write the debug info and its source apart, in an archive beside it
+    #[arg(long)]
+    pub split_debug: bool,
     /// The file to write (.tar.gz, .tgz or .whl), or a folder to write it in
     #[arg(long, short, value_name = "PATH", default_value = ".")]
     pub output: PathBuf,
@@ -284,6 +305,8 @@ impl SourceArgs {
         let mut build = project::configured()?.on_event(output.observer()).vendor_dir("vendor");
         build = set(build, Build::release, self.release.as_ref());
         build = set(build, Build::archive, self.archive.as_ref());
+        build = set(build, Build::git, self.git.as_ref());
+        build = set(build, Build::rev, self.rev.as_ref());
         build = set(build, Build::sha256, self.sha256.as_ref());
         build = set(build, Build::offline, self.offline.then_some(true));
         Ok(set(build, Build::cache, self.cache.as_ref()))
@@ -301,6 +324,9 @@ impl BuildArgs {
         build = build
             .static_library(self.static_library || has("static"))
             .bitcode(self.bitcode || has("bitcode"));
+        build = self.extra.iter().fold(build.no_library(self.no_library), Build::extra);
+        build = set(build, Build::ltoir, (self.ltoir || has("ltoir")).then_some(true));
+        build = set(build, Build::label, self.label.as_ref());
         build = set(build, Build::portable, self.portable.then_some(true));
         build = match self.build_system.as_deref() {
             Some("cmake") => build.build_system(BuildSystem::CMake),

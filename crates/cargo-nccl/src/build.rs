@@ -21,14 +21,16 @@ pub fn build(args: &BuildCommand, output: &Output) -> Result<()> {
     let artifacts = build.try_build(&args.build.prefix)?;
     let seconds = started.elapsed().as_secs_f64();
     let manifest = Manifest::read(artifacts.root())?;
-    let size = artifacts.lib_dir().join("libnccl.so").metadata().map_or(0, |file| file.len());
-    let summary = format!("{} in {seconds:.1}s; libnccl.so is {}", manifest.summary(), HumanBytes(size));
+    let size = artifacts.lib_dir().join("libnccl.so").metadata().map(|file| HumanBytes(file.len()));
+    let size = size.map(|size| format!("; libnccl.so is {size}")).unwrap_or_default();
+    let summary = format!("{} in {seconds:.1}s{size}", manifest.summary());
     output.status("Finished", summary);
     let result = json!({
         "format": 1,
         "prefix": artifacts.root().to_string_lossy(),
         "key": manifest.key,
         "version": artifacts.version(),
+        "commit": manifest.plan.commit,
         "build_system": manifest.plan.build_system,
         "archs": artifacts.archs(),
         "kernels": artifacts.kernels(),
@@ -45,7 +47,9 @@ pub fn plan(args: &BuildArgs, output: &Output) -> Result<()> {
     let work = format!("{functions} device functions, for {} GPU code image(s)", plan.gencode().len());
     let mut rows = inspect::rows(plan.key(), plan.recipe(), plan.account());
     rows.extend(plan.nvcc().map(|nvcc| ("nvcc", nvcc.display().to_string())));
-    rows.push(("size", work));
+    rows.extend((!plan.recipe().no_library).then_some(("size", work)));
+    let extras = plan.available_extras().unwrap_or_default();
+    rows.extend(extras.iter().map(|folder| ("can add", format!("--extra {folder}"))));
     rows.push(("cached", if plan.is_cached() { "yes: nothing would be compiled" } else { "no" }.into()));
     let json = serde_json::to_value(&plan).map_err(|error| {
         Error::new(format!("cannot print the plan: {error}"), "use tools whose paths are UTF-8")

@@ -1,10 +1,10 @@
-//! `inspect`: the manifest of a prefix, bundle or wheel, and whether the files still match it.
+//! `inspect`: how a prefix, bundle, wheel or lone library was built, and whether its files are still the same.
 
 use std::{fs, path::Path};
 
 use nccl_build::{
     Error,
-    internal::{Account, Contents, IoResultExt, Manifest, Recipe, Result},
+    internal::{self, Account, Contents, Identity, IoResultExt, Manifest, PatchRecord, Recipe, Result},
 };
 use serde_json::json;
 
@@ -13,23 +13,39 @@ use crate::{
     wheel,
 };
 
-pub fn rows(key: &str, plan: &Recipe, account: &Account) -> Vec<(&'static str, String)> {
-    let yes_no = |on: bool| if on { "yes" } else { "no" }.to_owned();
+type Rows = Vec<(&'static str, String)>;
+
+fn yes_no(on: bool) -> String {
+    if on { "yes" } else { "no" }.to_owned()
+}
+
+fn origin_rows(label: &Option<String>, commit: &Option<String>, patches: &[PatchRecord]) -> Rows {
+    let named = [("label", label), ("commit", commit)]
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value.clone()?)));
+    named
+        .chain(patches.iter().map(|patch| ("patch", format!("{} {}", patch.sha256, patch.file_name()))))
+        .collect()
+}
+
+pub fn rows(key: &str, plan: &Recipe, account: &Account) -> Rows {
     let bitcode =
         plan.bitcode.as_ref().map(|bitcode| format!("{}, LLVM {}", bitcode.arch, bitcode.llvm_version));
     let mut rows = vec![("NCCL", plan.full_version()), ("source", plan.source_sha256.clone())];
-    rows.extend(plan.patches.iter().map(|patch| ("patch", format!("{:.12} {}", patch.sha256, patch.name))));
+    rows.extend(origin_rows(&plan.label, &plan.commit, &plan.patches));
     let unapplied = account.fixes.iter().filter(|fix| fix.outcome != "applied");
     rows.extend(unapplied.map(|fix| ("fix", format!("{}: {}", fix.outcome, fix.name))));
     rows.extend((!plan.options.is_empty()).then(|| ("options", plan.options_text())));
+    rows.extend(plan.extras.iter().map(|folder| ("extra", folder.clone())));
     rows.extend([
         ("build system", plan.build_system.to_string()),
         ("stock", yes_no(plan.stock)),
         ("target", plan.target.clone()),
         ("architectures", plan.archs.clone()),
-        ("kernels", plan.kernels.clone()),
+        ("kernels", if plan.no_library { "none: no library".into() } else { plan.kernels.clone() }),
         ("static", yes_no(plan.static_library)),
         ("bitcode", bitcode.unwrap_or(yes_no(false))),
+        ("LTO-IR", plan.ltoir.clone().unwrap_or(yes_no(false))),
         ("fast compile", yes_no(plan.fast_compile)),
         ("debug info", yes_no(plan.debug_info)),
         ("portable", yes_no(plan.portable)),
@@ -38,11 +54,9 @@ pub fn rows(key: &str, plan: &Recipe, account: &Account) -> Vec<(&'static str, S
         ("key", key.to_owned()),
     ]);
     let verb = |applied| if applied { "applied" } else { "declined" };
+    let passes = account.passes.iter().filter(|_| !plan.no_library);
     rows.extend(
-        account
-            .passes
-            .iter()
-            .map(|pass| ("pass", format!("{} {}: {}", pass.name, verb(pass.applied), pass.reason))),
+        passes.map(|pass| ("pass", format!("{} {}: {}", pass.name, verb(pass.applied), pass.reason))),
     );
     rows
 }
@@ -55,24 +69,48 @@ pub fn require_intact(prefix: &Path, problems: &[String]) -> Result<()> {
     Err(Error::new(cause, "run `cargo nccl build` with this prefix again"))
 }
 
-/// The manifest, what differs from it, and how many files were checked.
-fn read(path: &Path) -> Result<(Manifest, Vec<String>, usize)> {
-    if path.extension().is_some_and(|end| end == "whl") {
-        return wheel::verify(path);
-    }
-    let (manifest, problems) = if path.is_file() {
-        (Contents::from_bundle(&fs::read(path).cannot("read", path)?)?.manifest, Vec::new())
-    } else {
-        let manifest = Manifest::read(path)?;
-        let problems = manifest.problems(path);
-        (manifest, problems)
+fn library(path: &Path, bytes: &[u8], output: &Output) -> Result<()> {
+    let (identity, logged) = (Identity::of(bytes), Identity::logged_version(bytes));
+    let is_stripped = !internal::has_symbols(bytes);
+    let mut rows = match (&identity, logged) {
+        (Some(it), _) => {
+            let mut rows = vec![("NCCL", format!("{}{}", it.version, it.version_suffix))];
+            rows.extend(origin_rows(&it.label, &it.commit, &it.patches));
+            rows.extend((!it.options.is_empty()).then(|| ("options", it.options.clone())));
+            rows.extend([
+                ("src", it.src_sha256.clone()),
+                ("architectures", it.archs.clone()),
+                ("kernels", it.kernels.clone()),
+                ("fast compile", yes_no(it.fast_compile)),
+                ("CUDA", it.cuda_version.clone()),
+            ]);
+            rows
+        }
+        (None, Some(version)) => vec![
+            ("NCCL", version.to_owned()),
+            ("built by", "not known: a --stock build, an earlier nccl-src, or something else".into()),
+        ],
+        (None, None) => {
+            return Err(Error::new(
+                format!("{} is not NCCL", path.display()),
+                "name a libnccl.so, a prefix, a bundle or a wheel",
+            ));
+        }
     };
-    let total = manifest.files.len();
-    Ok((manifest, problems, total))
+    rows.extend(internal::build_id(bytes).map(|id| ("build id", id)));
+    rows.push(("stripped", yes_no(is_stripped)));
+    output.result(
+        json!({ "format": 1, "plan": identity, "logged_version": logged, "is_stripped": is_stripped }),
+        table(rows),
+    )
 }
 
-pub fn run(prefix: &Path, output: &Output) -> Result<()> {
-    let (manifest, problems, total) = read(prefix)?;
+/// `total` files were checked, and `problems` are those that differ.
+fn manifest(
+    path: &Path,
+    (manifest, problems, total): (Manifest, Vec<String>, usize),
+    output: &Output,
+) -> Result<()> {
     let mut rows = rows(&manifest.key, &manifest.plan, &manifest.account);
     rows.extend((!manifest.links.is_empty()).then(|| ("also links", manifest.links.join(" "))));
     for (name, versions) in &manifest.requires {
@@ -80,10 +118,29 @@ pub fn run(prefix: &Path, output: &Output) -> Result<()> {
             versions.iter().map(|(library, version)| format!("{library} {version}")).collect();
         rows.push(("needs", format!("{name}: {}", versions.join(", "))));
     }
-    rows.push(("reproducible", if manifest.reproducible { "yes" } else { "no" }.into()));
+    rows.push(("reproducible", yes_no(manifest.reproducible)));
+    rows.extend(manifest.stripped.iter().map(|name| ("stripped", name.clone())));
     rows.push(("files", format!("{} of {total} verified", total - problems.len())));
     let mut json = json!(manifest);
     json["problems"] = json!(problems);
     output.result(json, table(rows))?;
-    require_intact(prefix, &problems)
+    require_intact(path, &problems)
+}
+
+pub fn run(path: &Path, output: &Output) -> Result<()> {
+    let (found, problems) = if path.extension().is_some_and(|end| end == "whl") {
+        return manifest(path, wheel::verify(path)?, output);
+    } else if path.is_file() {
+        let bytes = fs::read(path).cannot("read", path)?;
+        if bytes.starts_with(b"\x7fELF") || bytes.starts_with(b"!<arch>") {
+            return library(path, &bytes, output);
+        }
+        (Contents::from_bundle(&bytes)?.manifest, Vec::new())
+    } else {
+        let found = Manifest::read(path)?;
+        let (problems, stripped) = found.problems(path);
+        (Manifest { stripped: stripped.into_iter().collect(), ..found }, problems)
+    };
+    let total = found.files.len();
+    manifest(path, (found, problems, total), output)
 }

@@ -3,6 +3,7 @@
 mod args;
 mod build;
 mod cache;
+mod debug_files;
 mod doctor;
 mod env;
 mod inspect;

@@ -1,20 +1,39 @@
 //! `pack`: a prefix as one file, with the same bytes every time.
 
+use std::path::Path;
+
 use indicatif::HumanBytes;
 use nccl_build::{
     Error,
-    internal::{self, Contents, IoResultExt, Manifest, Result},
+    internal::{self, Contents, IoResultExt, MANIFEST_PATH, Manifest, Result, SOURCE_DIR},
 };
 use serde_json::json;
 
-use crate::{args::PackArgs, inspect, output::Output, wheel};
+use crate::{args::PackArgs, debug_files, inspect, output::Output, wheel};
+
+/// The files that something else has put into the prefix.
+fn strangers(prefix: &Path, manifest: &Manifest) -> Result<Vec<String>> {
+    let names = internal::list(prefix)?.into_iter().map(|path| path.to_string_lossy().into_owned());
+    Ok(names.filter(|name| name != MANIFEST_PATH && !manifest.files.contains_key(name)).collect())
+}
+
+fn listed(names: &[String]) -> String {
+    let mut shown: Vec<_> =
+        names.iter().map(|name| if name.starts_with(SOURCE_DIR) { SOURCE_DIR } else { name }).collect();
+    shown.dedup();
+    shown.join(", ")
+}
 
 pub fn run(args: &PackArgs, output: &Output) -> Result<()> {
     let prefix = args.prefix.path();
     let manifest = Manifest::read(prefix)?;
-    inspect::require_intact(prefix, &manifest.problems(prefix))?;
+    inspect::require_intact(prefix, &manifest.problems(prefix).0)?;
+    if args.wheel && manifest.plan.no_library {
+        let cause = "a wheel takes the place of NVIDIA's, and this prefix has no library";
+        return Err(Error::new(cause, "pack it without --wheel, or build it without --no-library"));
+    }
 
-    let contents = Contents::read(prefix)?;
+    let contents = Contents::read_as_found(prefix)?;
     let name =
         if args.wheel { wheel::file_name(&manifest) } else { format!("{}.tar.gz", contents.bundle_name()) };
     if name.contains('/') {
@@ -25,18 +44,42 @@ pub fn run(args: &PackArgs, output: &Output) -> Result<()> {
     }
     let names_a_file = args.output.extension().is_some_and(|end| end == "gz" || end == "tgz" || end == "whl");
     let path = if names_a_file { args.output.clone() } else { args.output.join(name) };
+    let debug_path = path.with_file_name(format!("{}-debug.tar.gz", contents.bundle_name()));
     output.status("Packing", manifest.summary());
-    let bytes = if args.wheel { wheel::write(prefix, &manifest) } else { contents.to_bundle() };
+    let mut left_out = strangers(prefix, &manifest)?;
+    if !left_out.is_empty() {
+        output.warn(format!("left out, since the build did not make them: {}", listed(&left_out)));
+    }
+
+    let mut result = json!({ "format": 1, "path": path.to_string_lossy() });
+    let contents = if args.split_debug {
+        let (contents, files) = debug_files::split(contents)?;
+        internal::write_atomically(
+            &debug_path,
+            &internal::archive_of(&files).cannot("pack", prefix)?,
+            false,
+        )?;
+        output.status("Wrote", format!("the debug files to {}", debug_path.display()));
+        result["debug_path"] = json!(debug_path.to_string_lossy());
+        contents
+    } else {
+        contents
+    };
+    let bytes = if args.wheel { wheel::write(&contents) } else { contents.to_bundle() };
     let bytes = bytes.cannot("pack", prefix)?;
     internal::write_atomically(&path, &bytes, false)?;
 
     if args.wheel {
-        let major = wheel::cuda_major(&manifest);
+        let (major, not_in_wheel) = (wheel::cuda_major(&manifest), wheel::left_out(&contents));
+        output
+            .warn(format!("a wheel has no place for these, which a bundle keeps: {}", listed(&not_in_wheel)));
         output.warn(format!(
             "this wheel serves only a PyTorch for CUDA {major}; `torch.version.cuda` shows yours"
         ));
+        left_out.extend(not_in_wheel);
     }
     let sha256 = internal::sha256(&bytes);
     output.status("Finished", format!("{}, sha256 {sha256}", HumanBytes(bytes.len() as u64)));
-    output.result(json!({ "format": 1, "path": path.to_string_lossy(), "sha256": sha256 }), path.display())
+    (result["sha256"], result["left_out"]) = (json!(sha256), json!(left_out));
+    output.result(result, path.display())
 }

@@ -9,7 +9,7 @@ use std::{
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use nccl_build::{
     Error,
-    internal::{FileRecord, IoResultExt, MANIFEST_PATH, Manifest, Result, sha256},
+    internal::{Contents, FileRecord, IoResultExt, MANIFEST_PATH, Manifest, Result, SOURCE_DIR, sha256},
 };
 use zip::{DateTime, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
@@ -44,14 +44,27 @@ fn tag(manifest: &Manifest) -> String {
     format!("py3-none-{platform}_{}", manifest.plan.target.split('-').next().unwrap_or_default())
 }
 
-fn is_in_package(name: &str) -> bool {
+/// Wheels of every version of ours have these.
+fn is_essential(name: &str) -> bool {
     name.starts_with("include/") || [LIBRARY, "lib/libnccl_device.bc", MANIFEST_PATH].contains(&name)
 }
 
-/// What a fork's Makefile has added to `lib`. The rest there is for linking, or another name of the library.
-fn is_added(name: &str) -> bool {
-    let usual = ["libnccl.so", "libnccl.a", "libnccl_static.a", "nccl-src/", "cmake/", "pkgconfig/"];
-    name.strip_prefix("lib/").is_some_and(|name| !usual.iter().any(|start| name.starts_with(start)))
+/// The files for linking, the library's other names, and the source for debuggers.
+pub fn left_out(contents: &Contents) -> Vec<String> {
+    let unused = [
+        "lib/libnccl.so",
+        "lib/libnccl.a",
+        "lib/libnccl_static.a",
+        "lib/nccl-src/",
+        "lib/cmake/",
+        "lib/pkgconfig/",
+        SOURCE_DIR,
+    ];
+    let is_left_out = |name: &&String| {
+        *name != LIBRARY && unused.iter().any(|start| name.starts_with(start))
+            || contents.file(name).is_none()
+    };
+    contents.manifest.files.keys().filter(is_left_out).cloned().collect()
 }
 
 /// The manifest in a wheel of ours, what differs from it, and how many files were checked.
@@ -77,9 +90,7 @@ pub fn verify(path: &Path) -> Result<(Manifest, Vec<String>, usize)> {
             .map(|_| bytes)
     };
     let manifest = Manifest::parse(&read(MANIFEST_PATH).ok_or_else(not_ours)?)?;
-    let is_packed = |name: &&String| {
-        is_in_package(name) || is_added(name) && listed.contains(&format!("{PACKAGE}/{name},"))
-    };
+    let is_packed = |name: &&String| is_essential(name) || listed.contains(&format!("{PACKAGE}/{name},"));
     let names: Vec<_> = manifest.files.keys().filter(is_packed).collect();
     let differs = |name: &&&String| {
         let record = manifest.behind_links(name);
@@ -100,18 +111,24 @@ pub fn file_name(manifest: &Manifest) -> String {
     format!("{}-{}-{}.whl", project(manifest), version(manifest), tag(manifest))
 }
 
-pub fn write(prefix: &Path, manifest: &Manifest) -> io::Result<Vec<u8>> {
+pub fn write(contents: &Contents) -> io::Result<Vec<u8>> {
+    let (manifest, left_out) = (&contents.manifest, left_out(contents));
     let info = format!("{}-{}.dist-info", project(manifest), version(manifest));
     let mut files = Vec::new();
-    for name in manifest.files.keys().map(String::as_str).chain([MANIFEST_PATH]) {
+    for name in manifest
+        .files
+        .keys()
+        .filter(|name| !left_out.contains(name))
+        .map(String::as_str)
+        .chain([MANIFEST_PATH])
+    {
         let place = match name.strip_prefix("share/doc/nccl/") {
             Some(licence) => format!("{info}/licenses/{licence}"),
-            None if is_in_package(name) || is_added(name) && prefix.join(name).is_file() => {
-                format!("{PACKAGE}/{name}")
-            }
-            None => continue,
+            None => format!("{PACKAGE}/{name}"),
         };
-        files.push((place, fs::read(prefix.join(name))?, FileRecord::is_executable(name)));
+        files.extend(
+            contents.file(name).map(|bytes| (place, bytes.to_vec(), FileRecord::is_executable(name))),
+        );
     }
     // An installer makes a folder only for a file.
     files.extend(manifest.folders.iter().map(|name| (format!("{PACKAGE}/{name}/.keep"), Vec::new(), false)));

@@ -7,7 +7,7 @@ use crate::{
     error::{Error, Result},
     model::{manifest::Manifest, version},
     settings::Settings,
-    store::contents::{BITCODE_PATH, RUNTIME_DIR},
+    store::contents::{BITCODE_PATH, LTOIR_PATH, RUNTIME_DIR},
     tools::cuda::Toolkit,
 };
 
@@ -87,6 +87,11 @@ impl Artifacts {
         self.manifest.plan.bitcode.is_some().then(|| self.root.join(BITCODE_PATH))
     }
 
+    /// `libnccl_device.ltoir`, if it was built.
+    pub fn ltoir(&self) -> Option<PathBuf> {
+        self.manifest.plan.ltoir.is_some().then(|| self.root.join(LTOIR_PATH))
+    }
+
     /// NCCL's version, such as `2.29.7`.
     pub fn version(&self) -> &str {
         &self.manifest.plan.version
@@ -111,6 +116,8 @@ impl Artifacts {
     pub fn libs(&self) -> Vec<&str> {
         if self.provenance == Provenance::HeadersOnly {
             return vec![NOT_BUILT];
+        } else if self.manifest.plan.no_library {
+            return Vec::new();
         }
         let mut libraries = self.manifest.libraries(self.links_statically);
         let sanitizers = libraries.iter().take_while(|name| name.ends_with("san")).count();
@@ -166,6 +173,7 @@ impl Artifacts {
         }
         pairs.extend(stand_in.map(|_| ("headers_only", Some("1".into()))));
         pairs.extend(self.bitcode().map(|path| ("bitcode", text(&path))));
+        pairs.extend(self.ltoir().map(|path| ("ltoir", text(&path))));
         let checked = pairs.into_iter().map(|(key, value)| match value {
             Some(value) if fits_on_a_line(&value) => Ok((key, value)),
             _ => Err(Error::new(

@@ -20,7 +20,10 @@ use crate::{
         table::{self, Setting},
     },
     store::{cache::Cache, toolchains::Toolchains},
-    tools::search,
+    tools::{
+        cuda::{Toolkit, ToolkitForOthers},
+        search,
+    },
 };
 
 /// Options for building NCCL. One that is not set comes from the variable named beside it.
@@ -85,6 +88,8 @@ impl Build {
         debug_info => DEBUG_INFO;
         /// A library that loads on glibc 2.28 and later (`NCCL_SRC_PORTABLE`).
         portable => PORTABLE;
+        /// Also builds `libnccl_device.ltoir` (`NCCL_SRC_LTOIR`).
+        ltoir => LTOIR;
         /// Compiles nothing and needs no CUDA. Linking then fails (`NCCL_SRC_HEADERS_ONLY`).
         headers_only => HEADERS_ONLY;
         /// Opens no socket (`NCCL_SRC_OFFLINE`, `CARGO_NET_OFFLINE`).
@@ -102,6 +107,12 @@ impl Build {
         sha256: String => SHA256;
         /// A source tree, which is never written to (`NCCL_SRC_DIR`).
         source_dir: PathBuf => SOURCE_DIR;
+        /// The URL or path of a git repository to take the source from (`NCCL_SRC_GIT`).
+        git: String => GIT;
+        /// A tag, branch, commit or `refs/pull/N/head` of that repository (`NCCL_SRC_REV`).
+        rev: String => REV;
+        /// Text that joins the version that NCCL logs (`NCCL_SRC_LABEL`).
+        label: String => LABEL;
         /// A bundle (path or URL) or prefix to use instead of compiling (`NCCL_SRC_PREBUILT`).
         prebuilt: OsString => PREBUILT;
         /// The cache folder, or `off` (`NCCL_SRC_CACHE`).
@@ -140,6 +151,18 @@ impl Build {
     /// Also builds `libnccl_device.bc`.
     pub fn bitcode(mut self, bitcode: bool) -> Self {
         self.given.bitcode = bitcode;
+        self
+    }
+
+    /// Builds only the headers, and the device files and extras that are asked for.
+    pub fn no_library(mut self, no_library: bool) -> Self {
+        self.given.no_library = no_library;
+        self
+    }
+
+    /// Also builds this folder of the source, such as a plugin's, beside those in `NCCL_SRC_EXTRAS`.
+    pub fn extra(mut self, folder: impl Into<String>) -> Self {
+        self.given.extras.push(folder.into());
         self
     }
 
@@ -253,8 +276,9 @@ impl Build {
         search::managed(&self.context())
     }
 
-    /// The folder of the CUDA toolkit that a build would use.
-    pub fn cuda_home(&self) -> Option<PathBuf> {
-        crate::tools::cuda::Toolkit::find(&self.context()).ok().map(|toolkit| toolkit.root)
+    /// The CUDA toolkit that a build would use, as other tools need it.
+    pub fn toolkit_for_others(&self) -> Result<ToolkitForOthers> {
+        let context = self.context();
+        Toolkit::find(&context)?.for_others(&context)
     }
 }

@@ -115,7 +115,7 @@ pub(crate) fn link(path: &Path, target: &Path) -> Result<()> {
 }
 
 /// Every file and link below `root`, as sorted relative paths. Links are not followed.
-pub(crate) fn list(root: &Path) -> Result<Vec<PathBuf>> {
+pub fn list(root: &Path) -> Result<Vec<PathBuf>> {
     let mut found = Vec::new();
     let mut folders = vec![PathBuf::new()];
     while let Some(folder) = folders.pop() {

@@ -30,6 +30,8 @@ mod tools;
 
 mod compile;
 
+mod beside;
+
 mod artifacts;
 mod build_script;
 mod doctor;
@@ -53,12 +55,22 @@ pub use plan::Plan;
 pub mod internal {
     pub use crate::doctor::Finding;
     pub use crate::error::{IoResultExt, Result};
-    pub use crate::files::{sha256, write_atomically};
+    pub use crate::files::{list, sha256, write_atomically};
     pub use crate::model::account::Account;
     pub use crate::model::manifest::{FileRecord, MANIFEST_PATH, Manifest};
-    pub use crate::model::recipe::Recipe;
+    pub use crate::model::{
+        identity::Identity,
+        recipe::{PatchRecord, Recipe},
+    };
     pub use crate::settings::{table::SETTINGS, values::parse_size};
+    pub use crate::store::{
+        bundle::archive_of,
+        contents::SOURCE_DIR,
+        elf::{build_id, has_debug_info, has_symbols},
+        sbom::SBOM_PATH,
+    };
     pub use crate::store::{cache::CacheItem, contents::Contents, toolchains::Toolchains};
+    pub use crate::tools::cuda::ToolkitForOthers;
 }
 
 #[cfg(test)]
@@ -92,7 +104,7 @@ mod tests {
 
     #[test]
     fn each_module_uses_only_those_before_it() {
-        let order = "error files assets event model settings store source tools compile loader build_script artifacts \
+        let order = "error files assets event model settings store source tools compile beside loader build_script artifacts \
                      plan pipeline doctor build";
         let place = |module: &str| order.split_whitespace().position(|name| name == module).expect(module);
         let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");

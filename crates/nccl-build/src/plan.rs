@@ -29,6 +29,8 @@ pub struct Plan {
     cuda_include: Option<PathBuf>,
     device_functions: usize,
     device_functions_in_all: usize,
+    /// `None` if the source is not at hand.
+    available_extras: Option<Vec<String>>,
     cached: bool,
     prebuilt: bool,
 }
@@ -64,9 +66,19 @@ impl Plan {
             device_functions_in_all,
             account,
             recipe,
+            available_extras: None,
             cached,
             prebuilt: tools.is_none(),
         }
+    }
+
+    pub(crate) fn offering(self, available_extras: Option<Vec<String>>) -> Self {
+        Self { available_extras, ..self }
+    }
+
+    /// The folders of the source that [`Build::extra`](crate::Build::extra) takes, if the source is at hand.
+    pub fn available_extras(&self) -> Option<&[String]> {
+        self.available_extras.as_deref()
     }
 
     /// The cache key: a hash of all that can change the output.

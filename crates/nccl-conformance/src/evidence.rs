@@ -27,15 +27,15 @@ fn named(word: &str, names: &[&str]) -> String {
 fn symmetric_kernels_in(library: &[u8]) -> BTreeSet<String> {
     let name = |at: usize| {
         // A mangled name has its length before it.
-        let digits = library[..at].iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
-        let length: usize = str::from_utf8(&library[at - digits..at]).ok()?.parse().ok()?;
-        let name = str::from_utf8(library.get(at..at + length)?).ok()?.split_once("DevKernel_")?.1;
-        Some(
-            name.split('_')
-                .take_while(|word| !word.starts_with(char::is_lowercase))
-                .collect::<Vec<_>>()
-                .join("_"),
-        )
+        let length = library[..at].rsplit(|byte| !byte.is_ascii_digit()).next()?;
+        let (is_mangled, length) = (
+            library[..at - length.len()].ends_with(b"_Z"),
+            str::from_utf8(length).ok()?.parse::<usize>().ok()?,
+        );
+        let (family, name) =
+            str::from_utf8(library.get(at..)?.get(..length)?).ok()?.split_once("DevKernel_")?;
+        let words = name.split('_').take_while(|word| !word.starts_with(char::is_lowercase));
+        (is_mangled && ["ncclSym", "ncclSymk"].contains(&family)).then(|| words.collect::<Vec<_>>().join("_"))
     };
     memchr::memmem::find_iter(library, "ncclSym").filter_map(name).collect()
 }
@@ -115,7 +115,7 @@ mod tests {
             parts.rows().map(|(_, names)| names.iter().cloned().collect::<Vec<_>>().join(" "))
         };
         assert_eq!(lists(&ran), ["NET/Socket P2P/direct", "RING TREE", "LL SIMPLE", "AllGather_LL"]);
-        let library = b"_Z30ncclSymkDevKernel_AllGather_LL9ncclSymkX\0_Z43ncclSymkDevKernel_AllReduce_AGxLL_R_sum_f324Args";
+        let library = b"_Z30ncclSymkDevKernel_AllGather_LL9ncclSymkX\0_Z43ncclSymkDevKernel_AllReduce_AGxLL_R_sum_f3221ncclSymkDevWorkArgs4K";
         let others = [
             "COLLNET NET/IB SHM",
             "COLLNET_CHAIN COLLNET_DIRECT NVLS NVLS_TREE PAT",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::guard;
+use super::{guard, marks};
 use crate::{
     files,
     model::{
@@ -119,6 +119,7 @@ impl Amended {
         amended.barred.extend(amended.hooked.clone().err().map(|why| (Pass::Select, why)));
         guard::add_steering_header(&mut amended.tree, amended.hooked.is_ok(), steers);
         empty_runtime_stubs(&mut amended.tree);
+        marks::label_sources(&mut amended.tree, recipe);
         amended.missing.extend(refusal_of_older_ptx(users, recipe).filter(|_| amended.hooked.is_ok()));
         amended
     }

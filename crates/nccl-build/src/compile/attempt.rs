@@ -8,7 +8,7 @@ use super::{
     describe::{self, Description, Undescribed},
     guard::{self, Held},
     job::Job,
-    makefile, outputs,
+    makefile, marks,
     passes::{self, Ask, Request},
     run::{Failure, Runner, diagnose, schedule},
     step::{Graph, Kind, Step, Tool},
@@ -238,8 +238,8 @@ impl Attempt {
             recipe.fp8_multimem_gencode = archs.unwrap_or_default().gencode();
         }
         if let Work::Steps { described, .. } = &work {
-            let suffix = outputs::version_suffix(&described.files.text("build/include/nccl.h"));
-            recipe.version_suffix = suffix.unwrap_or(recipe.version_suffix);
+            recipe.version_suffix =
+                marks::version_suffix(&described.files.text("build/include/nccl.h"), &recipe);
         }
         recipe.patches.splice(..0, amended.applied.clone());
         account.fixes.clone_from(&amended.fixes);

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::step::{Kind, Step, Tool, Word, relative};
 use crate::{files, model::recipe::Flags};
 
-pub(super) struct Commands {
+pub(crate) struct Commands {
     pub root: PathBuf,
     pub nvcc: PathBuf,
     pub cxx: PathBuf,
@@ -14,8 +14,10 @@ pub(super) struct Commands {
     /// Nothing is changed but for the user's own flags.
     pub is_stock: bool,
     pub has_debug_info: bool,
-    /// The folder that debug info names in place of our copy.
+    /// The user's folder, which debug info names in place of our copy.
     pub debug_source: Option<PathBuf>,
+    /// What it names for any other source, and for generated files.
+    pub debug_source_dir: String,
     /// This nvcc has no `--frandom-seed`.
     pub needs_anchor: bool,
 }
@@ -34,18 +36,23 @@ impl Commands {
         let flags = &self.flags;
         words.retain(|word| self.has_debug_info || word != "-g");
         words.extend_from_slice(&flags.cxx);
-        if let Some(source) = self.debug_source.as_ref().map(|folder| folder.display()) {
-            let (root, up) = (self.root.display(), relative("", &step.folder));
-            let maps = [
-                format!("{root}/source={source}"),
-                format!("{up}/source={source}"),
-                format!("{up}/build={root}/build"),
-            ];
-            words.extend(maps.map(|map| format!("-fdebug-prefix-map={map}")));
+        if self.has_debug_info {
+            let source = self
+                .debug_source
+                .as_ref()
+                .map_or(self.debug_source_dir.clone(), |path| path.display().to_string());
+            for top in [self.root.display().to_string(), relative("", &step.folder)] {
+                words.push(format!("-fdebug-prefix-map={top}/source={source}"));
+                words.push(format!("-fdebug-prefix-map={top}/build={}/build", self.debug_source_dir));
+            }
         }
         if step.kind != Kind::Link {
             return words.extend_from_slice(&flags.user_cxx);
         }
+        if !self.is_stock && words.iter().any(|word| word.contains("-soname,libnccl.so")) {
+            words.push(relative(super::marks::NOTE_SOURCE, &step.folder));
+        }
+        words.extend(self.has_debug_info.then(|| "-Wl,--build-id".into()));
         // The Makefile names some libraries before the objects, where a linker may drop them as unused.
         let before_objects = words.iter().take_while(|word| !word.ends_with(".o") && !self.is_stock);
         let early: Vec<_> = before_objects.filter(|word| word.starts_with("-l")).cloned().collect();

@@ -29,7 +29,7 @@ use crate::{
     },
 };
 
-pub(super) struct Job<'a> {
+pub(crate) struct Job<'a> {
     pub context: &'a Context,
     pub resolved: &'a Resolved,
     pub processes: Processes<'a>,
@@ -84,7 +84,8 @@ impl<'a> Job<'a> {
             resolved.toolkit.nvcc.display(),
             resolved.cxx.path.display()
         ))?;
-        toolkit.lay_out_in(&tree.cuda_dir())?;
+        files::remove(&tree.cuda_dir())?;
+        resolved.toolkit.parts().lay_out_in(&tree.cuda_dir())?;
         for (name, text) in assets::below("").filter(|(name, _)| !name.starts_with("prefix/")) {
             files::write_if_changed(&tree.glue_dir().join(name), text.as_bytes())?;
         }
@@ -101,7 +102,8 @@ impl<'a> Job<'a> {
             flags: recipe.flags.clone(),
             is_stock: recipe.stock,
             has_debug_info,
-            debug_source: resolved.source.folder.clone().filter(|_| has_debug_info),
+            debug_source: resolved.source.folder.clone(),
+            debug_source_dir: recipe.debug_source_dir(),
             needs_anchor: !resolved.toolkit.has_modern_flags(),
         };
         let (python, jobs) = (tree.plain(&python, "python3")?, slots::within_memory(context));
@@ -133,7 +135,7 @@ impl<'a> Job<'a> {
     }
 
     /// `files` are those of the work tree before any pass.
-    pub fn runner(&self, files: &Tree) -> Result<Runner<'_>> {
+    pub(super) fn runner(&self, files: &Tree) -> Result<Runner<'_>> {
         let Resolved { recipe, compiler_caches: caches, .. } = self.resolved;
         let (tools, headers) = (
             [&recipe.host_compiler, &recipe.cuda_version, &recipe.cuda_components_sha256],

@@ -107,6 +107,9 @@ pub(super) fn command(job: &Job<'_>, only_funcs: &str) -> Result<Command> {
     command.current_dir(tree.source_dir());
     command.args(variables.iter().map(|(name, value)| format!("{name}={value}")));
     command.args(recipe.options.iter().map(|(name, value)| format!("{name}={value}")));
+    command.args(
+        (recipe.stock && recipe.label.is_some()).then(|| format!("NCCL_SUFFIX={}", recipe.version_suffix)),
+    );
     Ok(command)
 }
 

@@ -11,6 +11,7 @@ pub(crate) mod flags;
 mod guard;
 mod job;
 mod makefile;
+mod marks;
 mod outputs;
 mod passes;
 pub(crate) mod preflight;
@@ -23,19 +24,24 @@ mod work_tree;
 
 use std::{collections::BTreeSet, fs, path::PathBuf};
 
-pub(crate) use attempt::{Stop, unguarded_warning};
 use {
-    amend::Level,
+    amend::{Amended, Level},
     attempt::{Attempt, Setbacks, Work},
-    job::Job,
+    describe::Undescribed,
     resolved::Resolved,
     run::{Failure, Runner, schedule},
-    step::{Graph, Step},
+    step::Graph,
+};
+pub(crate) use {
+    attempt::{Stop, unguarded_warning},
+    job::Job,
+    run::{diagnose, listed_in},
+    step::{Kind, Step, Tool, Word, texts},
     work_tree::Purpose,
 };
 
 use crate::{
-    error::Result,
+    error::{Error, Result},
     event::Event,
     files,
     model::{
@@ -52,12 +58,17 @@ use crate::{
     },
 };
 
+const NO_LIBRARY: &str = "no library is built";
+
 /// What a build would hold, and what would become of each pass and fix. It runs the build files' generators.
 pub(crate) fn foresee(
     context: &Context,
     cache: &Cache,
     resolved: &Resolved,
 ) -> Result<(Recipe, Account), Stop> {
+    if resolved.recipe.no_library {
+        return Ok((resolved.recipe.clone(), Account::without_passes(NO_LIBRARY)));
+    }
     let job = Job::start(context, cache, resolved, Purpose::Plan)?;
     let attempt = Attempt::new(&job, &mut Setbacks::default(), &|step, text| ask(&job, step, text))?;
     attempt.warnings.iter().for_each(|line| context.report.warn(line));
@@ -86,6 +97,7 @@ fn carry_out(
             .report
             .phase("Compiling", format!("NCCL with {} job{}", job.jobs, if job.jobs == 1 { "" } else { "s" }))
     };
+    marks::write_note(job, &attempt.recipe)?;
     match &attempt.work {
         Work::Steps { description, described, improved } => {
             description.lay_out(&job.tree.root, improved)?;
@@ -135,6 +147,51 @@ fn is_sound(job: &Job<'_>, attempt: &Attempt, setbacks: &mut Setbacks) -> bool {
     false
 }
 
+/// Installs what the build has made. `read` are the outside files that went into it.
+fn finish(
+    job: &Job<'_>,
+    key: &str,
+    made: (&Amended, Recipe, Account),
+    steps: &[Step],
+    read: Vec<(String, PathBuf)>,
+) -> Result<Built> {
+    let ((amended, mut recipe, account), build_dir) = (made, job.tree.build_dir());
+    job.log.finish()?;
+    let (outputs, commands) = outputs::gather(job, &amended.tree, steps)?;
+    let header = files::read(&build_dir.join("include/nccl.h")).unwrap_or_default();
+    recipe.version_suffix = marks::version_suffix(&String::from_utf8_lossy(&header), &recipe);
+    let inputs = Inputs::new(read, &job.tree.root, &job.resolved.toolkit.places());
+    files::remove(&build_dir)?;
+    Ok(Built { contents: Contents::assemble(key, &recipe, account, outputs), inputs, commands })
+}
+
+/// The build files write the headers while they are described, so only the bitcode is left to compile.
+fn without_library(job: &Job<'_>, key: &str) -> Result<Built> {
+    let mut recipe = job.resolved.recipe.clone();
+    let amended = Amended::new(job.resolved.source.tree(job.context)?, &recipe, &Level::Everything);
+    let description =
+        describe::describe(job, &amended.tree, "").map_err(|undescribed| match undescribed {
+            Undescribed::Unfit(why) => {
+                Error::new(format!("the headers cannot be made alone, since {why}"), "build the library too")
+            }
+            Undescribed::Broken(error) | Undescribed::Other(error) => error,
+        })?;
+    let graph = description.graph(&amended.tree);
+    description.lay_out(&job.tree.root, &graph)?;
+    let runner = job.runner(&graph.files)?;
+    let compiled = bitcode::start(job, &runner)
+        .and_then(|steps| schedule::run(&runner, &steps, job.jobs, &job.context.report))
+        .and_then(|()| bitcode::finish(job, &runner));
+    compiled.map_err(|failure| match failure {
+        Failure::Step(_, said) => {
+            diagnose::error("compiling the bitcode", &said, diagnose::COMPILER_LINES, &job.log.path)
+        }
+        Failure::Other(error) => error,
+    })?;
+    recipe.patches.splice(..0, amended.applied.clone());
+    finish(job, key, (&amended, recipe, Account::without_passes(NO_LIBRARY)), &[], description.outside)
+}
+
 /// `key` is that of the plan that the build began with.
 pub(crate) fn compile(
     context: &Context,
@@ -142,6 +199,9 @@ pub(crate) fn compile(
     resolved: &Resolved,
     key: &str,
 ) -> Result<Built, Stop> {
+    if resolved.recipe.no_library {
+        return Ok(without_library(&Job::start(context, cache, resolved, Purpose::Build)?, key)?);
+    }
     preflight::disk_space(cache.root(), &resolved.kernels, resolved.recipe.gencode.len())?;
     let (job, report) = (Job::start(context, cache, resolved, Purpose::Build)?, &context.report);
     job.try_once("link", |trial, context, scratch| trial.link_host_code(context, scratch))?;
@@ -175,19 +235,7 @@ pub(crate) fn compile(
                 continue;
             }
         };
-        job.log.finish()?;
-        let (outputs, commands) = outputs::gather(&job, &attempt.amended.tree, &steps)?;
-        let (mut recipe, header) =
-            (attempt.recipe, files::read(&job.tree.build_dir().join("include/nccl.h")).unwrap_or_default());
-        recipe.version_suffix =
-            outputs::version_suffix(&String::from_utf8_lossy(&header)).unwrap_or(recipe.version_suffix);
         let read = [runner.objects.outside_inputs(), build_files].concat();
-        let inputs = Inputs::new(read, &job.tree.root, &resolved.toolkit.places());
-        files::remove(&job.tree.build_dir())?;
-        return Ok(Built {
-            contents: Contents::assemble(key, &recipe, attempt.account, outputs),
-            inputs,
-            commands,
-        });
+        return Ok(finish(&job, key, (&attempt.amended, attempt.recipe, attempt.account), &steps, read)?);
     }
 }

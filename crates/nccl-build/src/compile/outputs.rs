@@ -5,6 +5,7 @@ use std::{fs, path::Path};
 use super::{
     database, flags,
     job::Job,
+    marks,
     step::{Kind, Step},
 };
 use crate::{
@@ -13,16 +14,15 @@ use crate::{
     model::manifest::{Entries, Entry, resolve_link},
     source::tree::Tree,
     store::{
-        contents::{Outputs, RUNTIME_DIR, STATIC_LIBRARY_PATH, entry_on_disk},
+        contents::{
+            BITCODE_PATH, INSTALLED, Outputs, RUNTIME_DIR, SOURCE_DIR, STATIC_LIBRARY_PATH, entry_on_disk,
+        },
         elf,
     },
 };
 
 /// Those that every build links.
 const USUAL_LIBRARIES: [&str; 6] = ["cudart_static", "pthread", "rt", "dl", "m", "stdc++"];
-
-/// The folders of the build that go into the prefix.
-const INSTALLED: [&str; 4] = ["bin", "include", "lib", "share"];
 
 fn empty_folders(build_dir: &Path, name: &str) -> Vec<String> {
     let (path, inside) = (build_dir.join(name), files::children(&build_dir.join(name)));
@@ -34,12 +34,6 @@ fn empty_folders(build_dir: &Path, name: &str) -> Vec<String> {
             .flat_map(|child| empty_folders(build_dir, &format!("{name}/{}", files::name_of(child))))
             .collect(),
     }
-}
-
-/// As the build files wrote it into nccl.h. Only make knows what a suffix with `$(..)` stands for.
-pub(super) fn version_suffix(header: &str) -> Option<String> {
-    let value = header.lines().find_map(|line| line.strip_prefix("#define NCCL_SUFFIX "))?;
-    Some(value.trim().trim_matches('"').to_owned())
 }
 
 fn sets_rpath(links: &[Vec<String>]) -> bool {
@@ -82,14 +76,35 @@ fn built_entries(job: &Job<'_>) -> Result<Entries> {
             entries.extend(entry.map(|entry| (name, entry)));
         }
     }
-    let library = format!("lib/libnccl.so.{}", job.resolved.recipe.version);
-    if !matches!(entries.get(&library), Some(Entry::File(_))) {
+    let recipe = &job.resolved.recipe;
+    if let Some(Entry::File(bytes)) = entries.get_mut("include/nccl.h").filter(|_| recipe.label.is_some()) {
+        *bytes = marks::labelled_header(&String::from_utf8_lossy(bytes), recipe).into_bytes();
+    }
+    let library = format!("lib/libnccl.so.{}", recipe.version);
+    if recipe.no_library {
+        entries.retain(|name, _| name.starts_with("include/") || name == BITCODE_PATH);
+    } else if !matches!(entries.get(&library), Some(Entry::File(_))) {
         let missing = |_| {
             Error::new("the Makefile made no lib/libnccl.so", "keep that name for the library in your fork")
         };
         entries.insert(library, Entry::File(fs::read(build_dir.join("lib/libnccl.so")).map_err(missing)?));
     }
     Ok(entries)
+}
+
+/// What debug info names. Our changes keep each line's number, so the user's own text is the right one.
+fn debug_sources(job: &Job<'_>, amended: &Tree) -> Result<Entries> {
+    let (users, build_dir) = (job.resolved.source.tree(job.context)?, job.tree.build_dir());
+    let sources = amended.0.iter().chain(&users.0).filter(|(name, _)| name.starts_with("src/"));
+    let mut all: Vec<_> = sources.map(|(name, bytes)| (name.clone(), bytes.to_vec())).collect();
+    for name in files::list(&build_dir)? {
+        if name.extension().is_some_and(|end| ["h", "cc"].iter().any(|known| end == *known)) {
+            all.extend(
+                fs::read(build_dir.join(&name)).map(|bytes| (format!("build/{}", name.display()), bytes)),
+            );
+        }
+    }
+    Ok(all.into_iter().map(|(name, bytes)| (format!("{SOURCE_DIR}{name}"), Entry::File(bytes))).collect())
 }
 
 /// `steps` are as the build files gave them. Returns the compilation database too.
@@ -120,6 +135,9 @@ pub(super) fn gather(job: &Job<'_>, source: &Tree, steps: &[Step]) -> Result<(Ou
     let names_the_tree = |entry: &Entry| matches!(entry, Entry::File(bytes) if files::contains(bytes, &root));
     // Debug info names the folder of the build, and may be compressed.
     let reproducible = !flags::has_debug_info(recipe) && !entries.values().any(names_the_tree);
+    if flags::has_debug_info(recipe) && !recipe.no_library {
+        entries.extend(debug_sources(job, source)?);
+    }
     let database = database::with_placeholders(steps, &job.commands);
     let mut empty_folders = INSTALLED.map(|top| empty_folders(&job.tree.build_dir(), top)).concat();
     empty_folders.retain(|name| !INSTALLED.contains(&name.as_str()) && name != "lib/pkgconfig");

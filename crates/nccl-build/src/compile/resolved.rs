@@ -10,11 +10,11 @@ use crate::{
     model::{
         archs::{self, Archs},
         kernels::Kernels,
-        recipe::{BitcodeRecipe, Recipe},
+        recipe::{Addition, BitcodeRecipe, Recipe},
         version,
     },
     settings::Context,
-    source::{Source, patch::Patch},
+    source::{Source, makefiles, patch::Patch},
     tools::{caches::CompilerCaches, cuda::Toolkit, gpus, host::HostCompiler, llvm::Llvm},
 };
 
@@ -22,7 +22,9 @@ use crate::{
 const NVCC_VARIABLES: &str = "PTXAS_FLAGS CUDAFE_FLAGS OCG_FLAGS NVVM_FLAGS NVLINK_FLAGS";
 
 pub(crate) struct Resolved {
+    /// Of the library, with none of the additions.
     pub recipe: Recipe,
+    pub additions: Vec<Addition>,
     pub route: Route,
     pub archs: Archs,
     /// What was asked for.
@@ -78,9 +80,20 @@ pub(crate) fn source_and_route(context: &Context) -> Result<(Source, BTreeMap<St
     let options = source.options(context)?;
     let route = Route::choose(context, &source, &options)?;
     context.report.note(format!("build system: {} ({})", route.build_system, route.reason));
-    if context.settings.bitcode && *version::parse(&source.version) < [2, 29, 2][..] {
-        let cause = format!("NCCL {} has no device bitcode", source.version);
-        return Err(Error::new(cause, "use NCCL 2.29.2 or later, or build without `bitcode`"));
+    let settings = &context.settings;
+    for (is_asked, what, name) in
+        [(settings.bitcode, "device bitcode", "bitcode"), (settings.ltoir, "LTO-IR", "ltoir")]
+    {
+        if is_asked && *version::parse(&source.version) < [2, 29, 2][..] {
+            let cause = format!("NCCL {} has no {what}", source.version);
+            return Err(Error::new(cause, format!("use NCCL 2.29.2 or later, or build without `{name}`")));
+        }
+    }
+    settings.extras.iter().try_for_each(|folder| makefiles::check_extra(source.tree(context)?, folder))?;
+    if settings.no_library && settings.static_library {
+        return Err(Error::new("--no-library and the static library are both asked for", "leave one out"));
+    } else if settings.no_library && settings.kernels.is_some() {
+        context.report.warn("the kernel selection has no effect, since no library is built");
     }
     Ok((source, options, route))
 }
@@ -120,10 +133,17 @@ impl Resolved {
         let llvm = settings.bitcode.then(|| Llvm::find(context)).transpose().map_err(of_a_tool)?;
         // NVIDIA's choice is sm_90, the first with all the features that the device API uses.
         let bitcode_arch = archs.0.iter().map(|image| image.arch.number).max().unwrap_or(90).min(90);
-        let recipe = Recipe {
+        let bitcode_arch = options.get("BITCODE_LIB_ARCH").cloned().unwrap_or(format!("sm_{bitcode_arch}"));
+        let ltoir = settings.ltoir.then(|| Addition::Ltoir(bitcode_arch.clone()));
+        let additions =
+            ltoir.into_iter().chain(settings.extras.iter().cloned().map(Addition::Extra)).collect();
+        let mut recipe = Recipe {
             engine: assets::engine_id(),
             version: source.version.clone(),
-            version_suffix: source.suffix.clone(),
+            version_suffix: options.get("NCCL_SUFFIX").unwrap_or(&source.suffix).clone(),
+            label: settings.label.clone(),
+            commit: source.commit.clone(),
+            no_library: settings.no_library,
             source_sha256: source.sha256.clone(),
             target: settings.target.triple.clone(),
             archs: archs.to_string(),
@@ -133,7 +153,7 @@ impl Resolved {
                 (toolkit.release() >= (12, 8) && !settings.stock)
                     .then(|| archs::makefile_fp8_multimem(toolkit.release() >= (12, 9)).gencode()),
             ),
-            kernels: kernels.to_string(),
+            kernels: if settings.no_library { String::new() } else { kernels.to_string() },
             stock: settings.stock,
             patches: source.user_patches.iter().map(Patch::record).collect(),
             fast_compile: settings.fast_compile,
@@ -142,7 +162,7 @@ impl Resolved {
             static_library: settings.static_library,
             bitcode: llvm.as_ref().map(|llvm| BitcodeRecipe {
                 llvm_version: version::dotted(&llvm.version),
-                arch: options.get("BITCODE_LIB_ARCH").cloned().unwrap_or(format!("sm_{bitcode_arch}")),
+                arch: bitcode_arch,
             }),
             options,
             cuda_version: version::dotted(&toolkit.version),
@@ -150,8 +170,10 @@ impl Resolved {
             host_compiler: cxx.identity.clone(),
             ..Recipe::default()
         };
+        recipe.version_suffix += &recipe.label_suffix();
         let resolved = Self {
             recipe,
+            additions,
             route: route.clone(),
             archs,
             kernels,
@@ -162,6 +184,11 @@ impl Resolved {
             compiler_caches: CompilerCaches::find(context).map_err(of_a_tool)?,
         };
         Ok(resolved.by_route(context, route))
+    }
+
+    /// The key of the library with its first additions.
+    pub fn key_after(&self, additions: usize) -> String {
+        self.additions[..additions].iter().fold(self.recipe.clone(), Recipe::with).key()
     }
 
     /// Fills in all that depends on the route.

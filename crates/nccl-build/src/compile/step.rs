@@ -12,7 +12,7 @@ use crate::{files, model::account::Pass, source::tree::Tree};
 const SOURCE_ENDINGS: [&str; 5] = [".cc", ".cpp", ".cxx", ".c", ".cu"];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Tool {
+pub(crate) enum Tool {
     Cxx,
     Nvcc,
     Clang,
@@ -21,7 +21,7 @@ pub(super) enum Tool {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     Precompile,
     Compile,
     DeviceLink,
@@ -37,7 +37,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Word {
+pub(crate) enum Word {
     /// Any path in it starts at the step's folder.
     Text(String),
     Input(String),
@@ -45,7 +45,7 @@ pub(super) enum Word {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Step {
+pub(crate) struct Step {
     pub kind: Kind,
     pub tool: Tool,
     pub folder: String,
@@ -66,7 +66,7 @@ pub(super) fn is_source(name: &str) -> bool {
     SOURCE_ENDINGS.iter().any(|end| name.ends_with(end))
 }
 
-pub(super) fn texts<T: ToString>(words: impl IntoIterator<Item = T>) -> impl Iterator<Item = Word> {
+pub(crate) fn texts<T: ToString>(words: impl IntoIterator<Item = T>) -> impl Iterator<Item = Word> {
     words.into_iter().map(|word| Word::Text(word.to_string()))
 }
 

@@ -22,14 +22,15 @@ use crate::{
 
 const OWN_NAMES: &str = "source build cuda glue run links logs objects checked described stand-ins";
 
-/// A plan has a tree of its own, so that it never waits for a build.
+/// Each has a tree of its own, so that a plan never waits for a build.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Purpose {
+pub(crate) enum Purpose {
     Plan,
     Build,
+    Addition,
 }
 
-pub(super) struct WorkTree {
+pub(crate) struct WorkTree {
     pub root: PathBuf,
     /// Temporary files of this run.
     pub run_dir: PathBuf,

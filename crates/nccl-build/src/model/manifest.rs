@@ -1,6 +1,6 @@
 //! `share/nccl-src/manifest.json`: how a prefix was built, and what it holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,12 @@ pub(crate) enum Entry {
     File(Vec<u8>),
     /// A symbolic link, with its target as written.
     Link(String),
+}
+
+impl Entry {
+    pub fn bytes(&self) -> Option<&[u8]> {
+        if let Self::File(bytes) = self { Some(bytes) } else { None }
+    }
 }
 
 pub(crate) type Entries = BTreeMap<String, Entry>;
@@ -64,6 +70,15 @@ pub struct Manifest {
     /// The folders that the build made and left empty.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub folders: Vec<String>,
+    /// The files that each extra added.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub extra_files: BTreeMap<String, Vec<String>>,
+    /// For each library and program, a hash of the parts that `strip` leaves.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub loaded_sha256: BTreeMap<String, String>,
+    /// Those that were stripped before they were packed.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub stripped: BTreeSet<String>,
     /// Every file but the manifest, by its path in the prefix.
     pub files: BTreeMap<String, FileRecord>,
 }
@@ -109,6 +124,9 @@ impl Manifest {
             links: Vec::new(),
             requires: BTreeMap::new(),
             folders: Vec::new(),
+            extra_files: BTreeMap::new(),
+            loaded_sha256: BTreeMap::new(),
+            stripped: BTreeSet::new(),
             files: entries.iter().map(|(name, entry)| (name.clone(), FileRecord::of(entry))).collect(),
         }
     }
@@ -160,7 +178,7 @@ impl Manifest {
             }
         }
         let library = manifest.library();
-        if !manifest.files.contains_key(&library) {
+        if !manifest.plan.no_library && !manifest.files.contains_key(&library) {
             return Err(damaged(format!("it does not list {library}")));
         }
         Ok(manifest)

@@ -2,10 +2,12 @@
 
 pub(crate) mod account;
 pub(crate) mod archs;
+pub(crate) mod identity;
 pub(crate) mod kernels;
 pub(crate) mod location;
 pub(crate) mod manifest;
 pub(crate) mod recipe;
 pub(crate) mod release;
+pub(crate) mod revision;
 pub(crate) mod target;
 pub(crate) mod version;

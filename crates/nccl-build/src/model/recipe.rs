@@ -32,8 +32,12 @@ impl fmt::Display for BuildSystem {
 pub struct Recipe {
     pub engine: String,
     pub version: String,
-    /// `NCCL_SUFFIX` in version.mk.
+    /// `NCCL_SUFFIX` in version.mk, and then the label.
     pub version_suffix: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
     pub source_sha256: String,
     pub patches: Vec<PatchRecord>,
     pub build_system: BuildSystem,
@@ -55,6 +59,13 @@ pub struct Recipe {
     #[serde(rename = "static")]
     pub static_library: bool,
     pub bitcode: Option<BitcodeRecipe>,
+    /// The architecture of the LTO-IR.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ltoir: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub extras: Vec<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_library: bool,
     pub cuda_version: String,
     pub cuda_components_sha256: String,
     pub host_compiler: String,
@@ -63,10 +74,41 @@ pub struct Recipe {
     pub environment: BTreeMap<String, String>,
 }
 
+/// One patch that a build applied.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PatchRecord {
+    /// That of a fix of ours, or `user`.
     pub name: String,
+    /// Of its text, with Unix line ends.
     pub sha256: String,
+    /// The file name of a user's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+}
+
+impl PatchRecord {
+    /// Without its folder.
+    pub fn file_name(&self) -> &str {
+        self.file.as_ref().unwrap_or(&self.name)
+    }
+}
+
+/// Something that is built beside a finished library.
+#[derive(Clone)]
+pub(crate) enum Addition {
+    /// For this architecture.
+    Ltoir(String),
+    /// This folder of the source.
+    Extra(String),
+}
+
+impl fmt::Display for Addition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ltoir(arch) => write!(f, "the LTO-IR for {arch}"),
+            Self::Extra(folder) => write!(f, "the extra {folder}"),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -105,6 +147,24 @@ impl Recipe {
         format!("{}{}", self.version, self.version_suffix)
     }
 
+    /// What the label adds to the version.
+    pub(crate) fn label_suffix(&self) -> String {
+        self.label.iter().map(|label| format!("-{label}")).collect()
+    }
+
+    /// Where debug info says that the source is, unless that is a folder of the user's.
+    pub fn debug_source_dir(&self) -> String {
+        format!("/usr/src/debug/nccl-{}", self.version)
+    }
+
+    pub(crate) fn with(mut self, addition: &Addition) -> Self {
+        match addition {
+            Addition::Ltoir(arch) => self.ltoir = Some(arch.clone()),
+            Addition::Extra(folder) => self.extras.push(folder.clone()),
+        }
+        self
+    }
+
     /// The options as `NCCL_SRC_OPTIONS` takes them.
     pub fn options_text(&self) -> String {
         self.options.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
@@ -113,19 +173,22 @@ impl Recipe {
     /// The build in a few words.
     pub fn summary(&self) -> String {
         let options = self.options_text();
-        let extras = [
+        let details = [
             (self.build_system == BuildSystem::Make, if self.stock { "stock" } else { "make" }),
             (!options.is_empty(), &options),
             (self.static_library, "static"),
             (self.bitcode.is_some(), "bitcode"),
+            (self.ltoir.is_some(), "LTO-IR"),
+            (!self.extras.is_empty(), &self.extras.join(", ")),
             (self.fast_compile, "fast compile"),
             (self.debug_info, "debug info"),
             (self.portable, "portable"),
         ];
-        let extras: String =
-            extras.iter().filter(|(on, _)| *on).map(|(_, text)| format!(", {text}")).collect();
-        let version = self.full_version();
-        format!("NCCL {version} ({}; {}; CUDA {}{extras})", self.kernels, self.archs, self.cuda_version)
+        let details: String =
+            details.iter().filter(|(on, _)| *on).map(|(_, text)| format!(", {text}")).collect();
+        let (version, kernels) =
+            (self.full_version(), if self.no_library { "no library" } else { &self.kernels });
+        format!("NCCL {version} ({kernels}; {}; CUDA {}{details})", self.archs, self.cuda_version)
     }
 
     pub(crate) fn key(&self) -> String {

@@ -16,7 +16,7 @@ use crate::{
     },
     settings::Context,
     source::{Source, tree::Tree},
-    store::contents::{BITCODE_PATH, write_entries},
+    store::contents::{BITCODE_PATH, LTOIR_PATH, write_entries},
     tools::cuda::Toolkit,
 };
 
@@ -52,6 +52,7 @@ pub(super) fn install(context: &Context, prefix: &Path) -> Result<Artifacts> {
         None => Entries::new(),
     };
     entries.extend(settings.bitcode.then(|| (BITCODE_PATH.to_owned(), Entry::File(Vec::new()))));
+    entries.extend(settings.ltoir.then(|| (LTOIR_PATH.to_owned(), Entry::File(Vec::new()))));
     let root = prefix.join(FOLDER);
     let stale =
         files::list(&root)?.into_iter().filter(|name| !entries.contains_key(&*name.to_string_lossy()));
@@ -69,6 +70,7 @@ pub(super) fn install(context: &Context, prefix: &Path) -> Result<Artifacts> {
             .unwrap_or_default(),
         kernels: resolved::asked_kernels(context)?.to_string(),
         bitcode: settings.bitcode.then(|| BitcodeRecipe { llvm_version: String::new(), arch: String::new() }),
+        ltoir: settings.ltoir.then(String::new),
         ..Recipe::default()
     };
     let manifest = Manifest::new(&recipe, &entries);

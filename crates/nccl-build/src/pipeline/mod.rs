@@ -2,10 +2,14 @@
 
 mod headers_only;
 pub(crate) mod prebuilt;
+mod stages;
 
 use std::path::{Path, PathBuf};
 
-use prebuilt::Prebuilt;
+use {
+    prebuilt::Prebuilt,
+    stages::{Made, cached_or_compiled},
+};
 
 use crate::{
     artifacts::{Artifacts, Provenance},
@@ -13,12 +17,12 @@ use crate::{
     error::{Error, Result},
     event::Event,
     files,
-    model::account::Account,
+    model::{account::Account, recipe::Recipe},
     plan::Plan,
     settings::{Context, Origin},
-    source::{Source, fetch},
+    source::{Source, fetch, git, makefiles},
     store::{
-        cache::{Built, Cache},
+        cache::Cache,
         contents::Contents,
         install::{self, Prefix},
     },
@@ -32,7 +36,15 @@ pub(crate) fn vendor(context: &Context, folder: &Path) -> Result<(PathBuf, Strin
     let bytes = source.archive.as_ref().ok_or_else(no_archive)?.bytes(context)?;
     let path = folder.join(source.archive_name(context));
     files::write_if_changed(&path, &bytes)?;
-    fetch::keep_in_cache(context, &bytes, &source.sha256);
+    match (&context.settings.source.origin, &source.commit) {
+        (Origin::Git(revision), Some(commit)) => {
+            files::write_if_changed(
+                &folder.join(git::record_name(revision)),
+                format!("{commit}\n").as_bytes(),
+            )?;
+        }
+        _ => fetch::keep_in_cache(context, &bytes, &source.sha256),
+    }
     Ok((path, source.sha256))
 }
 
@@ -64,11 +76,13 @@ pub(crate) fn plan(context: &Context) -> Result<Plan> {
     }
     context.check(|_| true)?;
     let resolved = Resolved::new(context)?;
-    let (key, cache) = (resolved.recipe.key(), context.settings.cache_dir.as_deref().map(Cache::at));
-    if let Some(Built { contents, .. }) =
-        cache.as_ref().and_then(|cache| still_valid(context, cache, &resolved))
-    {
-        return Ok(Plan::new(key, contents.manifest.plan, contents.manifest.account, Some(&resolved), true));
+    let (key, cache) =
+        (resolved.key_after(resolved.additions.len()), context.settings.cache_dir.as_deref().map(Cache::at));
+    let tree = resolved.source.is_at_hand(context).then(|| resolved.source.tree(context).ok()).flatten();
+    let extras = tree.map(makefiles::extras);
+    if let Some(made) = cache.as_ref().and_then(|cache| stages::cached(context, cache, &resolved)) {
+        let manifest = made.built.contents.manifest;
+        return Ok(Plan::new(key, manifest.plan, manifest.account, Some(&resolved), true).offering(extras));
     }
     let (foreseen, resolved) = by_any_route(context, resolved, |resolved| {
         if !resolved.source.is_at_hand(context) {
@@ -88,42 +102,12 @@ pub(crate) fn plan(context: &Context) -> Result<Plan> {
         let why = format!("not checked, since {}", error.problem().lines().next().unwrap_or_default());
         (resolved.recipe.clone(), Account::without_passes(&why))
     });
-    Ok(Plan::new(key, recipe, account, Some(&resolved), false))
-}
-
-/// The cached build, unless it is damaged or a file that it read has changed.
-fn still_valid(context: &Context, cache: &Cache, resolved: &Resolved) -> Option<Built> {
-    let damaged = |error: Error| {
-        context.report.warn(format!("the cached build is damaged and is made again: {}", error.problem()))
-    };
-    let built = cache.read_build(&resolved.recipe.key()).map_err(damaged).ok()??;
-    let Some(changed) = built.inputs.first_change(&resolved.toolkit.places()) else { return Some(built) };
-    context.report.note(format!("no cached build, since {} has changed", changed.display()));
-    None
-}
-
-fn cached_or_compiled(context: &Context, cache: &Cache, resolved: Resolved) -> Result<(Built, Provenance)> {
-    let key = resolved.recipe.key();
-    let _lock = cache.lock(&key, &context.report)?;
-    if let Some(built) = still_valid(context, cache, &resolved) {
-        if built.contents.manifest.plan.unguarded && !resolved.recipe.stock {
-            let why = built.contents.manifest.account.passes.first().map_or("", |select| &select.reason);
-            context.report.warn(compile::unguarded_warning(why));
-        }
-        return Ok((built, Provenance::CachedOrPrebuilt));
-    }
-    let built =
-        by_any_route(context, resolved, |resolved| compile::compile(context, cache, resolved, &key)).0?;
-    if let Err(error) =
-        cache.write_build(&built).and_then(|()| cache.prune(context.settings.cache_size, true))
-    {
-        context.report.warn(format!("the cache could not be updated: {}", error.problem()));
-    }
-    Ok((built, Provenance::Compiled))
+    let recipe = resolved.additions.iter().fold(recipe, Recipe::with);
+    Ok(Plan::new(key, recipe, account, Some(&resolved), false).offering(extras))
 }
 
 /// Builds with no shared cache: under OUT_DIR, where the objects serve the next run, or else in the prefix.
-fn compiled_privately(context: &Context, prefix: &Path, resolved: Resolved) -> Result<(Built, Provenance)> {
+fn compiled_privately(context: &Context, prefix: &Path, resolved: Resolved) -> Result<Made> {
     let out_dir = context.settings.out_dir.as_deref();
     let cache = Cache::at(&out_dir.unwrap_or(prefix).join(".nccl-src-work"));
     cache.prepare()?;
@@ -165,11 +149,11 @@ pub(crate) fn build(context: &Context, prefix: &Path) -> Result<Artifacts> {
     let locked = Prefix::lock(prefix, report)?;
     install::check_before_building(prefix)?;
     let cache = settings.cache_dir.as_deref().map(Cache::at);
-    let (built, provenance) = match cache.as_ref().map(|cache| (cache, cache.prepare())) {
+    let Made { built, provenance, failure } = match cache.as_ref().map(|cache| (cache, cache.prepare())) {
         None => compiled_privately(context, prefix, resolved)?,
         Some((cache, Ok(()))) => cached_or_compiled(context, cache, resolved)?,
-        Some((cache, Err(read_only))) => match still_valid(context, cache, &resolved) {
-            Some(built) => (built, Provenance::CachedOrPrebuilt),
+        Some((cache, Err(read_only))) => match stages::cached(context, cache, &resolved) {
+            Some(made) => made,
             None => {
                 report.warn(format!("building without the cache: {}", read_only.problem()));
                 compiled_privately(context, prefix, resolved)?
@@ -181,6 +165,14 @@ pub(crate) fn build(context: &Context, prefix: &Path) -> Result<Artifacts> {
     }
     built.inputs.of_the_user().for_each(|path| report.emit(Event::PathRead(path)));
     locked.install(&built.contents)?;
+    if let Some(error) = failure {
+        report.warn(format!(
+            "{} holds {}, which is all that was built",
+            prefix.display(),
+            built.contents.manifest.summary()
+        ));
+        return Err(error);
+    }
     database.map_or(Ok(()), |(path, source)| database::write(&built.commands, source, prefix, path))?;
     Ok(Artifacts::new(settings, prefix, built.contents.manifest, Some(toolkit), provenance))
 }

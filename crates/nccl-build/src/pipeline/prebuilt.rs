@@ -14,7 +14,7 @@ use crate::{
         version,
     },
     settings::{Context, Origin},
-    source::{self, fetch},
+    source::{self, fetch, git},
     store::{
         archive::{BUNDLE_LIMITS, SOURCE_LIMITS},
         contents::Contents,
@@ -38,7 +38,7 @@ fn read(context: &Context, location: &Location) -> Result<Contents> {
         context.report.emit(Event::PathRead(path));
     }
     let bytes = match (location, &context.settings.source.sha256) {
-        (Location::File(path), _) if path.is_dir() => return Contents::read(path),
+        (Location::File(path), _) if path.is_dir() => return Contents::read_as_found(path),
         (Location::File(path), None) => fetch::read_file(path, BUNDLE_LIMITS.bytes)?,
         (_, Some(sha256)) => fetch::fetch(context, location, sha256, BUNDLE_LIMITS.bytes)?,
         (Location::Url(_), None) => {
@@ -66,6 +66,12 @@ fn source_differences(context: &Context, held: &Recipe, location: &Location) -> 
     let given = settings.sha256.clone().filter(|_| is_prefix(location));
     let named = match &settings.origin {
         Origin::Release => None,
+        Origin::Git(revision) => {
+            let (wanted, had) =
+                (git::resolve(context, revision)?.id, held.commit.as_deref().unwrap_or("none"));
+            lacks.extend((wanted != had).then(|| format!("commit {wanted} (it has {had})")));
+            None
+        }
         Origin::Folder(folder) => Some(("NCCL_SRC_DIR", source::read_folder(context, folder)?.sha256())),
         Origin::Archive(Location::File(path)) => {
             context.report.emit(Event::PathRead(path));
@@ -93,8 +99,10 @@ fn source_differences(context: &Context, held: &Recipe, location: &Location) -> 
         }
     }
     let patches = source::read_patches(context)?;
-    let held_patches: Vec<_> = held.patches.iter().filter(|record| record.name == "user").cloned().collect();
-    let missing: Vec<_> = patches.iter().filter(|patch| !held_patches.contains(&patch.record())).collect();
+    let held_patches: Vec<_> =
+        held.patches.iter().filter(|record| record.name == "user").map(|record| &record.sha256).collect();
+    let missing: Vec<_> =
+        patches.iter().filter(|patch| !held_patches.contains(&&patch.record().sha256)).collect();
     lacks.extend(missing.iter().map(|patch| format!("the patch {}", patch.name)));
     if missing.is_empty() && !patches.is_empty() && patches.len() != held_patches.len() {
         lacks.push(format!("just these {} patches (it has {})", patches.len(), held_patches.len()));
@@ -114,15 +122,24 @@ fn output_differences(context: &Context, held: &Recipe) -> Result<Vec<String>> {
             lacks.push(format!("architecture {wanted} (it has {})", held.archs));
         }
     }
-    let kernels: Kernels = held.kernels.parse()?;
-    let terms =
-        kernels.lacks(&settings.selection()?.unwrap_or_else(|| kernels.clone().joined(&settings.needs)));
-    if !terms.is_empty() {
-        lacks.push(format!("kernels {} (it has {})", terms.join(" "), held.kernels));
+    if !held.no_library {
+        let kernels: Kernels = held.kernels.parse()?;
+        let terms =
+            kernels.lacks(&settings.selection()?.unwrap_or_else(|| kernels.clone().joined(&settings.needs)));
+        lacks.extend(
+            (!terms.is_empty()).then(|| format!("kernels {} (it has {})", terms.join(" "), held.kernels)),
+        );
+    }
+    let missing = settings.extras.iter().filter(|folder| !held.extras.contains(folder));
+    lacks.extend(missing.map(|folder| format!("the extra {folder}")));
+    if let Some(label) = settings.label.as_ref().filter(|_| settings.label != held.label) {
+        lacks.push(format!("the label {label} (it is {})", held.full_version()));
     }
     for (asked, has, what) in [
         (settings.static_library, held.static_library, "the static library (--static)"),
         (settings.bitcode, held.bitcode.is_some(), "the bitcode (--bitcode)"),
+        (settings.ltoir, held.ltoir.is_some(), "the LTO-IR (--ltoir)"),
+        (!settings.no_library, !held.no_library, "the library (it was built with --no-library)"),
         (settings.debug_info, held.debug_info, "debug info (--debug-info)"),
         (settings.stock, held.stock, "a stock build (--stock)"),
         (settings.portable, held.portable, "a portable build (--portable)"),

@@ -3,6 +3,7 @@
 mod compilers;
 mod environment;
 mod reader;
+mod source;
 pub(crate) mod table;
 #[cfg(test)]
 mod tests;
@@ -12,13 +13,14 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     path::{Path, PathBuf},
-    time::Duration,
 };
 
 pub(crate) use compilers::UserFlags;
 use environment::ToolEnvironment;
 use reader::Reader;
 pub(crate) use reader::Variables;
+pub(crate) use source::Origin;
+use source::SourceSettings;
 
 use crate::{
     error::{Error, ErrorKind, Result},
@@ -34,7 +36,6 @@ use crate::{
 };
 
 const DEFAULT_CACHE_SIZE: u64 = 5 << 30;
-const DEFAULT_TIMEOUT_SECONDS: u32 = 20;
 
 /// Variables that would set an option under plain make, and that little else uses.
 const TELLING_OPTIONS: &str =
@@ -49,6 +50,8 @@ pub(crate) struct Given {
     pub needs: Option<Kernels>,
     pub static_library: bool,
     pub bitcode: bool,
+    pub no_library: bool,
+    pub extras: Vec<String>,
     pub target: Option<String>,
     pub options: Vec<String>,
     pub patches: Vec<PathBuf>,
@@ -72,29 +75,11 @@ pub(crate) struct Named {
 }
 
 #[derive(Clone)]
-pub(crate) enum Origin {
-    Release,
-    Archive(Location),
-    Folder(PathBuf),
-}
-
-#[derive(Clone)]
 pub(crate) struct NamedArchs {
     pub origin: &'static str,
     pub request: Request,
     /// Variables of lower rank that ask for something else.
     pub overruled: Vec<&'static str>,
-}
-
-pub(crate) struct SourceSettings {
-    pub release: Option<Release>,
-    pub origin: Origin,
-    pub sha256: Option<String>,
-    pub patches: Vec<PathBuf>,
-    pub vendor_dir: Option<PathBuf>,
-    pub offline: bool,
-    #[cfg_attr(not(feature = "download"), expect(dead_code))]
-    pub download_timeout: Duration,
 }
 
 pub(crate) struct ToolSettings {
@@ -106,6 +91,8 @@ pub(crate) struct ToolSettings {
     pub cuda_home: Option<Named>,
     pub conda_prefix: Option<PathBuf>,
     pub virtual_env: Option<PathBuf>,
+    pub cuda_inc: Option<PathBuf>,
+    pub cuda_lib: Option<PathBuf>,
     pub cudart_dir: Option<PathBuf>,
     pub cxx: Option<Named>,
     /// The `ccache` of `CXX="ccache g++"`.
@@ -138,6 +125,10 @@ pub(crate) struct Settings {
     pub portable: bool,
     pub static_library: bool,
     pub bitcode: bool,
+    pub ltoir: bool,
+    pub no_library: bool,
+    pub extras: Vec<String>,
+    pub label: Option<String>,
     pub flags: UserFlags,
     pub source: SourceSettings,
     pub tools: ToolSettings,
@@ -212,37 +203,6 @@ impl NamedArchs {
     }
 }
 
-fn read_source(reader: &mut Reader<'_>, given: &Given) -> SourceSettings {
-    let sha256 = reader.parsed("source", table::SHA256, values::sha256);
-    let release = reader.parsed("source", table::VERSION, |name| Release::named(name, sha256.as_deref()));
-    // A setter for either wins over the variables of both.
-    let (archive_given, dir_given) = (reader.is_given(table::ARCHIVE), reader.is_given(table::SOURCE_DIR));
-    let archive = (archive_given || !dir_given).then(|| reader.location("source", table::ARCHIVE)).flatten();
-    let dir = (dir_given || !archive_given).then(|| reader.path(table::SOURCE_DIR)).flatten();
-    if archive.is_some() && dir.is_some() {
-        let cause = "both a source archive (NCCL_SRC_ARCHIVE) and a source folder (NCCL_SRC_DIR) are given";
-        reader.checked::<()>("source", Err(Error::new(cause, "unset one of them")));
-    }
-    let is_named = |path: &PathBuf| !path.as_os_str().is_empty();
-    let patches = if given.patches.is_empty() {
-        let paths = reader.os(table::PATCHES).into_iter().flat_map(std::env::split_paths);
-        paths.filter(is_named).map(|path| reader.absolute_from_shell(&path)).collect()
-    } else {
-        given.patches.iter().filter(|path| is_named(path)).map(|path| reader.absolute(path)).collect()
-    };
-    let offline = reader.flag("source", table::OFFLINE);
-    let timeout = reader.parsed("source", table::DOWNLOAD_TIMEOUT, values::positive);
-    SourceSettings {
-        release,
-        origin: archive.map(Origin::Archive).or(dir.map(Origin::Folder)).unwrap_or(Origin::Release),
-        sha256,
-        patches,
-        vendor_dir: given.vendor_dir.clone(),
-        offline: offline || !reader.is_given(table::OFFLINE) && reader.flag("source", table::CARGO_OFFLINE),
-        download_timeout: Duration::from_secs(timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into()),
-    }
-}
-
 fn read_tools(reader: &mut Reader<'_>, target: &Target, user_cache_dir: Option<&Path>) -> ToolSettings {
     let (cxx, cxx_wrapper) = compilers::compiler(reader, target);
     let cuda_home = [table::CUDA_HOME, table::CUDA_PATH, table::CUDA_ROOT, table::CMAKE_CUDA_ROOT]
@@ -257,6 +217,8 @@ fn read_tools(reader: &mut Reader<'_>, target: &Target, user_cache_dir: Option<&
         cuda_home,
         conda_prefix: reader.unwatched("CONDA_PREFIX").map(PathBuf::from),
         virtual_env: reader.unwatched("VIRTUAL_ENV").map(PathBuf::from),
+        cuda_inc: reader.path(table::CUDA_INC),
+        cuda_lib: reader.path(table::CUDA_LIB),
         cudart_dir: reader.path(table::CUDART_DIR),
         cxx,
         cxx_wrapper,
@@ -305,7 +267,7 @@ impl Settings {
         let (watched, problems) = Default::default();
         let reader = &mut Reader { variables, given: &given.values, in_build_script, watched, problems };
 
-        let source = read_source(reader, given);
+        let source = source::read(reader, given);
         let release =
             source.release.clone().or(matches!(source.origin, Origin::Release).then(Release::default));
         let triple = given.target.as_deref().or(reader.cargo_variable("TARGET"));
@@ -345,6 +307,12 @@ impl Settings {
             portable: reader.flag("options", table::PORTABLE),
             static_library: given.static_library,
             bitcode: given.bitcode,
+            ltoir: reader.flag("options", table::LTOIR),
+            no_library: given.no_library,
+            extras: values::extras(
+                &[Vec::from_iter(reader.text(table::EXTRAS)), given.extras.clone()].concat(),
+            ),
+            label: reader.parsed("options", table::LABEL, values::label),
             flags: read_flags(reader, &given.flags, &target),
             source,
             tools,

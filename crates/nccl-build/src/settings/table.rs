@@ -52,6 +52,11 @@ settings! {
     ARCHIVE = "NCCL_SRC_ARCHIVE", "--archive", "archive", Output;
     SHA256 = "NCCL_SRC_SHA256", "--sha256", "sha256", Output;
     SOURCE_DIR = "NCCL_SRC_DIR", "--source-dir", "source_dir", Output;
+    GIT = "NCCL_SRC_GIT", "--git", "git", Output;
+    REV = "NCCL_SRC_REV", "--rev", "rev", Output;
+    LABEL = "NCCL_SRC_LABEL", "--label", "label", Output;
+    LTOIR = "NCCL_SRC_LTOIR", "--ltoir", "ltoir", Output;
+    EXTRAS = "NCCL_SRC_EXTRAS", "--extra", "extra", Output;
     PATCHES = "NCCL_SRC_PATCHES", "--patches", "patch", Output;
     TOOLCHAIN = "NCCL_SRC_TOOLCHAIN", "", "", Output;
 
@@ -69,6 +74,8 @@ settings! {
     CUDA_PATH = "CUDA_PATH", "", "", Tool;
     CUDA_ROOT = "CUDA_ROOT", "", "", Tool;
     CMAKE_CUDA_ROOT = "CUDAToolkit_ROOT", "", "", Tool;
+    CUDA_INC = "CUDA_INC", "", "", Tool;
+    CUDA_LIB = "CUDA_LIB", "", "", Tool;
     CUDART_DIR = "NCCL_SRC_CUDART_DIR", "", "", Tool;
     CXX = "CXX", "", "cxx", Tool;
     CCBIN = "NVCC_CCBIN", "", "", Tool;

@@ -38,6 +38,31 @@ pub(super) fn sha256(text: &str) -> Result<String> {
     Ok(hex.to_owned())
 }
 
+/// It goes into C strings, a sed command, file names and a wheel's version.
+pub(super) fn label(text: &str) -> Result<String> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if text.len() > 64
+        || !text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        || !text.bytes().all(is_allowed)
+    {
+        let fix = "use up to 64 ASCII letters, digits and . _ -, and start with a letter or digit";
+        return Err(Error::new(format!("`{}` cannot be a label", text.escape_debug()), fix));
+    }
+    Ok(text.to_owned())
+}
+
+/// Each once, and as a path from the top of the source.
+pub(super) fn extras(lists: &[String]) -> Vec<String> {
+    let mut folders = Vec::new();
+    for folder in lists.iter().flat_map(|list| list.split(|c: char| c.is_whitespace() || ",:;".contains(c))) {
+        let folder = folder.trim_start_matches("./").trim_end_matches('/').to_owned();
+        if !folder.is_empty() && !folders.contains(&folder) {
+            folders.push(folder);
+        }
+    }
+    folders
+}
+
 /// `None` for `auto`.
 pub(super) fn build_system(text: &str) -> Result<Option<BuildSystem>> {
     match text.to_lowercase().as_str() {

@@ -21,7 +21,7 @@ const RESERVED: &[(&str, &str)] = &[
     ),
     ("CC CXX CXXFLAGS CPPFLAGS LDFLAGS", "set CXX, CXXFLAGS, CPPFLAGS or LDFLAGS as a variable"),
     ("NVCUFLAGS NVLDFLAGS", "use NVCC_APPEND_FLAGS"),
-    ("NCCL_MAJOR NCCL_MINOR NCCL_PATCH NCCL_SUFFIX", "change makefiles/version.mk"),
+    ("NCCL_MAJOR NCCL_MINOR NCCL_PATCH", "change makefiles/version.mk"),
 ];
 
 /// Whether make reads this file to build the library. Packages, plugins and examples have their own.
@@ -69,6 +69,7 @@ fn options_of(tree: &Tree) -> BTreeMap<String, Option<String>> {
         }
     }
     tested.difference(&assigned).for_each(|name| _ = options.entry(name).or_insert(None));
+    options.insert("NCCL_SUFFIX", None);
     options.retain(|name, _| reserved_fix(name).is_none());
     options.into_iter().map(|(name, default)| (name.to_owned(), default)).collect()
 }
@@ -124,6 +125,28 @@ pub(super) fn checked_options(
         }
     }
     Ok(options)
+}
+
+/// The folders that have a Makefile, and are neither the library's nor its packages'.
+pub(crate) fn extras(tree: &Tree) -> Vec<String> {
+    let folders =
+        tree.0.keys().filter_map(|name| name.strip_suffix("/Makefile").or(name.strip_suffix("/GNUmakefile")));
+    let is_apart = |folder: &&str| {
+        !["src", "pkg", "bindings/ir"].iter().any(|own| std::path::Path::new(folder).starts_with(own))
+    };
+    folders.filter(is_apart).map(str::to_owned).collect()
+}
+
+pub(crate) fn check_extra(tree: &Tree, folder: &str) -> Result<()> {
+    let known = extras(tree);
+    if known.iter().any(|known| known == folder) {
+        return Ok(());
+    }
+    let cause = format!("`{folder}` is not a folder of this source that has a Makefile of its own");
+    Err(Error::new(
+        cause,
+        format!("correct NCCL_SRC_EXTRAS (or --extra); this source has: {}", known.join(" ")),
+    ))
 }
 
 /// CUDA 13 needs C++17, and releases before it have an older standard written in.

@@ -5,6 +5,7 @@ mod download;
 pub(crate) mod fetch;
 pub(crate) mod filter;
 pub(crate) mod fixes;
+pub(crate) mod git;
 pub(crate) mod makefiles;
 pub(crate) mod outline;
 pub(crate) mod patch;
@@ -27,7 +28,7 @@ use crate::{
     files,
     model::{location::Location, release::Release, version},
     settings::{Context, Origin},
-    store::archive::SOURCE_LIMITS,
+    store::archive::{self, SOURCE_LIMITS},
 };
 
 /// A source archive, with the checksum that it must have.
@@ -45,6 +46,19 @@ impl Archive {
         let location = match &settings.origin {
             Origin::Archive(location) => location.clone(),
             Origin::Release => Location::Url(release.url.clone()),
+            Origin::Git(revision) => {
+                let commit = git::resolve(context, revision)?;
+                let location = Location::File(format!("commit {}", commit.id).into());
+                settings
+                    .sha256
+                    .iter()
+                    .try_for_each(|given| fetch::check(&commit.archive, given, &location))?;
+                return Ok(Self {
+                    location,
+                    sha256: files::sha256(&commit.archive),
+                    bytes: Some(commit.archive),
+                });
+            }
             Origin::Folder(_) => {
                 return Err(Error::new("a source folder (NCCL_SRC_DIR) has no archive", "unset it"));
             }
@@ -96,10 +110,14 @@ impl Archive {
             .map_or_else(|| fetch::fetch(context, &self.location, &self.sha256, SOURCE_LIMITS.bytes), Ok)
     }
 
-    fn unpack(&self, context: &Context) -> Result<Tree> {
-        let tree = self
-            .bytes(context)
-            .and_then(|bytes| Tree::from_archive(&bytes).map_err(|error| error.within(&self.location)));
+    /// Its files, and the commit that it names.
+    fn unpack(&self, context: &Context) -> Result<(Tree, Option<String>)> {
+        let tree = self.bytes(context).and_then(|bytes| {
+            Ok((
+                Tree::from_archive(&bytes).map_err(|error| error.within(&self.location))?,
+                archive::commit(&bytes),
+            ))
+        });
         tree.map_err(|error| error.of_kind(ErrorKind::Source))
     }
 }
@@ -110,6 +128,7 @@ pub(crate) struct Source {
     pub suffix: String,
     /// Of the archive, or of a folder's files.
     pub sha256: String,
+    pub commit: Option<String>,
     pub archive: Option<Archive>,
     pub folder: Option<PathBuf>,
     /// The files and folders beside that one which its Makefiles name.
@@ -173,6 +192,7 @@ impl Source {
     pub fn identify(context: &Context) -> Result<Self> {
         let settings = &context.settings.source;
         let user_patches = read_patches(context)?;
+        let mut commit = None;
         let (sha256, archive, folder, tree) = if let Origin::Folder(folder) = &settings.origin {
             let tree = read_folder(context, folder)?;
             let sha256 = tree.sha256();
@@ -189,9 +209,14 @@ impl Source {
         } else {
             let archive = Archive::requested(context)?;
             let can_wait = Release::with_sha256(&archive.sha256).is_some() && user_patches.is_empty();
-            let tree = (!can_wait).then(|| archive.unpack(context)).transpose()?;
+            let (tree, named) = (!can_wait).then(|| archive.unpack(context)).transpose()?.unzip();
+            // A release says more than its commit does.
+            commit = named.flatten().filter(|_| Release::with_sha256(&archive.sha256).is_none());
             (archive.sha256.clone(), Some(archive), None, tree)
         };
+        if commit.is_some() && tree.as_ref().is_some_and(|tree| tree.0.contains_key(".gitmodules")) {
+            context.report.warn("this commit has submodules, which are left out; if the build needs them, clone it and use --source-dir");
+        }
         let patched = |tree| {
             if user_patches.is_empty() { Ok(tree) } else { with_users_patches(context, &tree, &user_patches) }
         };
@@ -212,13 +237,24 @@ impl Source {
         });
         let neighbours = named.filter(|path| path.exists()).collect();
         let (is_pristine, tree) = (tree.is_none(), tree.map_or_else(OnceCell::new, OnceCell::from));
-        Ok(Self { version, suffix, sha256, archive, folder, neighbours, user_patches, is_pristine, tree })
+        Ok(Self {
+            version,
+            suffix,
+            sha256,
+            commit,
+            archive,
+            folder,
+            neighbours,
+            user_patches,
+            is_pristine,
+            tree,
+        })
     }
 
     /// The files as the user means them: with the user's patches, and before ours.
     pub fn tree(&self, context: &Context) -> Result<&Tree> {
         if let (None, Some(archive)) = (self.tree.get(), &self.archive) {
-            _ = self.tree.set(archive.unpack(context)?);
+            _ = self.tree.set(archive.unpack(context)?.0);
         }
         Ok(self.tree.get_or_init(Tree::default))
     }
@@ -259,6 +295,9 @@ impl Source {
 
     /// The file name that the archive has in a vendor folder.
     pub fn archive_name(&self, context: &Context) -> String {
+        if let (Origin::Git(_), Some(commit)) = (&context.settings.source.origin, &self.commit) {
+            return git::archive_name(commit);
+        }
         let named = context.settings.source.release.as_ref().filter(|release| release.sha256 == self.sha256);
         let release = Release::with_sha256(&self.sha256).or(named);
         release.map_or_else(

@@ -1,14 +1,17 @@
 //! Reads a .tar.gz into memory, and refuses entries that would leave its folder.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 
-use flate2::read::MultiGzDecoder;
+use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 use tar::EntryType;
 
 use crate::{
     error::{Error, Result},
     files::{self, too_large},
-    model::manifest::{Entries, Entry, resolve_link},
+    model::{
+        manifest::{Entries, Entry, resolve_link},
+        revision::is_commit,
+    },
 };
 
 #[derive(Clone, Copy)]
@@ -37,6 +40,19 @@ fn clean_name(raw: &[u8]) -> Result<String> {
         return Err(refused(&name, "leaves the archive's folder"));
     }
     Ok(clean)
+}
+
+pub(crate) fn gzip(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(bytes).and_then(|()| encoder.finish())
+}
+
+/// The commit that `git archive` names in its first header.
+pub(crate) fn commit(bytes: &[u8]) -> Option<String> {
+    let mut archive = tar::Archive::new(MultiGzDecoder::new(bytes).take(1 << 12));
+    let mut first = archive.entries().ok()?.next()?.ok()?;
+    let comment = first.pax_extensions().ok()??.flatten().find(|pair| pair.key() == Ok("comment"))?;
+    comment.value().ok().filter(|id| is_commit(id)).map(str::to_owned)
 }
 
 /// The entries below the folder that holds `landmark`, which may be the top or lie deeper.

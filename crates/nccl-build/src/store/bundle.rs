@@ -26,6 +26,17 @@ fn header(mode: u32) -> tar::Header {
     header
 }
 
+/// A gzipped tar of plain files, with the same bytes every time.
+pub fn archive_of(files: &[(String, Vec<u8>)]) -> io::Result<Vec<u8>> {
+    let mut tar = tar::Builder::new(Vec::new());
+    for (name, bytes) in files {
+        let mut header = header(0o644);
+        header.set_size(bytes.len() as u64);
+        tar.append_data(&mut header, name, &**bytes)?;
+    }
+    archive::gzip(&tar.into_inner()?)
+}
+
 impl Contents {
     /// The bundle's top folder, and the start of its file name.
     pub fn bundle_name(&self) -> String {

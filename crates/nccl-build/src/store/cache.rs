@@ -10,10 +10,11 @@ use serde::Serialize;
 
 use super::{contents::Contents, inputs::Inputs};
 use crate::{
-    error::{Error, Result},
+    error::{Error, IoResultExt, Result},
     event::Reporter,
     files,
     model::manifest::Manifest,
+    settings::Context,
 };
 
 const LAYOUT: &str = "v1";
@@ -57,8 +58,22 @@ pub(crate) struct Built {
 }
 
 /// The name of the folder in which this user's work trees lie when the cache's path will not do.
-pub(crate) fn temporary_dir_name() -> String {
+fn temporary_dir_name() -> String {
     format!("nccl-src-{}", files::user_id())
+}
+
+/// A folder with a plain path that only this user can enter.
+pub(crate) fn private_temporary_dir(context: &Context) -> Result<PathBuf> {
+    let chosen = context.settings.tools.temporary_dir.as_ref().and_then(|dir| dir.canonicalize().ok());
+    let base = chosen.filter(|dir| files::is_plain(dir)).unwrap_or("/tmp".into());
+    let folder = base.join(temporary_dir_name());
+    files::create_dir(&folder)?;
+    if folder.is_symlink() || files::owner(&folder) != Some(files::user_id()) {
+        let cause = format!("{} is a link, or belongs to another user", folder.display());
+        return Err(Error::new(cause, "set TMPDIR to a folder of your own"));
+    }
+    files::set_mode(&folder, 0o700).cannot("protect", &folder)?;
+    Ok(folder)
 }
 
 /// The folder that is ours at `path`. A link counts only if it leads to our own temporary folder.
@@ -88,6 +103,11 @@ impl Cache {
 
     pub(crate) fn archive(&self, sha256: &str) -> PathBuf {
         self.path(ARCHIVES, &format!("{sha256}.tar.gz"))
+    }
+
+    /// The folder that records which commit each name last stood for.
+    pub(crate) fn revisions(&self) -> PathBuf {
+        self.path("revisions", "")
     }
 
     fn build(&self, key: &str) -> PathBuf {

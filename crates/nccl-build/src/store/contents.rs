@@ -2,19 +2,24 @@
 
 use std::{fs, path::Path};
 
-use super::elf;
+use super::{elf, sbom};
 use crate::{
     assets,
     error::{Error, ErrorKind, Result},
     files,
     model::{
         account::Account,
-        manifest::{Entries, Entry, FileRecord, MANIFEST_PATH, Manifest},
-        recipe::Recipe,
+        manifest::{Entries, Entry, FileRecord, MANIFEST_PATH, Manifest, resolve_link},
+        recipe::{Addition, Recipe},
     },
 };
 
 pub(crate) const BITCODE_PATH: &str = "lib/libnccl_device.bc";
+pub(crate) const LTOIR_PATH: &str = "lib/libnccl_device.ltoir";
+/// In a build with debug info, the source that it names.
+pub const SOURCE_DIR: &str = "share/nccl-src/source/";
+/// The folders of a build that go into the prefix.
+pub(crate) const INSTALLED: [&str; 4] = ["bin", "include", "lib", "share"];
 pub(crate) const STATIC_LIBRARY_PATH: &str = "lib/libnccl_static.a";
 /// Apart from `lib`, where it could be taken for the toolkit's own.
 pub(crate) const RUNTIME_DIR: &str = "lib/nccl-src";
@@ -26,6 +31,7 @@ https://docs.nvidia.com/cuda/eula/
 ";
 
 /// What a build made, by its path in the prefix.
+#[derive(Default)]
 pub(crate) struct Outputs {
     pub entries: Entries,
     pub empty_folders: Vec<String>,
@@ -50,7 +56,7 @@ pub(crate) fn entry_on_disk(path: &Path) -> Option<Entry> {
     }
 }
 
-fn manifest_text(prefix: &Path) -> Result<Vec<u8>> {
+pub(super) fn manifest_text(prefix: &Path) -> Result<Vec<u8>> {
     fs::read(prefix.join(MANIFEST_PATH)).map_err(|error| {
         let cause =
             format!("{} is not a prefix built by nccl-src: {MANIFEST_PATH}: {error}", prefix.display());
@@ -63,14 +69,6 @@ impl Manifest {
     pub fn read(prefix: &Path) -> Result<Self> {
         Self::parse(&manifest_text(prefix)?)
             .map_err(|error| error.within(prefix.join(MANIFEST_PATH).display()))
-    }
-
-    /// One line for each file of `prefix` that is missing or differs.
-    pub fn problems(&self, prefix: &Path) -> Vec<String> {
-        let check = |(name, record): (&String, &FileRecord)| {
-            record.mismatch(name, entry_on_disk(&prefix.join(name)).as_ref())
-        };
-        self.files.iter().filter_map(check).collect()
     }
 
     /// The libraries to link after NCCL. A sanitizer's runtime comes first, as it must be loaded first.
@@ -131,31 +129,53 @@ impl Contents {
         let Outputs { mut entries, empty_folders, links, reproducible } = outputs;
         let version = &recipe.version;
         let soname = format!("libnccl.so.{}", version.split('.').next().unwrap_or_default());
-        entries.insert(format!("lib/{soname}"), Entry::Link(format!("libnccl.so.{version}")));
-        entries.insert("lib/libnccl.so".into(), Entry::Link(soname));
-        entries.insert("share/doc/nccl/CUDA-RUNTIME.txt".into(), Entry::File(RUNTIME_NOTICE.into()));
+        if !recipe.no_library {
+            entries.insert(format!("lib/{soname}"), Entry::Link(format!("libnccl.so.{version}")));
+            entries.insert("lib/libnccl.so".into(), Entry::Link(soname));
+            entries.insert("share/doc/nccl/CUDA-RUNTIME.txt".into(), Entry::File(RUNTIME_NOTICE.into()));
+        }
+        entries.insert(sbom::SBOM_PATH.into(), Entry::File(sbom::of(recipe, &entries)));
         if recipe.static_library {
             // What `pkg-config --static` names as -lnccl.
             entries.insert("lib/libnccl.a".into(), Entry::Link("libnccl_static.a".into()));
         }
-        let needs = |(name, entry): (&String, &Entry)| match entry {
-            Entry::File(bytes) => Some((name.clone(), elf::system_versions(bytes)?)),
-            Entry::Link(_) => None,
-        };
-        let requires = entries.iter().filter_map(needs).collect();
+        let files = || entries.iter().filter_map(|(name, entry)| Some((name, entry.bytes()?)));
+        let requires =
+            files().filter_map(|(name, bytes)| Some((name.clone(), elf::system_versions(bytes)?))).collect();
+        let loaded_sha256 =
+            files().filter_map(|(name, bytes)| Some((name.clone(), elf::loaded_sha256(bytes)?))).collect();
         let mut manifest = Manifest {
             key: key.to_owned(),
             account,
             reproducible,
             links,
             requires,
+            loaded_sha256,
             folders: empty_folders,
             ..Manifest::new(recipe, &entries)
         };
-        let package: Entries = package_files(&manifest).collect();
+        let package: Entries = package_files(&manifest).filter(|_| !recipe.no_library).collect();
         manifest.files.extend(package.iter().map(|(name, entry)| (name.clone(), FileRecord::of(entry))));
         entries.extend(package);
         Self::new(manifest, entries)
+    }
+
+    /// These contents, with what an addition made.
+    pub(crate) fn with(&self, key: &str, addition: &Addition, made: Outputs) -> Self {
+        let Manifest { plan, account, reproducible, links, folders, mut extra_files, .. } =
+            self.manifest.clone();
+        if let Addition::Extra(folder) = addition {
+            extra_files.insert(folder.clone(), made.entries.keys().cloned().collect());
+        }
+        let entries = self.entries.clone().into_iter().chain(made.entries).collect();
+        let outputs = Outputs {
+            entries,
+            empty_folders: folders,
+            links,
+            reproducible: reproducible && made.reproducible,
+        };
+        let Self { manifest, entries, .. } = Self::assemble(key, &plan.with(addition), account, outputs);
+        Self::new(Manifest { extra_files, ..manifest }, entries)
     }
 
     pub(crate) fn new(manifest: Manifest, entries: Entries) -> Self {
@@ -184,12 +204,20 @@ impl Contents {
         Self::checked(manifest_text(prefix)?, |name| entry_on_disk(&prefix.join(name)))
     }
 
+    /// The file that `name` is, or that it leads to.
+    pub fn file(&self, name: &str) -> Option<&[u8]> {
+        let target = |name: &String| match self.entries.get(name)? {
+            Entry::Link(target) => resolve_link(name, target),
+            Entry::File(_) => None,
+        };
+        let last =
+            std::iter::successors(Some(name.to_owned()), target).take(self.entries.len() + 1).last()?;
+        if name == MANIFEST_PATH { Some(&self.manifest_text) } else { self.entries.get(&last)?.bytes() }
+    }
+
     /// The shared library.
     pub(crate) fn library(&self) -> &[u8] {
-        match &self.entries[&self.manifest.library()] {
-            Entry::File(bytes) => bytes,
-            Entry::Link(_) => &[],
-        }
+        self.file(&self.manifest.library()).unwrap_or_default()
     }
 
     /// Files that are already right keep their age. The manifest comes last, so it vouches for the rest.

@@ -2,7 +2,14 @@
 
 use std::{collections::BTreeSet, fs::File, path::Path};
 
-use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef, read::elf::ElfFile64};
+use object::{
+    LittleEndian, Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef,
+    elf::SHF_ALLOC,
+    read::{
+        archive::ArchiveFile,
+        elf::{ElfFile64, SectionHeader},
+    },
+};
 
 use crate::model::{manifest::Requirements, version};
 
@@ -89,6 +96,41 @@ pub(crate) fn system_versions(bytes: &[u8]) -> Option<Requirements> {
         }
     }
     Some(newest)
+}
+
+/// A hash of what is loaded from a library or program, or linked from an archive. Stripping does not change it.
+pub(crate) fn loaded_sha256(bytes: &[u8]) -> Option<String> {
+    let of_elf = |bytes: &[u8], is_member: bool| {
+        let elf = Elf::parse(bytes).ok()?;
+        let loaded = elf
+            .sections()
+            .filter(|section| section.elf_section_header().sh_flags(LittleEndian).contains(SHF_ALLOC));
+        let hashes = loaded.map(|section| {
+            Some(format!("{} {}\n", section.address(), crate::files::sha256(section.data().ok()?)))
+        });
+        let linked = elf.symbols().filter(|symbol| is_member && symbol.is_global());
+        hashes.chain(linked.map(|symbol| Some(symbol.name().ok()?.to_owned()))).collect::<Option<String>>()
+    };
+    let described = match ArchiveFile::parse(bytes) {
+        Ok(archive) => archive.members().map(|member| of_elf(member.ok()?.data(bytes).ok()?, true)).collect(),
+        Err(_) => of_elf(bytes, false),
+    };
+    Some(crate::files::sha256(described?.as_bytes()))
+}
+
+/// In hex, as debuggers look for it.
+pub fn build_id(bytes: &[u8]) -> Option<String> {
+    Some(Elf::parse(bytes).ok()?.build_id().ok()??.iter().map(|byte| format!("{byte:02x}")).collect())
+}
+
+/// Whether a library or program has debug info.
+pub fn has_debug_info(bytes: &[u8]) -> bool {
+    Elf::parse(bytes).is_ok_and(|elf| elf.has_debug_symbols())
+}
+
+/// Whether it has a table of symbols beside those that it exports.
+pub fn has_symbols(bytes: &[u8]) -> bool {
+    Elf::parse(bytes).is_ok_and(|elf| elf.symbol_table().is_some())
 }
 
 /// conda's compilers put their own folder into all that they link, and no flag stops them.

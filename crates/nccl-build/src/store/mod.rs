@@ -8,4 +8,6 @@ pub(crate) mod elf;
 pub(crate) mod fatbin;
 pub(crate) mod inputs;
 pub(crate) mod install;
+pub(crate) mod sbom;
+mod stripped;
 pub(crate) mod toolchains;

@@ -5,7 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{process, search};
+use super::{
+    ordinary::{IN_PIECES, Parts},
+    process, search,
+};
 use crate::{
     error::{Error, IoResultExt, Result},
     event::Event,
@@ -27,6 +30,18 @@ pub(crate) struct Toolkit {
     pub include: PathBuf,
     /// Holds the target's libcudart_static.a.
     pub lib: PathBuf,
+}
+
+/// A toolkit as Makefiles, CMake and a bare nvcc need it.
+pub struct ToolkitForOthers {
+    /// The toolkit's own folder.
+    pub root: PathBuf,
+    /// That, or links to its parts if it lacks the layout of NVIDIA's installer.
+    pub home: PathBuf,
+    /// Holds the shared runtime and nothing else, so that it hides no library of a framework.
+    pub runtime: PathBuf,
+    /// The major version.
+    pub major: u32,
 }
 
 /// The `nvidia` folders that pip may have made in an environment, or in a `--target` folder.
@@ -143,7 +158,7 @@ impl Toolkit {
         context.report.emit(Event::PathRead(&nvcc));
         // nvcc looks for its parts beside the name that it was started by.
         let real = fs::canonicalize(&nvcc).cannot("resolve", &nvcc)?;
-        if real.with_file_name("nvcc.profile").exists() {
+        if real.with_file_name("nvcc.profile").exists() && !nvcc.with_file_name(IN_PIECES).exists() {
             nvcc = real;
         }
         let said = process::output(process::command(context, &nvcc).arg("--version"), INSTALL)?;
@@ -165,10 +180,20 @@ impl Toolkit {
             let mut places = roots.iter().flat_map(|root| folders.iter().map(|folder| root.join(folder)));
             places.find(|folder| folder.join(file).is_file())
         };
-        let include = holding([folders("include"), vec!["include".into()]].concat(), "cuda_runtime.h");
+        let tools = &context.settings.tools;
+        let named = |variable: &str, folder: &Option<PathBuf>, file: &str| match folder {
+            Some(folder) if !folder.join(file).is_file() => {
+                let cause = format!("{variable} is {}, which has no {file}", folder.display());
+                Err(Error::new(cause, "correct it, or unset it"))
+            }
+            _ => Ok(folder.clone()),
+        };
+        let includes = || [folders("include"), vec!["include".into()]].concat();
+        let own_include = holding(includes(), "cuda_runtime.h");
+        let include = named("CUDA_INC", &tools.cuda_inc, "cuda_runtime.h")?.or(own_include.clone());
         let include = include.ok_or_else(|| {
             let fix = format!(
-                "install its runtime (pip: nvidia-cuda-runtime, conda: cuda-cudart-dev), or {INSTALL}"
+                "set CUDA_INC to its folder, install the runtime (pip: nvidia-cuda-runtime, conda: cuda-cudart-dev), or {INSTALL}"
             );
             Error::new(format!("the toolkit of {described} has no cuda_runtime.h"), fix)
         })?;
@@ -178,23 +203,71 @@ impl Toolkit {
         if !target.is_cross() {
             lib_folders.extend(["lib64".into(), "lib".into()]);
         }
-        let lib = match context.settings.tools.cudart_dir.clone() {
-            Some(folder) if folder.join("libcudart_static.a").is_file() => folder,
-            Some(folder) => {
-                let cause = format!("NCCL_SRC_CUDART_DIR is {}, which has no libcudart_static.a", folder.display());
-                return Err(Error::new(cause, "correct it, or unset it"));
-            }
-            None => holding(lib_folders, "libcudart_static.a").ok_or_else(|| {
-                Error::new(
-                    format!("the toolkit of {described} has no libcudart_static.a for {}", target.cpu),
-                    format!(
-                        "set NCCL_SRC_CUDART_DIR to its folder, or run `cargo nccl toolchain install 13.0 --target {}`",
-                        target.triple
-                    ),
-                )
-            })?,
+        let runtime = match named("NCCL_SRC_CUDART_DIR", &tools.cudart_dir, "libcudart_static.a")? {
+            None => named("CUDA_LIB", &tools.cuda_lib, "libcudart_static.a")?,
+            folder => folder,
         };
-        Ok(Self { nvcc, root: roots[0].clone(), version, include, lib })
+        let own_lib = holding(lib_folders, "libcudart_static.a");
+        let lib = runtime.or(own_lib.clone()).ok_or_else(|| {
+            Error::new(
+                format!("the toolkit of {described} has no libcudart_static.a for {}", target.cpu),
+                format!(
+                    "set CUDA_LIB or NCCL_SRC_CUDART_DIR to its folder, or run `cargo nccl toolchain install 13.0 --target {}`",
+                    target.triple
+                ),
+            )
+        })?;
+        let toolkit = Self { nvcc, root: roots[0].clone(), version, include, lib };
+        let is_apart = |named: &Option<PathBuf>, own: &Option<PathBuf>| {
+            named.as_ref().is_some_and(|named| {
+                named.canonicalize().ok() != own.as_ref().and_then(|own| own.canonicalize().ok())
+            })
+        };
+        if !is_apart(&tools.cuda_inc, &own_include) && !is_apart(&tools.cuda_lib, &own_lib) {
+            return Ok(toolkit);
+        }
+        let own_headers = holding(includes(), "crt/host_config.h").unwrap_or(toolkit.root.join("include"));
+        toolkit.joined(context, &own_headers, tools.cuda_lib.iter().chain(&own_lib))
+    }
+
+    /// One toolkit out of an nvcc and the folders that were named, since nvcc reads neither variable.
+    fn joined<'a>(
+        &'a self,
+        context: &Context,
+        own_headers: &'a Path,
+        libs: impl Iterator<Item = &'a PathBuf>,
+    ) -> Result<Self> {
+        let header =
+            String::from_utf8_lossy(&files::read(&self.include.join("cuda_runtime_api.h"))?).into_owned();
+        let code = header
+            .lines()
+            .find_map(|line| line.strip_prefix("#define CUDART_VERSION")?.trim().parse::<u32>().ok());
+        if let Some(major) = code.map(|code| code / 1000).filter(|major| *major != self.version[0]) {
+            let cause = format!(
+                "CUDA_INC has the headers of CUDA {major}, and nvcc is {}",
+                version::dotted(&self.version)
+            );
+            return Err(Error::new(cause, "name the headers that go with that nvcc, or unset CUDA_INC"));
+        }
+        let mut parts = self.parts();
+        parts.includes.push(own_headers);
+        parts.libs.extend(libs.map(PathBuf::as_path));
+        let root = parts.lay_out(context)?;
+        files::write_if_changed(&root.join("bin").join(IN_PIECES), b"")?;
+        let [nvcc, include, lib] = ["bin/nvcc", "include", "lib64"].map(|name| root.join(name));
+        Ok(Self { nvcc, root, version: self.version.clone(), include, lib })
+    }
+
+    pub fn parts(&self) -> Parts<'_> {
+        Parts { root: &self.root, includes: vec![&self.include], libs: vec![&self.lib] }
+    }
+
+    pub fn for_others(&self, context: &Context) -> Result<ToolkitForOthers> {
+        let needed = ["bin/nvcc", "include/cuda_runtime.h", "lib64/libcudart.so"];
+        let (is_ordinary, links) =
+            (needed.iter().all(|name| self.root.join(name).exists()), self.parts().lay_out(context)?);
+        let (root, runtime, major) = (self.root.clone(), links.join("runtime"), self.version[0]);
+        Ok(ToolkitForOthers { home: if is_ordinary { root.clone() } else { links }, root, runtime, major })
     }
 
     pub fn release(&self) -> (u32, u32) {

@@ -42,7 +42,7 @@ pub(crate) fn requested(context: &Context, support: Option<&Support>) -> Result<
 pub(crate) fn architectures(context: &Context, support: Option<&Support>) -> Result<Archs> {
     match requested(context, support)? {
         Some(archs) => Ok(archs),
-        None if context.settings.dev_defaults => {
+        None if context.settings.dev_defaults || context.settings.no_library => {
             Archs::resolve(&Request::parse("90", Dialect::Ours)?, support, None)
         }
         None => Err(Error::new("no GPU architecture was given, and no GPU was found to ask", SET_ARCHS)

@@ -7,6 +7,7 @@ pub(crate) mod gpus;
 pub(crate) mod host;
 pub(crate) mod linux;
 pub(crate) mod llvm;
+pub(crate) mod ordinary;
 pub(crate) mod paths;
 pub(crate) mod process;
 pub(crate) mod search;

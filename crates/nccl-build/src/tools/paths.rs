@@ -6,26 +6,8 @@
 use std::path::{Path, PathBuf};
 
 use super::cuda::Toolkit;
-use crate::{
-    error::{Error, IoResultExt, Result},
-    files,
-    settings::Context,
-    store::cache,
-};
-
-/// A folder with a plain path that only this user can enter.
-pub(crate) fn private_temporary_dir(context: &Context) -> Result<PathBuf> {
-    let chosen = context.settings.tools.temporary_dir.as_ref().and_then(|dir| dir.canonicalize().ok());
-    let base = chosen.filter(|dir| files::is_plain(dir)).unwrap_or("/tmp".into());
-    let folder = base.join(cache::temporary_dir_name());
-    files::create_dir(&folder)?;
-    if folder.is_symlink() || files::owner(&folder) != Some(files::user_id()) {
-        let cause = format!("{} is a link, or belongs to another user", folder.display());
-        return Err(Error::new(cause, "set TMPDIR to a folder of your own"));
-    }
-    files::set_mode(&folder, 0o700).cannot("protect", &folder)?;
-    Ok(folder)
-}
+pub(crate) use crate::store::cache::private_temporary_dir;
+use crate::{error::Result, files};
 
 /// `path` if it is plain, or else a link to it called `name` in `links`.
 pub(crate) fn plain(path: &Path, links: &Path, name: &str) -> Result<PathBuf> {
@@ -60,27 +42,5 @@ impl ToolkitPaths {
             lib: below_root(&toolkit.lib, "cuda-lib")?,
             root,
         })
-    }
-
-    /// Lays the toolkit out in `folder` as NVIDIA's installer does, which clang and NCCL's Makefile count on.
-    pub fn lay_out_in(&self, folder: &Path) -> Result<()> {
-        files::remove(folder)?;
-        files::link(&folder.join("bin"), self.nvcc.parent().unwrap_or(&self.root))?;
-        files::link(&folder.join("include"), &self.include)?;
-        let libdevice = ["nvvm/libdevice", "libdevice"].map(|name| self.root.join(name));
-        let libdevice = libdevice.iter().find(|folder| folder.is_dir()).unwrap_or(&libdevice[0]);
-        files::link(&folder.join("nvvm/libdevice"), libdevice)?;
-        // Only CUDA's own: in Debian's and conda's layout, this folder holds every library there is.
-        let is_cudas =
-            |path: &PathBuf| ["libcu", "libnv"].iter().any(|start| files::name_of(path).starts_with(start));
-        for library in files::children(&self.lib).into_iter().filter(is_cudas) {
-            let name = files::name_of(&library);
-            files::link(&folder.join("lib64").join(&name), &library)?;
-            // pip leaves out the name that the linker looks for.
-            if let Some((stem, _)) = name.split_once(".so.") {
-                files::link(&folder.join(format!("lib64/{stem}.so")), &library)?;
-            }
-        }
-        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Carries out steps: takes each one's output from the object cache, or runs its command.
 
-pub(super) mod diagnose;
+pub(crate) mod diagnose;
 pub(super) mod log;
 mod objects;
 pub(super) mod processes;
@@ -50,7 +50,7 @@ fn is_kept(step: &Step) -> bool {
 }
 
 /// The names in a dependency file that a compiler wrote for make.
-fn listed_in(text: &str) -> Vec<String> {
+pub(crate) fn listed_in(text: &str) -> Vec<String> {
     let text = text.replace("\\\n", " ").replace("\\ ", "\0").replace("\\#", "#").replace("$$", "$");
     let names = text.split_once(':').unwrap_or_default().1.split_whitespace();
     names.map(|name| name.replace('\0', " ")).collect()

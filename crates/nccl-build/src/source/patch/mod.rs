@@ -47,7 +47,8 @@ impl Patch {
 
     pub fn record(&self) -> PatchRecord {
         let name = if self.is_ours { &self.name } else { "user" };
-        PatchRecord { name: name.to_owned(), sha256: files::sha256(self.text.as_bytes()) }
+        let file = (!self.is_ours).then(|| files::name_of(std::path::Path::new(&self.name)));
+        PatchRecord { name: name.to_owned(), sha256: files::sha256(self.text.as_bytes()), file }
     }
 
     fn users(name: String, bytes: &[u8]) -> Result<Self> {

@@ -1,0 +1,75 @@
+//! What a library says of itself, when nothing else of its prefix is at hand.
+
+use serde::{Deserialize, Serialize};
+
+use super::recipe::{PatchRecord, Recipe};
+
+/// The owner of our ELF note, padded as the format demands. JSON follows it.
+pub(crate) const OWNER: &[u8] = b"nccl-src\0\0\0\0";
+
+/// The part of a plan that tells one library from another.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+#[allow(missing_docs)]
+pub struct Identity {
+    pub version: String,
+    pub version_suffix: String,
+    pub label: Option<String>,
+    pub commit: Option<String>,
+    /// Of the files in `src`, with the user's patches. An archive and its unpacked folder give the same.
+    pub src_sha256: String,
+    pub patches: Vec<PatchRecord>,
+    pub options: String,
+    pub archs: String,
+    pub kernels: String,
+    pub fast_compile: bool,
+    pub cuda_version: String,
+}
+
+impl Identity {
+    pub(crate) fn new(recipe: &Recipe, src_sha256: String) -> Self {
+        let options = recipe.options_text();
+        let Recipe {
+            version,
+            version_suffix,
+            label,
+            commit,
+            patches,
+            archs,
+            kernels,
+            fast_compile,
+            cuda_version,
+            ..
+        } = recipe.clone();
+        Self {
+            version,
+            version_suffix,
+            label,
+            commit,
+            src_sha256,
+            patches,
+            options,
+            archs,
+            kernels,
+            fast_compile,
+            cuda_version,
+        }
+    }
+
+    /// From the note in a library of ours.
+    pub fn of(library: &[u8]) -> Option<Self> {
+        memchr::memmem::find_iter(library, OWNER).find_map(|start| {
+            serde_json::from_slice(library[start + OWNER.len()..].split(|&byte| byte == 0).next()?).ok()
+        })
+    }
+
+    /// What any NCCL logs, such as `2.29.7-site1+cuda13.0`.
+    pub fn logged_version(library: &[u8]) -> Option<&str> {
+        const START: &str = "NCCL version ";
+        memchr::memmem::find_iter(library, START).find_map(|start| {
+            let text =
+                str::from_utf8(library[start + START.len()..].split(|&byte| byte == 0).next()?).ok()?;
+            text.contains("+cuda").then_some(text)
+        })
+    }
+}

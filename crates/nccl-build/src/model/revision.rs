@@ -1,0 +1,75 @@
+//! A git repository, and a name of a commit in it.
+
+use std::fmt;
+
+use super::location::Location;
+use crate::error::{Error, Result};
+
+#[derive(Clone)]
+pub(crate) struct Revision {
+    /// As git takes it. It may hold a password.
+    pub url: String,
+    pub name: String,
+}
+
+pub(crate) fn is_commit(name: &str) -> bool {
+    name.len() == 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// As git tells a path from `SCHEME://HOST/PATH` and `HOST:PATH`.
+pub(crate) fn is_path(url: &str) -> bool {
+    url.split('/').next().is_none_or(|first| !first.contains(':'))
+}
+
+impl Revision {
+    /// Refuses what git would take for an option, a command, or several names.
+    pub fn new(url: String, name: String) -> Result<Self> {
+        let is_helper =
+            url.split('/').next().is_some_and(|first| first.contains("::") && !first.contains('['));
+        if url.starts_with('-') || is_helper || url.contains(char::is_control) {
+            let cause = "NCCL_SRC_GIT (or --git) is not the URL or path of a repository";
+            return Err(Error::new(cause, "give one such as https://github.com/NVIDIA/nccl"));
+        }
+        let is_special = |c: char| c.is_whitespace() || c.is_control() || ":*?[\\^~".contains(c);
+        if name.starts_with(['-', '+']) || name.contains(is_special) || name.contains("@{") {
+            return Err(Error::new(
+                format!(
+                    "NCCL_SRC_REV (or --rev) is `{}`, which does not name one commit",
+                    name.escape_debug()
+                ),
+                "give a tag, a branch, a commit, or refs/pull/N/head",
+            ));
+        }
+        Ok(Self { url, name })
+    }
+
+    pub fn is_on_disk(&self) -> bool {
+        is_path(&self.url) || self.url.starts_with("file://")
+    }
+
+    fn public_url(&self) -> String {
+        match self.url.contains("://") {
+            true => Location::Url(self.url.clone()).to_string(),
+            false if is_path(&self.url) => self.url.clone(),
+            false => self.url.rsplit('@').next().unwrap_or_default().to_owned(),
+        }
+    }
+
+    /// git repeats parts of a URL in its messages.
+    pub fn without_secrets(&self, said: &str) -> String {
+        let rest = self.url.split_once("://").map_or("", |(_, rest)| rest);
+        let login = rest.rsplit_once('@').map_or("", |(login, _)| login);
+        let password = login.split_once(':').map_or("", |(_, password)| password);
+        let query = rest.split_once('?').map_or("", |(_, query)| query);
+        let secrets = [login, password, query].into_iter().filter(|secret| !["", "git"].contains(secret));
+        secrets.fold(said.replace(&self.url, &self.public_url()), |said, secret| {
+            said.replace(secret, "(hidden)")
+        })
+    }
+}
+
+impl fmt::Display for Revision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} of {}", self.name, self.public_url())
+    }
+}

@@ -1,0 +1,118 @@
+//! The settings that say which source to build.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use super::{Given, Variables, reader::Reader, table, values};
+use crate::{
+    error::Error,
+    model::{
+        location::Location,
+        release::Release,
+        revision::{self, Revision},
+    },
+};
+
+const DEFAULT_TIMEOUT_SECONDS: u32 = 20;
+
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Release,
+    Archive(Location),
+    Folder(PathBuf),
+    Git(Revision),
+}
+
+pub(crate) struct SourceSettings {
+    pub release: Option<Release>,
+    pub origin: Origin,
+    pub sha256: Option<String>,
+    pub patches: Vec<PathBuf>,
+    pub vendor_dir: Option<PathBuf>,
+    pub offline: bool,
+    /// All of the user's, so that their credentials and proxies work.
+    pub git_environment: Variables,
+    #[cfg_attr(not(feature = "download"), expect(dead_code))]
+    pub download_timeout: Duration,
+}
+
+fn read_revision(reader: &mut Reader<'_>) -> Option<Revision> {
+    let mut url = reader.text(table::GIT)?;
+    if revision::is_path(&url) && !url.starts_with('-') {
+        url = reader.path(table::GIT).as_deref().map(Path::display)?.to_string();
+    }
+    let name = reader.text(table::REV).unwrap_or("HEAD".into());
+    reader.checked("source", Revision::new(url, name).map(Some))
+}
+
+fn read_origin(reader: &mut Reader<'_>) -> Origin {
+    // A setter for any wins over the variables of all.
+    let given = [table::ARCHIVE, table::SOURCE_DIR, table::GIT].map(|setting| reader.is_given(setting));
+    let [archive, folder, git] = given.map(|is_given| is_given || !given.contains(&true));
+    let mut named = [
+        archive
+            .then(|| reader.location("source", table::ARCHIVE))
+            .flatten()
+            .map(|at| ("archive (NCCL_SRC_ARCHIVE)", Origin::Archive(at))),
+        folder
+            .then(|| reader.path(table::SOURCE_DIR))
+            .flatten()
+            .map(|path| ("folder (NCCL_SRC_DIR)", Origin::Folder(path))),
+        git.then(|| read_revision(reader)).flatten().map(|at| ("repository (NCCL_SRC_GIT)", Origin::Git(at))),
+    ]
+    .into_iter()
+    .flatten();
+    let first = named.next();
+    if let Some(((one, _), (other, _))) = first.as_ref().zip(named.next()) {
+        let cause = format!("both a source {one} and a source {other} are given");
+        reader.checked::<()>("source", Err(Error::new(cause, "unset one of them")));
+    } else if (git || reader.is_given(table::REV))
+        && reader.os(table::REV).is_some()
+        && !(git && reader.os(table::GIT).is_some())
+    {
+        let cause = "NCCL_SRC_REV (or --rev) is given with no repository";
+        reader.checked::<()>(
+            "source",
+            Err(Error::new(cause, "set NCCL_SRC_GIT (or --git), or name a release with --release")),
+        );
+    }
+    first.map_or(Origin::Release, |(_, origin)| origin)
+}
+
+fn git_environment(reader: &Reader<'_>) -> Variables {
+    // A hook that starts a build has these set for the user's own repository.
+    const LOCAL: &str =
+        "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_OBJECT_DIRECTORY GIT_COMMON_DIR GIT_NAMESPACE";
+    let mut variables = reader.variables.clone();
+    variables.retain(|name, _| !LOCAL.split(' ').any(|local| name == local));
+    // Cargo would hide the question.
+    variables.extend(reader.in_build_script.then(|| ("GIT_TERMINAL_PROMPT".into(), "0".into())));
+    variables
+}
+
+pub(super) fn read(reader: &mut Reader<'_>, given: &Given) -> SourceSettings {
+    let sha256 = reader.parsed("source", table::SHA256, values::sha256);
+    let release = reader.parsed("source", table::VERSION, |name| Release::named(name, sha256.as_deref()));
+    let origin = read_origin(reader);
+    let is_named = |path: &PathBuf| !path.as_os_str().is_empty();
+    let patches = if given.patches.is_empty() {
+        let paths = reader.os(table::PATCHES).into_iter().flat_map(std::env::split_paths);
+        paths.filter(is_named).map(|path| reader.absolute_from_shell(&path)).collect()
+    } else {
+        given.patches.iter().filter(|path| is_named(path)).map(|path| reader.absolute(path)).collect()
+    };
+    let offline = reader.flag("source", table::OFFLINE);
+    let timeout = reader.parsed("source", table::DOWNLOAD_TIMEOUT, values::positive);
+    SourceSettings {
+        release,
+        origin,
+        git_environment: git_environment(reader),
+        sha256,
+        patches,
+        vendor_dir: given.vendor_dir.clone(),
+        offline: offline || !reader.is_given(table::OFFLINE) && reader.flag("source", table::CARGO_OFFLINE),
+        download_timeout: Duration::from_secs(timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into()),
+    }
+}
