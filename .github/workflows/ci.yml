@@ -68,7 +68,7 @@ jobs:
       # An artifact keeps neither links nor modes, and a bundle does.
       - run: |
           if [[ -d target/matrix/$ROW ]]; then
-            cargo nccl pack --output target/bundle "target/matrix/$ROW"
+            target/debug/cargo-nccl pack --output target/bundle "target/matrix/$ROW"
           fi
       - uses: actions/upload-artifact@v4
         with:

@@ -1,8 +1,10 @@
-// Calls NCCL's device API through its C wrappers, which libnccl_device.bc defines.
+// Calls NCCL's device API through its C wrappers, which libnccl_device.bc and libnccl_device.ltoir define.
 
 // NCCL's headers name this intrinsic, which clang 20 lacks. The bitcode holds the code that uses it.
+#ifdef __clang__
 template <typename = void>
 __device__ void __stwt(uint4*, uint4);
+#endif
 
 #include "nccl_device_wrapper.h"
 

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use crate::support::*;
+use crate::{support::*, toolkits::after_env};
 
 fn example() -> std::path::PathBuf {
     repository().join("examples/c")
@@ -10,10 +10,8 @@ fn example() -> std::path::PathBuf {
 
 pub fn c_program_through_flags(prefix: &Path) -> String {
     let folder = scratch();
-    let script = r#"eval "$("$1" env "$2")"; cc -I"$NCCL_HOME/include" -I"$3" "$4" -L"$NCCL_HOME/lib" -lnccl; ./a.out"#;
-    let mut shell = command("sh");
-    shell.current_dir(folder.path()).args(["-ec", script, "sh", CLI]).arg(prefix);
-    shell.arg(planned("cuda_include")).arg(example().join("version.c")).succeeds()
+    let script = r#"cc -I"$NCCL_HOME/include" "$EXAMPLES/c/version.c" -L"$NCCL_HOME/lib" -lnccl; ./a.out"#;
+    after_env(prefix, folder.path(), script).succeeds()
 }
 
 #[test]
@@ -22,15 +20,14 @@ fn env_is_safely_quoted_and_adds_no_empty_entry() {
     let prefix = folder.path().join("it's \"$(false)\" caf\u{e9}");
     copy(smoke(), &prefix);
     assert_eq!(c_program_through_flags(&prefix), "NCCL 22907\n");
-    let script = r#"eval "$("$1" env "$2")"; printf '%s\n' "$NCCL_ROOT" "$VLLM_NCCL_SO_PATH" "$LD_LIBRARY_PATH" "$CPATH" "$CUDA_HOME""#;
-    let printed = command("sh").args(["-ec", script, "sh", CLI]).arg(&prefix).env("CPATH", "/old").succeeds();
-    let root = prefix.display();
+    let script =
+        r#"printf '%s\n' "$NCCL_ROOT" "$VLLM_NCCL_SO_PATH" "$CPATH" "$LD_LIBRARY_PATH" "$C_INCLUDE_PATH""#;
+    let printed = after_env(&prefix, folder.path(), script).env("CPATH", "/old").succeeds();
+    let (root, last) = (prefix.display(), &cli(&["env", "--json"]).arg(&prefix).json()["append"]);
+    let [runtime, headers] = ["LD_LIBRARY_PATH", "C_INCLUDE_PATH"].map(|name| last[name].as_str().unwrap());
     assert_eq!(
         printed,
-        format!(
-            "{root}\n{root}/lib/libnccl.so.2\n{root}/lib\n{root}/include:/old\n{}\n",
-            cuda_root().display()
-        )
+        format!("{root}\n{root}/lib/libnccl.so.2\n{root}/include:/old\n{root}/lib:{runtime}\n{headers}\n")
     );
 }
 
@@ -70,10 +67,6 @@ fn c_builds_through_pkg_config_and_cmake_shared_and_static() {
         ["shared", "static", "build/version", "build/version_static"].map(is_dynamic),
         [true, false, true, false]
     );
-}
-
-fn pack(prefix: &Path, output: &Path, arguments: &[&str]) -> String {
-    cli(&["pack", "--output"]).arg(output).arg(prefix).args(arguments).succeeds().trim().to_owned()
 }
 
 #[test]

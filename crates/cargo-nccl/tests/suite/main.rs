@@ -1,6 +1,7 @@
 //! Tests of the whole product, with real nvcc on real NCCL. ci/test installs what they need,
 //! and runs them one at a time, since each build takes all cores. ci/matrix runs the ignored ones.
 
+mod beside;
 mod consumers;
 mod conventions;
 mod dependents;
@@ -8,10 +9,13 @@ mod downloads;
 mod faults;
 mod fork;
 mod forks;
+mod git;
 mod guard;
+mod labels;
 mod library;
 mod makefiles;
 mod other_releases;
+mod packing;
 mod passes;
 mod plain_make;
 mod planning;
@@ -23,6 +27,7 @@ mod slow;
 mod stale;
 mod stored;
 mod support;
+mod toolkits;
 mod trace;
 mod users_files;
 mod verify;

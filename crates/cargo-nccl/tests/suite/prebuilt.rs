@@ -43,6 +43,9 @@ fn every_setting_that_changes_the_output_changes_the_key_and_is_refused_or_named
     fork.append("src/init.cc", "// Changed.\n");
     command("tar").arg("czf").arg(fork.path("fork.tgz")).arg("-C").arg(&fork.source).arg(".").succeeds();
     write(&fork.path("my.patch"), "--- /dev/null\n+++ b/note.txt\n@@ -0,0 +1 @@\n+x\n");
+    let commit =
+        "git init -q; git add -A; git -c user.name=test -c user.email=test@example.com commit -qm test";
+    command("sh").current_dir(&fork.source).args(["-ec", commit]).succeeds();
     let path = |name: &str| fork.path(name).display().to_string();
     // A value, and what must then be said of the prebuilt library.
     let case = |variable: &str| match variable {
@@ -51,6 +54,12 @@ fn every_setting_that_changes_the_output_changes_the_key_and_is_refused_or_named
         }
         "NCCL_SRC_KERNELS" => ("llm".into(), "kernels all_reduce"),
         "NCCL_SRC_BUILD_SYSTEM" => ("make".into(), "the build system make"),
+        "NCCL_SRC_STOCK" => ("1".into(), "a stock build"),
+        "NCCL_SRC_GIT" => (path("nccl-2.29.7-1"), "lacks:\n  commit "),
+        "NCCL_SRC_REV" => ("main".into(), "NCCL_SRC_REV"),
+        "NCCL_SRC_LABEL" => ("site1".into(), "the label site1"),
+        "NCCL_SRC_LTOIR" => ("1".into(), "LTO-IR"),
+        "NCCL_SRC_EXTRAS" => ("plugins/tuner/basic".into(), "the extra plugins/tuner/basic"),
         "NCCL_SRC_OPTIONS" => ("TRACE=1".into(), "the option TRACE=1"),
         "NCCL_SRC_FAST_COMPILE" => ("1".into(), "warning: NCCL_SRC_FAST_COMPILE"),
         "NCCL_SRC_DEBUG_INFO" => ("1".into(), "debug info"),

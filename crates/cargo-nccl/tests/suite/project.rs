@@ -169,7 +169,7 @@ fn a_terminal_shows_progress_and_warnings_and_none_is_repeated() {
     // Cargo would hide a `cargo:warning` of a crate from git or a registry, and would print this one with a version.
     contains_all(
         &in_terminal(),
-        &["warning: nccl-src: the variable RDMA_CORE", "device code with", "50%, about", " left"],
+        &["warning: nccl-src: the variable RDMA_CORE", "NCCL with", "50%, about", " left"],
     );
     let again = in_terminal();
     assert!(!["RDMA_CORE", "nccl-src ", " left"].iter().any(|part| again.contains(part)), "{again}");
@@ -179,10 +179,13 @@ fn a_terminal_shows_progress_and_warnings_and_none_is_repeated() {
 fn with_a_build_dir_run_and_test_load_our_library() {
     let project = Project::new("'nccl-src'", "");
     let other = other_nccl(&project.path("other"));
+    let with_device_files = ["run", "--features=nccl-sys/bitcode,nccl-sys/ltoir"];
+    let in_new_layout = ["run", "-Zbuild-dir-new-layout"];
     for arguments in
-        [&["run"][..], &["test", "--", "--nocapture"], &["run", "--features=nccl-sys/bitcode"], &["run"]]
+        [&["run"][..], &["test", "--", "--nocapture"], &with_device_files, &["run"], &in_new_layout]
     {
         let mut cargo = project.cargo(arguments);
+        cargo.envs((arguments == in_new_layout).then_some(("RUSTC_BOOTSTRAP", "1")));
         cargo
             .env("CARGO_BUILD_BUILD_DIR", dependents_target())
             .env("CARGO_TARGET_DIR", project.path("target"));
@@ -190,6 +193,9 @@ fn with_a_build_dir_run_and_test_load_our_library() {
         assert!(succeeded, "{said}");
         let built = said.split("DEP_NCCL_LIB=").nth(1).unwrap().lines().next().unwrap();
         contains_all(&printed, &[&format!("{built}/libnccl.so.2.29.7")]);
+        let ltoir = format!("{built}/libnccl_device.ltoir");
+        let has_ltoir = said.contains(&format!("DEP_NCCL_LTOIR={ltoir}")) && fs::exists(ltoir).unwrap();
+        assert_eq!(has_ltoir, arguments == with_device_files);
     }
 }
 

@@ -48,7 +48,8 @@ fn installed_cli_plans(folder: &Path, source: &[&str]) {
 fn packaged_crates_install_and_build_vendored_with_no_network_and_read_only_sources() {
     let folder = scratch();
     let registry = folder.path().join("registry");
-    cargo(&repository(), &["package", "--workspace", "--no-verify", "--allow-dirty"]).succeeds();
+    let said = cargo(&repository(), &["package", "--workspace", "--no-verify", "--allow-dirty"]).log();
+    assert!(!said.contains("manifest has no"), "{said}");
     cargo(&repository(), &["vendor", "--locked"]).arg(&registry).succeeds();
     for name in CRATES {
         let package = dependents_target().join(format!("package/{name}.crate"));
