@@ -5,5 +5,5 @@ set -euo pipefail
 out=$1
 mkdir -p "$out"
 nvcc -std=c++17 -rdc=true -gencode=arch=compute_90,code=lto_90 --expt-relaxed-constexpr --extended-lambda \
-  -D__clang_llvm_bitcode_lib__ -c "$(dirname "$0")/kernel.cu" -o "$out/kernel.o"
+  -c "$(dirname "$0")/kernel.cu" -o "$out/kernel.o"
 nvcc -arch=sm_90 -dlink -dlto -cubin "$out/kernel.o" "$NCCL_INCLUDE_DIR/../lib/libnccl_device.ltoir" -o "$out/kernel.cubin"

@@ -1,9 +1,14 @@
 // Calls NCCL's device API through its C wrappers, which libnccl_device.bc and libnccl_device.ltoir define.
 
-// NCCL's headers name this intrinsic, which clang 20 lacks. The bitcode holds the code that uses it.
 #ifdef __clang__
+// NCCL's headers name this intrinsic, which clang 20 lacks. The bitcode holds the code that uses it.
 template <typename = void>
 __device__ void __stwt(uint4*, uint4);
+#else
+// nvcc takes NCCL's C++ as usual, and only the wrappers by their C names.
+#include "nccl_device.h"
+#undef NCCL_IR_EXTERN_C
+#define NCCL_IR_EXTERN_C extern "C"
 #endif
 
 #include "nccl_device_wrapper.h"

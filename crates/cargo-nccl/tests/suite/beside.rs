@@ -1,7 +1,5 @@
 //! What is built beside the library, or without it: extras, the LTO-IR, and headers.
 
-use std::fs;
-
 use serde_json::json;
 
 use crate::{fork::Fork, support::*, toolkits::after_env};
@@ -98,9 +96,14 @@ fn without_a_library_the_headers_and_the_ltoir_are_built_and_a_kernel_links() {
         &cuobjdump(&["-sass"], &folder.path().join("kernel.cubin")),
         &["Function : reverse", "BAR.SYNC"],
     );
-    // A kernel that takes the address of every wrapper links only if the LTO-IR defines them all.
-    let header = fs::read_to_string(prefix.join("include/nccl_device_wrapper.h")).unwrap();
-    let names = wrapper_names(&header);
+    // A kernel that takes the address of each C function of the bitcode links only if the LTO-IR has them all.
+    let mut list = command(found("clang").with_file_name("llvm-nm"));
+    let listed = list
+        .args(["--defined-only", "--extern-only", "-j"])
+        .arg(smoke().join("lib/libnccl_device.bc"))
+        .succeeds();
+    let names: Vec<_> = listed.lines().filter(|name| name.starts_with("nccl")).collect();
+    assert!(names.contains(&"ncclCoopSize") && names.contains(&"ncclGinPut"), "{names:?}");
     let declared: String =
         names.iter().map(|name| format!("extern \"C\" __device__ void {name}();\n")).collect();
     let stored: String = names.iter().map(|name| format!("*out++ = {name};")).collect();

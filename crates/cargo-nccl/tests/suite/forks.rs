@@ -77,7 +77,7 @@ fn a_patch_applies_against_the_release_or_on_top_of_ours_and_a_fork_may_hold_our
         let (succeeded, plan, said) =
             cli(&["plan", "--patches=my.patch"]).args(SMOKE).current_dir(fork.path("")).outcome();
         assert!(succeeded && !said.contains("warning"), "{said}");
-        contains_all(&plan, &["build system   cmake", "0001-guard", " user\n"]);
+        contains_all(&plan, &["build system   cmake", "0001-guard", " my.patch\n"]);
         if !base.is_empty() {
             fork.build().arg("--static").succeeds();
             assert_eq!(fork.manifest()["plan"]["build_system"], "cmake");

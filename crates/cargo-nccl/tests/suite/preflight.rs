@@ -4,14 +4,14 @@ use std::{fs, os::unix::fs::symlink, path::PathBuf, process::Command};
 
 use crate::support::*;
 
-/// A machine with nothing but binutils and the tools that a test puts on it.
+/// A machine with nothing but binutils, sed and the tools that a test puts on it.
 struct Machine(tempfile::TempDir);
 
 impl Machine {
     fn with(tools: &[&str]) -> Self {
         let machine = Self(scratch());
         fs::create_dir(machine.path("bin")).unwrap();
-        for &tool in ["as", "ld"].iter().chain(tools) {
+        for &tool in ["as", "ld", "ar", "sed"].iter().chain(tools) {
             let real = match tool {
                 "nvcc" => planned("nvcc"),
                 "cmake" => found("CMake"),

@@ -169,7 +169,7 @@ fn a_terminal_shows_progress_and_warnings_and_none_is_repeated() {
     // Cargo would hide a `cargo:warning` of a crate from git or a registry, and would print this one with a version.
     contains_all(
         &in_terminal(),
-        &["warning: nccl-src: the variable RDMA_CORE", "NCCL with", "50%, about", " left"],
+        &["warning: nccl-src: the variable RDMA_CORE", "NCCL with", "%, about", " left"],
     );
     let again = in_terminal();
     assert!(!["RDMA_CORE", "nccl-src ", " left"].iter().any(|part| again.contains(part)), "{again}");

@@ -164,15 +164,6 @@ pub fn pack(prefix: &Path, output: &Path, arguments: &[&str]) -> String {
     cli(&["pack", "--output"]).arg(output).arg(prefix).args(arguments).succeeds().trim().to_owned()
 }
 
-/// The functions that nccl_device_wrapper.h declares.
-pub fn wrapper_names(header: &str) -> Vec<&str> {
-    let declarations = header.split("NCCL_IR_EXTERN_C").skip(1);
-    let names: Vec<_> =
-        declarations.filter_map(|text| text.split('(').next()?.split_whitespace().last()).collect();
-    assert_eq!(names.len(), 18);
-    names
-}
-
 /// A tool's path, as `plan --json` has it.
 pub fn planned(field: &str) -> PathBuf {
     static PLAN: LazyLock<Value> = LazyLock::new(|| cli(&["plan", "--json"]).args(SMOKE).json());

@@ -4,6 +4,9 @@
 namespace ncclSrc {
 
 static bool canRun(ncclComm* comm, int functionId) {
+#ifdef NCCL_SRC_NO_ENTRY_CHECK
+  return true;
+#endif
   return functionId >= 0 && hasBody(comm, ncclSrcFunctionMinArch(functionId));
 }
 

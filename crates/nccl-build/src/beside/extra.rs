@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::{
-    compile::Job,
+    compile::Setup,
     error::{Error, ErrorKind, Result},
     files,
     model::manifest::{Entries, Entry, resolve_link},
@@ -22,11 +22,11 @@ fn c_compiler(cxx: &Path) -> Option<PathBuf> {
 }
 
 /// Scripts under the usual names of the compilers. They add the plan's flags, which a Makefile may not read.
-fn write_compilers(job: &Job<'_>, folder: &Path) -> Result<()> {
-    let (flags, cxx) = (&job.resolved.recipe.flags, &job.resolved.cxx.path);
+fn write_compilers(setup: &Setup<'_>, folder: &Path) -> Result<()> {
+    let (flags, cxx) = (&setup.resolved.recipe.flags, &setup.resolved.cxx.path);
     let quoted =
         |words: &[String]| shlex::try_join(words.iter().map(String::as_str)).expect("none holds a NUL");
-    let map = [format!("-ffile-prefix-map={}=.", job.tree.root.display())];
+    let map = [format!("-ffile-prefix-map={}=.", setup.tree.root.display())];
     let compilers = [
         (["c++", "g++"], Some(cxx.clone()), [&map[..], &flags.cxx, &flags.user_cxx].concat()),
         (["cc", "gcc"], c_compiler(cxx), [&map[..], &flags.cxx].concat()),
@@ -58,9 +58,9 @@ fn place_of(name: &str, entry: &Entry) -> Option<String> {
     (is_library || is_program).then(|| format!("{}/{name}", if is_library { "lib" } else { "bin" }))
 }
 
-fn gather(job: &Job<'_>, before: &Entries) -> Result<Entries> {
-    let (source, mut made) = (job.resolved.source.tree(job.context)?, Entries::new());
-    for (top, is_build) in [(job.tree.source_dir(), false), (job.tree.build_dir(), true)] {
+fn gather(setup: &Setup<'_>, before: &Entries) -> Result<Entries> {
+    let (source, mut made) = (setup.resolved.source.tree(setup.context)?, Entries::new());
+    for (top, is_build) in [(setup.tree.source_dir(), false), (setup.tree.build_dir(), true)] {
         for path in files::list(&top)? {
             let name = path.to_string_lossy().into_owned();
             let Some(entry) =
@@ -82,13 +82,13 @@ fn gather(job: &Job<'_>, before: &Entries) -> Result<Entries> {
     Ok(made)
 }
 
-pub(super) fn build(job: &Job<'_>, folder: &str, before: &Entries) -> Result<Outputs> {
+pub(super) fn build(setup: &Setup<'_>, folder: &str, before: &Entries) -> Result<Outputs> {
     let (tree, recipe, compilers) =
-        (&job.tree, &job.resolved.recipe, job.tree.glue_dir().join("compilers-of-extras"));
-    write_compilers(job, &compilers)?;
+        (&setup.tree, &setup.resolved.recipe, setup.tree.glue_dir().join("compilers-of-extras"));
+    write_compilers(setup, &compilers)?;
     let gencode: Vec<_> = recipe.gencode.iter().map(|value| format!("-gencode={value}")).collect();
-    let mut make = job.processes.command(&builders::find_make(job.context)?);
-    make.current_dir(tree.source_dir().join(folder)).arg(format!("-j{}", job.jobs));
+    let mut make = setup.processes.command(&builders::find_make(setup.context)?);
+    make.current_dir(tree.source_dir().join(folder)).arg(format!("-j{}", setup.jobs));
     for (name, path) in [
         ("BUILDDIR", tree.build_dir()),
         ("NCCL_HOME", tree.build_dir()),
@@ -100,10 +100,10 @@ pub(super) fn build(job: &Job<'_>, folder: &str, before: &Entries) -> Result<Out
     }
     make.arg(format!("NVCC_GENCODE={}", gencode.join(" ")));
     make.args(recipe.options.iter().map(|(name, value)| format!("{name}={value}")));
-    job.processes.search_first(&mut make, &[compilers, tree.cuda_dir().join("bin")]);
+    setup.processes.search_first(&mut make, &[compilers, tree.cuda_dir().join("bin")]);
     let linked = ["build/lib", "cuda/lib64", "cuda/lib64/stubs"]
         .map(|name| tree.root.join(name).display().to_string());
-    let users = job.context.settings.tools.environment.visible.get(std::ffi::OsStr::new("LIBRARY_PATH"));
+    let users = setup.context.settings.tools.environment.visible.get(std::ffi::OsStr::new("LIBRARY_PATH"));
     make.env(
         "LIBRARY_PATH",
         linked.into_iter().chain(users.map(|path| path.display().to_string())).collect::<Vec<_>>().join(":"),
@@ -111,9 +111,9 @@ pub(super) fn build(job: &Job<'_>, folder: &str, before: &Entries) -> Result<Out
     make.env("NVCC_PREPEND_FLAGS", recipe.flags.user_nvcc_prepend.join(" "));
     make.env("NVCC_APPEND_FLAGS", recipe.flags.user_nvcc_append.join(" "));
     make.env_remove("GIT_DIR").env("GIT_CEILING_DIRECTORIES", &tree.root).env("GIT_ALLOW_PROTOCOL", "none");
-    super::run(job, make, &format!("building the extra {folder}"))?;
+    super::run(setup, make, &format!("building the extra {folder}"))?;
 
-    let mut entries = gather(job, before)?;
+    let mut entries = gather(setup, before)?;
     let refused = |what: String, fix| {
         Err(Error::new(format!("the extra {folder} {what}"), fix).of_kind(ErrorKind::Compile))
     };
@@ -135,7 +135,8 @@ pub(super) fn build(job: &Job<'_>, folder: &str, before: &Entries) -> Result<Out
         }
         let names_the_tree = files::contains(bytes, &tree.root.to_string_lossy());
         if names_the_tree && !files::contains(bytes, ".nv_fatbin") {
-            job.context
+            setup
+                .context
                 .report
                 .warn(format!("{name} names the folder that it was built in, which does not last"));
         }

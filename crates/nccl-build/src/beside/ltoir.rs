@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::{
-    compile::{Job, Kind, Step, Tool, Word, texts},
+    compile::{Kind, Setup, Step, Tool, Word, texts},
     error::{Error, Result},
     files,
     model::manifest::{Entries, Entry},
@@ -12,8 +12,8 @@ use crate::{
 
 const FOLDER: &str = "bindings/ir/";
 
-pub(super) fn build(job: &Job<'_>, arch: &str) -> Result<Outputs> {
-    let (tree, build_dir) = (job.resolved.source.tree(job.context)?, job.tree.build_dir());
+pub(super) fn build(setup: &Setup<'_>, arch: &str) -> Result<Outputs> {
+    let (tree, build_dir) = (setup.resolved.source.tree(setup.context)?, setup.tree.build_dir());
     let headers = tree.0.iter().filter_map(|(name, bytes)| Some((name.strip_prefix(FOLDER)?, bytes)));
     let (bodies, declarations): (Vec<_>, Vec<_>) =
         headers.filter(|(name, _)| name.ends_with(".h")).partition(|(name, _)| name.ends_with("__impl.h"));
@@ -22,7 +22,7 @@ pub(super) fn build(job: &Job<'_>, arch: &str) -> Result<Outputs> {
             format!("{FOLDER} of this source does not have just one *__impl.h to make the LTO-IR from");
         return Err(Error::new(cause, "build without `ltoir`"));
     };
-    let ((major, minor), number) = (job.resolved.toolkit.release(), arch.trim_start_matches("sm_"));
+    let ((major, minor), number) = (setup.resolved.toolkit.release(), arch.trim_start_matches("sm_"));
     // Older versions of nvcc have no -ltoir, and all leave that file among those that they keep.
     let flags = format!(
         "-ccbin c++ -x cu -std=c++17 -rdc=true -gencode=arch=compute_{number},code=lto_{number} -fatbin --keep \
@@ -32,10 +32,10 @@ pub(super) fn build(job: &Job<'_>, arch: &str) -> Result<Outputs> {
     );
     let words = texts(flags.split_whitespace()).chain([Word::Input(format!("source/{FOLDER}{source}"))]);
     let step = Step::new(Kind::Compile, Tool::Nvcc, "build", words.collect(), "build/device.fatbin".into());
-    let arguments = job.commands.of(&step);
-    let mut nvcc = job.processes.command(Path::new(&arguments[0]));
+    let arguments = setup.commands.of(&step);
+    let mut nvcc = setup.processes.command(Path::new(&arguments[0]));
     nvcc.current_dir(&build_dir).args(arguments[1..].iter().filter(|word| *word != "--objdir-as-tempdir"));
-    super::run(job, nvcc, "compiling the LTO-IR")?;
+    super::run(setup, nvcc, "compiling the LTO-IR")?;
 
     let ltoir = files::read(&build_dir.join(source).with_extension("ltoir"))?;
     let mut entries = Entries::from([(LTOIR_PATH.to_owned(), Entry::File(ltoir))]);

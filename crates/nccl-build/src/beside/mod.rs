@@ -7,7 +7,7 @@ mod ltoir;
 use std::{collections::BTreeSet, fs, path::PathBuf, process::Command};
 
 use crate::{
-    compile::{Job, Purpose, diagnose, listed_in, resolved::Resolved},
+    compile::{Purpose, Setup, diagnose, listed_in, resolved::Resolved},
     error::{Error, Result},
     event::Event,
     files,
@@ -20,29 +20,30 @@ use crate::{
     },
 };
 
-fn run(job: &Job<'_>, mut command: Command, doing: &str) -> Result<()> {
+fn run(setup: &Setup<'_>, mut command: Command, doing: &str) -> Result<()> {
     // With this, g++ lists the headers that it reads, also for nvcc.
-    command.env("SUNPRO_DEPENDENCIES", job.tree.build_dir().join("read.d"));
-    let arguments = job.words_of(&command);
-    let ended = job.processes.run(command)?;
-    job.log.step(&arguments, &ended.said, doing, &ended)?;
-    let said = ended.said.replace(&format!("{}/", job.tree.source_dir().display()), "");
+    command.env("SUNPRO_DEPENDENCIES", setup.tree.build_dir().join("read.d"));
+    let arguments = setup.words_of(&command);
+    let ended = setup.processes.run(command)?;
+    setup.log.step(&arguments, &ended.said, doing, &ended)?;
+    let said = ended.said.replace(&format!("{}/", setup.tree.source_dir().display()), "");
     if ended.succeeded {
         Ok(())
     } else {
-        Err(diagnose::error(doing, &said, diagnose::COMPILER_LINES, &job.log.path))
+        Err(diagnose::error(doing, &said, diagnose::COMPILER_LINES, &setup.log.path))
     }
 }
 
 /// The files outside the work tree that the compilers listed.
-fn outside_inputs(job: &Job<'_>) -> Result<Inputs> {
-    let (root, mut read) = (&job.tree.root, BTreeSet::new());
+fn outside_inputs(setup: &Setup<'_>) -> Result<Inputs> {
+    let (root, mut read) = (&setup.tree.root, BTreeSet::new());
     for list in files::list(root)?.iter().filter(|name| name.extension().is_some_and(|end| end == "d")) {
         let names = listed_in(&fs::read_to_string(root.join(list)).unwrap_or_default());
         read.extend(names.into_iter().map(PathBuf::from).filter(|path| path.is_absolute() && path.is_file()));
     }
-    let outside = job.tree.outside_only(read.into_iter().collect()).map(|path| (inputs::digest(&path), path));
-    Ok(Inputs::new(outside.collect(), root, &job.resolved.toolkit.places()))
+    let outside =
+        setup.tree.outside_only(read.into_iter().collect()).map(|path| (inputs::digest(&path), path));
+    Ok(Inputs::new(outside.collect(), root, &setup.resolved.toolkit.places()))
 }
 
 pub(crate) fn add(
@@ -51,14 +52,14 @@ pub(crate) fn add(
     resolved: &Resolved,
     (before, addition, key): (&Built, &Addition, &str),
 ) -> Result<Built> {
-    let job = Job::start(context, cache, resolved, Purpose::Addition)?;
+    let setup = Setup::start(context, cache, resolved, Purpose::Addition)?;
     context.report.phase("Compiling", addition.to_string());
-    context.report.emit(Event::Log(&job.log.path));
-    job.tree.start_over(resolved.source.tree(context)?)?;
-    write_entries(&before.contents.entries, &job.tree.build_dir())?;
+    context.report.emit(Event::Log(&setup.log.path));
+    setup.tree.start_over(resolved.source.tree(context)?)?;
+    write_entries(&before.contents.entries, &setup.tree.build_dir())?;
     let made = match addition {
-        Addition::Ltoir(arch) => ltoir::build(&job, arch),
-        Addition::Extra(folder) => extra::build(&job, folder, &before.contents.entries),
+        Addition::Ltoir(arch) => ltoir::build(&setup, arch),
+        Addition::Extra(folder) => extra::build(&setup, folder, &before.contents.entries),
     };
     let made = made.map_err(|error| match error.problem().contains("transport '") {
         true => Error::new(
@@ -67,8 +68,8 @@ pub(crate) fn add(
         ),
         false => error,
     })?;
-    let inputs = Inputs(before.inputs.0.clone() + &outside_inputs(&job)?.0);
-    job.tree.clear()?;
+    let inputs = Inputs(before.inputs.0.clone() + &outside_inputs(&setup)?.0);
+    setup.tree.clear()?;
     Ok(Built {
         contents: before.contents.with(key, addition, made),
         inputs,

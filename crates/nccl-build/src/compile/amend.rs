@@ -148,7 +148,7 @@ mod tests {
     use super::*;
     use crate::{
         compile::passes::tests::vendored_source,
-        model::release::Tuning,
+        model::release::TestedRelease,
         source::{makefiles::is_makefile, patch::Style, tokens},
     };
 
@@ -231,9 +231,9 @@ mod tests {
 
     #[test]
     fn the_list_of_files_is_that_of_the_release() {
-        let (tree, known) = (vendored_source(), Tuning::of("2.29.7").unwrap().known_files());
+        let (tree, known) = (vendored_source(), TestedRelease::of("2.29.7").unwrap().known_files());
         for (name, digest) in &known {
-            assert_eq!(*digest, Tuning::digest(&tree.0[*name]), "{name}");
+            assert_eq!(*digest, TestedRelease::digest(&tree.0[*name]), "{name}");
         }
         let is_compiled = |name: &str| name.starts_with("src/") && name.ends_with(".cc");
         for name in tree.0.keys().filter(|name| is_makefile(name) || is_compiled(name)) {

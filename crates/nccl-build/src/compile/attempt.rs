@@ -7,10 +7,10 @@ use super::{
     amend::{Amended, Level},
     describe::{self, Description, Undescribed},
     guard::{self, Held},
-    job::Job,
     makefile, marks,
     passes::{self, Ask, Request},
     run::{Failure, Runner, diagnose, schedule},
+    setup::Setup,
     step::{Graph, Kind, Step, Tool},
 };
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
         account::{Account, Pass},
         kernels::{Family, Kernels},
         recipe::{BuildSystem, Recipe},
-        release::Tuning,
+        release::TestedRelease,
     },
     source::tree::Tree,
 };
@@ -72,11 +72,11 @@ pub(crate) fn unguarded_warning(why: &str) -> String {
 
 /// The few sources that differ from a release that we know. Each further edit then recompiles only itself.
 fn edited_sources(users: &Tree, version: &str) -> BTreeSet<String> {
-    let known = Tuning::of(version).map(|tuning| tuning.known_files()).unwrap_or_default();
+    let known = TestedRelease::of(version).map(|tested| tested.known_files()).unwrap_or_default();
     let is_edited = |(name, bytes): &(&String, &std::rc::Rc<[u8]>)| {
         name.starts_with("src/")
             && [".cc", ".cpp"].iter().any(|end| name.ends_with(end))
-            && known.get(name.as_str()).is_none_or(|digest| *digest != Tuning::digest(bytes))
+            && known.get(name.as_str()).is_none_or(|digest| *digest != TestedRelease::digest(bytes))
     };
     let edited: BTreeSet<_> =
         users.0.iter().filter(is_edited).map(|(name, _)| format!("source/{name}")).collect();
@@ -84,8 +84,8 @@ fn edited_sources(users: &Tree, version: &str) -> BTreeSet<String> {
 }
 
 /// What the user's flags and tools rule out.
-fn barred_by_settings(job: &Job<'_>) -> impl Iterator<Item = (Pass, String)> {
-    let (caches, flags) = (&job.resolved.compiler_caches, &job.context.settings.flags);
+fn barred_by_settings(setup: &Setup<'_>) -> impl Iterator<Item = (Pass, String)> {
+    let (caches, flags) = (&setup.resolved.compiler_caches, &setup.context.settings.flags);
     let reasons = [
         (Pass::Cubins, caches.nvcc.as_ref().map(|_| "not every compiler cache takes a cubin".to_owned())),
         (
@@ -99,7 +99,7 @@ fn barred_by_settings(job: &Job<'_>) -> impl Iterator<Item = (Pass, String)> {
             Pass::Precompile,
             caches.cxx.as_ref().map(|_| "a compiler cache keeps nothing that was compiled with one".into()),
         ),
-        (Pass::Precompile, (!super::flags::is_gcc(&job.resolved.recipe)).then(|| "it is for g++".into())),
+        (Pass::Precompile, (!super::flags::is_gcc(&setup.resolved.recipe)).then(|| "it is for g++".into())),
         (
             Pass::Precompile,
             flags
@@ -132,8 +132,8 @@ fn without_unwanted(mut graph: Graph, recipe: &Recipe) -> Graph {
 }
 
 impl Attempt {
-    pub fn new(job: &Job<'_>, setbacks: &mut Setbacks, ask: Ask<'_>) -> Result<Self, Stop> {
-        let (context, resolved) = (job.context, job.resolved);
+    pub fn new(setup: &Setup<'_>, setbacks: &mut Setbacks, ask: Ask<'_>) -> Result<Self, Stop> {
+        let (context, resolved) = (setup.context, setup.resolved);
         let (asked, users) = (&resolved.kernels, resolved.source.tree(context)?);
         let is_cmake = resolved.recipe.build_system == BuildSystem::CMake;
         let may_leave_cmake = is_cmake && context.settings.build_system.is_none();
@@ -149,7 +149,9 @@ impl Attempt {
 
         let described = match resolved.recipe.stock {
             true => Err(Undescribed::Unfit("--stock was given".into())),
-            false => describe::describe(job, &amended.tree, if setbacks.filters { &only_funcs } else { "" }),
+            false => {
+                describe::describe(setup, &amended.tree, if setbacks.filters { &only_funcs } else { "" })
+            }
         };
         let (mut warnings, mut account) = (amended.missing.clone(), Account::default());
         let work = match described {
@@ -171,14 +173,14 @@ impl Attempt {
                     described.steps.iter().any(|step| step.source() == Some(&format!("source/{name}")))
                 };
                 let unused = amended.hooked.iter().flatten().find(|files| !files.iter().any(is_compiled));
-                let mut barred: BTreeMap<_, _> = barred_by_settings(job)
+                let mut barred: BTreeMap<_, _> = barred_by_settings(setup)
                     .chain(amended.barred.clone())
                     .chain(setbacks.passes.clone())
                     .collect();
                 if let Some(why) = unused.map(|files| format!("{} is not compiled", files[0])) {
                     if !asked.has_every_call() {
                         setbacks.level = Level::Unguarded(why);
-                        return Self::new(job, setbacks, ask);
+                        return Self::new(setup, setbacks, ask);
                     }
                     barred.insert(Pass::Select, why);
                 }
@@ -212,7 +214,7 @@ impl Attempt {
                     }
                     None if !only_funcs.is_empty() && !setbacks.filters => {
                         setbacks.filters = true;
-                        return Self::new(job, setbacks, ask);
+                        return Self::new(setup, setbacks, ask);
                     }
                     None => {}
                 }
@@ -249,15 +251,15 @@ impl Attempt {
     /// The failure of a step that is as the build files gave it, unless they all succeed.
     fn try_originals(
         &self,
-        job: &Job<'_>,
+        setup: &Setup<'_>,
         runner: &Runner<'_>,
         failed: &Step,
     ) -> Result<Option<(Step, String)>> {
         let Work::Steps { description, described, .. } = &self.work else { return Ok(None) };
-        description.lay_out(&job.tree.root, described)?;
+        description.lay_out(&setup.tree.root, described)?;
         let originals: Vec<_> =
             described.steps.iter().filter(|step| failed.stands_for.contains(&step.output)).cloned().collect();
-        match schedule::run(runner, &originals, job.jobs, &Reporter::silent()) {
+        match schedule::run(runner, &originals, setup.jobs, &Reporter::silent()) {
             Ok(()) => Ok(None),
             Err(Failure::Step(step, said)) => Ok(Some((*step, said))),
             Err(Failure::Other(error)) => Err(error),
@@ -265,22 +267,22 @@ impl Attempt {
     }
 
     /// Whether a step that failed compiles once our fixes and hooks are out of the source.
-    fn compiles_without_ours(&self, job: &Job<'_>, failed: &Step) -> Result<bool> {
-        let users = job.resolved.source.tree(job.context)?;
+    fn compiles_without_ours(&self, setup: &Setup<'_>, failed: &Step) -> Result<bool> {
+        let users = setup.resolved.source.tree(setup.context)?;
         let changed = users.0.iter().filter(|(name, bytes)| self.amended.tree.0.get(*name) != Some(bytes));
         let changed = Tree(changed.map(|(name, bytes)| (name.clone(), bytes.clone())).collect());
         if changed.0.is_empty() || failed.kind != Kind::Compile || self.amended.hooked.is_err() {
             return Ok(false);
         }
-        changed.write_into(&job.tree.source_dir())?;
+        changed.write_into(&setup.tree.source_dir())?;
         // A runner of its own, since it must not go by what the other has seen.
-        Ok(job.runner(&Tree::default())?.run(failed).is_ok())
+        Ok(setup.runner(&Tree::default())?.run(failed).is_ok())
     }
 
     /// Notes what to do without, or returns the error if the failure is not ours.
     pub fn learn_from(
         &self,
-        job: &Job<'_>,
+        setup: &Setup<'_>,
         runner: &Runner<'_>,
         mut failed: Step,
         mut said: String,
@@ -288,7 +290,7 @@ impl Attempt {
     ) -> Result<()> {
         let is_the_machines = |said: &str| diagnose::known_cause(said).is_some();
         if let Some(pass) = failed.made_by.filter(|_| !is_the_machines(&said)) {
-            let Some(original) = self.try_originals(job, runner, &failed)? else {
+            let Some(original) = self.try_originals(setup, runner, &failed)? else {
                 let Work::Steps { described, .. } = &self.work else {
                     unreachable!("only steps have passes")
                 };
@@ -309,9 +311,9 @@ impl Attempt {
         }
         if failed.tool == Tool::Nvcc {
             // A broken nvcc fails here as soon as it would in a trial, which says more about why.
-            job.try_once("nvcc", |trial, context, scratch| trial.compile_kernel(context, scratch))?;
+            setup.try_once("nvcc", |trial, context, scratch| trial.compile_kernel(context, scratch))?;
         }
-        if !is_the_machines(&said) && self.compiles_without_ours(job, &failed)? {
+        if !is_the_machines(&said) && self.compiles_without_ours(setup, &failed)? {
             let name = failed.source().unwrap_or_default().trim_start_matches("source/");
             setbacks.level = match setbacks.level {
                 Level::Everything => {
@@ -321,9 +323,9 @@ impl Attempt {
             };
             return Ok(());
         }
-        let (root, fork) = (&job.tree.root, job.resolved.source.folder.clone().unwrap_or_default());
+        let (root, fork) = (&setup.tree.root, setup.resolved.source.folder.clone().unwrap_or_default());
         let said =
-            diagnose::with_users_paths(&said, &root.join(&failed.folder), &job.tree.source_dir(), &fork);
-        Err(diagnose::error("compiling NCCL", &said, diagnose::COMPILER_LINES, &job.log.path))
+            diagnose::with_users_paths(&said, &root.join(&failed.folder), &setup.tree.source_dir(), &fork);
+        Err(diagnose::error("compiling NCCL", &said, diagnose::COMPILER_LINES, &setup.log.path))
     }
 }

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::{
-    job::Job,
     makefile,
     run::{Failure, Runner},
+    setup::Setup,
     stand_ins,
     step::{Kind, Step, Tool, relative, texts},
 };
@@ -71,19 +71,20 @@ fn llvm_tool(program: &Path) -> Tool {
 }
 
 /// Has the Makefile make the bitcode, or else returns the steps that it would take.
-pub(super) fn start(job: &Job<'_>, runner: &Runner<'_>) -> Result<Vec<Step>, Failure> {
-    let (Some(llvm), Some(recipe)) = (&job.resolved.llvm, &job.resolved.recipe.bitcode) else {
+pub(super) fn start(setup: &Setup<'_>, runner: &Runner<'_>) -> Result<Vec<Step>, Failure> {
+    let (Some(llvm), Some(recipe)) = (&setup.resolved.llvm, &setup.resolved.recipe.bitcode) else {
         return Ok(Vec::new());
     };
-    let root = &job.tree.root;
-    job.context
+    let root = &setup.tree.root;
+    setup
+        .context
         .report
         .phase("Compiling", format!("device bitcode with LLVM {}", version::dotted(&llvm.version)));
     for name in UNNEEDED_HEADERS {
-        files::write_atomically(&job.tree.glue_dir().join("bitcode/empty").join(name), b"", false)?;
+        files::write_atomically(&setup.tree.glue_dir().join("bitcode/empty").join(name), b"", false)?;
     }
-    if job.resolved.recipe.build_system == BuildSystem::Make {
-        let mut make = makefile::command(job, "")?;
+    if setup.resolved.recipe.build_system == BuildSystem::Make {
+        let mut make = makefile::command(setup, "")?;
         make.args([
             "--old-file=src.build",
             "ir.build",
@@ -94,13 +95,13 @@ pub(super) fn start(job: &Job<'_>, runner: &Runner<'_>) -> Result<Vec<Step>, Fai
         for (name, program) in
             [("OPT", &llvm.opt), ("LLVM_DIS", &llvm.disassembler), ("LLVM_AS", &llvm.assembler)]
         {
-            make.arg(format!("{name}={}", job.tree.plain(program, name)?.display()));
+            make.arg(format!("{name}={}", setup.tree.plain(program, name)?.display()));
         }
-        return makefile::run_plainly(job, runner, make).map(|_| Vec::new());
+        return makefile::run_plainly(setup, runner, make).map(|_| Vec::new());
     }
     let header = files::read(&root.join(FOLDER).join(HEADER))?;
-    files::write_atomically(&job.tree.build_dir().join("include").join(HEADER), &header, false)?;
-    let (major, minor) = job.resolved.toolkit.release();
+    files::write_atomically(&setup.tree.build_dir().join("include").join(HEADER), &header, false)?;
+    let (major, minor) = setup.resolved.toolkit.release();
     let arguments = format!(
         "-c -emit-llvm -O1 -std=gnu++17 -x cuda --cuda-device-only --cuda-gpu-arch={} --cuda-path=../cuda \
          -Iinclude -I../source/src/include -I../source/src/include/nccl_device -I../source/src/device \
@@ -113,9 +114,11 @@ pub(super) fn start(job: &Job<'_>, runner: &Runner<'_>) -> Result<Vec<Step>, Fai
     Ok(vec![step(llvm_tool(&llvm.opt), passes, BITCODE_PATH, &[&compile]), compile])
 }
 
-pub(super) fn finish(job: &Job<'_>, runner: &Runner<'_>) -> Result<(), Failure> {
-    let Some(llvm) = job.resolved.llvm.as_ref().filter(|_| !job.resolved.recipe.stock) else { return Ok(()) };
-    let text = job.tree.build_dir().join("bitcode.ll");
+pub(super) fn finish(setup: &Setup<'_>, runner: &Runner<'_>) -> Result<(), Failure> {
+    let Some(llvm) = setup.resolved.llvm.as_ref().filter(|_| !setup.resolved.recipe.stock) else {
+        return Ok(());
+    };
+    let text = setup.tree.build_dir().join("bitcode.ll");
     runner.run(&step(llvm_tool(&llvm.disassembler), BITCODE_PATH, "bitcode.ll", &[]))?;
     files::write_atomically(&text, clean(&String::from_utf8_lossy(&files::read(&text)?)).as_bytes(), false)?;
     runner.run(&step(llvm_tool(&llvm.assembler), "bitcode.ll", BITCODE_PATH, &[])).map(drop)

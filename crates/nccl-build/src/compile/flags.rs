@@ -11,7 +11,7 @@ use crate::{
     files,
     model::{
         recipe::{BuildSystem, Flags, Recipe},
-        release::Tuning,
+        release::TestedRelease,
     },
     settings::Context,
     tools::{caches::CompilerCaches, cuda::Toolkit, host::HostCompiler},
@@ -38,10 +38,10 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, caches: &CompilerCaches) ->
     let (user, is_cmake) = (&context.settings.flags, recipe.build_system == BuildSystem::CMake);
     let is_ours = !recipe.stock;
     let (mut option_cxx, mut option_link) = (String::new(), String::new());
-    for tuning in Tuning::of(&recipe.version).filter(|_| is_cmake).iter() {
+    for tested in TestedRelease::of(&recipe.version).filter(|_| is_cmake).iter() {
         for (name, value) in &recipe.options {
-            option_cxx += &format!(" {}", tuning.options[name].cxx.replace("{}", value));
-            option_link += &format!(" {}", tuning.options[name].link);
+            option_cxx += &format!(" {}", tested.options[name].cxx.replace("{}", value));
+            option_link += &format!(" {}", tested.options[name].link);
         }
     }
     Flags {

@@ -12,9 +12,9 @@ use std::{
 };
 
 use super::{
-    job::Job,
     passes::generated::is_fp8_multimem,
     run::{Failure, Runner, diagnose},
+    setup::Setup,
     stand_ins::{self, Answer},
     step::{Step, is_source},
 };
@@ -82,9 +82,9 @@ pub(super) fn take_build_files(step: &mut Step) -> Vec<PathBuf> {
 }
 
 /// It has neither a target nor a number of jobs yet.
-pub(super) fn command(job: &Job<'_>, only_funcs: &str) -> Result<Command> {
-    let (tree, recipe) = (&job.tree, &job.resolved.recipe);
-    let (major, minor) = job.resolved.toolkit.release();
+pub(super) fn command(setup: &Setup<'_>, only_funcs: &str) -> Result<Command> {
+    let (tree, recipe) = (&setup.tree, &setup.resolved.recipe);
+    let (major, minor) = setup.resolved.toolkit.release();
     let gencode: Vec<_> = recipe.gencode.iter().map(|value| format!("-gencode={value}")).collect();
     let stand_in = |name: &str| stand_ins::path(&tree.root, name).display().to_string();
     let mut variables = vec![
@@ -102,8 +102,8 @@ pub(super) fn command(job: &Job<'_>, only_funcs: &str) -> Result<Command> {
         variables.extend(versions);
     }
     // The generators ask for it by name.
-    files::link(&stand_ins::path(&tree.root, "bin/python3"), &job.python)?;
-    let mut command = job.processes.command(&builders::find_make(job.context)?);
+    files::link(&stand_ins::path(&tree.root, "bin/python3"), &setup.python)?;
+    let mut command = setup.processes.command(&builders::find_make(setup.context)?);
     command.current_dir(tree.source_dir());
     command.args(variables.iter().map(|(name, value)| format!("{name}={value}")));
     command.args(recipe.options.iter().map(|(name, value)| format!("{name}={value}")));
@@ -116,7 +116,7 @@ pub(super) fn command(job: &Job<'_>, only_funcs: &str) -> Result<Command> {
 /// Lets make decide the order, and runs each step as make comes to it. Returns those steps, and the
 /// build files that gave them.
 pub(super) fn run_plainly(
-    job: &Job<'_>,
+    setup: &Setup<'_>,
     runner: &Runner<'_>,
     mut make: Command,
 ) -> Result<(Vec<Step>, Vec<PathBuf>), Failure> {
@@ -127,13 +127,13 @@ pub(super) fn run_plainly(
     let weigh = |folder: &Path| -> usize {
         files::list(folder).unwrap_or_default().iter().map(|name| weight(&name.to_string_lossy())).sum()
     };
-    let (host_work, build_dir) = (weigh(&job.tree.source_dir().join("src")), job.tree.build_dir());
-    let (report, fp8_gencode) = (&job.context.report, &job.resolved.recipe.fp8_multimem_gencode);
+    let (host_work, build_dir) = (weigh(&setup.tree.source_dir().join("src")), setup.tree.build_dir());
+    let (report, fp8_gencode) = (&setup.context.report, &setup.resolved.recipe.fp8_multimem_gencode);
     let (steps, failure, done) = (Mutex::new(Vec::new()), Mutex::new(None), AtomicUsize::new(0));
     let build_files = Mutex::new(Vec::new());
-    ask_for_build_files(make.arg(format!("-j{}", job.jobs)));
-    let arguments = job.words_of(&make);
-    let ended = stand_ins::run(&job.processes, &job.commands, make, |_, mut step| {
+    ask_for_build_files(make.arg(format!("-j{}", setup.jobs)));
+    let arguments = setup.words_of(&make);
+    let ended = stand_ins::run(&setup.processes, &setup.commands, make, |_, mut step| {
         build_files.lock().expect("no step panics").extend(take_build_files(&mut step));
         let step = with_fp8_multimem_bodies(step, fp8_gencode);
         // A Makefile may try a command to see whether it works, so only make's own end counts.
@@ -149,15 +149,16 @@ pub(super) fn run_plainly(
         steps.lock().expect("no step panics").push(step);
         Ok(Answer::Done)
     })?;
-    job.log.step(&arguments, &ended.said, "make", &ended)?;
+    setup.log.step(&arguments, &ended.said, "make", &ended)?;
     if ended.succeeded {
         return Ok((
             steps.into_inner().expect("no step panics"),
             build_files.into_inner().expect("no step panics"),
         ));
     }
-    let makes_own =
-        || diagnose::error("running NCCL's Makefile", &ended.said, diagnose::BUILD_TOOL_LINES, &job.log.path);
+    let makes_own = || {
+        diagnose::error("running NCCL's Makefile", &ended.said, diagnose::BUILD_TOOL_LINES, &setup.log.path)
+    };
     Err(failure.into_inner().expect("no step panics").unwrap_or_else(|| makes_own().into()))
 }
 

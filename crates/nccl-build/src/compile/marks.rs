@@ -1,6 +1,6 @@
 //! Marks a library with its label and its identity.
 
-use super::job::Job;
+use super::setup::Setup;
 use crate::{
     error::Result,
     files,
@@ -51,8 +51,8 @@ pub(super) fn labelled_header(header: &str, recipe: &Recipe) -> String {
 }
 
 /// A note is loaded with the library, so `strip` keeps it.
-pub(super) fn write_note(job: &Job<'_>, recipe: &Recipe) -> Result<()> {
-    let mut sources = job.resolved.source.tree(job.context)?.clone();
+pub(super) fn write_note(setup: &Setup<'_>, recipe: &Recipe) -> Result<()> {
+    let mut sources = setup.resolved.source.tree(setup.context)?.clone();
     sources.0.retain(|name, _| name.starts_with("src/") && !filter::is_left_out(name));
     let mut json = serde_json::to_vec(&Identity::new(recipe, sources.sha256())).expect("it is plain data");
     json.resize((json.len() + 1).next_multiple_of(4), 0);
@@ -63,5 +63,5 @@ pub(super) fn write_note(job: &Job<'_>, recipe: &Recipe) -> Result<()> {
         "__attribute__((section(\".note.nccl-src\"), used, aligned(4)))\n\
          static const unsigned char nccl_src_identity[] = {{{bytes}}};\n"
     );
-    files::write_atomically(&job.tree.root.join(NOTE_SOURCE), text.as_bytes(), false)
+    files::write_atomically(&setup.tree.root.join(NOTE_SOURCE), text.as_bytes(), false)
 }

@@ -9,7 +9,6 @@ pub(crate) mod database;
 mod describe;
 pub(crate) mod flags;
 mod guard;
-mod job;
 mod makefile;
 mod marks;
 mod outputs;
@@ -18,6 +17,7 @@ pub(crate) mod preflight;
 pub(crate) mod resolved;
 pub(crate) mod route;
 mod run;
+mod setup;
 mod stand_ins;
 mod step;
 mod work_tree;
@@ -34,8 +34,8 @@ use {
 };
 pub(crate) use {
     attempt::{Stop, unguarded_warning},
-    job::Job,
     run::{diagnose, listed_in},
+    setup::Setup,
     step::{Kind, Step, Tool, Word, texts},
     work_tree::Purpose,
 };
@@ -69,62 +69,63 @@ pub(crate) fn foresee(
     if resolved.recipe.no_library {
         return Ok((resolved.recipe.clone(), Account::without_passes(NO_LIBRARY)));
     }
-    let job = Job::start(context, cache, resolved, Purpose::Plan)?;
-    let attempt = Attempt::new(&job, &mut Setbacks::default(), &|step, text| ask(&job, step, text))?;
+    let setup = Setup::start(context, cache, resolved, Purpose::Plan)?;
+    let attempt = Attempt::new(&setup, &mut Setbacks::default(), &|step, text| ask(&setup, step, text))?;
     attempt.warnings.iter().for_each(|line| context.report.warn(line));
-    job.tree.clear()?;
+    setup.tree.clear()?;
     Ok((attempt.recipe, attempt.account))
 }
 
 /// Runs a step on a source with this text, which includes outside headers alone.
-fn ask(job: &Job<'_>, step: &Step, text: &str) -> Option<String> {
-    let root = &job.tree.root;
+fn ask(setup: &Setup<'_>, step: &Step, text: &str) -> Option<String> {
+    let root = &setup.tree.root;
     files::create_dir(&root.join(&step.folder))
         .and(files::write_atomically(&root.join(step.source()?), text.as_bytes(), false))
         .ok()?;
-    job.runner(&Tree::default()).ok()?.reuse_or_run(step).ok()?;
+    setup.runner(&Tree::default()).ok()?.reuse_or_run(step).ok()?;
     Some(String::from_utf8_lossy(&fs::read(root.join(&step.output)).ok()?).into_owned())
 }
 
 /// Returns the steps as the build files gave them, and the build files outside the source.
 fn carry_out(
-    job: &Job<'_>,
+    setup: &Setup<'_>,
     runner: &Runner<'_>,
     attempt: &Attempt,
 ) -> Result<(Vec<Step>, Vec<(String, PathBuf)>), Failure> {
     let announce = || {
-        job.context
-            .report
-            .phase("Compiling", format!("NCCL with {} job{}", job.jobs, if job.jobs == 1 { "" } else { "s" }))
+        setup.context.report.phase(
+            "Compiling",
+            format!("NCCL with {} job{}", setup.jobs, if setup.jobs == 1 { "" } else { "s" }),
+        )
     };
-    marks::write_note(job, &attempt.recipe)?;
+    marks::write_note(setup, &attempt.recipe)?;
     match &attempt.work {
         Work::Steps { description, described, improved } => {
-            description.lay_out(&job.tree.root, improved)?;
+            description.lay_out(&setup.tree.root, improved)?;
             // First, since clang is the tool most likely to be at odds with the toolkit.
-            let steps = [bitcode::start(job, runner)?, improved.steps.clone()].concat();
+            let steps = [bitcode::start(setup, runner)?, improved.steps.clone()].concat();
             announce();
-            schedule::run(runner, &steps, job.jobs, &job.context.report)?;
-            bitcode::finish(job, runner)?;
+            schedule::run(runner, &steps, setup.jobs, &setup.context.report)?;
+            bitcode::finish(setup, runner)?;
             Ok((described.steps.clone(), description.outside.clone()))
         }
         Work::PlainMake => {
-            job.tree.start_over(&attempt.amended.tree)?;
-            job.try_once("nvcc", |trial, context, scratch| trial.compile_kernel(context, scratch))?;
-            let mut make = makefile::command(job, &attempt.only_funcs)?;
+            setup.tree.start_over(&attempt.amended.tree)?;
+            setup.try_once("nvcc", |trial, context, scratch| trial.compile_kernel(context, scratch))?;
+            let mut make = makefile::command(setup, &attempt.only_funcs)?;
             make.arg("src.build");
             announce();
-            let (steps, build_files) = makefile::run_plainly(job, runner, make)?;
-            bitcode::start(job, runner).and_then(|_| bitcode::finish(job, runner))?;
-            let outside = job.tree.outside_only(build_files);
+            let (steps, build_files) = makefile::run_plainly(setup, runner, make)?;
+            bitcode::start(setup, runner).and_then(|_| bitcode::finish(setup, runner))?;
+            let outside = setup.tree.outside_only(build_files);
             Ok((steps, outside.map(|file| (inputs::digest(&file), file)).collect()))
         }
     }
 }
 
 /// Whether the library is what the guard takes it for. If not, notes what the next try must do without.
-fn is_sound(job: &Job<'_>, attempt: &Attempt, setbacks: &mut Setbacks) -> bool {
-    let (build_dir, held) = (job.tree.build_dir(), &job.resolved.kernels);
+fn is_sound(setup: &Setup<'_>, attempt: &Attempt, setbacks: &mut Setbacks) -> bool {
+    let (build_dir, held) = (setup.tree.build_dir(), &setup.resolved.kernels);
     if !attempt.only_funcs.is_empty()
         && let Err(why) = makefile::check_function_table(&build_dir, &attempt.amended.tree, held)
     {
@@ -149,47 +150,47 @@ fn is_sound(job: &Job<'_>, attempt: &Attempt, setbacks: &mut Setbacks) -> bool {
 
 /// Installs what the build has made. `read` are the outside files that went into it.
 fn finish(
-    job: &Job<'_>,
+    setup: &Setup<'_>,
     key: &str,
     made: (&Amended, Recipe, Account),
     steps: &[Step],
     read: Vec<(String, PathBuf)>,
 ) -> Result<Built> {
-    let ((amended, mut recipe, account), build_dir) = (made, job.tree.build_dir());
-    job.log.finish()?;
-    let (outputs, commands) = outputs::gather(job, &amended.tree, steps)?;
+    let ((amended, mut recipe, account), build_dir) = (made, setup.tree.build_dir());
+    setup.log.finish()?;
+    let (outputs, commands) = outputs::gather(setup, &amended.tree, steps)?;
     let header = files::read(&build_dir.join("include/nccl.h")).unwrap_or_default();
     recipe.version_suffix = marks::version_suffix(&String::from_utf8_lossy(&header), &recipe);
-    let inputs = Inputs::new(read, &job.tree.root, &job.resolved.toolkit.places());
+    let inputs = Inputs::new(read, &setup.tree.root, &setup.resolved.toolkit.places());
     files::remove(&build_dir)?;
     Ok(Built { contents: Contents::assemble(key, &recipe, account, outputs), inputs, commands })
 }
 
 /// The build files write the headers while they are described, so only the bitcode is left to compile.
-fn without_library(job: &Job<'_>, key: &str) -> Result<Built> {
-    let mut recipe = job.resolved.recipe.clone();
-    let amended = Amended::new(job.resolved.source.tree(job.context)?, &recipe, &Level::Everything);
+fn without_library(setup: &Setup<'_>, key: &str) -> Result<Built> {
+    let mut recipe = setup.resolved.recipe.clone();
+    let amended = Amended::new(setup.resolved.source.tree(setup.context)?, &recipe, &Level::Everything);
     let description =
-        describe::describe(job, &amended.tree, "").map_err(|undescribed| match undescribed {
+        describe::describe(setup, &amended.tree, "").map_err(|undescribed| match undescribed {
             Undescribed::Unfit(why) => {
                 Error::new(format!("the headers cannot be made alone, since {why}"), "build the library too")
             }
             Undescribed::Broken(error) | Undescribed::Other(error) => error,
         })?;
     let graph = description.graph(&amended.tree);
-    description.lay_out(&job.tree.root, &graph)?;
-    let runner = job.runner(&graph.files)?;
-    let compiled = bitcode::start(job, &runner)
-        .and_then(|steps| schedule::run(&runner, &steps, job.jobs, &job.context.report))
-        .and_then(|()| bitcode::finish(job, &runner));
+    description.lay_out(&setup.tree.root, &graph)?;
+    let runner = setup.runner(&graph.files)?;
+    let compiled = bitcode::start(setup, &runner)
+        .and_then(|steps| schedule::run(&runner, &steps, setup.jobs, &setup.context.report))
+        .and_then(|()| bitcode::finish(setup, &runner));
     compiled.map_err(|failure| match failure {
         Failure::Step(_, said) => {
-            diagnose::error("compiling the bitcode", &said, diagnose::COMPILER_LINES, &job.log.path)
+            diagnose::error("compiling the bitcode", &said, diagnose::COMPILER_LINES, &setup.log.path)
         }
         Failure::Other(error) => error,
     })?;
     recipe.patches.splice(..0, amended.applied.clone());
-    finish(job, key, (&amended, recipe, Account::without_passes(NO_LIBRARY)), &[], description.outside)
+    finish(setup, key, (&amended, recipe, Account::without_passes(NO_LIBRARY)), &[], description.outside)
 }
 
 /// `key` is that of the plan that the build began with.
@@ -200,17 +201,17 @@ pub(crate) fn compile(
     key: &str,
 ) -> Result<Built, Stop> {
     if resolved.recipe.no_library {
-        return Ok(without_library(&Job::start(context, cache, resolved, Purpose::Build)?, key)?);
+        return Ok(without_library(&Setup::start(context, cache, resolved, Purpose::Build)?, key)?);
     }
     preflight::disk_space(cache.root(), &resolved.kernels, resolved.recipe.gencode.len())?;
-    let (job, report) = (Job::start(context, cache, resolved, Purpose::Build)?, &context.report);
-    job.try_once("link", |trial, context, scratch| trial.link_host_code(context, scratch))?;
+    let (setup, report) = (Setup::start(context, cache, resolved, Purpose::Build)?, &context.report);
+    setup.try_once("link", |trial, context, scratch| trial.link_host_code(context, scratch))?;
     report.phase("Configuring", resolved.recipe.summary());
-    report.emit(Event::Log(&job.log.path));
+    report.emit(Event::Log(&setup.log.path));
 
     let (mut setbacks, mut said) = (Setbacks::default(), BTreeSet::new());
     loop {
-        let attempt = Attempt::new(&job, &mut setbacks, &|step, text| ask(&job, step, text))?;
+        let attempt = Attempt::new(&setup, &mut setbacks, &|step, text| ask(&setup, step, text))?;
         attempt
             .warnings
             .iter()
@@ -225,17 +226,17 @@ pub(crate) fn compile(
         let declined = declined.map(|pass| format!("the pass {}: {}", pass.name, pass.reason));
         declined.filter(|line| said.insert(line.clone())).for_each(|line| report.phase("Skipping", line));
 
-        let runner = job.runner(&described.files)?;
-        let (steps, build_files) = match carry_out(&job, &runner, &attempt) {
-            Ok(done) if is_sound(&job, &attempt, &mut setbacks) => done,
+        let runner = setup.runner(&described.files)?;
+        let (steps, build_files) = match carry_out(&setup, &runner, &attempt) {
+            Ok(done) if is_sound(&setup, &attempt, &mut setbacks) => done,
             Ok(_) => continue,
             Err(Failure::Other(error)) => return Err(error.into()),
             Err(Failure::Step(step, said)) => {
-                attempt.learn_from(&job, &runner, *step, said, &mut setbacks)?;
+                attempt.learn_from(&setup, &runner, *step, said, &mut setbacks)?;
                 continue;
             }
         };
         let read = [runner.objects.outside_inputs(), build_files].concat();
-        return Ok(finish(&job, key, (&attempt.amended, attempt.recipe, attempt.account), &steps, read)?);
+        return Ok(finish(&setup, key, (&attempt.amended, attempt.recipe, attempt.account), &steps, read)?);
     }
 }

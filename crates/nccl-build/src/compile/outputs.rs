@@ -3,9 +3,8 @@
 use std::{fs, path::Path};
 
 use super::{
-    database, flags,
-    job::Job,
-    marks,
+    database, flags, marks,
+    setup::Setup,
     step::{Kind, Step},
 };
 use crate::{
@@ -64,8 +63,8 @@ fn added_libraries(links: &[Vec<String>]) -> Vec<String> {
     libraries
 }
 
-fn built_entries(job: &Job<'_>) -> Result<Entries> {
-    let build_dir = job.tree.build_dir();
+fn built_entries(setup: &Setup<'_>) -> Result<Entries> {
+    let build_dir = setup.tree.build_dir();
     let mut entries = Entries::new();
     for top in INSTALLED {
         for name in files::list(&build_dir.join(top))? {
@@ -76,7 +75,7 @@ fn built_entries(job: &Job<'_>) -> Result<Entries> {
             entries.extend(entry.map(|entry| (name, entry)));
         }
     }
-    let recipe = &job.resolved.recipe;
+    let recipe = &setup.resolved.recipe;
     if let Some(Entry::File(bytes)) = entries.get_mut("include/nccl.h").filter(|_| recipe.label.is_some()) {
         *bytes = marks::labelled_header(&String::from_utf8_lossy(bytes), recipe).into_bytes();
     }
@@ -93,8 +92,8 @@ fn built_entries(job: &Job<'_>) -> Result<Entries> {
 }
 
 /// What debug info names. Our changes keep each line's number, so the user's own text is the right one.
-fn debug_sources(job: &Job<'_>, amended: &Tree) -> Result<Entries> {
-    let (users, build_dir) = (job.resolved.source.tree(job.context)?, job.tree.build_dir());
+fn debug_sources(setup: &Setup<'_>, amended: &Tree) -> Result<Entries> {
+    let (users, build_dir) = (setup.resolved.source.tree(setup.context)?, setup.tree.build_dir());
     let sources = amended.0.iter().chain(&users.0).filter(|(name, _)| name.starts_with("src/"));
     let mut all: Vec<_> = sources.map(|(name, bytes)| (name.clone(), bytes.to_vec())).collect();
     for name in files::list(&build_dir)? {
@@ -108,10 +107,10 @@ fn debug_sources(job: &Job<'_>, amended: &Tree) -> Result<Entries> {
 }
 
 /// `steps` are as the build files gave them. Returns the compilation database too.
-pub(super) fn gather(job: &Job<'_>, source: &Tree, steps: &[Step]) -> Result<(Outputs, String)> {
-    let (recipe, mut entries) = (&job.resolved.recipe, built_entries(job)?);
+pub(super) fn gather(setup: &Setup<'_>, source: &Tree, steps: &[Step]) -> Result<(Outputs, String)> {
+    let (recipe, mut entries) = (&setup.resolved.recipe, built_entries(setup)?);
     let links: Vec<_> =
-        steps.iter().filter(|step| step.kind == Kind::Link).map(|step| job.commands.of(step)).collect();
+        steps.iter().filter(|step| step.kind == Kind::Link).map(|step| setup.commands.of(step)).collect();
     // These tie the files to this machine and this moment.
     for entry in entries.values_mut() {
         if let Entry::File(bytes) = entry
@@ -122,7 +121,7 @@ pub(super) fn gather(job: &Job<'_>, source: &Tree, steps: &[Step]) -> Result<(Ou
         }
     }
     if recipe.static_library {
-        let runtime = files::read(&job.resolved.toolkit.static_runtime())?;
+        let runtime = files::read(&setup.resolved.toolkit.static_runtime())?;
         entries.insert(format!("{RUNTIME_DIR}/libcudart_static.a"), Entry::File(runtime));
     } else {
         entries.remove(STATIC_LIBRARY_PATH);
@@ -131,15 +130,15 @@ pub(super) fn gather(job: &Job<'_>, source: &Tree, steps: &[Step]) -> Result<(Ou
         let text = source.0.get(name).map(|bytes| Entry::File(bytes.to_vec()));
         entries.extend(text.map(|text| (format!("share/doc/nccl/{name}"), text)));
     }
-    let root = job.tree.root.to_string_lossy();
+    let root = setup.tree.root.to_string_lossy();
     let names_the_tree = |entry: &Entry| matches!(entry, Entry::File(bytes) if files::contains(bytes, &root));
     // Debug info names the folder of the build, and may be compressed.
     let reproducible = !flags::has_debug_info(recipe) && !entries.values().any(names_the_tree);
     if flags::has_debug_info(recipe) && !recipe.no_library {
-        entries.extend(debug_sources(job, source)?);
+        entries.extend(debug_sources(setup, source)?);
     }
-    let database = database::with_placeholders(steps, &job.commands);
-    let mut empty_folders = INSTALLED.map(|top| empty_folders(&job.tree.build_dir(), top)).concat();
+    let database = database::with_placeholders(steps, &setup.commands);
+    let mut empty_folders = INSTALLED.map(|top| empty_folders(&setup.tree.build_dir(), top)).concat();
     empty_folders.retain(|name| !INSTALLED.contains(&name.as_str()) && name != "lib/pkgconfig");
     Ok((Outputs { entries, empty_folders, links: added_libraries(&links), reproducible }, database))
 }

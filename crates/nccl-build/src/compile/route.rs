@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     error::{Error, Result},
-    model::{recipe::BuildSystem, release::Tuning},
+    model::{recipe::BuildSystem, release::TestedRelease},
     settings::Context,
     source::{
         Source,
@@ -27,8 +27,8 @@ fn only_names_a_version(text: &str) -> bool {
     text.lines().map(str::trim).all(is_plain)
 }
 
-fn missing_file(tuning: &Tuning, tree: &Tree) -> Option<String> {
-    tuning
+fn missing_file(tested: &TestedRelease, tree: &Tree) -> Option<String> {
+    tested
         .known_files()
         .keys()
         .find(|name| !tree.0.contains_key(**name))
@@ -36,23 +36,24 @@ fn missing_file(tuning: &Tuning, tree: &Tree) -> Option<String> {
 }
 
 /// A change that the Makefile would follow and the CMake port would not.
-fn change_only_make_follows(tuning: &Tuning, tree: &Tree) -> Option<String> {
-    let known = tuning.known_files();
+fn change_only_make_follows(tested: &TestedRelease, tree: &Tree) -> Option<String> {
+    let known = tested.known_files();
     let added = tree.0.keys().find(|name| is_makefile(name) && !known.contains_key(name.as_str()));
     let differs = |(name, digest): (&&str, &&str)| {
         let decides = is_makefile(name) || name.ends_with(".py");
         let is_only_a_version = *name == VERSION_FILE && only_names_a_version(&tree.text(name));
-        let is_changed = decides && !is_only_a_version && Tuning::digest(tree.0.get(*name)?) != *digest;
+        let is_changed =
+            decides && !is_only_a_version && TestedRelease::digest(tree.0.get(*name)?) != *digest;
         is_changed.then(|| format!("{name} was changed"))
     };
     known.iter().find_map(differs).or(added.map(|name| format!("{name} is new")))
 }
 
-fn option_only_make_follows(tuning: &Tuning, options: &BTreeMap<String, String>) -> Option<String> {
+fn option_only_make_follows(tested: &TestedRelease, options: &BTreeMap<String, String>) -> Option<String> {
     let is_followed = |name: &String, value: &str| {
         let takes_any_value =
             |flags: &crate::model::release::OptionFlags| flags.cxx.is_empty() || flags.cxx.contains("{}");
-        tuning.options.get(name).is_some_and(|flags| takes_any_value(flags) || ["0", "1"].contains(&value))
+        tested.options.get(name).is_some_and(|flags| takes_any_value(flags) || ["0", "1"].contains(&value))
     };
     let (name, value) = options.iter().find(|(name, value)| !is_followed(name, value))?;
     Some(format!("only the Makefile has {name}={value}"))
@@ -68,10 +69,10 @@ impl Route {
         if context.settings.stock {
             return Ok(Err("--stock builds by the Makefile".into()));
         }
-        let Some(tuning) = Tuning::of(&source.version) else {
+        let Some(tested) = TestedRelease::of(&source.version) else {
             return Ok(Err(format!("the CMake port of NCCL {} has not been tested", source.version)));
         };
-        if let Some(why) = option_only_make_follows(&tuning, options) {
+        if let Some(why) = option_only_make_follows(&tested, options) {
             return Ok(Err(why));
         }
         let is_named = context.settings.build_system.is_some();
@@ -84,10 +85,10 @@ impl Route {
         if !source.suffix.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             return Ok(Err(format!("the CMake port cannot read the suffix `{}`", source.suffix)));
         }
-        if let Some(why) = missing_file(&tuning, &tree) {
+        if let Some(why) = missing_file(&tested, &tree) {
             return Ok(Err(why));
         }
-        match change_only_make_follows(&tuning, &tree) {
+        match change_only_make_follows(&tested, &tree) {
             Some(why) if !is_named => return Ok(Err(why)),
             Some(why) => context.report.warn(format!("{why}, and the CMake build may not follow that")),
             None => {}

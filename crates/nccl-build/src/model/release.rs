@@ -90,7 +90,7 @@ const RELEASE_FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/patch
 
 /// The folder of a tested release under `patches/`. Its release.toml explains the fields.
 #[derive(Deserialize)]
-pub(crate) struct Tuning {
+pub(crate) struct TestedRelease {
     #[serde(skip)]
     files: BTreeMap<&'static str, &'static str>,
     pub globbed: Vec<String>,
@@ -109,7 +109,7 @@ fn without_comments(text: &str) -> impl Iterator<Item = &str> {
     text.lines().filter(|line| !line.starts_with('#'))
 }
 
-impl Tuning {
+impl TestedRelease {
     /// For an NCCL version such as `2.29.7`.
     pub fn of(nccl_version: &str) -> Option<Self> {
         let in_folder = |&(path, text): &(&'static str, &'static str)| {
@@ -117,8 +117,8 @@ impl Tuning {
             (folder.split('-').next() == Some(nccl_version)).then_some((name, text))
         };
         let files: BTreeMap<_, _> = RELEASE_FILES.iter().filter_map(in_folder).collect();
-        let tuning = toml::from_str(files.get("release.toml")?).expect("release.toml is checked by a test");
-        Some(Self { files, ..tuning })
+        let tested = toml::from_str(files.get("release.toml")?).expect("release.toml is checked by a test");
+        Some(Self { files, ..tested })
     }
 
     /// The release's build files and compiled sources, each with the start of its sha256.
@@ -157,7 +157,7 @@ mod tests {
     fn each_folder_under_patches_is_that_of_a_pinned_release() {
         for (path, _) in RELEASE_FILES {
             let release = Release::named(path.split('/').next().unwrap(), None).unwrap();
-            assert!(Tuning::of(release.nccl_version()).is_some());
+            assert!(TestedRelease::of(release.nccl_version()).is_some());
         }
     }
 }

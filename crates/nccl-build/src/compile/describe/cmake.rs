@@ -9,36 +9,36 @@ use std::{
 use super::Undescribed;
 use crate::{
     compile::{
-        job::Job,
         passes::cubins::KEEP_KERNELS,
         run::diagnose,
+        setup::Setup,
         step::{Call, Step, Tool},
     },
     error::Result,
     files,
-    model::release::Tuning,
+    model::release::TestedRelease,
     source::tree::Tree,
     tools::builders,
 };
 
 const FILE_API: &str = ".cmake/api/v1";
 
-pub(super) fn command(job: &Job<'_>) -> Result<Command> {
+pub(super) fn command(setup: &Setup<'_>) -> Result<Command> {
     let cmake =
-        builders::find_cmake(job.context).map_err(|error| error.or("set NCCL_SRC_BUILD_SYSTEM=make"))?;
+        builders::find_cmake(setup.context).map_err(|error| error.or("set NCCL_SRC_BUILD_SYSTEM=make"))?;
     let (tree, target, generator) =
-        (&job.tree, &job.context.settings.target, builders::find_generator(job.context)?);
+        (&setup.tree, &setup.context.settings.target, builders::find_generator(setup.context)?);
     let shown = |path: &Path| path.display().to_string();
     let mut definitions = vec![
         ("CMAKE_PROJECT_NCCL_INCLUDE", shown(&tree.glue_dir().join("cmake/project.cmake"))),
         // No type that CMake or the port knows: Debug adds -G, and the others NDEBUG.
         ("CMAKE_BUILD_TYPE", "NcclSrc".into()),
         ("CMAKE_MAKE_PROGRAM", shown(&tree.plain(&generator.program, "build-tool")?)),
-        ("Python3_EXECUTABLE", shown(&job.python)),
-        ("CMAKE_CXX_COMPILER", shown(&job.resolved.cxx.path)),
-        ("NCCL_SRC_CUDA_VERSION", job.resolved.recipe.cuda_version.clone()),
-        ("NCCL_SRC_CUDA_INCLUDE", shown(&job.toolkit.include)),
-        ("NCCL_SRC_CUDA_LIB", shown(&job.toolkit.lib)),
+        ("Python3_EXECUTABLE", shown(&setup.python)),
+        ("CMAKE_CXX_COMPILER", shown(&setup.resolved.cxx.path)),
+        ("NCCL_SRC_CUDA_VERSION", setup.resolved.recipe.cuda_version.clone()),
+        ("NCCL_SRC_CUDA_INCLUDE", shown(&setup.toolkit.include)),
+        ("NCCL_SRC_CUDA_LIB", shown(&setup.toolkit.lib)),
         ("CMAKE_TRY_COMPILE_TARGET_TYPE", "STATIC_LIBRARY".into()),
         // The build tool must never run CMake again because of a file's age.
         ("CMAKE_SUPPRESS_REGENERATION", "ON".into()),
@@ -47,7 +47,7 @@ pub(super) fn command(job: &Job<'_>) -> Result<Command> {
         definitions.push(("CMAKE_SYSTEM_NAME", "Linux".into()));
         definitions.push(("CMAKE_SYSTEM_PROCESSOR", target.cpu.clone()));
     }
-    let mut command = job.processes.command(&cmake);
+    let mut command = setup.processes.command(&cmake);
     command.current_dir(&tree.root).arg("-S").arg(tree.source_dir()).arg("-B").arg(tree.build_dir());
     command.args(["-G", if generator.is_ninja { "Ninja" } else { "Unix Makefiles" }]);
     command.args(definitions.iter().map(|(name, value)| format!("-D{name}={value}")));
@@ -66,7 +66,7 @@ fn build_files(build_dir: &Path) -> Vec<PathBuf> {
 
 /// What assets/cmake/describe.cmake wrote.
 struct Port<'a> {
-    job: &'a Job<'a>,
+    setup: &'a Setup<'a>,
     lists: BTreeMap<&'a str, Vec<&'a str>>,
     steps: Vec<Step>,
 }
@@ -98,7 +98,7 @@ impl Port<'_> {
     }
 
     fn path(&self, from_root: &str) -> String {
-        format!("{}/{from_root}", self.job.tree.root.display())
+        format!("{}/{from_root}", self.setup.tree.root.display())
     }
 
     /// Returns the path of its output.
@@ -109,7 +109,7 @@ impl Port<'_> {
             arguments: parts.concat(),
             variables: BTreeMap::new(),
         };
-        self.steps.push(call.to_step(&self.job.tree.root));
+        self.steps.push(call.to_step(&self.setup.tree.root));
         self.path(&self.steps[self.steps.len() - 1].output)
     }
 
@@ -122,7 +122,7 @@ impl Port<'_> {
 
     fn device_objects(&mut self) -> Vec<String> {
         const FOLDER: &str = "source/src/device";
-        let recipe = &self.job.resolved.recipe;
+        let recipe = &self.setup.resolved.recipe;
         let gencode = recipe.gencode.iter().map(|value| format!("-gencode={value}"));
         let start: Vec<_> = ["-ccbin".into(), "c++".into()].into_iter().chain(gencode).collect();
         let mut ports = self.words("CUDA_FLAGS");
@@ -157,7 +157,7 @@ impl Port<'_> {
     fn host_object(&mut self, target: &str, source: &str) -> String {
         let glue = format!("-I{}", self.path("glue/port"));
         let ours = [glue, "-I.".into(), format!("-std=c++{}", self.list("CXX_STANDARD").concat())];
-        let level = &self.job.resolved.recipe.flags.host_code;
+        let level = &self.setup.resolved.recipe.flags.host_code;
         let flags =
             [&level[..], &self.words("CXX_FLAGS"), &ours, &self.flags_of(target), &self.flags_of(source)]
                 .concat();
@@ -197,7 +197,7 @@ impl Port<'_> {
             [vec!["-shared".into(), "-Wl,--no-undefined".into(), soname], self.words("SHARED_LINKER_FLAGS")];
         let runtime =
             [self.path("cuda/lib64/libcudart_static.a"), "-lpthread".into(), "-lrt".into(), "-ldl".into()];
-        let library = format!("build/lib/libnccl.so.{}", self.job.resolved.recipe.version);
+        let library = format!("build/lib/libnccl.so.{}", self.setup.resolved.recipe.version);
         self.link("nccl", &flags.concat(), &[&objects[..], &runtime].concat(), &library);
         let archive = ["qcs".into(), self.path("build/lib/libnccl_static.a")];
         self.add(
@@ -214,21 +214,21 @@ impl Port<'_> {
 
 /// The steps, and the build files that gave them.
 pub(super) fn steps(
-    job: &Job<'_>,
+    setup: &Setup<'_>,
     source: &Tree,
     cmake: Command,
 ) -> Result<(Vec<Step>, Vec<PathBuf>), Undescribed> {
-    let build_dir = job.tree.build_dir();
+    let build_dir = setup.tree.build_dir();
     files::write_atomically(&build_dir.join(FILE_API).join("query/cmakeFiles-v1"), b"", false)?;
-    let mut headers = job.processes.command(Path::new(cmake.get_program()));
+    let mut headers = setup.processes.command(Path::new(cmake.get_program()));
     headers.current_dir(&build_dir).args(["--build", ".", "--target", "nccl_header"]);
     for command in [cmake, headers] {
-        let arguments = job.words_of(&command);
-        let ended = job.processes.run(command)?;
-        job.log.step(&arguments, &ended.said, "CMake", &ended)?;
+        let arguments = setup.words_of(&command);
+        let ended = setup.processes.run(command)?;
+        setup.log.step(&arguments, &ended.said, "CMake", &ended)?;
         if !ended.succeeded {
             let error =
-                diagnose::error("configuring NCCL", &ended.said, diagnose::BUILD_TOOL_LINES, &job.log.path);
+                diagnose::error("configuring NCCL", &ended.said, diagnose::BUILD_TOOL_LINES, &setup.log.path);
             return Err(Undescribed::Broken(error));
         }
     }
@@ -237,14 +237,15 @@ pub(super) fn steps(
         .lines()
         .filter_map(|line| line.split_once('='))
         .map(|(name, list)| (name, list.split(';').collect()));
-    let mut port = Port { job, lists: lists.collect(), steps: Vec::new() };
+    let mut port = Port { setup, lists: lists.collect(), steps: Vec::new() };
 
     // The Makefile would find these new sources by itself.
-    let tuning = Tuning::of(&job.resolved.recipe.version).expect("only a tested release takes this route");
-    let known = tuning.known_files();
+    let tested =
+        TestedRelease::of(&setup.resolved.recipe.version).expect("only a tested release takes this route");
+    let known = tested.known_files();
     let is_globbed = |name: &str| {
         name.rsplit_once('/')
-            .is_some_and(|(folder, _)| tuning.globbed.iter().any(|globbed| globbed == folder))
+            .is_some_and(|(folder, _)| tested.globbed.iter().any(|globbed| globbed == folder))
     };
     let added = source
         .0

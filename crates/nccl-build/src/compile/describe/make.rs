@@ -5,9 +5,9 @@ use std::{collections::BTreeSet, fs, path::PathBuf, process::Command, sync::Mute
 use super::Undescribed::{self, Unfit};
 use crate::{
     compile::{
-        job::Job,
         makefile::{ask_for_build_files, take_build_files},
         run::diagnose,
+        setup::Setup,
         stand_ins::{self, Answer},
         step::{Kind, Step},
     },
@@ -16,8 +16,8 @@ use crate::{
 };
 
 /// The steps, and the build files that gave them.
-pub(super) fn steps(job: &Job<'_>, mut make: Command) -> Result<(Vec<Step>, Vec<PathBuf>), Undescribed> {
-    let (root, blanks) = (&job.tree.root, job.tree.run_dir.join("blanks"));
+pub(super) fn steps(setup: &Setup<'_>, mut make: Command) -> Result<(Vec<Step>, Vec<PathBuf>), Undescribed> {
+    let (root, blanks) = (&setup.tree.root, setup.tree.run_dir.join("blanks"));
     files::remove(&blanks).and_then(|()| files::create_dir(&blanks))?;
     let placeholder = |output: &str| blanks.join(files::sha256(output.as_bytes()));
     let watcher = Watcher::new([blanks.clone()].into());
@@ -25,9 +25,9 @@ pub(super) fn steps(job: &Job<'_>, mut make: Command) -> Result<(Vec<Step>, Vec<
         watcher.map_err(|error| Unfit(format!("the Makefile's use of files cannot be watched: {error}")))?;
 
     let recorded = Mutex::new(Vec::new());
-    ask_for_build_files(make.arg(format!("-j{}", job.jobs)).arg("src.build"));
-    let arguments = job.words_of(&make);
-    let ended = stand_ins::run(&job.processes, &job.commands, make, |call, step| {
+    ask_for_build_files(make.arg(format!("-j{}", setup.jobs)).arg("src.build"));
+    let arguments = setup.words_of(&make);
+    let ended = stand_ins::run(&setup.processes, &setup.commands, make, |call, step| {
         // A program that is made straight from its sources may be a generator.
         if step.kind == Kind::Link && call.sources().next().is_some() {
             return Ok(Answer::RunAsItIs);
@@ -44,7 +44,7 @@ pub(super) fn steps(job: &Job<'_>, mut make: Command) -> Result<(Vec<Step>, Vec<
         recorded.lock().expect("no step panics").push((step, source.flatten()));
         Ok(Answer::Done)
     })?;
-    job.log.step(&arguments, &ended.said, "recording make", &ended)?;
+    setup.log.step(&arguments, &ended.said, "recording make", &ended)?;
 
     let opened = watcher.opened().ok_or(Unfit("the Makefile reads what it has compiled".into()))?;
     let (mut steps, mut outputs, mut build_files) = (Vec::<Step>::new(), BTreeSet::new(), Vec::new());

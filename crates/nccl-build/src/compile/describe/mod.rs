@@ -16,8 +16,8 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    job::Job,
     makefile,
+    setup::Setup,
     step::{Graph, Step},
 };
 use crate::{
@@ -118,15 +118,15 @@ impl Description {
     }
 }
 
-fn kept_path(job: &Job<'_>, source: &Tree, command: &Command) -> PathBuf {
-    let recipe = &job.resolved.recipe;
+fn kept_path(setup: &Setup<'_>, source: &Tree, command: &Command) -> PathBuf {
+    let recipe = &setup.resolved.recipe;
     let tools = [&recipe.engine, &recipe.host_compiler, &recipe.cuda_components_sha256];
     let (names, flags) = (
         source.0.keys().collect::<Vec<_>>(),
         (&recipe.gencode, &recipe.fp8_multimem_gencode, &recipe.options),
     );
-    let given = format!("{:?}", (job.words_of(command), tools, flags, &recipe.environment, names));
-    job.tree.root.join("described").join(files::sha256(given.as_bytes()))
+    let given = format!("{:?}", (setup.words_of(command), tools, flags, &recipe.environment, names));
+    setup.tree.root.join("described").join(files::sha256(given.as_bytes()))
 }
 
 /// A file starts with the hash of the rest, so that a damaged one is passed over.
@@ -145,27 +145,31 @@ fn keep(path: &Path, description: &Description) -> Result<()> {
 }
 
 /// `only_funcs` is the Makefile's own filter.
-pub(super) fn describe(job: &Job<'_>, source: &Tree, only_funcs: &str) -> Result<Description, Undescribed> {
-    let is_cmake = job.resolved.recipe.build_system == BuildSystem::CMake;
-    let command = if is_cmake { cmake::command(job)? } else { makefile::command(job, only_funcs)? };
-    let path = kept_path(job, source, &command);
+pub(super) fn describe(
+    setup: &Setup<'_>,
+    source: &Tree,
+    only_funcs: &str,
+) -> Result<Description, Undescribed> {
+    let is_cmake = setup.resolved.recipe.build_system == BuildSystem::CMake;
+    let command = if is_cmake { cmake::command(setup)? } else { makefile::command(setup, only_funcs)? };
+    let path = kept_path(setup, source, &command);
     if let Some(kept) = read_kept(&path).filter(|kept| kept.is_current(source)) {
         return Ok(kept);
     }
 
-    let source_dir = job.tree.source_dir();
-    job.tree.start_over(source)?;
+    let source_dir = setup.tree.source_dir();
+    setup.tree.start_over(source)?;
     let folders =
         source.0.keys().filter_map(|name| Some(source_dir.join(name).parent()?.to_owned())).collect();
     let watcher = Watcher::new(folders).ok();
     let (steps, build_files) =
-        if is_cmake { cmake::steps(job, source, command)? } else { make::steps(job, command)? };
+        if is_cmake { cmake::steps(setup, source, command)? } else { make::steps(setup, command)? };
     let opened = watcher.and_then(Watcher::opened);
     let was_opened =
         |name: &String| opened.as_ref().is_none_or(|opened| opened.contains(&source_dir.join(name)));
-    let outside = job.tree.outside_only(build_files);
+    let outside = setup.tree.outside_only(build_files);
 
-    let fp8_gencode = &job.resolved.recipe.fp8_multimem_gencode;
+    let fp8_gencode = &setup.resolved.recipe.fp8_multimem_gencode;
     let mut description = Description {
         steps: steps.into_iter().map(|step| makefile::with_fp8_multimem_bodies(step, fp8_gencode)).collect(),
         made: BTreeMap::new(),
@@ -179,7 +183,7 @@ pub(super) fn describe(job: &Job<'_>, source: &Tree, only_funcs: &str) -> Result
     };
     ["source", "build"]
         .iter()
-        .try_for_each(|folder| description.read_made(&job.tree.root, folder, source))?;
+        .try_for_each(|folder| description.read_made(&setup.tree.root, folder, source))?;
     keep(&path, &description)?;
     Ok(description)
 }

@@ -1,4 +1,4 @@
-//! One build under way: its work tree, its tools and its log.
+//! What a build under way works with: its work tree, its tools and its log.
 
 use std::{
     collections::BTreeSet,
@@ -29,7 +29,7 @@ use crate::{
     },
 };
 
-pub(crate) struct Job<'a> {
+pub(crate) struct Setup<'a> {
     pub context: &'a Context,
     pub resolved: &'a Resolved,
     pub processes: Processes<'a>,
@@ -66,7 +66,7 @@ fn includable(files: &Tree) -> Vec<&String> {
     files.0.keys().filter(is_includable).collect()
 }
 
-impl<'a> Job<'a> {
+impl<'a> Setup<'a> {
     pub fn start(
         context: &'a Context,
         cache: &Cache,
