@@ -190,7 +190,9 @@ class Bench:
         row = OURS[name]
         # With the static library, since upstream always builds it.
         command = [self.cli, "build", "--static", f"--arch={self.arch}", *row.arguments]
-        source = f"--source-dir={self.altered_source()}" if row.is_altered else f"--archive={self.archive}"
+        source = (
+            f"--source-dir={self.altered_source()}" if row.is_altered else f"--archive={self.archive}"
+        )
         command += [source, f"--jobs={self.jobs}", f"--prefix={folder}"]
         command += [f"--cache={self.out}/{row.cache_of or name}.cache"]
         return Task(command, folder / "bench.log", row.weight)
@@ -249,9 +251,7 @@ def main() -> None:
 
     bench = Bench(args)
     names = args.rows or ROWS
-    cold = [
-        name for name in names if name == "cmake" or (name in OURS and not OURS[name].cache_of)
-    ]
+    cold = [name for name in names if name == "cmake" or (name in OURS and not OURS[name].cache_of)]
     tasks = {name: bench.build(name) for name in cold}
     take_turns.run(list(tasks.values()))
     costs = {name: task.cost for name, task in tasks.items() if not task.failure}

@@ -41,7 +41,7 @@ def session_mib(session: int) -> int:
 
 
 def signal_session(session: int, number: int) -> None:
-    """A build's compilers have a process group of their own. The build itself goes first, and starts no more."""
+    """Its compilers have a process group of their own. The build goes first, and starts no more."""
     with contextlib.suppress(ProcessLookupError):
         os.killpg(session, number)
     for group in {int(fields[2]) for fields in in_session(session)}:

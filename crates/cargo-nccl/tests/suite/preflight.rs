@@ -142,7 +142,9 @@ fn the_clash_with_glibc_2_41_is_named() {
 #[test]
 fn a_cxx_library_too_new_for_nvcc_is_named() {
     let machine = Machine::with(&["nvcc", "cmake", "ninja", "python3"]);
-    write(&machine.path("include/c++/memory"), "bool known = __builtin_of_tomorrow(int, int);\n");
+    let header =
+        "#ifdef __CUDACC__\nbool known = __builtin_of_tomorrow(int, int);\n#endif\n#include_next <new>\n";
+    write(&machine.path("include/c++/new"), header);
     machine.wrap_gxx("g++", &format!("-I{}", machine.path("include/c++").display()));
     machine.run("build").fails_with(&["C++ library", "too new for this nvcc", "libstdcxx-devel"]);
 }

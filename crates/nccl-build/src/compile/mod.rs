@@ -58,6 +58,9 @@ use crate::{
     },
 };
 
+/// Each with its hash.
+type OutsideFiles = Vec<(String, PathBuf)>;
+
 const NO_LIBRARY: &str = "no library is built";
 
 /// What a build would hold, and what would become of each pass and fix. It runs the build files' generators.
@@ -91,7 +94,7 @@ fn carry_out(
     setup: &Setup<'_>,
     runner: &Runner<'_>,
     attempt: &Attempt,
-) -> Result<(Vec<Step>, Vec<(String, PathBuf)>), Failure> {
+) -> Result<(Vec<Step>, OutsideFiles), Failure> {
     let announce = || {
         setup.context.report.phase(
             "Compiling",
@@ -154,7 +157,7 @@ fn finish(
     key: &str,
     made: (&Amended, Recipe, Account),
     steps: &[Step],
-    read: Vec<(String, PathBuf)>,
+    read: OutsideFiles,
 ) -> Result<Built> {
     let ((amended, mut recipe, account), build_dir) = (made, setup.tree.build_dir());
     setup.log.finish()?;

@@ -40,7 +40,7 @@ impl Objects {
 
     /// The folders in the variables that add to the search for headers.
     pub fn searched_by<'a>(value_of: impl Fn(&str) -> Option<&'a str>) -> impl Iterator<Item = &'a str> {
-        SEARCH_VARIABLES.into_iter().filter_map(move |name| value_of(name)).flat_map(|value| value.split(':'))
+        SEARCH_VARIABLES.into_iter().filter_map(value_of).flat_map(|value| value.split(':'))
     }
 
     fn folder(&self, step: &Step, arguments: &[String]) -> PathBuf {
