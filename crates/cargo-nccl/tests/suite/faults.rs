@@ -100,7 +100,7 @@ fn a_build_that_suffers_everything_still_gives_the_same_bytes() {
     let user = Awkward::new();
 
     for (phase, milliseconds) in
-        [("archive:", 200), ("Configuring", 0), ("Configuring", 2000), ("device bitcode", 500)]
+        [("archive:", 200), ("Configuring", 0), ("Configuring", 700), ("Compiling NCCL", 200)]
     {
         let child = user.start_until(phase);
         thread::sleep(Duration::from_millis(milliseconds));

@@ -33,6 +33,15 @@ fn no_stub_takes_a_kernels_place_even_in_a_program_with_a_device_link_of_its_own
     contains_all(&cuobjdump(&["--dump-resource-usage"], &program), &["Function _Z7barrier"]);
 }
 
+#[test]
+fn with_ptx_the_units_are_objects_and_the_library_loads() {
+    let prefix = build("ptx", &["--arch=9.0+PTX", "--kernels=smoke"]);
+    assert_eq!(declined(&cli(&["inspect", "--json"]).arg(&prefix).json()), ["cubins"]);
+    assert_eq!(architectures(&prefix.join("lib/libnccl.so")), ["sm_90.cubin", "sm_90.ptx"]);
+    assert_eq!(c_program_through_flags(&prefix), "NCCL 22907\n");
+    has_the_real_kernel(&prefix.join("lib/libnccl.so"), "sm_90");
+}
+
 /// Builds `smoke` with no setting but those that save time, loads the library, and asks its guard.
 /// Returns the passes that declined.
 pub fn builds_and_is_right(fork: &Fork, version_code: u32) -> Vec<String> {

@@ -99,7 +99,7 @@ pub(super) fn apply(graph: &mut Graph, generated: &mut Generated) -> Result<usiz
         let output_of = |name: &str| format!("build/{code}/{name}.cubin");
         let units = regroup::pack(graph, &files, |_| arch.clone());
         let mut cubins: Vec<_> =
-            units.iter().map(|unit| as_cubin(unit.step(graph, false, output_of), gencode)).collect();
+            units.iter().map(|unit| as_cubin(unit.step(graph, output_of), gencode)).collect();
         let table = table.with_files(table.source().map(str::to_owned), output_of("device_table"));
         cubins.push(as_cubin(Step { seconds: Some(costs::PARSE_SECONDS), ..table }, gencode));
 

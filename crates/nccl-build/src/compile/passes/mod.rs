@@ -160,7 +160,7 @@ impl State<'_> {
             Ok(format!("{cubins} cubins"))
         });
         self.on_device_code(Pass::Regroup, |graph, generated| {
-            Ok(format!("{} units", cubins + regroup::apply(graph, &generated.files, header.is_some())))
+            Ok(format!("{} units", cubins + regroup::apply(graph, &generated.files)))
         });
     }
 }

@@ -109,7 +109,7 @@ pub(super) fn pack<'a>(
 }
 
 impl Unit<'_> {
-    fn text(&self, hides_functions: bool) -> String {
+    fn text(&self) -> String {
         // Our fix to the NVLS loops reads this.
         let mut preamble =
             if self.stem.ends_with("nvls") { "#define NCCL_SRC_ROLL_PEER_LOOPS\n" } else { "" }.to_owned();
@@ -124,21 +124,14 @@ impl Unit<'_> {
                 .map(|each| &*each.text)
                 .collect()
         };
-        // nvcc's host pass then gets nothing to parse unless the unit has a kernel.
-        match (of_role(false), of_role(true)) {
-            (kernels, functions) if !hides_functions => format!("{preamble}{kernels}{functions}"),
-            (kernels, functions) if kernels.is_empty() => {
-                format!("#ifdef __CUDA_ARCH__\n{preamble}{functions}#endif\n")
-            }
-            (kernels, functions) => format!("{preamble}{kernels}#ifdef __CUDA_ARCH__\n{functions}#endif\n"),
-        }
+        [preamble, of_role(false), of_role(true)].concat()
     }
 
     /// Writes the unit beside the sources that it stands for, so that each `#include` finds the same file.
-    pub fn step(&self, graph: &mut Graph, hides_functions: bool, output_of: impl Fn(&str) -> String) -> Step {
+    pub fn step(&self, graph: &mut Graph, output_of: impl Fn(&str) -> String) -> Step {
         let model = &self.members[0].0.step;
         let folder = model.source().and_then(|source| source.rsplit_once('/')).unwrap_or_default().0;
-        let source = graph.add_unit(folder, &self.stem, "cu", &self.text(hides_functions));
+        let source = graph.add_unit(folder, &self.stem, "cu", &self.text());
         let output = output_of(&source[folder.len() + 1..source.len() - ".cu".len()]);
         // One of them shows whether a failure is ours.
         let stands_for = vec![model.output.clone()];
@@ -147,14 +140,14 @@ impl Unit<'_> {
 }
 
 /// Returns how many units there are.
-pub(super) fn apply(graph: &mut Graph, files: &[File], has_device_variables: bool) -> usize {
+pub(super) fn apply(graph: &mut Graph, files: &[File]) -> usize {
     let units = pack(graph, files, |file| arch_numbers(&file.step.gencode()));
     let mut by_readers: BTreeMap<_, (BTreeSet<_>, Vec<_>)> = BTreeMap::new();
     for file in files {
         by_readers.entry(graph.readers(&file.step.output)).or_default().0.insert(file.step.output.clone());
     }
     for unit in &units {
-        let step = unit.step(graph, !has_device_variables, |name| format!("build/units/{name}.cu.o"));
+        let step = unit.step(graph, |name| format!("build/units/{name}.cu.o"));
         by_readers.entry(graph.readers(&step.stands_for[0])).or_default().1.push(step.output.clone());
         graph.steps.push(Step {
             made_by: Some(Pass::Regroup),
