@@ -15,6 +15,8 @@ namespace ncclSrc {
 // The communicators that this thread's open group has used, and whether the guard refused a call in it.
 static thread_local std::vector<ncclComm*> groupComms;
 static thread_local bool groupWasRefused = false;
+// Cheaper to ask than the vector, which has a destructor.
+static thread_local bool hasRemembered = false;
 
 static bool hasFp8Multimem(int gpu) {
   for (int const* listed = ncclSrcFp8MultimemGpus; *listed != 0; listed++) {
@@ -69,6 +71,19 @@ static std::string missingTerm(ncclInfo const* info, bool* isForGpu) {
     if (!*isForGpu) return "";
   }
   return std::string(reductions[row]) + ":" + ops[op] + ":" + types[type];
+}
+
+// The usual call, told apart in a few instructions: a small collective takes only microseconds in all.
+// Its communicator need not be remembered: it blocks, and NCCL lists it in the open group if it has tasks.
+static bool isPlainlyHeld(ncclInfo const* info) {
+  ncclComm const* comm = info->comm;
+  if (comm->minCompCap != comm->maxCompCap || ncclSrcCodeArch(comm->compCap) != comm->compCap) return false;
+  if (!comm->config.blocking) return false;
+  if (info->coll == ncclFuncAllGather) return ncclSrcCopies[0];
+  if (info->coll == ncclFuncBroadcast) return ncclSrcCopies[1];
+  int row = info->coll == ncclFuncAllReduce ? 0 : info->coll == ncclFuncReduceScatter ? 2 : -1;
+  unsigned op = info->op, type = info->datatype;
+  return row >= 0 && op < 5 && type < 12 && ncclSrcReductions[row][op] >> type & 1;
 }
 
 template <class Comm>
@@ -138,6 +153,7 @@ NCCL_SRC_DRAIN(forgetResumes, resumeTaskQueue)
 #undef NCCL_SRC_DRAIN
 
 static void remember(ncclComm* comm) {
+  hasRemembered = true;
   if (std::find(groupComms.begin(), groupComms.end(), comm) == groupComms.end()) groupComms.push_back(comm);
 }
 
@@ -158,6 +174,7 @@ ncclResult_t ncclSrcCheckEntry(struct ncclInfo* info) {
   using namespace ncclSrc;
   ncclComm* comm = info->comm;
   if (comm == nullptr || comm->startMagic != NCCL_MAGIC) return ncclSuccess;  // NCCL reports this itself.
+  if (isPlainlyHeld(info)) return ncclSuccess;
   if (ncclGroupDepth > 0) remember(comm);
   bool isForGpu = !fitToCode(comm);
   std::string term = isForGpu ? info->opName : missingTerm(info, &isForGpu);
@@ -179,7 +196,7 @@ ncclResult_t ncclSrcCheckEntry(struct ncclInfo* info) {
 // Undoes what the earlier calls of a failing group left behind. Returns whether the outermost group ends.
 bool ncclSrcBeforeGroupEnd() {
   using namespace ncclSrc;
-  if (ncclGroupDepth != 1) return false;
+  if (ncclGroupDepth != 1 || (!hasRemembered && ncclGroupError == ncclSuccess)) return false;
   if (ncclGroupError != ncclSuccess) {
     rememberJoined(ncclGroupCommHead, 0);
     auto isUnwell = [](ncclComm* comm) { return __atomic_load_n(&comm->asyncResult, __ATOMIC_ACQUIRE) != ncclSuccess; };
@@ -205,7 +222,7 @@ void ncclSrcAfterGroupEnd() {
     if (!comm->config.blocking) ncclCommSetAsyncError(comm, ncclSuccess);
   }
   groupComms.clear();
-  groupWasRefused = false;
+  groupWasRefused = hasRemembered = false;
 }
 
 // Older releases free a communicator at once, also inside an open group.

@@ -34,6 +34,13 @@ bool ncclSrcCanRun(ncclComm* comm, ncclTaskColl const* task, int algorithm, int 
 
 ncclResult_t ncclSrcMaskCosts(ncclComm* comm, ncclTaskColl const* task,
                               float (*costs)[NCCL_NUM_PROTOCOLS]) {
+  // NCCL takes the first of the cheapest, so only if that one is missing do the others matter.
+  float const* all = costs[0];
+  int best = -1;
+  for (int place = 0; place < NCCL_NUM_ALGORITHMS * NCCL_NUM_PROTOCOLS; place++) {
+    if (all[place] >= 0 && (best < 0 || all[place] < all[best])) best = place;
+  }
+  if (best < 0 || ncclSrcCanRun(comm, task, best / NCCL_NUM_PROTOCOLS, best % NCCL_NUM_PROTOCOLS)) return ncclSuccess;
   // Grouped broadcasts borrow all-gather's tuning, and run their own functions.
   if (task->func == ncclFuncAllGather &&
       !ncclSrcCanRun(comm, task, NCCL_ALGO_RING, NCCL_PROTO_SIMPLE)) {
