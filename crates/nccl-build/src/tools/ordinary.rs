@@ -16,9 +16,11 @@ NVVMIR_LIBRARY_DIR = $(TOP)/nvvm/libdevice
 LD_LIBRARY_PATH += $(TOP)/nvvm/lib64:
 PATH += $(CICC_PATH):$(_HERE_):
 INCLUDES += \"-I$(TOP)/include\" $(_SPACE_)
-SYSTEM_INCLUDES += \"-isystem\" \"$(TOP)/include/cccl\" $(_SPACE_)
 LIBRARIES =+ $(_SPACE_) \"-L$(TOP)/lib64/stubs\" \"-L$(TOP)/lib64\"
 ";
+
+/// From CUDA 13. CMake refuses a folder that is named here and does not exist.
+const CCCL: &str = "SYSTEM_INCLUDES += \"-isystem\" \"$(TOP)/include/cccl\" $(_SPACE_)\n";
 
 /// conda's `bin` holds every program there is.
 const PROGRAMS: &str = "nvcc __nvcc nvlink nvdisasm nvprune ptxas fatbinary bin2c crt cicc cudafe cuobjdump \
@@ -80,7 +82,8 @@ impl Parts<'_> {
             _ => add("include/", &mut named(&self.includes, "").into_iter()),
         }
         links.iter().try_for_each(|(name, target)| link(&folder.join(name), target))?;
-        files::write_if_changed(&folder.join("bin/nvcc.profile"), PROFILE.as_bytes())
+        let cccl = if folder.join("include/cccl").is_dir() { CCCL } else { "" };
+        files::write_if_changed(&folder.join("bin/nvcc.profile"), [PROFILE, cccl].concat().as_bytes())
     }
 
     /// A layout that lasts, in the user's cache folder if that can be had.
