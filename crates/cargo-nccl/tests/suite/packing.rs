@@ -107,25 +107,32 @@ fn write_wheel(folder: &Path, (name, version): (&str, &str), file: &str, require
 
 #[test]
 fn the_manuals_lines_keep_our_wheel_through_uv_sync_and_uv_run() {
+    let manual = fs::read_to_string(repository().join("docs/deployment.md")).unwrap();
+    let lines =
+        manual.split("```sh\n").find(|block| block.contains("uv add")).unwrap().split("```").next().unwrap();
+    let setting = manual.split('`').find(|code| code.starts_with("override-dependencies")).unwrap();
+    assert_uv_keeps_our_wheel("2.29.7", "", lines);
+    assert_uv_keeps_our_wheel("2.30.7", setting, lines);
+}
+
+/// Runs `lines` in a project whose PyTorch pins the release `pinned`, with `setting` under `[tool.uv]`.
+fn assert_uv_keeps_our_wheel(pinned: &str, setting: &str, lines: &str) {
     let folder = scratch();
     let (index, project) = (folder.path().join("index"), folder.path().join("project"));
     write_wheel(
         &index,
         ("torch", "2.12.0"),
         "torch.py",
-        "Requires-Dist: nvidia-nccl-cu13==2.29.7; sys_platform == 'linux'\n",
+        &format!("Requires-Dist: nvidia-nccl-cu13=={pinned}; sys_platform == 'linux'\n"),
     );
-    write_wheel(&index, ("nvidia_nccl_cu13", "2.29.7"), "nvidia/nccl/lib/libnccl.so.2", "");
+    write_wheel(&index, ("nvidia_nccl_cu13", pinned), "nvidia/nccl/lib/libnccl.so.2", "");
     let text =
         "[project]\nname = 'train'\nversion = '1'\nrequires-python = '>=3.8'\ndependencies = ['torch']\n";
     write(
         &project.join("pyproject.toml"),
-        format!("{text}[tool.uv]\nno-index = true\nfind-links = [{index:?}]\n"),
+        format!("{text}[tool.uv]\nno-index = true\nfind-links = [{index:?}]\n{setting}\n"),
     );
     copy(smoke(), &project.join("nccl"));
-    let manual = fs::read_to_string(repository().join("docs/deployment.md")).unwrap();
-    let lines =
-        manual.split("```sh\n").find(|block| block.contains("uv add")).unwrap().split("```").next().unwrap();
     let script = format!(
         r#"cargo() {{ "$CLI" "$@"; }}
         is_ours() {{ cmp -s nccl/lib/libnccl.so.2 .venv/lib/python*/site-packages/nvidia/nccl/lib/libnccl.so.2; }}
