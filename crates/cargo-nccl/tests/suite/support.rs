@@ -219,7 +219,8 @@ pub fn cuobjdump(arguments: &[&str], file: &Path) -> String {
 }
 
 pub fn architectures(library: &Path) -> Vec<String> {
-    let listed = cuobjdump(&["--list-elf", "--list-ptx"], library);
+    // The PTX of relocatable code is not in the linked image.
+    let listed = cuobjdump(&["--all-fatbin", "--list-elf", "--list-ptx"], library);
     let mut archs: Vec<_> =
         listed.lines().filter_map(|line| Some(line[line.find("sm_")?..].to_owned())).collect();
     archs.sort();
