@@ -39,8 +39,10 @@ impl Awkward {
     }
 
     fn build(&self, prefix: &str) -> Command {
-        let mut build = command("sh");
+        let mut build = command("env");
+        // A suite that a script starts in the background would hand down an ignored SIGINT.
         build
+            .args(["--default-signal=INT", "sh"])
             .args(["-c", "umask 077; exec \"$@\"", "sh", CLI, "build", "--static", "--bitcode", "--jobs=3"])
             .args(SMOKE);
         build.args(["--cache=cache", "--prefix", prefix]).current_dir(&self.home);
