@@ -39,6 +39,7 @@ fn an_option_may_be_a_list_of_flags_and_one_that_is_only_exported_is_named() {
     assert_eq!(fork.word(), "-DA -DB=1,2");
     assert_eq!(fork.manifest()["plan"]["options"].as_object().unwrap().len(), 3);
     contains_all(&fork.run("plan").env("FLAGS", "-DC").log(), &["warning: the variable FLAGS has no effect"]);
+    contains_all(&fork.run("plan").env("NCCL_SRC_OPTION", "TRACE=1").log(), &["mean NCCL_SRC_OPTIONS?"]);
     fork.run("plan").arg("--option=TOOL_MODE=1").fails_with(&["not an option"]);
     fork.run("plan").arg("--option=FLAGS=-DA `id`").fails_with(&["would act on"]);
 }

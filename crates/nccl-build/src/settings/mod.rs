@@ -117,6 +117,8 @@ pub(crate) struct Settings {
     pub options: BTreeMap<String, String>,
     /// Options that are set as bare variables, and so have no effect.
     pub stray_options: Vec<String>,
+    /// One for each variable that is named like ours, and is none of them.
+    pub warnings: Vec<String>,
     /// The names of the variables that are set, and that tools do not see.
     pub hidden_variables: BTreeSet<String>,
     pub stock: bool,
@@ -159,6 +161,7 @@ pub(crate) struct Context {
 impl Context {
     pub fn new(settings: Settings, report: Reporter) -> Self {
         settings.watched.iter().for_each(|name| report.emit(Event::VariableRead(name)));
+        settings.warnings.iter().for_each(|warning| report.warn(warning));
         Self { settings, report }
     }
 
@@ -300,6 +303,7 @@ impl Settings {
             build_system: reader.parsed("options", table::BUILD_SYSTEM, values::build_system).flatten(),
             options,
             stray_options,
+            warnings: reader.misspelt(&tools.environment.visible),
             hidden_variables,
             stock: reader.flag("options", table::STOCK),
             fast_compile: reader.flag("options", table::FAST_COMPILE),

@@ -6,10 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Named, Problem, table::Setting};
+use super::{
+    Named, Problem,
+    table::{SETTINGS, Setting},
+};
 use crate::{
     error::{Error, IoResultExt, Result},
-    model::location::Location,
+    model::{kernels::nearest, location::Location},
 };
 
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
@@ -52,6 +55,21 @@ impl<'a> Reader<'a> {
     pub fn watch(&mut self, name: &str) -> Option<&'a OsStr> {
         self.watched.insert(name.to_owned());
         self.unwatched(name)
+    }
+
+    /// A warning for each variable that only looks like a setting. One that is passed on to tools has a use.
+    pub fn misspelt(&mut self, passed_on: &Variables) -> Vec<String> {
+        let known = || SETTINGS.iter().map(|setting| setting.variable);
+        let names = self.variables.keys().filter(|name| !passed_on.contains_key(*name));
+        names
+            .filter_map(|name| name.to_str())
+            .filter(|name| name.starts_with("NCCL_SRC_") && !known().any(|known| known == *name))
+            .filter(|name| self.watch(name).is_some())
+            .map(|name| {
+                let nearest = nearest(name, known()).unwrap_or_default();
+                format!("the variable {name} is no setting, and has no effect; did you mean {nearest}?")
+            })
+            .collect()
     }
 
     pub fn cargo_variable(&self, name: &str) -> Option<&'a str> {

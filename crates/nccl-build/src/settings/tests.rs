@@ -41,6 +41,23 @@ fn blank_is_unset_and_every_wrong_value_is_reported() {
 }
 
 #[test]
+fn a_misspelt_setting_is_named_and_watched_so_that_its_warning_can_end() {
+    let settings = read(&[
+        ("NCCL_SRC_PATCH", "fix.patch"),
+        ("NCCL_SRC_KERNELS", "llm"),
+        ("NCCL_SRC_ARCH", ""),
+        ("NCCL_DEBUG", "INFO"),
+        ("NCCL_SRC_SITE", "lab"),
+        ("NCCL_SRC_PASS_ENV", "NCCL_SRC_SITE"),
+    ]);
+    assert_eq!(
+        settings.warnings,
+        ["the variable NCCL_SRC_PATCH is no setting, and has no effect; did you mean NCCL_SRC_PATCHES?"]
+    );
+    assert!(settings.watched.contains("NCCL_SRC_PATCH"));
+}
+
+#[test]
 fn sizes_parse_as_people_write_them() {
     let sizes = ["0", "12", "2k", "500M", "1.5 GB", "5GiB"].map(|text| values::parse_size(text).unwrap());
     assert_eq!(sizes, [0, 12, 2048, 500 << 20, 3 << 29, 5 << 30]);
