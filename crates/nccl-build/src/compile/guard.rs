@@ -201,4 +201,41 @@ mod tests {
         assert_eq!(parameters("void f() {}"), [("", "}")]);
         assert_eq!(parameters("int f(I* i); int g(){ if (f(i)) { ff(\"f(i) {\"); } } // f(i) {"), []);
     }
+
+    /// Only the functions that the guard needs, and a file that calls one.
+    fn small_tree() -> Tree {
+        let mut tree = Tree::default();
+        tree.set("src/enqueue.cc", "int ncclEnqueueCheck(I* call) {\n  return 0;\n}");
+        tree.set("src/group.cc", "int ncclGroupEndInternal() {\n  return ncclEnqueueCheck(0);\n}");
+        tree.set("src/device/common.cu", "void ncclDevFunc_Nop() {}");
+        tree.set("src/graph/tuning.cc", "#include \"nccl_src_guard.h\"\n");
+        tree
+    }
+
+    #[test]
+    fn hooks_move_no_line_and_their_headers_lie_beside_the_files_that_include_them() {
+        let mut tree = small_tree();
+        let hooked = add_hooks(&mut tree, true).unwrap();
+        assert_eq!(hooked, [["src/enqueue.cc"], ["src/group.cc"], ["src/device/common.cu"]]);
+        let entry = tree.text("src/enqueue.cc").into_owned();
+        let lines: Vec<_> = entry.lines().collect();
+        assert!(lines[0].contains("ncclSrcCheckEntry(call)") && lines[1] == "  return 0;", "{entry}");
+        assert!(entry.contains("#include \"nccl_src_entry.h\"") && !tree.text("src/group.cc").contains('#'));
+        assert!(tree.text("src/device/common.cu").contains("__trap()"));
+        assert!(tree.text("src/nccl_src_entry.h").contains("ncclSrcCheckEntry"));
+
+        set_held(&mut tree, "held");
+        assert_eq!([tree.text("src/nccl_src_held.h"), tree.text("src/enqueue.cc")], ["held", &entry]);
+        add_steering_header(&mut tree, true, true);
+        assert_eq!(tree.text("src/graph/nccl_src_guard.h"), assets::named("guard/nccl_src_guard.h"));
+    }
+
+    #[test]
+    fn a_tree_that_lacks_a_needed_function_is_left_as_it_was() {
+        let mut tree = small_tree();
+        tree.0.remove("src/device/common.cu");
+        let before = tree.0.clone();
+        assert_eq!(add_hooks(&mut tree, true), Err("no file defines ncclDevFunc_Nop".into()));
+        assert!(tree.0 == before);
+    }
 }

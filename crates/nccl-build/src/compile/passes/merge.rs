@@ -360,6 +360,14 @@ mod tests {
             ("#ifdef FAST\n#endif", "#define FAST", [&format!("{OTHER}//\n"), OTHER], false),
             ("#if SIZE\n#endif", "", ["#define SIZE 1\n//\n", "#define SIZE 2\n//\n"], false),
             ("#if SIZE\n#endif", "", ["#define SIZE 1\n//\n", "#define SIZE 1\n//\n"], true),
+            ("#ifdef FAST\n#endif", "#define FAST", [&format!("{OTHER}//\n"), &format!("{OTHER}//\n")], true),
+            ("#ifdef FAST\n#endif", "#define FAST", ["", &format!("{OTHER}//\n")], false),
+            (
+                "",
+                "int abs(long);",
+                [OTHER, &format!("#if 0\n{OTHER}#endif\nint b() {{ return abs(1L); }}")],
+                false,
+            ),
             ("", "", ["#define SIZE 1", "#define SIZE 2"], true),
             ("#define SIZE 1", "", ["#undef SIZE", ""], false),
             ("", "", ["", "#define NDEBUG\n//\n"], false),
@@ -376,6 +384,26 @@ mod tests {
             );
             assert_eq!(graph.steps.len(), if is_merged { 1 } else { 2 });
         }
+    }
+
+    #[test]
+    fn a_unit_keeps_each_sources_macros_to_itself_and_takes_no_c_and_no_source_that_must_be_alone() {
+        let mut graph = graph("", "", &["#define SIZE 1", "", ""]);
+        graph.files.set("source/src/plain.c", "int plain;");
+        graph.steps.push(step("c++ -I. -c plain.c -o /w/build/plain.o"));
+        let mut batches = analysed(&graph);
+        let merged = merge(&mut graph, &mut batches, &["source/src/2.cc".into()].into());
+        assert_eq!(merged, Ok("2 sources in 1 units".into()));
+        let [alone, plain, unit] = &graph.steps[..] else { panic!("{} steps", graph.steps.len()) };
+        assert_eq!([&alone.output, &plain.output], ["build/2.o", "build/plain.o"]);
+        assert_eq!(
+            (unit.made_by, unit.stands_for.join(" ")),
+            (Some(Pass::MergeHosts), "build/0.o build/1.o".into())
+        );
+        assert_eq!(
+            graph.files.text(unit.source().unwrap()),
+            "#pragma push_macro(\"SIZE\")\n#include \"0.cc\"\n#pragma pop_macro(\"SIZE\")\n#include \"1.cc\"\n"
+        );
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::{fs, process::Command, sync::LazyLock};
 use super::*;
 use crate::{
     Build, Collective, DataType, Op,
-    compile::step::{Kind, tests::step},
+    compile::step::{Kind, Word, tests::step},
     files,
     model::archs::{Dialect, Request as Written},
     source::{Source, tree::Tree},
@@ -205,6 +205,38 @@ fn every_selected_call_has_a_function_and_the_guard_marks_the_rest() {
 }
 
 #[test]
+fn a_selected_call_keeps_its_own_kernel_and_the_symmetric_ones_that_its_gpu_can_run() {
+    let built = improved("smoke", "90");
+    let own = ["AllReduce_Sum_f32_RING_LL", "AllReduce_Sum_f32_TREE_LL"];
+    assert_eq!(built.defined("DEFINE_ncclDevKernel("), own.map(str::to_owned).into());
+    let has = |selection, arch, name: &str| {
+        improved(selection, arch).defined("void ncclSymkDevKernel_").contains(name)
+    };
+    assert!(has("all_gather", "80", "AllGather_LL") && !has("all_gather", "80", "AllGather_LLMC"));
+    assert!(has("all_reduce:sum:f16", "90", "AllReduce_RSxLDMC_AGxSTMC_sum_f16"));
+    assert!(has("all_reduce:sum:f8e4m3", "90", "AllReduce_RSxLD_AGxST_sum_f8e4m3"));
+}
+
+#[test]
+fn a_forks_own_device_code_joins_the_image_if_it_is_relocatable_and_stays_apart_if_not() {
+    let built = improved_with(&Kernels::smoke(), "90", &[], |graph| {
+        for (name, mode) in [("relocatable", "-dc"), ("whole", "-dw")] {
+            graph.files.set(&format!("build/gensrc/{name}.cu"), "__global__ void own() {}");
+            let readers = graph.steps.iter_mut().filter(|step| step.kind != Kind::Compile);
+            readers.for_each(|step| step.words.push(Word::Input(format!("build/{name}.o"))));
+            graph.steps.push(step(&format!("nvcc {mode} /w/build/gensrc/{name}.cu -o /w/build/{name}.o")));
+        }
+    });
+    let objects_of = |output: &str| -> Vec<_> {
+        let step = built.graph.steps.iter().find(|step| step.output == output).unwrap();
+        step.inputs().filter(|input| input.ends_with(".o")).collect()
+    };
+    assert_eq!(objects_of("build/sm_90/linked.fatbin"), ["build/relocatable.o"]);
+    let linked = objects_of("build/lib/libnccl.so");
+    assert!(linked.contains(&"build/relocatable.host.o") && linked.contains(&"build/whole.o"), "{linked:?}");
+}
+
+#[test]
 fn adding_a_term_changes_no_other_kernel_unit() {
     let (before, after) = (improved("llm", "90"), improved("llm all_reduce:max:i64", "90"));
     assert!(before.units().keys().all(|name| after.units().contains_key(name)));
@@ -296,7 +328,22 @@ fn a_pass_declines_when_what_it_relies_on_does_not_hold_and_then_changes_nothing
     type Change = Box<dyn Fn(&mut Graph)>;
     let with_variable =
         |graph: &mut Graph| graph.files.set("build/gensrc/all_reduce.h", "__constant__ int scale;");
-    let cases: [(&str, Change, Pass, &str); 7] = [
+    let with_flag = |flag: &'static str| -> Change {
+        Box::new(move |graph| {
+            let table = graph.steps.iter_mut().find(|step| step.output.contains("device_table"));
+            table.unwrap().words.push(Word::Text(flag.into()));
+        })
+    };
+    let unlinked = |graph: &mut Graph| {
+        let link = graph.steps.iter_mut().find(|step| step.kind == Kind::DeviceLink).unwrap();
+        link.words.retain(|word| *word != Word::Input("build/device_table.cu.o".into()));
+    };
+    let cases: [(&str, Change, Pass, &str); 12] = [
+        ("90", with_flag("-G"), Pass::Cubins, "pass -G"),
+        ("90", with_flag("-dlto"), Pass::Cubins, "pass -dlto"),
+        ("90", with_flag("-Xcompiler=-flto"), Pass::Cubins, "pass -Xcompiler=-flto"),
+        ("90", with_flag("-gencode=arch=compute_80,code=sm_80"), Pass::Cubins, "same architectures"),
+        ("90", Box::new(unlinked), Pass::Cubins, "no one device link"),
         ("90", Box::new(replacing("host_table.cc", ", // SendRecv", ",")), Pass::Select, "which call"),
         (
             "90",
