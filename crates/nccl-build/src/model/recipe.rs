@@ -195,3 +195,18 @@ impl Recipe {
         files::sha256(&serde_json::to_vec(self).expect("a recipe is plain data"))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn each_addition_gives_another_key() {
+        let additions =
+            [Addition::Ltoir("90".into()), Addition::Extra("a".into()), Addition::Extra("b".into())];
+        let added = additions.iter().map(|addition| Recipe::default().with(addition).key());
+        assert_eq!(added.chain([Recipe::default().key()]).collect::<BTreeSet<_>>().len(), 4);
+    }
+}

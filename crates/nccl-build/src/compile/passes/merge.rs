@@ -415,4 +415,14 @@ mod tests {
         let readers = graph.steps.iter().filter(|step| !step.after.is_empty()).map(|step| &*step.output);
         assert_eq!(readers.collect::<Vec<_>>(), ["build/0.o", "build/2.o", "build/4.o"]);
     }
+
+    #[test]
+    fn no_header_is_precompiled_where_the_flags_force_another_to_come_first() {
+        for flag in ["-DPLAIN", "-include", "-imacros"] {
+            let mut graph = graph("", "", &["", "", "", ""]);
+            graph.steps.iter_mut().for_each(|step| step.words.extend(texts([flag, "other.h"])));
+            let batches = analysed(&graph);
+            assert_eq!(precompile(&mut graph, &batches).is_ok(), flag == "-DPLAIN", "{flag}");
+        }
+    }
 }

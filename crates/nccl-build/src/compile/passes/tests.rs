@@ -212,6 +212,7 @@ fn a_selected_call_keeps_its_own_kernel_and_the_symmetric_ones_that_its_gpu_can_
     let has = |selection, arch, name: &str| {
         improved(selection, arch).defined("void ncclSymkDevKernel_").contains(name)
     };
+    assert!(!has("smoke", "90", "AllGather_LL"));
     assert!(has("all_gather", "80", "AllGather_LL") && !has("all_gather", "80", "AllGather_LLMC"));
     assert!(has("all_reduce:sum:f16", "90", "AllReduce_RSxLDMC_AGxSTMC_sum_f16"));
     assert!(has("all_reduce:sum:f8e4m3", "90", "AllReduce_RSxLD_AGxST_sum_f8e4m3"));
@@ -275,6 +276,8 @@ fn fp8_multimem_kernels_are_built_for_the_family_that_has_them_or_not_at_all() {
             .collect()
     };
     assert_eq!([gencode("90"), gencode("90,100")], [&[][..], &["arch=compute_100f,code=sm_100f"]]);
+    let marks = improved("all_reduce:sum:f8e4m3", "90,100").array("ncclSymkKernelList", "minArchs");
+    assert!(marks.contains(&"ncclSrcFp8Multimem".into()), "{marks:?}");
 }
 
 #[test]
@@ -313,6 +316,26 @@ fn a_kernel_with_the_instructions_of_sm_100_is_never_offered_in_older_code() {
 }
 
 #[test]
+fn a_table_of_symmetric_kernels_that_gives_pointers_is_searched_for_the_slot() {
+    let change = replacing("symmetric/sym_kernels_host.cc", "GetKernelIndex", "GetKernelPtr");
+    let built = improved_with(&Kernels::smoke(), "90", &[], change);
+    assert_eq!(built.declined(Pass::SelectSymmetric), None);
+    assert!(built.units().values().any(|text| text.contains("ncclSymkKernelList[index] != kernel")));
+}
+
+#[test]
+fn a_macro_at_the_head_of_one_generated_source_reaches_no_other() {
+    let built = improved_with(&"all_reduce:max:i32,i64".parse().unwrap(), "90", &[], |graph| {
+        replacing("all_reduce_minmax_u32.cu", "#include \"common.h\"", "#define OWN\n#include \"common.h\"")(
+            graph,
+        )
+    });
+    let with_macro: String =
+        built.units().into_values().filter(|text| text.contains("#define OWN")).collect();
+    assert!(with_macro.contains("_u32_") && !with_macro.contains("_u64_"), "{with_macro}");
+}
+
+#[test]
 fn a_forks_own_type_and_what_its_code_names_are_kept() {
     let built = improved_with(&Kernels::smoke(), "90", &[], |graph| {
         replacing("host_table.cc", "// Reduce Sum f64", "// Reduce Sum f4")(graph);
@@ -338,7 +361,23 @@ fn a_pass_declines_when_what_it_relies_on_does_not_hold_and_then_changes_nothing
         let link = graph.steps.iter_mut().find(|step| step.kind == Kind::DeviceLink).unwrap();
         link.words.retain(|word| *word != Word::Input("build/device_table.cu.o".into()));
     };
-    let cases: [(&str, Change, Pass, &str); 12] = [
+    let cases: [(&str, Change, Pass, &str); 14] = [
+        (
+            "90",
+            Box::new(replacing("host_table.cc", ", // SendRecv", " + 0, // SendRecv")),
+            Pass::Select,
+            "which call",
+        ),
+        (
+            "90",
+            Box::new(replacing(
+                "symmetric/sym_kernels_host.cc",
+                "KernelList[] = {",
+                "KernelList[] = {\n#if 1\n#endif",
+            )),
+            Pass::Select,
+            "come and go",
+        ),
         ("90", with_flag("-G"), Pass::Cubins, "pass -G"),
         ("90", with_flag("-dlto"), Pass::Cubins, "pass -dlto"),
         ("90", with_flag("-Xcompiler=-flto"), Pass::Cubins, "pass -Xcompiler=-flto"),
