@@ -303,7 +303,7 @@ impl Settings {
             build_system: reader.parsed("options", table::BUILD_SYSTEM, values::build_system).flatten(),
             options,
             stray_options,
-            warnings: reader.misspelt(&tools.environment.visible),
+            warnings: reader.misspelt(&hidden_variables),
             hidden_variables,
             stock: reader.flag("options", table::STOCK),
             fast_compile: reader.flag("options", table::FAST_COMPILE),

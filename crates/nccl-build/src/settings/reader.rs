@@ -58,11 +58,10 @@ impl<'a> Reader<'a> {
     }
 
     /// A warning for each variable that only looks like a setting. One that is passed on to tools has a use.
-    pub fn misspelt(&mut self, passed_on: &Variables) -> Vec<String> {
+    pub fn misspelt(&mut self, hidden_from_tools: &BTreeSet<String>) -> Vec<String> {
         let known = || SETTINGS.iter().map(|setting| setting.variable);
-        let names = self.variables.keys().filter(|name| !passed_on.contains_key(*name));
-        names
-            .filter_map(|name| name.to_str())
+        hidden_from_tools
+            .iter()
             .filter(|name| name.starts_with("NCCL_SRC_") && !known().any(|known| known == *name))
             .filter(|name| self.watch(name).is_some())
             .map(|name| {
