@@ -1,6 +1,7 @@
 // The guard's checks for any release. This ends the file that defines ncclEnqueueCheck, and the engine's
 // compile/guard.rs puts calls to it at the start of NCCL's functions. It is C++11, as old releases are, and
 // reaches what only some releases have through templates that drop out where it is missing.
+#include "nccl_src_symmetric.h"
 #include "nccl_src_tables.h"
 
 #include <stdlib.h>
@@ -10,13 +11,15 @@
 #include <string>
 #include <vector>
 
+// Whether this thread's `groupComms` may hold any. The end of each group reads it.
+__thread bool ncclSrcHasRemembered = false;
+ncclSrcAnswers ncclSrcSymmetricAnswers[64];
+
 namespace ncclSrc {
 
 // The communicators that this thread's open group has used, and whether the guard refused a call in it.
 static thread_local std::vector<ncclComm*> groupComms;
 static thread_local bool groupWasRefused = false;
-// Cheaper to ask than the vector, which has a destructor.
-static thread_local bool hasRemembered = false;
 
 static bool hasFp8Multimem(int gpu) {
   for (int const* listed = ncclSrcFp8MultimemGpus; *listed != 0; listed++) {
@@ -153,7 +156,7 @@ NCCL_SRC_DRAIN(forgetResumes, resumeTaskQueue)
 #undef NCCL_SRC_DRAIN
 
 static void remember(ncclComm* comm) {
-  hasRemembered = true;
+  ncclSrcHasRemembered = true;
   if (std::find(groupComms.begin(), groupComms.end(), comm) == groupComms.end()) groupComms.push_back(comm);
 }
 
@@ -167,14 +170,9 @@ static void rememberJoined(Comm* (&heads)[Kinds], int) {
 template <class Head>
 static void rememberJoined(Head&, ...) {}
 
-}  // namespace ncclSrc
-
-// Refuses a call that has no kernel, before NCCL touches the communicator, and names the term that adds it.
-ncclResult_t ncclSrcCheckEntry(struct ncclInfo* info) {
-  using namespace ncclSrc;
+// Apart, so that the usual call runs through little code.
+__attribute__((noinline)) static ncclResult_t checkInFull(ncclInfo* info) {
   ncclComm* comm = info->comm;
-  if (comm == nullptr || comm->startMagic != NCCL_MAGIC) return ncclSuccess;  // NCCL reports this itself.
-  if (isPlainlyHeld(info)) return ncclSuccess;
   if (ncclGroupDepth > 0) remember(comm);
   bool isForGpu = !fitToCode(comm);
   std::string term = isForGpu ? info->opName : missingTerm(info, &isForGpu);
@@ -193,26 +191,35 @@ ncclResult_t ncclSrcCheckEntry(struct ncclInfo* info) {
   return ncclGroupErrCheck(ncclInvalidUsage);
 }
 
-// Undoes what the earlier calls of a failing group left behind. Returns whether the outermost group ends.
-bool ncclSrcBeforeGroupEnd() {
-  using namespace ncclSrc;
-  if (ncclGroupDepth != 1 || (!hasRemembered && ncclGroupError == ncclSuccess)) return false;
-  if (ncclGroupError != ncclSuccess) {
-    rememberJoined(ncclGroupCommHead, 0);
-    auto isUnwell = [](ncclComm* comm) { return __atomic_load_n(&comm->asyncResult, __ATOMIC_ACQUIRE) != ncclSuccess; };
-    groupComms.erase(std::remove_if(groupComms.begin(), groupComms.end(), isUnwell), groupComms.end());
-    for (ncclComm* comm : groupComms) {
-      forgetConnectors(comm, 0);
-      forgetCopyEngineSetUp(comm, 0);
-      forgetRmaSetUp(comm, 0);
-      forgetWindows(comm, 0);
-      forgetDeviceComms(comm, 0);
-      forgetSuspends(comm, 0);
-      forgetResumes(comm, 0);
-    }
+static void undoFailedGroup() {
+  rememberJoined(ncclGroupCommHead, 0);
+  auto isUnwell = [](ncclComm* comm) { return __atomic_load_n(&comm->asyncResult, __ATOMIC_ACQUIRE) != ncclSuccess; };
+  groupComms.erase(std::remove_if(groupComms.begin(), groupComms.end(), isUnwell), groupComms.end());
+  for (ncclComm* comm : groupComms) {
+    forgetConnectors(comm, 0);
+    forgetCopyEngineSetUp(comm, 0);
+    forgetRmaSetUp(comm, 0);
+    forgetWindows(comm, 0);
+    forgetDeviceComms(comm, 0);
+    forgetSuspends(comm, 0);
+    forgetResumes(comm, 0);
   }
+}
+
+}  // namespace ncclSrc
+
+// Refuses a call that has no kernel, before NCCL touches the communicator, and names the term that adds it.
+ncclResult_t ncclSrcCheckEntry(struct ncclInfo* info) {
+  using namespace ncclSrc;
+  if (info->comm == nullptr || info->comm->startMagic != NCCL_MAGIC) return ncclSuccess;  // NCCL reports this itself.
+  return __builtin_expect(isPlainlyHeld(info), true) ? ncclSuccess : checkInFull(info);
+}
+
+// As the outermost group ends, undoes what its calls left behind if it fails.
+void ncclSrcBeforeGroupEnd() {
+  using namespace ncclSrc;
+  if (ncclGroupError != ncclSuccess) undoFailedGroup();
   if (!groupWasRefused) groupComms.clear();
-  return true;
 }
 
 // NCCL marks the non-blocking communicators of a failed group as failed for good. A refusal harms none.
@@ -222,7 +229,7 @@ void ncclSrcAfterGroupEnd() {
     if (!comm->config.blocking) ncclCommSetAsyncError(comm, ncclSuccess);
   }
   groupComms.clear();
-  groupWasRefused = hasRemembered = false;
+  groupWasRefused = ncclSrcHasRemembered = false;
 }
 
 // Older releases free a communicator at once, also inside an open group.
@@ -254,8 +261,7 @@ bool ncclSrcSwitchOffNvls(struct ncclComm* comm) {
   return true;
 }
 
-// Returns the symmetric kernels of `mask` that can run.
-uint32_t ncclSrcMaskSymmetric(struct ncclComm* comm, uint32_t mask, int devOp, ncclDataType_t type) {
+uint32_t ncclSrcFindSymmetric(struct ncclComm* comm, uint32_t mask, int devOp, ncclDataType_t type) {
   for (uint32_t rest = mask; rest != 0; rest &= rest - 1) {
     int id = __builtin_ctz(rest);
     if (!ncclSrc::hasBody(comm, ncclSrcSymmetricMinArch(id, devOp, type))) mask &= ~(1u << id);

@@ -4,6 +4,7 @@
 #define NCCL_SRC_GUARD_H_
 
 #include "comm.h"
+#include "nccl_src_symmetric.h"
 
 // A fork may hold a copy of our patch that calls this. nccl_src_entry.h does the check.
 inline ncclResult_t ncclSrcCheckCall(ncclComm*, ncclFunc_t, ncclRedOp_t, int, ncclDataType_t) {
@@ -18,9 +19,6 @@ ncclResult_t ncclSrcMaskCosts(ncclComm* comm, ncclTaskColl const* task,
 
 // The last check before a function id goes to the GPU.
 ncclResult_t ncclSrcCheckFunction(ncclComm* comm, int functionId);
-
-// Returns the symmetric kernels of `mask` that can run.
-uint32_t ncclSrcMaskSymmetric(ncclComm* comm, uint32_t mask, int devOp, ncclDataType_t type);
 
 // Warns of settings that this build cannot serve.
 void ncclSrcWarnAtInit(ncclComm* comm);

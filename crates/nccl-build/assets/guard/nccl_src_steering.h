@@ -26,6 +26,36 @@ static bool holdsCollNet() {
   return false;
 }
 
+__attribute__((noinline)) static ncclResult_t strikeMissing(ncclComm* comm, ncclTaskColl const* task,
+                                                            float (*costs)[NCCL_NUM_PROTOCOLS]) {
+  int struck = NCCL_ALGO_UNDEF;
+  // A call that the entry check lets through has all its other algorithms.
+  for (int algorithm : {NCCL_ALGO_COLLNET_DIRECT, NCCL_ALGO_COLLNET_CHAIN, NCCL_ALGO_NVLS, NCCL_ALGO_NVLS_TREE}) {
+    for (int protocol = 0; protocol < NCCL_NUM_PROTOCOLS; protocol++) {
+      if (costs[algorithm][protocol] < 0 || ncclSrcCanRun(comm, task, algorithm, protocol)) continue;
+      costs[algorithm][protocol] = NCCL_ALGO_PROTO_IGNORE;
+      struck = algorithm;
+    }
+  }
+  if (struck == NCCL_ALGO_UNDEF) return ncclSuccess;
+  for (int algorithm = 0; algorithm < NCCL_NUM_ALGORITHMS; algorithm++) {
+    for (float cost : costs[algorithm]) {
+      if (cost >= 0) return ncclSuccess;
+    }
+  }
+  WARN("This NCCL was built without the %s algorithm, and the settings allow no other. Unset "
+       "NCCL_ALGO, or add %s to NCCL_SRC_KERNELS and rebuild.", ncclAlgoStr[struck],
+       isCollNet(struck) ? "+collnet" : "+nvls");
+  return ncclInvalidUsage;
+}
+
+__attribute__((noinline)) static ncclResult_t checkFunctionInFull(ncclComm* comm, int functionId) {
+  if (canRun(comm, functionId)) return ncclSuccess;
+  WARN("NCCL chose device function %d, which this build left out. Rebuild with "
+       "NCCL_SRC_KERNELS=all. It holds: %s", functionId, ncclSrcSelection);
+  return ncclInvalidUsage;
+}
+
 }  // namespace ncclSrc
 
 bool ncclSrcCanRun(ncclComm* comm, ncclTaskColl const* task, int algorithm, int protocol) {
@@ -34,43 +64,13 @@ bool ncclSrcCanRun(ncclComm* comm, ncclTaskColl const* task, int algorithm, int 
 
 ncclResult_t ncclSrcMaskCosts(ncclComm* comm, ncclTaskColl const* task,
                               float (*costs)[NCCL_NUM_PROTOCOLS]) {
-  // NCCL takes the first of the cheapest, so only if that one is missing do the others matter.
-  float const* all = costs[0];
-  int best = -1;
-  for (int place = 0; place < NCCL_NUM_ALGORITHMS * NCCL_NUM_PROTOCOLS; place++) {
-    if (all[place] >= 0 && (best < 0 || all[place] < all[best])) best = place;
-  }
-  if (best < 0 || ncclSrcCanRun(comm, task, best / NCCL_NUM_PROTOCOLS, best % NCCL_NUM_PROTOCOLS)) return ncclSuccess;
-  // Grouped broadcasts borrow all-gather's tuning, and run their own functions.
-  if (task->func == ncclFuncAllGather &&
-      !ncclSrcCanRun(comm, task, NCCL_ALGO_RING, NCCL_PROTO_SIMPLE)) {
-    return ncclSuccess;
-  }
-  int struck = NCCL_ALGO_UNDEF;
-  bool anyLeft = false;
-  for (int algorithm = 0; algorithm < NCCL_NUM_ALGORITHMS; algorithm++) {
-    for (int protocol = 0; protocol < NCCL_NUM_PROTOCOLS; protocol++) {
-      if (costs[algorithm][protocol] < 0) continue;
-      if (ncclSrcCanRun(comm, task, algorithm, protocol)) {
-        anyLeft = true;
-      } else {
-        costs[algorithm][protocol] = NCCL_ALGO_PROTO_IGNORE;
-        struck = algorithm;
-      }
-    }
-  }
-  if (anyLeft || struck == NCCL_ALGO_UNDEF) return ncclSuccess;
-  WARN("This NCCL was built without the %s algorithm, and the settings allow no other. Unset "
-       "NCCL_ALGO, or add %s to NCCL_SRC_KERNELS and rebuild.", ncclAlgoStr[struck],
-       ncclSrc::isCollNet(struck) ? "+collnet" : "+nvls");
-  return ncclInvalidUsage;
+  bool mayOfferMissing = comm->nvlsSupport || comm->config.collnetEnable;
+  return __builtin_expect(mayOfferMissing, false) ? ncclSrc::strikeMissing(comm, task, costs) : ncclSuccess;
 }
 
 ncclResult_t ncclSrcCheckFunction(ncclComm* comm, int functionId) {
-  if (ncclSrc::canRun(comm, functionId)) return ncclSuccess;
-  WARN("NCCL chose device function %d, which this build left out. Rebuild with "
-       "NCCL_SRC_KERNELS=all. It holds: %s", functionId, ncclSrcSelection);
-  return ncclInvalidUsage;
+  bool runsOnAnyGpu = functionId >= 0 && ncclSrcFunctionMinArch(functionId) == 0;
+  return __builtin_expect(runsOnAnyGpu, true) ? ncclSuccess : ncclSrc::checkFunctionInFull(comm, functionId);
 }
 
 void ncclSrcWarnAtInit(ncclComm* comm) {

@@ -12,6 +12,7 @@ use crate::{
 
 pub(super) const HELD_HEADER: &str = "nccl_src_held.h";
 const STEERING_HEADER: &str = "nccl_src_guard.h";
+const SYMMETRIC_HEADER: &str = "nccl_src_symmetric.h";
 const ENTRY: &str = "ncclEnqueueCheck";
 
 struct Hook {
@@ -33,9 +34,11 @@ const HOOKS: [Hook; 7] = [
     },
     Hook {
         function: "ncclGroupEndInternal",
-        code: "extern bool ncclSrcBeforeGroupEnd(); extern void ncclSrcAfterGroupEnd(); \
+        code: "extern __thread bool ncclSrcHasRemembered __attribute__((visibility(\"hidden\"))); \
+               extern void ncclSrcBeforeGroupEnd(); extern void ncclSrcAfterGroupEnd(); \
                struct ncclSrcScope { bool ends; ~ncclSrcScope() { if (ends) ncclSrcAfterGroupEnd(); } } \
-               ncclSrcGroup{ncclSrcBeforeGroupEnd()};",
+               ncclSrcGroup{ncclGroupDepth == 1 && (ncclGroupError != ncclSuccess || ncclSrcHasRemembered)}; \
+               if (ncclSrcGroup.ends) ncclSrcBeforeGroupEnd();",
         is_needed: true,
     },
     Hook { function: "ncclDevFunc_Nop", code: "__trap(); /* ncclSrc */", is_needed: true },
@@ -105,20 +108,17 @@ pub(super) fn add_hooks(tree: &mut Tree, steers: bool) -> Result<Vec<Vec<String>
 
 /// For each file that has one of our fixes to the tuner, be it from us or from a fork's own copy.
 pub(super) fn add_steering_header(tree: &mut Tree, is_guarded: bool, steers: bool) {
+    let no_tuning = assets::named("guard/nccl_src_no_tuning.h");
     let text = match (is_guarded, steers) {
         (true, true) => assets::named("guard/nccl_src_guard.h").to_owned(),
-        (true, false) => format!(
-            "{}#undef ncclSrcMaskSymmetric\n{}",
-            assets::named("guard/nccl_src_no_tuning.h"),
-            SYMMETRIC_ALONE
-        ),
-        (false, _) => assets::named("guard/nccl_src_no_tuning.h").to_owned(),
+        (true, false) => format!("{no_tuning}#undef ncclSrcMaskSymmetric\n#include \"{SYMMETRIC_HEADER}\"\n"),
+        (false, _) => no_tuning.to_owned(),
     };
-    tree.sources_with(STEERING_HEADER).iter().for_each(|file| set_beside(tree, file, STEERING_HEADER, &text));
+    for file in tree.sources_with(STEERING_HEADER) {
+        set_beside(tree, &file, STEERING_HEADER, &text);
+        set_beside(tree, &file, SYMMETRIC_HEADER, assets::named("guard/nccl_src_symmetric.h"));
+    }
 }
-
-const SYMMETRIC_ALONE: &str =
-    "uint32_t ncclSrcMaskSymmetric(struct ncclComm*, uint32_t, int, ncclDataType_t);\n";
 
 /// Says what the library holds, in each copy of the header for it.
 pub(super) fn set_held(tree: &mut Tree, definitions: &str) {
