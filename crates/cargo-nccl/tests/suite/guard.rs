@@ -56,12 +56,27 @@ fn it_refuses_what_was_left_out_leaves_no_trace_and_steers_the_tuner() {
         "empty max i64: 0\n",
         "tuner may use: Tree Ring\n",
         "forced NVLS: 5 This NCCL was built without the NVLS algorithm",
+        "forced CollNet: 5 This NCCL was built without the CollNetChain algorithm",
+        "CollNet's function: 5 NCCL chose device function",
         "symmetric fp8: none\n",
         "Add +collnet to NCCL_SRC_KERNELS",
         "init: 0\n",
         "sized for 900, LL128 on\n",
     ];
     contains_all(&said, &expected);
+}
+
+#[test]
+fn its_kept_answers_about_symmetric_kernels_are_those_of_the_tables() {
+    let folder = scratch();
+    let types =
+        "#include <cstdint>\nstruct ncclComm { int minCompCap, maxCompCap; };\nusing ncclDataType_t = int;\n";
+    write(&folder.path().join("comm.h"), types);
+    let mut compile = command("c++");
+    compile.current_dir(folder.path()).args(["-std=c++11", "-O2", "-pthread", "-I.", "-I"]);
+    compile.arg(repository().join("crates/nccl-build/assets/guard"));
+    compile.arg(repository().join("crates/cargo-nccl/tests/fixtures/kept_answers.cc")).succeeds();
+    assert_eq!(command(folder.path().join("a.out")).succeeds(), "4 questions, 4 lookups\n0 wrong\n");
 }
 
 #[test]

@@ -65,13 +65,18 @@ pub fn builds_and_is_right(fork: &Fork, version_code: u32) -> Vec<String> {
 fn an_altered_release_gets_every_pass_and_every_fix_and_does_without_cubins_when_it_must() {
     assert_eq!(declined(&cli(&["inspect", "--json"]).arg(smoke()).json()), [""; 0]);
     let fork = Fork::altered();
+    let generator = "src/device/symmetric/generate.py";
+    fork.edit(generator, "'#include \"device.h\"'", "'#include \"comm.h\"'");
+    while fork.text(generator).contains("default: return -1;") {
+        fork.edit(generator, "default: return -1;", "default: WARN(\"no such kernel\"); return -1;");
+    }
     let plan = fork.plan();
     assert_eq!((declined(&plan), &plan["build_system"]), (vec![], &"make".into()));
     assert!(plan["fixes"].as_array().unwrap().iter().all(|fix| fix["outcome"] == "applied"), "{plan}");
     assert_eq!(builds_and_is_right(&fork, 23107), [""; 0]);
     contains_all(
         &guard::answers(&fork.path("out"), "90"),
-        &["tuner may use: Tree Ring\n", "symmetric fp8: none"],
+        &["tuner may use: Tree Ring\n", "symmetric fp8: none", "symmetric product: 0, silent\n"],
     );
     contains_all(&cli(&["inspect"]).arg(fork.path("out")).succeeds(), &["select applied: 6 of 673"]);
     let wheel = exports(&test_tool("nccl-wheel/nvidia/nccl/lib/libnccl.so.2"));

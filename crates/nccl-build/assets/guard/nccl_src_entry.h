@@ -262,9 +262,13 @@ bool ncclSrcSwitchOffNvls(struct ncclComm* comm) {
 }
 
 uint32_t ncclSrcFindSymmetric(struct ncclComm* comm, uint32_t mask, int devOp, ncclDataType_t type) {
+  // NCCL's lookup may warn of a kernel that does not exist, about which NCCL itself would not have asked.
+  int const noWarn = ncclDebugNoWarn;
+  ncclDebugNoWarn = NCCL_TUNING;
   for (uint32_t rest = mask; rest != 0; rest &= rest - 1) {
     int id = __builtin_ctz(rest);
     if (!ncclSrc::hasBody(comm, ncclSrcSymmetricMinArch(id, devOp, type))) mask &= ~(1u << id);
   }
+  ncclDebugNoWarn = noWarn;
   return mask;
 }

@@ -4,7 +4,7 @@
 
 #include "comm.h"
 
-// Asks the tables about each kernel of `mask`. Some releases warn if asked about any other.
+// Asks the tables about each kernel of `mask`.
 uint32_t ncclSrcFindSymmetric(ncclComm* comm, uint32_t mask, int devOp, ncclDataType_t type);
 
 // Each word has a question in its upper half, and a bit for each kernel with that answer in its lower.
