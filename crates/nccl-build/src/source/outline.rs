@@ -1,6 +1,9 @@
 //! What one C++ file declares and mentions, read from its tokens as if every `#if` were true.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 use super::tokens::{self, Token};
 
@@ -34,6 +37,8 @@ pub(crate) struct Outline<'a> {
     pub reached_by_macros: Vec<&'a str>,
     /// What it declares outside any function or class.
     pub declared: Vec<(&'a str, Shape)>,
+    /// For those in a named namespace, by their places in `declared`: the innermost one's name.
+    pub namespaces: BTreeMap<usize, &'a str>,
     /// The variables of which each unit that includes it has its own, or the functions that hold them.
     /// With each, whether this file uses it too.
     pub state: Vec<(&'a str, bool)>,
@@ -166,7 +171,6 @@ impl<'a> Outline<'a> {
         }
     }
 
-    /// Namespaces count as one, which can only find more clashes than there are.
     fn read_scope(&mut self, mut code: &[Token<'a>], is_private: bool) {
         while !code.is_empty() {
             // The statement's own tokens, with the place of each. A pair of brackets stands as its first.
@@ -224,7 +228,17 @@ impl<'a> Outline<'a> {
         let whole = || shape_of(code.iter().map(|token| token.text));
         match words[..] {
             ["namespace", .., "{"] | ["inline", "namespace", .., "{"] | ["extern", _, "{"] => {
-                return self.read_scope(inside(own.len() - 1), is_private || own.len() == 2);
+                let first = self.declared.len();
+                self.read_scope(inside(own.len() - 1), is_private || own.len() == 2);
+                // Code can get at `std`, and at what a macro names, without saying that word.
+                if let ["namespace", .., name, "{"] = words[..]
+                    && name.starts_with(char::is_lowercase)
+                    && !words.contains(&"std")
+                {
+                    (first..self.declared.len())
+                        .for_each(|place| _ = self.namespaces.entry(place).or_insert(name));
+                }
+                return;
             }
             ["using", "namespace", ..] => return self.leaks = true,
             ["static_assert", ..] | ["struct" | "class" | "union", _, ";"] => return,

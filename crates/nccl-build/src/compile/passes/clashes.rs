@@ -50,6 +50,8 @@ struct Gift {
     noticed_by: Vec<usize>,
     /// The files that declare just the same, after which it changes nothing.
     twins: Vec<usize>,
+    /// If it is in a namespace, the files that name that. Code that has none of them cannot see it.
+    gates: Option<Vec<usize>>,
 }
 
 /// What a `Reach` can share a unit with.
@@ -107,30 +109,32 @@ impl<'i, 'a> Clashes<'i, 'a> {
         let macro_callers = index(|outline| &outline.reached_by_macros);
         let (mut declared, mut macros) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for (file, outline) in outlines() {
-            outline
-                .declared
-                .iter()
-                .for_each(|(name, shape)| declared.entry(*name).or_default().push((file, *shape)));
+            for (place, (name, shape)) in outline.declared.iter().enumerate() {
+                declared.entry(*name).or_default().push((file, *shape, outline.namespaces.get(&place)));
+            }
             outline.macros.iter().for_each(|each| {
                 macros.entry(each.name).or_default().push((file, each.shape, each.is_early))
             });
         }
         let mut clashes =
             Self { includes, asked, gifts: Vec::new(), dependencies: Vec::new(), state: Vec::new() };
-        let mut give = |file: usize, noticed_by: Vec<usize>, twins: Vec<usize>| {
+        let mut give = |file: usize, noticed_by: Vec<usize>, twins: Vec<usize>, gates| {
             if noticed_by.iter().any(|&other| other != file) {
-                clashes.gifts.push(Gift { file, noticed_by, twins });
+                clashes.gifts.push(Gift { file, noticed_by, twins, gates });
             }
         };
         for (name, all) in &declared {
-            for &(file, shape) in all {
+            for &(file, shape, namespace) in all {
                 // What it includes itself has been read before, and never sees it.
                 let others =
                     all.iter().map(|each| each.0).chain(callers.get(name).into_iter().flatten().copied());
                 let others = others.filter(|other| !below[file].contains(other));
                 let noticed_by = others.chain(macro_callers.get(name).into_iter().flatten().copied());
-                let twins = all.iter().filter(|each| shape.is_some() && each.1 == shape && each.0 != file);
-                give(file, noticed_by.collect(), twins.map(|each| each.0).collect());
+                let twins = all.iter().filter(|each| {
+                    shape.is_some() && (each.1, each.2) == (shape, namespace) && each.0 != file
+                });
+                let gates = namespace.map(|name| mentions[name].clone());
+                give(file, noticed_by.collect(), twins.map(|each| each.0).collect(), gates);
             }
         }
         for (name, all) in macros.iter().filter(|(name, _)| !HARMLESS_MACROS.contains(name)) {
@@ -153,7 +157,7 @@ impl<'i, 'a> Clashes<'i, 'a> {
                     let twins = all
                         .iter()
                         .filter(|each| each.1 == shape && each.0 != file && !sources.contains(&each.0));
-                    give(file, mentions.clone(), twins.map(|each| each.0).collect());
+                    give(file, mentions.clone(), twins.map(|each| each.0).collect(), None);
                 }
             }
         }
@@ -204,8 +208,9 @@ impl<'i, 'a> Clashes<'i, 'a> {
             |files: &[usize], but: usize| files.iter().any(|&file| file != but && order[file] != usize::MAX);
         for gift in &self.gifts {
             if !is_certain[gift.file] && !is_hurt_by[gift.file] {
-                is_hurt_by[gift.file] =
-                    has_any(&gift.noticed_by, gift.file) && !has_any(&gift.twins, gift.file);
+                is_hurt_by[gift.file] = has_any(&gift.noticed_by, gift.file)
+                    && !has_any(&gift.twins, gift.file)
+                    && gift.gates.iter().all(|gates| has_any(gates, usize::MAX));
             }
         }
         let mut limits = Limits {

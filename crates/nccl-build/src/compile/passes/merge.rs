@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A larger unit saves little more, and a build waits for its longest.
-const MOST_IN_A_UNIT: usize = 20;
+const MOST_IN_A_UNIT: usize = 32;
 /// With fewer, a precompiled header costs more than it saves.
 const FEWEST_READERS: usize = 3;
 
@@ -345,6 +345,7 @@ mod tests {
     fn sources_are_merged_unless_one_would_change_the_meaning_of_the_other() {
         const OTHER: &str = "#include \"other.h\"\n";
         let uses_next = ["int a() { return next(); }", "int b() { return next(); }"];
+        let calls_abs = "int b() { return abs(1L); }";
         for (header, other_header, sources, is_merged) in [
             ("int f(int);", "", ["int f(int n) { return n; }", "int b() { return f(1); }"], true),
             ("int f(int);", "", ["int f(long n) { return n; }", "int b() { return f(1L); }"], false),
@@ -374,6 +375,11 @@ mod tests {
             ("#ifndef NDEBUG\n#define NDEBUG\n#endif", "", ["", ""], false),
             ("#ifndef PATH_MAX\n#define PATH_MAX 260\n#endif", "", ["", ""], true),
             ("", "using namespace std;", [OTHER, ""], false),
+            ("", "namespace own { int abs(long); }", [OTHER, calls_abs], true),
+            ("namespace own { struct S; }", "namespace own { int abs(S*); }", [OTHER, calls_abs], false),
+            ("", "namespace own {} inline namespace v1 { int abs(long); }", [OTHER, calls_abs], false),
+            ("", "namespace std { int abs(long); }", [OTHER, calls_abs], false),
+            ("namespace own { int abs(long); }", "int abs(long);", [OTHER, calls_abs], false),
         ] {
             let mut graph = graph(header, other_header, &sources);
             let mut batches = analysed(&graph);
