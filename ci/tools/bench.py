@@ -43,10 +43,10 @@ DEFAULT, LLM, THREE_ARCHS = "--kernels=default", "--kernels=llm", "--arch=80,100
 TRAINER = "--kernels=all_reduce:sum:i32,f32 all_gather broadcast"
 OURS = {
     "make": Row(("--stock",), 1.0, baseline=""),
-    "make-3-archs": Row(("--stock", THREE_ARCHS), 2.9, baseline=""),
+    "make-3-archs": Row(("--stock", THREE_ARCHS), 2.3, baseline=""),
     "all": Row(("--kernels=all",), 0.62, cpu_limit=0.65),
     "default": Row((DEFAULT,), 0.45, cpu_limit=0.46, chain_limit=0.013),
-    "default-3-archs": Row((DEFAULT, THREE_ARCHS), 1.15, "make-3-archs", cpu_limit=0.46),
+    "default-3-archs": Row((DEFAULT, THREE_ARCHS), 1.2, "make-3-archs", cpu_limit=0.46),
     "fast": Row((DEFAULT, "--fast-compile"), 0.25, cpu_limit=0.30),
     "llm": Row((LLM,), 0.15, cpu_limit=0.115, wall_limit=0.17),
     "llm-altered": Row((LLM,), 0.15, cpu_limit=0.18, is_altered=True),
