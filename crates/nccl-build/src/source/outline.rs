@@ -1,9 +1,6 @@
 //! What one C++ file declares and mentions, read from its tokens as if every `#if` were true.
 
-use std::{
-    collections::BTreeMap,
-    hash::{DefaultHasher, Hash, Hasher},
-};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::tokens::{self, Token};
 
@@ -21,6 +18,18 @@ pub(crate) struct Macro<'a> {
     pub shape: Shape,
     /// An `#include` follows it.
     pub is_early: bool,
+    /// How many `#if`, `#else`, `#endif` and `#include` lines, and the like, come before it.
+    pub stretch: usize,
+}
+
+/// Something that a file declares outside any function or class.
+pub(crate) struct Declared<'a> {
+    pub name: &'a str,
+    pub shape: Shape,
+    /// The innermost one around it, if code must name that to get at it.
+    pub namespace: Option<&'a str>,
+    /// It is a function that returns a number or nothing.
+    pub is_plain: bool,
 }
 
 #[derive(Default)]
@@ -35,10 +44,9 @@ pub(crate) struct Outline<'a> {
     pub reached: Vec<&'a str>,
     /// Those of its macros' bodies, which mean what they mean where a macro is used.
     pub reached_by_macros: Vec<&'a str>,
-    /// What it declares outside any function or class.
-    pub declared: Vec<(&'a str, Shape)>,
-    /// For those in a named namespace, by their places in `declared`: the innermost one's name.
-    pub namespaces: BTreeMap<usize, &'a str>,
+    pub declared: Vec<Declared<'a>>,
+    /// Each call of an `a::b`. For any other use of the namespace `a`, `b` is empty.
+    pub qualified: Vec<(&'a str, &'a str)>,
     /// The variables of which each unit that includes it has its own, or the functions that hold them.
     /// With each, whether this file uses it too.
     pub state: Vec<(&'a str, bool)>,
@@ -47,7 +55,7 @@ pub(crate) struct Outline<'a> {
     pub has_device_variable: bool,
 }
 
-const TYPE_WORDS: [&str; 8] = ["int", "char", "long", "short", "float", "double", "unsigned", "void"];
+const TYPE_WORDS: [&str; 9] = ["bool", "int", "char", "long", "short", "float", "double", "unsigned", "void"];
 const TAGS: [&str; 4] = ["struct", "class", "union", "enum"];
 /// Brackets after these hold no parameters.
 const NOT_FUNCTIONS: [&str; 6] =
@@ -94,12 +102,19 @@ fn is_variable(statement: &[Token<'_>]) -> bool {
 
 impl<'a> Outline<'a> {
     pub fn of(bytes: &'a [u8]) -> Self {
-        let (all, mut outline, mut code, mut depth) = (tokens::of(bytes), Self::default(), Vec::new(), 0);
+        let (all, mut outline, mut code) = (tokens::of(bytes), Self::default(), Vec::new());
+        let first_words: Vec<_> = all.iter().take(6).map(|token| token.text).collect();
+        // An include guard keeps nothing out.
+        let mut is_in_guard =
+            matches!(first_words[..], ["#", "ifndef", one, "#", "define", other] if one == other);
+        let (mut depth, mut stretch) = (0, 0);
         for line in tokens::lines(&all) {
             match line {
                 [Token { text: "#", .. }, verb, rest @ ..] => {
                     depth += i32::from(verb.text.starts_with("if")) - i32::from(verb.text == "endif");
-                    outline.read_directive(bytes, verb.text, rest, depth > 0);
+                    is_in_guard &= depth > 1 || depth == 1 && !verb.text.starts_with("el");
+                    stretch += usize::from(!["define", "undef"].contains(&verb.text));
+                    outline.read_directive(bytes, verb.text, rest, depth > i32::from(is_in_guard), stretch);
                 }
                 _ => code.extend(line),
             }
@@ -119,7 +134,14 @@ impl<'a> Outline<'a> {
         outline
     }
 
-    fn read_directive(&mut self, bytes: &'a [u8], verb: &str, rest: &[Token<'a>], is_conditional: bool) {
+    fn read_directive(
+        &mut self,
+        bytes: &'a [u8],
+        verb: &str,
+        rest: &[Token<'a>],
+        is_conditional: bool,
+        stretch: usize,
+    ) {
         let (Some(first), Some(last)) = (rest.first(), rest.last()) else { return };
         match verb {
             "include" => {
@@ -131,7 +153,7 @@ impl<'a> Outline<'a> {
             }
             "define" | "undef" => {
                 let shape = shape_of(rest.iter().map(|token| token.text)).filter(|_| verb == "define");
-                self.macros.push(Macro { name: first.text, shape, is_early: false });
+                self.macros.push(Macro { name: first.text, shape, is_early: false, stretch });
                 self.read_uses(rest);
             }
             "if" | "ifdef" | "ifndef" | "elif" => {
@@ -156,6 +178,16 @@ impl<'a> Outline<'a> {
                 || rest.iter().take_while(|token| !["(", ")", "{", "}", ";", "="].contains(&token.text));
             match (token.text, rest.first().map_or("", |next| next.text)) {
                 ("extern", _) => self.reached.extend(statement().last().map(|token| token.text)),
+                ("namespace", _)
+                    if before_is(&["using"]) || rest.get(1).is_some_and(|next| next.text == "=") =>
+                {
+                    let last = rest.iter().take_while(|token| token.text != ";").last();
+                    self.qualified.extend(last.map(|token| (token.text, "")));
+                }
+                (name, ":") => {
+                    let is_call = rest.get(3).is_some_and(|next| next.text == "(");
+                    self.qualified.push((name, if is_call { rest[2].text } else { "" }));
+                }
                 ("__managed__", _) => self.has_device_variable = true,
                 (name, "(") => {
                     // A `>` with no space before it ends `->` or a template's arguments.
@@ -217,6 +249,10 @@ impl<'a> Outline<'a> {
         None
     }
 
+    fn declare(&mut self, name: &'a str, shape: Shape) {
+        self.declared.push(Declared { name, shape, namespace: None, is_plain: false });
+    }
+
     fn read_statement(&mut self, code: &[Token<'a>], head: &[(usize, Token<'a>)], is_private: bool) {
         let own: Vec<_> = head.iter().map(|(_, token)| *token).collect();
         let words: Vec<_> = own.iter().map(|token| token.text).collect();
@@ -235,8 +271,7 @@ impl<'a> Outline<'a> {
                     && name.starts_with(char::is_lowercase)
                     && !words.contains(&"std")
                 {
-                    (first..self.declared.len())
-                        .for_each(|place| _ = self.namespaces.entry(place).or_insert(name));
+                    self.declared[first..].iter_mut().for_each(|each| _ = each.namespace.get_or_insert(name));
                 }
                 return;
             }
@@ -246,9 +281,10 @@ impl<'a> Outline<'a> {
             _ => {}
         }
         if let Some(index) = Self::parameters(head) {
-            let is_pointer = inside(index).first().is_some_and(|token| token.text == "*");
+            let is_pointer = inside(index).first().is_some_and(|token| token.text == "*")
+                || TYPE_WORDS.contains(&words[index - 1]);
             let name = if is_pointer {
-                inside(index).iter().find(|token| token.is_name())
+                inside(index).iter().skip_while(|token| token.text != "*").find(|token| token.is_name())
             } else {
                 own.get(index - 1)
             };
@@ -259,8 +295,9 @@ impl<'a> Outline<'a> {
             }
             let is_own = is_static || has(&own, &["inline", "template", "constexpr"]);
             let shape = if is_pointer { shape_of([]) } else { signature(inside(index)) };
-            self.declared
-                .push((name, if words[0] == "typedef" { whole() } else { shape.filter(|_| !is_own) }));
+            let shape = if words[0] == "typedef" { whole() } else { shape.filter(|_| !is_own) };
+            let is_plain = index > 1 && TYPE_WORDS.contains(&words[index - 2]);
+            self.declared.push(Declared { name, shape, namespace: None, is_plain });
             let body = &code[head[index].0..];
             let holds_state = (0..body.len()).any(|at| body[at].text == "static" && is_variable(&body[at..]));
             return self.state.extend((is_static && (holds_state || is_pointer)).then_some((name, false)));
@@ -272,17 +309,17 @@ impl<'a> Outline<'a> {
             angles += i32::from(name == "<") - i32::from(name == ">");
             if next == "{" && has(&own, &["enum"]) && !has(&own, &["class"]) {
                 let first_words = inside(index + 1).split(|token| token.text == ",").filter_map(<[_]>::first);
-                self.declared.extend(first_words.map(|token| (token.text, None)));
+                first_words.for_each(|token| self.declare(token.text, None));
             }
             if !pair[0].is_name() || is_value || angles > 0 || TAGS.contains(&name) {
                 continue;
             } else if index > 0 && TAGS.contains(&words[index - 1]) && ["{", ":", "<"].contains(&next) {
-                self.declared.push((name, None));
+                self.declare(name, None);
             } else if ["typedef", "using"].contains(&words[0]) && ["=", ";", ",", "["].contains(&next) {
-                self.declared.push((name, whole()));
+                self.declare(name, whole());
             } else if ["=", ";", ",", "[", "{"].contains(&next) {
                 let is_shared = !is_static && (words[0] == "extern" || !has(&own, &["const", "constexpr"]));
-                self.declared.push((name, shape_of([]).filter(|_| is_shared)));
+                self.declare(name, shape_of([]).filter(|_| is_shared));
                 self.has_device_variable |=
                     has(&own, &["__device__", "__constant__"]) && !has(&own, &["extern", "constexpr"]);
                 self.state.extend((is_static && is_variable(code)).then_some((name, false)));
@@ -302,9 +339,9 @@ mod tests {
               PARAM(A, 1)\nnamespace { int hidden; } static const int limit = 3; enum { One, Two = 2 };\n\
               static int next() { static int n; return ++n; } struct S { int member; }; extern int shared[];",
         );
-        let names: Vec<_> = outline.declared.iter().map(|(name, _)| *name).collect();
+        let names: Vec<_> = outline.declared.iter().map(|each| each.name).collect();
         assert_eq!(names, ["f", "f", "f", "hidden", "limit", "One", "Two", "next", "S", "shared"]);
-        let shapes: Vec<_> = outline.declared.iter().map(|(_, shape)| *shape).collect();
+        let shapes: Vec<_> = outline.declared.iter().map(|each| each.shape).collect();
         assert!(shapes[0] == shapes[1] && shapes[1] != shapes[2] && shapes[3..9] == [None; 6]);
         assert_eq!(outline.state, [("hidden", false), ("next", false)]);
         assert!(outline.reached.contains(&"g") && !outline.reached.contains(&"m"));

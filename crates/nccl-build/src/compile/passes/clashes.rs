@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::includes::Includes;
-use crate::source::outline::{Macro, Outline, Shape};
+use crate::source::outline::{Declared, Macro, Outline, Shape};
 
 /// NCCL defines the first two as nothing where CUDA has not, and to g++ CUDA's mean nothing too. The third
 /// only keeps the standard library's templates out of the exports.
@@ -50,7 +50,7 @@ struct Gift {
     noticed_by: Vec<usize>,
     /// The files that declare just the same, after which it changes nothing.
     twins: Vec<usize>,
-    /// If it is in a namespace, the files that name that. Code that has none of them cannot see it.
+    /// If it is in a namespace, the files that lead there. Code that has none of them cannot see it.
     gates: Option<Vec<usize>>,
 }
 
@@ -109,13 +109,17 @@ impl<'i, 'a> Clashes<'i, 'a> {
         let macro_callers = index(|outline| &outline.reached_by_macros);
         let (mut declared, mut macros) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for (file, outline) in outlines() {
-            for (place, (name, shape)) in outline.declared.iter().enumerate() {
-                declared.entry(*name).or_default().push((file, *shape, outline.namespaces.get(&place)));
+            for each in &outline.declared {
+                declared.entry(each.name).or_default().push((file, each));
             }
-            outline.macros.iter().for_each(|each| {
-                macros.entry(each.name).or_default().push((file, each.shape, each.is_early))
-            });
+            outline.macros.iter().for_each(|each| macros.entry(each.name).or_default().push((file, each)));
         }
+        // One that is defined only once, and undefined again whatever the conditions are, reaches no other file.
+        let is_private = |all: &[(usize, &Macro<'_>)]| {
+            matches!(all, [(file, set), (other, unset)]
+                if (file, set.stretch, set.shape.is_some(), unset.shape) == (other, unset.stretch, true, None))
+        };
+        macros.retain(|name, all| !HARMLESS_MACROS.contains(name) && !is_private(all));
         let mut clashes =
             Self { includes, asked, gifts: Vec::new(), dependencies: Vec::new(), state: Vec::new() };
         let mut give = |file: usize, noticed_by: Vec<usize>, twins: Vec<usize>, gates| {
@@ -123,23 +127,39 @@ impl<'i, 'a> Clashes<'i, 'a> {
                 clashes.gifts.push(Gift { file, noticed_by, twins, gates });
             }
         };
+        // A call that names no namespace still searches those of its arguments' types.
+        let mut spreaders = HashMap::<_, Vec<_>>::new();
+        for (file, outline) in outlines() {
+            for &(namespace, member) in &outline.qualified {
+                let all = declared.get(member).into_iter().flatten().map(|(_, each)| each);
+                let mut inside = all.filter(|each| each.namespace == Some(namespace)).peekable();
+                if inside.peek().is_none() || inside.any(|each| !each.is_plain) {
+                    spreaders.entry(namespace).or_default().push(file);
+                }
+            }
+        }
         for (name, all) in &declared {
-            for &(file, shape, namespace) in all {
+            for &(file, &Declared { shape, namespace, .. }) in all {
                 // What it includes itself has been read before, and never sees it.
                 let others =
                     all.iter().map(|each| each.0).chain(callers.get(name).into_iter().flatten().copied());
-                let others = others.filter(|other| !below[file].contains(other));
-                let noticed_by = others.chain(macro_callers.get(name).into_iter().flatten().copied());
-                let twins = all.iter().filter(|each| {
-                    shape.is_some() && (each.1, each.2) == (shape, namespace) && each.0 != file
-                });
-                let gates = namespace.map(|name| mentions[name].clone());
-                give(file, noticed_by.collect(), twins.map(|each| each.0).collect(), gates);
+                let mut others: Vec<_> = others.filter(|other| !below[file].contains(other)).collect();
+                let is_twin = |(other, each): &&(usize, &Declared<'_>)| {
+                    shape.is_some() && (each.shape, each.namespace) == (shape, namespace) && *other != file
+                };
+                let twins: Vec<_> = all.iter().filter(is_twin).map(|each| each.0).collect();
+                if let Some(namespace) = namespace {
+                    let gates = spreaders.get(namespace).cloned().unwrap_or_default();
+                    give(file, others.clone(), twins.clone(), Some(gates));
+                    others.retain(|other| mentions[namespace].contains(other));
+                }
+                others.extend(macro_callers.get(name).into_iter().flatten());
+                give(file, others, twins, namespace.map(|name| mentions[name].clone()));
             }
         }
-        for (name, all) in macros.iter().filter(|(name, _)| !HARMLESS_MACROS.contains(name)) {
+        for (name, all) in &macros {
             let mentions = mentions.get(name).cloned().unwrap_or_default();
-            for &(file, shape, is_early) in all {
+            for &(file, &Macro { shape, is_early, .. }) in all {
                 // A source's macros end with it, since the unit pushes and pops them.
                 let is_source = sources.contains(&file);
                 let depends = |&&header: &&usize| match is_source {
@@ -156,7 +176,7 @@ impl<'i, 'a> Clashes<'i, 'a> {
                 if !is_source {
                     let twins = all
                         .iter()
-                        .filter(|each| each.1 == shape && each.0 != file && !sources.contains(&each.0));
+                        .filter(|each| each.1.shape == shape && each.0 != file && !sources.contains(&each.0));
                     give(file, mentions.clone(), twins.map(|each| each.0).collect(), None);
                 }
             }

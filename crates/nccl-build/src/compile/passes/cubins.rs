@@ -27,12 +27,13 @@ pub(crate) fn changes_images(flag: &str) -> bool {
         || flag.starts_with('-') && starts.iter().any(|start| flag.trim_start_matches('-').starts_with(start))
 }
 
-/// The host never sees the functions, and needs only a variable of the table's size.
+/// The host never sees the functions, and needs only a variable of the table's size. NCCL_CHECK_CUDACC is
+/// NCCL's own switch: the stubs see its headers as host code does, without the device API and <cuda/atomic>.
 fn stubs(graph: &Graph, generated: &Generated, files: &[File]) -> Result<String, String> {
     let kernels =
         files.iter().flat_map(|file| &file.definitions).filter(|definition| definition.role == Role::Kernel);
     Ok(format!(
-        "{}extern __device__ void (*const ncclDevFuncTable[])();\n\
+        "#define NCCL_CHECK_CUDACC 0\n{}extern __device__ void (*const ncclDevFuncTable[])();\n\
          __device__ void (*const ncclDevFuncTable[{}])() = {{}};\n\
          #define DEFINE_ncclDevKernel(suffix, ...) __global__ void ncclDevKernel_##suffix{} {{ __trap(); }}\n\
          #define DEFINE_ncclDevKernel_nop DEFINE_ncclDevKernel\n{}",

@@ -344,6 +344,8 @@ mod tests {
     #[test]
     fn sources_are_merged_unless_one_would_change_the_meaning_of_the_other() {
         const OTHER: &str = "#include \"other.h\"\n";
+        const OWN: &str = "namespace own { struct S; S* make(); long number(); }";
+        const OWN_ABS: &str = "namespace own { int abs(S*); int abs(long); }";
         let uses_next = ["int a() { return next(); }", "int b() { return next(); }"];
         let calls_abs = "int b() { return abs(1L); }";
         for (header, other_header, sources, is_merged) in [
@@ -376,7 +378,32 @@ mod tests {
             ("#ifndef PATH_MAX\n#define PATH_MAX 260\n#endif", "", ["", ""], true),
             ("", "using namespace std;", [OTHER, ""], false),
             ("", "namespace own { int abs(long); }", [OTHER, calls_abs], true),
-            ("namespace own { struct S; }", "namespace own { int abs(S*); }", [OTHER, calls_abs], false),
+            (OWN, OWN_ABS, [OTHER, calls_abs], true),
+            (&format!("{OWN}\nlong n = own::number();"), OWN_ABS, [OTHER, calls_abs], true),
+            (&format!("{OWN}\nusing own::number;"), OWN_ABS, [OTHER, calls_abs], false),
+            (&format!("{OWN}\nauto p = own::make();"), OWN_ABS, [OTHER, "int b() { return abs(p); }"], false),
+            (OWN, OWN_ABS, [OTHER, "namespace own { int b() { return abs(1L); } }"], false),
+            (OWN, OWN_ABS, [OTHER, "int b() { using namespace own; return abs(1L); }"], false),
+            (
+                &format!("{OWN}\nnamespace mine = own;"),
+                OWN_ABS,
+                [OTHER, "int b() { return mine::abs(1L); }"],
+                false,
+            ),
+            (&format!("{OWN}\ntypedef own::S* P;"), OWN_ABS, [OTHER, "int b(P p) { return abs(p); }"], false),
+            ("#define ABS(x) abs(x)", OWN_ABS, [OTHER, "namespace own { int n = ABS(1L); }"], false),
+            ("", "#define FAST\n#undef FAST", [OTHER, "#ifdef FAST\n#endif"], true),
+            ("", "#define FAST\n#if 0\n#undef FAST\n#endif", [OTHER, "#ifdef FAST\n#endif"], false),
+            ("#define FAST", "#define FAST\n#undef FAST", [OTHER, "#ifdef FAST\n#endif"], false),
+            ("", "typedef int (CALL *Hook)(int);", [OTHER, "int b() { return int(1L); }"], true),
+            ("", "static int (CALL *abs)(int);", [OTHER, calls_abs], false),
+            ("", "int abs(long);", [OTHER, &format!("#ifndef B\n#define B\n{OTHER}{calls_abs}\n//\n")], true),
+            (
+                "",
+                "int abs(long);",
+                [OTHER, &format!("#ifndef B\n#define B\n#else\n{OTHER}#endif\n{calls_abs}\n//\n")],
+                false,
+            ),
             ("", "namespace own {} inline namespace v1 { int abs(long); }", [OTHER, calls_abs], false),
             ("", "namespace std { int abs(long); }", [OTHER, calls_abs], false),
             ("namespace own { int abs(long); }", "int abs(long);", [OTHER, calls_abs], false),
