@@ -2,12 +2,11 @@
 //!
 //! Each checks what it relies on. If that does not hold, it declines with a reason and changes nothing.
 
-mod clashes;
 pub(super) mod costs;
 pub(super) mod cubins;
 pub(super) mod generated;
+mod hosts;
 mod includes;
-mod merge;
 mod regroup;
 mod select;
 #[cfg(all(test, unix))]
@@ -16,7 +15,7 @@ pub(super) mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use {generated::Generated, includes::Includes};
-pub(super) use {merge::Ask, select::Selected};
+pub(super) use {hosts::Ask, select::Selected};
 
 use super::step::Graph;
 use crate::model::{
@@ -135,11 +134,11 @@ impl State<'_> {
     fn share_headers(&mut self, ask: Ask<'_>) {
         let (may_merge, may_precompile) = (self.allowed(Pass::MergeHosts), self.allowed(Pass::Precompile));
         let mut batches =
-            may_merge.clone().or(may_precompile.clone()).and_then(|()| merge::analyse(&self.graph, ask));
+            may_merge.clone().or(may_precompile.clone()).and_then(|()| hosts::analyse(&self.graph, ask));
         let merged = may_merge.and_then(|()| {
-            merge::merge(&mut self.graph, batches.as_mut().map_err(|why| why.clone())?, &self.request.alone)
+            hosts::merge(&mut self.graph, batches.as_mut().map_err(|why| why.clone())?, &self.request.alone)
         });
-        let precompiled = may_precompile.and_then(|()| merge::precompile(&mut self.graph, &batches?));
+        let precompiled = may_precompile.and_then(|()| hosts::precompile(&mut self.graph, &batches?));
         self.outcomes.extend([(Pass::MergeHosts, merged), (Pass::Precompile, precompiled)]);
     }
 

@@ -4,8 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::includes::Includes;
-use crate::source::outline::{Declared, Macro, Outline, Shape};
+use crate::{
+    compile::passes::includes::Includes,
+    source::outline::{Declared, Macro, Outline, Shape},
+};
 
 /// NCCL defines the first two as nothing where CUDA has not, and to g++ CUDA's mean nothing too. The third
 /// only keeps the standard library's templates out of the exports.
