@@ -169,7 +169,11 @@ fn each_architecture_gets_its_own_cubins_and_a_fork_gets_the_real_atomics() {
     let atomic = "cuda::atomic_ref<int, cuda::thread_scope_device>(*(int*)work->recvbuff).fetch_xor(1);";
     let start = "void runRing(int tid, int nthreads, struct ncclDevWorkColl* work) {";
     fork.edit("src/device/all_reduce.h", start, &format!("{start} {atomic}"));
-    fork.build().args(["--arch=80,100f", "--build-system=cmake"]).succeeds();
+    // It counts on collectives.h for <cuda/atomic>, which one of our fixes keeps from host code.
+    fork.append("src/channel.cc", "int ncclNext(int& n) { return ++cuda::atomic_ref<int>(n); }\n");
+    let said = fork.build().args(["--arch=80,100f", "--build-system=cmake"]).log();
+    contains_all(&said, &["without our fixes that save time, since src/channel.cc did not compile"]);
+    assert_eq!(declined(&fork.manifest()), [""; 0]);
     assert_eq!(fork.manifest()["plan"]["flags"]["cubins"], true);
     for arch in ["sm_80", "sm_100"] {
         has_the_real_kernel(&fork.library(), arch);

@@ -23,6 +23,8 @@ const STEERING: [(&str, Pass); 2] = [("0001-", Pass::SelectAlgorithms), ("0009-"
 pub(crate) enum Level {
     #[default]
     Everything,
+    /// All but the fixes that only save time.
+    NoOptionalFixes(String),
     /// The entry guard, and the fixes that a toolchain needs or that correct results.
     Essentials(String),
     /// Only the fixes that this toolchain needs.
@@ -37,7 +39,7 @@ pub(crate) struct Amended {
     pub hooked: Result<Vec<Vec<String>>, String>,
     /// The passes that this source rules out, and why.
     pub barred: BTreeMap<Pass, String>,
-    /// A line for each thing of ours that this build needs, and that found no place.
+    /// A line for each thing of ours that this build should have, and lacks.
     pub missing: Vec<String>,
 }
 
@@ -103,6 +105,7 @@ impl Amended {
                 STEERING.iter().find(|(start, _)| fix.name.starts_with(start)).map(|(_, pass)| *pass);
             let why_not = match level {
                 _ if steered.is_some() && hooked.is_err() => hooked.as_ref().err(),
+                Level::NoOptionalFixes(why) if fix.is_optional() => Some(why),
                 Level::Essentials(why) | Level::Unguarded(why) if !is_needed(&fix, recipe) => Some(why),
                 _ => None,
             };
@@ -113,6 +116,9 @@ impl Amended {
                     why_not.cloned().unwrap_or(format!("our fix {} found no place in this source", fix.name));
                 amended.barred.insert(pass, why);
             }
+        }
+        if let Level::NoOptionalFixes(why) = level {
+            amended.missing.push(format!("building without our fixes that save time, since {why}"));
         }
         let steers = !amended.barred.contains_key(&Pass::SelectAlgorithms);
         amended.hooked = hooked.and_then(|()| guard::add_hooks(&mut amended.tree, steers));

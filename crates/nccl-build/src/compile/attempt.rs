@@ -315,10 +315,10 @@ impl Attempt {
         }
         if !is_the_machines(&said) && self.compiles_without_ours(setup, &failed)? {
             let name = failed.source().unwrap_or_default().trim_start_matches("source/");
+            let why = format!("{name} did not compile with all of our fixes");
             setbacks.level = match setbacks.level {
-                Level::Everything => {
-                    Level::Essentials(format!("{name} did not compile with all of our fixes"))
-                }
+                Level::Everything => Level::NoOptionalFixes(why),
+                Level::NoOptionalFixes(_) => Level::Essentials(why),
                 _ => Level::Unguarded(format!("{name} did not compile with the guard")),
             };
             return Ok(());
