@@ -10,9 +10,9 @@ fn a_label_joins_the_logged_version_and_the_wheel_and_recompiles_only_what_holds
     let folder = scratch();
     let (prefix, label) = (folder.path().join("nccl"), format!("site{}", fastrand::u32(..)));
     let said = cli(&["build", "--label", &label, "--prefix"]).arg(&prefix).args(SMOKE).log();
-    // Four sources print the version.
+    // Four sources print the version, and two of them share a unit.
     let compiled = compiled_objects(&said);
-    assert!(compiled.len() == 4 && compiled.iter().all(|name| name.ends_with(".o")), "{compiled:?}");
+    assert!(compiled.len() == 3 && compiled.iter().all(|name| name.ends_with(".o")), "{compiled:?}");
     assert!(holds(&prefix.join("lib/libnccl.so.2.29.7"), &format!("NCCL version 2.29.7-{label}+cuda")));
     assert!(holds(&prefix.join("include/nccl.h"), &format!("#define NCCL_SUFFIX \"-{label}\"")));
     contains_all(&pack(&prefix, folder.path(), &["--wheel"]), &[&format!("-2.29.7+{label}.src")]);
