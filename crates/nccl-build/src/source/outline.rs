@@ -100,21 +100,28 @@ fn is_variable(statement: &[Token<'_>]) -> bool {
     })
 }
 
+/// Such an `#ifndef` keeps out all of the file or none of it.
+fn has_include_guard(all: &[Token<'_>]) -> bool {
+    let (start, mut depth) = (all.iter().take(6).map(|token| token.text).collect::<Vec<_>>(), 0);
+    let ends_the_branch = |line: &&[Token<'_>]| {
+        let verb = line.get(1).filter(|_| line[0].text == "#").map_or("", |token| token.text);
+        depth += i32::from(verb.starts_with("if")) - i32::from(verb == "endif");
+        depth == 0 || depth == 1 && verb.starts_with("el")
+    };
+    matches!(start[..], ["#", "ifndef", one, "#", "define", other] if one == other)
+        && tokens::lines(all).filter(ends_the_branch).count() == 1
+}
+
 impl<'a> Outline<'a> {
     pub fn of(bytes: &'a [u8]) -> Self {
         let (all, mut outline, mut code) = (tokens::of(bytes), Self::default(), Vec::new());
-        let first_words: Vec<_> = all.iter().take(6).map(|token| token.text).collect();
-        // An include guard keeps nothing out.
-        let mut is_in_guard =
-            matches!(first_words[..], ["#", "ifndef", one, "#", "define", other] if one == other);
-        let (mut depth, mut stretch) = (0, 0);
+        let (mut depth, mut stretch) = (-i32::from(has_include_guard(&all)), 0);
         for line in tokens::lines(&all) {
             match line {
                 [Token { text: "#", .. }, verb, rest @ ..] => {
                     depth += i32::from(verb.text.starts_with("if")) - i32::from(verb.text == "endif");
-                    is_in_guard &= depth > 1 || depth == 1 && !verb.text.starts_with("el");
                     stretch += usize::from(!["define", "undef"].contains(&verb.text));
-                    outline.read_directive(bytes, verb.text, rest, depth > i32::from(is_in_guard), stretch);
+                    outline.read_directive(bytes, verb.text, rest, depth > 0, stretch);
                 }
                 _ => code.extend(line),
             }
@@ -154,6 +161,8 @@ impl<'a> Outline<'a> {
             "define" | "undef" => {
                 let shape = shape_of(rest.iter().map(|token| token.text)).filter(|_| verb == "define");
                 self.macros.push(Macro { name: first.text, shape, is_early: false, stretch });
+                // It may stand for a namespace.
+                self.qualified.extend(rest.iter().map(|token| (token.text, "")));
                 self.read_uses(rest);
             }
             "if" | "ifdef" | "ifndef" | "elif" => {
@@ -345,6 +354,20 @@ mod tests {
         assert!(shapes[0] == shapes[1] && shapes[1] != shapes[2] && shapes[3..9] == [None; 6]);
         assert_eq!(outline.state, [("hidden", false), ("next", false)]);
         assert!(outline.reached.contains(&"g") && !outline.reached.contains(&"m"));
+    }
+
+    #[test]
+    fn only_a_guard_around_the_whole_file_is_no_condition() {
+        for (rest, is_conditional) in [
+            ("#include <a>\n#endif", false),
+            ("#if B\n#else\n#endif\n#include <a>\n#endif", false),
+            ("#if B\n#include <a>\n#endif\n#endif", true),
+            ("#include <a>\n#endif\nint after;", true),
+            ("#include <a>\n#else\n#endif", true),
+        ] {
+            let text = format!("#ifndef A\n#define A\n{rest}");
+            assert_eq!(Outline::of(text.as_bytes()).includes[0].is_conditional, is_conditional, "{rest}");
+        }
     }
 
     #[test]
