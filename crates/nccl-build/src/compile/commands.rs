@@ -13,6 +13,7 @@ pub(crate) struct Commands {
     pub flags: Flags,
     /// Nothing is changed but for the user's own flags.
     pub is_stock: bool,
+    pub is_gcc: bool,
     pub has_debug_info: bool,
     /// The user's folder, which debug info names in place of our copy.
     pub debug_source: Option<PathBuf>,
@@ -108,6 +109,11 @@ impl Commands {
             Word::Output => relative(&step.output, &step.folder),
         };
         let mut words: Vec<_> = step.words.iter().map(word).collect();
+        // Tracking serves only g++'s errors. If a pass's step fails, those of the original steps are shown.
+        if self.is_gcc && step.made_by.is_some() && step.kind <= Kind::Compile {
+            let route = if step.tool == Tool::Nvcc { "-Xcompiler=" } else { "" };
+            words.push(format!("{route}-ftrack-macro-expansion=0"));
+        }
         match step.tool {
             Tool::Nvcc => self.for_nvcc(step, &mut words),
             Tool::Cxx if step.kind != Kind::Other || step.flags().any(|flag| flag == "-c") => {

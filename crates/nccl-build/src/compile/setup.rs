@@ -101,6 +101,7 @@ impl<'a> Setup<'a> {
             clang: resolved.llvm.as_ref().map(|llvm| llvm.clang.clone()).unwrap_or_default(),
             flags: recipe.flags.clone(),
             is_stock: recipe.stock,
+            is_gcc: flags::is_gcc(recipe),
             has_debug_info,
             debug_source: resolved.source.folder.clone(),
             debug_source_dir: recipe.debug_source_dir(),
