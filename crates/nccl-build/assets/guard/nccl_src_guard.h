@@ -11,6 +11,8 @@ inline ncclResult_t ncclSrcCheckCall(ncclComm*, ncclFunc_t, ncclRedOp_t, int, nc
   return ncclSuccess;
 }
 
+// Whether a call has its function for an algorithm. All of NVLS and CollNet use the protocol Simple.
+bool ncclSrcHolds(ncclComm* comm, ncclFunc_t call, int devOp, ncclDataType_t type, int algorithm);
 bool ncclSrcCanRun(ncclComm* comm, ncclTaskColl const* task, int algorithm, int protocol);
 
 // Strikes what cannot run from the tuner's table. Fails if that leaves nothing.

@@ -58,6 +58,10 @@ __attribute__((noinline)) static ncclResult_t checkFunctionInFull(ncclComm* comm
 
 }  // namespace ncclSrc
 
+bool ncclSrcHolds(ncclComm* comm, ncclFunc_t call, int devOp, ncclDataType_t type, int algorithm) {
+  return ncclSrc::canRun(comm, ncclDevFuncId(call, devOp, type, algorithm, NCCL_PROTO_SIMPLE));
+}
+
 bool ncclSrcCanRun(ncclComm* comm, ncclTaskColl const* task, int algorithm, int protocol) {
   return ncclSrc::canRun(comm, ncclDevFuncId(task->func, task->opDev.op, task->datatype, algorithm, protocol));
 }

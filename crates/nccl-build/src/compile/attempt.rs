@@ -1,14 +1,17 @@
 //! One try at a build: the source with our changes, its steps, and what the passes made of them.
 //! When something of ours fails, the next try does without it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::{
-    amend::{Amended, Level},
+    amend::{self, Amended, Level},
     describe::{self, Description, Undescribed},
     guard::{self, Held},
     makefile, marks,
-    passes::{self, Ask, Request},
+    passes::{
+        self, Request,
+        hosts::{self, Pinned},
+    },
     run::{Failure, Runner, diagnose, schedule},
     setup::Setup,
     step::{Graph, Kind, Step, Tool},
@@ -20,13 +23,10 @@ use crate::{
         account::{Account, Pass},
         kernels::{Family, Kernels},
         recipe::{BuildSystem, Recipe},
-        release::TestedRelease,
+        tested::Words,
     },
     source::tree::Tree,
 };
-
-/// With more edits than this, a fork is not someone's work in progress.
-const MOST_EDITS_ALONE: usize = 24;
 
 pub(crate) enum Stop {
     Failed(Error),
@@ -45,8 +45,6 @@ impl From<Error> for Stop {
 pub(super) struct Setbacks {
     pub level: Level,
     pub passes: BTreeMap<Pass, String>,
-    /// Sources whose unit failed.
-    pub alone: BTreeSet<String>,
     /// The Makefile's own filter takes the place of the pass `select`.
     filters: bool,
 }
@@ -63,29 +61,18 @@ pub(super) struct Attempt {
     /// With what the library will hold.
     pub recipe: Recipe,
     pub account: Account,
-    pub warnings: Vec<String>,
 }
 
 pub(crate) fn unguarded_warning(why: &str) -> String {
     format!("every kernel is built, since no selection can be made safe in this source: {why}")
 }
 
-/// The few sources that differ from a release that we know. Each further edit then recompiles only itself.
-fn edited_sources(users: &Tree, version: &str) -> BTreeSet<String> {
-    let known = TestedRelease::of(version).map(|tested| tested.known_files()).unwrap_or_default();
-    let is_edited = |(name, bytes): &(&String, &std::rc::Rc<[u8]>)| {
-        name.starts_with("src/")
-            && [".cc", ".cpp"].iter().any(|end| name.ends_with(end))
-            && known.get(name.as_str()).is_none_or(|digest| *digest != TestedRelease::digest(bytes))
-    };
-    let edited: BTreeSet<_> =
-        users.0.iter().filter(is_edited).map(|(name, _)| format!("source/{name}")).collect();
-    if known.is_empty() || edited.len() > MOST_EDITS_ALONE { BTreeSet::new() } else { edited }
-}
-
 /// What the user's flags and tools rule out.
 fn barred_by_settings(setup: &Setup<'_>) -> impl Iterator<Item = (Pass, String)> {
     let (caches, flags) = (&setup.resolved.compiler_caches, &setup.context.settings.flags);
+    let (ours, passed) = (&setup.resolved.recipe.flags.cxx, &setup.context.settings.tools.environment.passed);
+    let changes_text =
+        hosts::flag_that_changes_text(ours.iter().chain(&flags.cxx).map(String::as_str), &Words::default());
     let reasons = [
         (Pass::Cubins, caches.nvcc.as_ref().map(|_| "not every compiler cache takes a cubin".to_owned())),
         (
@@ -101,20 +88,12 @@ fn barred_by_settings(setup: &Setup<'_>) -> impl Iterator<Item = (Pass, String)>
         ),
         (Pass::Precompile, (!super::flags::is_gcc(&setup.resolved.recipe)).then(|| "it is for g++".into())),
         (
-            Pass::Precompile,
-            flags
-                .cxx
-                .iter()
-                .any(|flag| flag.starts_with("-include") || flag.starts_with("-imacros"))
-                .then(|| "your flags force a header, which must come first".into()),
+            Pass::MergeHosts,
+            changes_text.map(|flag| format!("the flag {flag} may change what the sources say")),
         ),
         (
             Pass::MergeHosts,
-            flags
-                .cxx
-                .iter()
-                .any(|flag| flag.starts_with("-include"))
-                .then(|| "your flags force a header, of which each source gets its own copy".into()),
+            passed.first().map(|name| format!("the variable {name} may change what the sources say")),
         ),
     ];
     reasons.into_iter().filter_map(|(pass, why)| Some((pass, why?)))
@@ -131,20 +110,56 @@ fn without_unwanted(mut graph: Graph, recipe: &Recipe) -> Graph {
     graph
 }
 
+/// Refuses a library that could choose a kernel that is faulty, or that has no body in the code that a GPU runs.
+fn check_trust(amended: &Amended, account: &Account, recipe: &Recipe) -> Result<()> {
+    if let Some(why) = &amended.faulty {
+        return Err(amend::refusal(why, amend::MEND_BY_HAND));
+    }
+    let has_sources = |text| !amended.tree.sources_with(text).is_empty();
+    let unsteered = account.reason_against(Pass::SelectSymmetric).filter(|_| has_sources("ncclSym"));
+    if let Some((why, declined)) = amended.faulty_symmetric.as_ref().zip(unsteered) {
+        let why = format!("{why}, and its symmetric kernels cannot be left out: {declined}");
+        return Err(amend::refusal(&why, amend::MEND_BY_HAND));
+    }
+    let older = recipe.ptx_below(90).or(recipe.ptx_below(100).filter(|_| has_sources("_Tma")));
+    let unguarded = amended.hooked.as_ref().err().map(String::as_str);
+    older.zip(unguarded.or(unsteered)).map_or(Ok(()), |(arch, why)| {
+        let why = format!("a newer GPU could choose a kernel that the PTX for compute_{arch} lacks: {why}");
+        Err(amend::refusal(
+            &why,
+            "name each GPU's own architecture in NCCL_SRC_ARCHS (or --arch), with no PTX",
+        ))
+    })
+}
+
+/// The user's source with all that we add to it, and the kernels that it holds unless a pass selects.
+pub(super) fn amended_source(setup: &Setup<'_>, level: &Level) -> Result<(Amended, Kernels)> {
+    let (resolved, users) = (setup.resolved, setup.resolved.source.tree(setup.context)?);
+    let mut amended = Amended::new(users, &resolved.recipe, level);
+    // The Makefile's filter can only leave reductions out.
+    let held = if amended.hooked.is_ok() && resolved.recipe.build_system == BuildSystem::Make {
+        resolved.kernels.as_make_builds_it(users.text("src/nccl.h.in").contains("ncclAlltoAll"))
+    } else {
+        Kernels::all()
+    };
+    guard::set_held(&mut amended.tree, &Held::whole(&held, &resolved.archs, users).definitions());
+    Ok((amended, held))
+}
+
 impl Attempt {
-    pub fn new(setup: &Setup<'_>, setbacks: &mut Setbacks, ask: Ask<'_>) -> Result<Self, Stop> {
+    pub fn new(setup: &Setup<'_>, setbacks: &mut Setbacks) -> Result<Self, Stop> {
         let (context, resolved) = (setup.context, setup.resolved);
-        let (asked, users) = (&resolved.kernels, resolved.source.tree(context)?);
-        let is_cmake = resolved.recipe.build_system == BuildSystem::CMake;
-        let may_leave_cmake = is_cmake && context.settings.build_system.is_none();
-        let mut amended = Amended::new(users, &resolved.recipe, &setbacks.level);
-        // The Makefile's filter can only leave reductions out.
-        let mut held = if amended.hooked.is_ok() && !is_cmake {
-            asked.as_make_builds_it(users.text("src/nccl.h.in").contains("ncclAlltoAll"))
-        } else {
-            Kernels::all()
-        };
-        guard::set_held(&mut amended.tree, &Held::whole(&held, &resolved.archs).definitions());
+        let users = resolved.source.tree(context)?;
+        let may_leave_cmake =
+            resolved.recipe.build_system == BuildSystem::CMake && context.settings.build_system.is_none();
+        let (amended, mut held) = amended_source(setup, &setbacks.level)?;
+        let (mut warnings, mut account) = (amended.missing.clone(), Account::default());
+        let mut asked = resolved.kernels.clone();
+        if let Some(why) = amended.faulty_symmetric.as_ref().filter(|_| asked.has(Family::Symmetric)) {
+            warnings
+                .push(format!("the symmetric kernels are left out, as they could give wrong results: {why}"));
+            asked = asked.family(Family::Symmetric, false);
+        }
         let mut only_funcs = makefile::only_funcs(&held);
 
         let described = match resolved.recipe.stock {
@@ -153,7 +168,6 @@ impl Attempt {
                 describe::describe(setup, &amended.tree, if setbacks.filters { &only_funcs } else { "" })
             }
         };
-        let (mut warnings, mut account) = (amended.missing.clone(), Account::default());
         let work = match described {
             Err(Undescribed::Broken(error)) if may_leave_cmake && !resolved.source.is_pristine => {
                 let why = error.problem().lines().nth(1).unwrap_or_default().trim();
@@ -180,19 +194,18 @@ impl Attempt {
                 if let Some(why) = unused.map(|files| format!("{} is not compiled", files[0])) {
                     if !asked.has_every_call() {
                         setbacks.level = Level::Unguarded(why);
-                        return Self::new(setup, setbacks, ask);
+                        return Self::new(setup, setbacks);
                     }
                     barred.insert(Pass::Select, why);
                 }
-                let alone = &edited_sources(users, &resolved.recipe.version) | &setbacks.alone;
                 let request = Request {
-                    kernels: asked,
+                    kernels: &asked,
                     archs: &resolved.archs,
                     cuda: resolved.toolkit.release(),
                     barred,
-                    alone,
+                    pinned: Pinned::new(users, &resolved.recipe.version),
                 };
-                let improved = passes::improve(described.clone(), &request, ask);
+                let improved = passes::improve(described.clone(), &request);
                 account.passes = improved.records;
                 match improved.selected {
                     Some((kernels, selected)) => {
@@ -214,7 +227,7 @@ impl Attempt {
                     }
                     None if !only_funcs.is_empty() && !setbacks.filters => {
                         setbacks.filters = true;
-                        return Self::new(setup, setbacks, ask);
+                        return Self::new(setup, setbacks);
                     }
                     None => {}
                 }
@@ -223,9 +236,12 @@ impl Attempt {
         };
 
         let mut recipe = resolved.recipe.clone();
+        if !recipe.stock {
+            check_trust(&amended, &account, &recipe)?;
+        }
         match &amended.hooked {
             Err(why) if !recipe.stock => warnings.push(unguarded_warning(why)),
-            _ if held != *asked && !asked.has_every_call() => {
+            _ if held != asked && !asked.has_every_call() => {
                 warnings.push(format!("the library holds more than was asked for: {held}"))
             }
             _ => {}
@@ -245,7 +261,8 @@ impl Attempt {
         }
         recipe.patches.splice(..0, amended.applied.clone());
         account.fixes.clone_from(&amended.fixes);
-        Ok(Self { amended, work, only_funcs, recipe, account, warnings })
+        account.warnings = warnings;
+        Ok(Self { amended, work, only_funcs, recipe, account })
     }
 
     /// The failure of a step that is as the build files gave it, unless they all succeed.
@@ -271,7 +288,7 @@ impl Attempt {
         let users = setup.resolved.source.tree(setup.context)?;
         let changed = users.0.iter().filter(|(name, bytes)| self.amended.tree.0.get(*name) != Some(bytes));
         let changed = Tree(changed.map(|(name, bytes)| (name.clone(), bytes.clone())).collect());
-        if changed.0.is_empty() || failed.kind != Kind::Compile || self.amended.hooked.is_err() {
+        if changed.0.is_empty() || failed.kind != Kind::Compile {
             return Ok(false);
         }
         changed.write_into(&setup.tree.source_dir())?;
@@ -291,20 +308,7 @@ impl Attempt {
         let is_the_machines = |said: &str| diagnose::known_cause(said).is_some();
         if let Some(pass) = failed.made_by.filter(|_| !is_the_machines(&said)) {
             let Some(original) = self.try_originals(setup, runner, &failed)? else {
-                let Work::Steps { described, .. } = &self.work else {
-                    unreachable!("only steps have passes")
-                };
-                let members = described.steps.iter().filter(|step| failed.stands_for.contains(&step.output));
-                match pass {
-                    Pass::MergeHosts => {
-                        setbacks.alone.extend(members.filter_map(|step| Some(step.source()?.to_owned())))
-                    }
-                    _ => {
-                        _ = setbacks
-                            .passes
-                            .insert(pass, "a step that it made has failed; see the build's log".into())
-                    }
-                }
+                setbacks.passes.insert(pass, "a step that it made has failed; see the build's log".into());
                 return Ok(());
             };
             (failed, said) = original;
@@ -315,11 +319,16 @@ impl Attempt {
         }
         if !is_the_machines(&said) && self.compiles_without_ours(setup, &failed)? {
             let name = failed.source().unwrap_or_default().trim_start_matches("source/");
-            let why = format!("{name} did not compile with all of our fixes");
             setbacks.level = match setbacks.level {
-                Level::Everything => Level::NoOptionalFixes(why),
-                Level::NoOptionalFixes(_) => Level::Essentials(why),
-                _ => Level::Unguarded(format!("{name} did not compile with the guard")),
+                Level::Everything => {
+                    Level::Essentials(format!("{name} did not compile with all of our fixes"))
+                }
+                Level::Essentials(_) => Level::Unguarded(format!("{name} did not compile with the guard")),
+                Level::Unguarded(_) => {
+                    let complaint = diagnose::complaints(&said).first().copied().unwrap_or_default();
+                    let why = format!("{name} does not compile with the fixes that it needs: {complaint}");
+                    return Err(amend::refusal(&why, amend::MEND_BY_HAND));
+                }
             };
             return Ok(());
         }

@@ -11,7 +11,7 @@ use crate::{
     files,
     model::{
         recipe::{BuildSystem, Flags, Recipe},
-        release::TestedRelease,
+        tested::TestedRelease,
     },
     settings::Context,
     tools::{caches::CompilerCaches, cuda::Toolkit, host::HostCompiler},
@@ -47,7 +47,7 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, caches: &CompilerCaches) ->
     Flags {
         cxx: words(&[(recipe.debug_info, "-g"), (true, &option_cxx)]),
         nvcc: words(&[
-            (is_cmake, "-O3 -Xcompiler=-fvisibility=hidden"),
+            (is_cmake, "-Xcompiler=-fvisibility=hidden"),
             // g++ would resolve our link to a toolkit with an awkward path, which nvcc then garbles.
             (is_ours && is_gcc(recipe), "-Xcompiler=-fno-canonical-system-headers"),
             // Temporary files' names reach the object. sccache fixes them its own way, and fails with this.
@@ -63,7 +63,7 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, caches: &CompilerCaches) ->
         ]),
         host_code: words(&[(is_cmake, "-O3")]),
         // As in NVIDIA's Makefile. The limits follow from the threads per block.
-        collective_kernels: words(&[(is_cmake, "-rdc=true -Xptxas=-maxrregcount=96")]),
+        collective_kernels: words(&[(is_cmake, "-O3 -rdc=true -Xptxas=-maxrregcount=96")]),
         symmetric_kernels: words(&[(is_cmake, "-Xptxas=-maxrregcount=128")]),
         device_link: words(&[
             (is_cmake, "-Xcompiler=-fPIC,-fvisibility=hidden -Xfatbin=-compress-all"),

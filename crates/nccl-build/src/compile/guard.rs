@@ -13,6 +13,9 @@ use crate::{
 pub(super) const HELD_HEADER: &str = "nccl_src_held.h";
 const STEERING_HEADER: &str = "nccl_src_guard.h";
 const SYMMETRIC_HEADER: &str = "nccl_src_symmetric.h";
+pub(super) const ANY_SYMMETRIC_KERNEL: &str = "return 0 * (id + devOp + type);";
+/// NCCL may choose a symmetric kernel that it has no code for, and its own table then gives no index.
+const LISTED_SYMMETRIC_KERNEL: &str = "return ncclSymkGetKernelIndex(ncclSymkKernelId(id), devOp, ncclDataType_t(type)) < 0 ? ncclSrcLeftOut : 0;";
 const ENTRY: &str = "ncclEnqueueCheck";
 
 struct Hook {
@@ -137,19 +140,20 @@ pub(super) struct Held<'a> {
     pub fp8_multimem_gpus: &'a [u32],
     /// The body of the function that gives the lowest arch of the device function `id`.
     pub function_lookup: &'a str,
-    /// Another source defines the one for symmetric kernels.
-    pub has_symmetric_lookup: bool,
+    /// That for symmetric kernels, unless another source defines it.
+    pub symmetric_lookup: Option<&'a str>,
 }
 
 impl<'a> Held<'a> {
     /// Each call that it serves has all its algorithms.
-    pub fn whole(kernels: &'a Kernels, archs: &'a Archs) -> Self {
+    pub fn whole(kernels: &'a Kernels, archs: &'a Archs, tree: &Tree) -> Self {
+        let has_index = !tree.sources_with("ncclSymkGetKernelIndex(").is_empty();
         Self {
             kernels,
             archs,
             fp8_multimem_gpus: &[],
             function_lookup: "return 0 * id;",
-            has_symmetric_lookup: false,
+            symmetric_lookup: Some(if has_index { LISTED_SYMMETRIC_KERNEL } else { ANY_SYMMETRIC_KERNEL }),
         }
     }
 
@@ -178,11 +182,9 @@ impl<'a> Held<'a> {
             list(reductions.into()),
             list(copies.into()),
             list(self.fp8_multimem_gpus.iter().chain(&[0]).map(u32::to_string).collect()),
-            if self.has_symmetric_lookup {
-                ""
-            } else {
-                "int ncclSrcSymmetricMinArch(int, int, int) { return 0; }\n"
-            },
+            self.symmetric_lookup.map_or(String::new(), |body| {
+                format!("int ncclSrcSymmetricMinArch(int id, int devOp, int type) {{\n{body}\n}}\n")
+            }),
         )
     }
 }

@@ -49,7 +49,6 @@ use crate::{
         recipe::Recipe,
     },
     settings::Context,
-    source::tree::Tree,
     store::{
         cache::{Built, Cache},
         contents::Contents,
@@ -73,20 +72,10 @@ pub(crate) fn foresee(
         return Ok((resolved.recipe.clone(), Account::without_passes(NO_LIBRARY)));
     }
     let setup = Setup::start(context, cache, resolved, Purpose::Plan)?;
-    let attempt = Attempt::new(&setup, &mut Setbacks::default(), &|step, text| ask(&setup, step, text))?;
-    attempt.warnings.iter().for_each(|line| context.report.warn(line));
+    let attempt = Attempt::new(&setup, &mut Setbacks::default())?;
+    attempt.account.warnings.iter().for_each(|line| context.report.warn(line));
     setup.tree.clear()?;
     Ok((attempt.recipe, attempt.account))
-}
-
-/// Runs a step on a source with this text, which includes outside headers alone.
-fn ask(setup: &Setup<'_>, step: &Step, text: &str) -> Option<String> {
-    let root = &setup.tree.root;
-    files::create_dir(&root.join(&step.folder))
-        .and(files::write_atomically(&root.join(step.source()?), text.as_bytes(), false))
-        .ok()?;
-    setup.runner(&Tree::default()).ok()?.reuse_or_run(step).ok()?;
-    Some(String::from_utf8_lossy(&fs::read(root.join(&step.output)).ok()?).into_owned())
 }
 
 /// Returns the steps as the build files gave them, and the build files outside the source.
@@ -214,8 +203,9 @@ pub(crate) fn compile(
 
     let (mut setbacks, mut said) = (Setbacks::default(), BTreeSet::new());
     loop {
-        let attempt = Attempt::new(&setup, &mut setbacks, &|step, text| ask(&setup, step, text))?;
+        let attempt = Attempt::new(&setup, &mut setbacks)?;
         attempt
+            .account
             .warnings
             .iter()
             .filter(|line| said.insert(line.to_string()))

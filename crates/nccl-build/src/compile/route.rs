@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use crate::{
     error::{Error, Result},
-    model::{recipe::BuildSystem, release::TestedRelease},
+    model::{recipe::BuildSystem, tested::TestedRelease},
     settings::Context,
     source::{
         Source,
         fixes::{Fix, Outcome},
-        makefiles::is_makefile,
-        tree::{Tree, VERSION_FILE},
+        known::is_cmake_file,
+        tree::Tree,
     },
 };
 
@@ -21,38 +21,10 @@ pub(crate) struct Route {
     pub reason: String,
 }
 
-fn only_names_a_version(text: &str) -> bool {
-    let is_plain =
-        |line: &str| line.is_empty() || ["#", "NCCL_", "PKG_"].iter().any(|start| line.starts_with(start));
-    text.lines().map(str::trim).all(is_plain)
-}
-
-fn missing_file(tested: &TestedRelease, tree: &Tree) -> Option<String> {
-    tested
-        .known_files()
-        .keys()
-        .find(|name| !tree.0.contains_key(**name))
-        .map(|name| format!("{name} is missing"))
-}
-
-/// A change that the Makefile would follow and the CMake port would not.
-fn change_only_make_follows(tested: &TestedRelease, tree: &Tree) -> Option<String> {
-    let known = tested.known_files();
-    let added = tree.0.keys().find(|name| is_makefile(name) && !known.contains_key(name.as_str()));
-    let differs = |(name, digest): (&&str, &&str)| {
-        let decides = is_makefile(name) || name.ends_with(".py");
-        let is_only_a_version = *name == VERSION_FILE && only_names_a_version(&tree.text(name));
-        let is_changed =
-            decides && !is_only_a_version && TestedRelease::digest(tree.0.get(*name)?) != *digest;
-        is_changed.then(|| format!("{name} was changed"))
-    };
-    known.iter().find_map(differs).or(added.map(|name| format!("{name} is new")))
-}
-
 fn option_only_make_follows(tested: &TestedRelease, options: &BTreeMap<String, String>) -> Option<String> {
     let is_followed = |name: &String, value: &str| {
         let takes_any_value =
-            |flags: &crate::model::release::OptionFlags| flags.cxx.is_empty() || flags.cxx.contains("{}");
+            |flags: &crate::model::tested::OptionFlags| flags.cxx.is_empty() || flags.cxx.contains("{}");
         tested.options.get(name).is_some_and(|flags| takes_any_value(flags) || ["0", "1"].contains(&value))
     };
     let (name, value) = options.iter().find(|(name, value)| !is_followed(name, value))?;
@@ -85,15 +57,19 @@ impl Route {
         if !source.suffix.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
             return Ok(Err(format!("the CMake port cannot read the suffix `{}`", source.suffix)));
         }
-        if let Some(why) = missing_file(&tested, &tree) {
+        if let Some(why) = tested.missing_file(&tree) {
             return Ok(Err(why));
         }
-        match change_only_make_follows(&tested, &tree) {
+        match tested.changed_build_file(&tree, |name| !is_cmake_file(name)) {
             Some(why) if !is_named => return Ok(Err(why)),
             Some(why) => context.report.warn(format!("{why}, and the CMake build may not follow that")),
             None => {}
         }
-        match Fix::all().filter(Fix::is_for_cmake).find(|fix| fix.apply(&mut tree) == Outcome::NotFound) {
+        match Fix::all()
+            .into_iter()
+            .filter(Fix::is_for_cmake)
+            .find(|fix| fix.apply(&mut tree) == Outcome::NotFound)
+        {
             Some(fix) => Ok(Err(format!("our fix {} finds no place in this source", fix.name))),
             None => route,
         }

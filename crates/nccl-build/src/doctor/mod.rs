@@ -11,7 +11,7 @@ pub use finding::Finding;
 use crate::{
     compile::{
         self,
-        amend::{Amended, Level},
+        amend::{self, Amended, Level},
         flags,
         preflight::{self, Trial},
         resolved,
@@ -143,11 +143,14 @@ pub(crate) fn run(context: &Context, consumer: Option<&Path>) -> Vec<Finding> {
     {
         let amended = Amended::new(tree, &recipe, &Level::Everything);
         let unguarded = amended.hooked.as_ref().err().map(|why| compile::unguarded_warning(why));
-        amended.missing.iter().chain(&unguarded).for_each(|line| context.report.warn(line));
+        let lines = amended.missing.iter().chain(&amended.faulty_symmetric).chain(&unguarded);
+        lines.for_each(|line| context.report.warn(line));
         let count = |outcome| {
             format!("{} {outcome}", amended.fixes.iter().filter(|fix| fix.outcome == outcome).count())
         };
-        findings.add("fixes", || Ok(()), |()| ["applied", "not needed", "not found"].map(count).join(", "));
+        let trusted =
+            || amended.faulty.iter().try_for_each(|why| Err(amend::refusal(why, amend::MEND_BY_HAND)));
+        findings.add("fixes", trusted, |()| ["applied", "not needed", "not found"].map(count).join(", "));
     }
     let fits =
         || toolkit.iter().try_for_each(|toolkit| resolved::check_toolkit(context, toolkit, source.as_ref()));

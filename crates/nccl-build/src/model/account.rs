@@ -60,7 +60,7 @@ pub struct PassRecord {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FixRecord {
     pub name: String,
-    /// `applied`, `not needed` or `not found`.
+    /// `applied`, `not needed`, `not found` or `withdrawn`.
     pub outcome: String,
 }
 
@@ -73,6 +73,9 @@ pub struct Account {
     pub fixes: Vec<FixRecord>,
     /// How many collective device functions are compiled, and how many the source has, if that is known.
     pub function_counts: Option<(usize, usize)>,
+    /// Where the library is not what was asked for. Each use of the cached build repeats them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 impl Account {
@@ -80,7 +83,19 @@ impl Account {
         Self { passes: Pass::ALL.map(|pass| pass.record(Err(why.to_owned()))).into(), ..Self::default() }
     }
 
+    /// The names of the fixes whose faults the library does not have.
+    pub fn mended(&self) -> Vec<&str> {
+        let mended = self.fixes.iter().filter(|fix| ["applied", "not needed"].contains(&&*fix.outcome));
+        mended.map(|fix| &*fix.name).collect()
+    }
+
     pub(crate) fn has(&self, pass: Pass) -> bool {
         self.passes.iter().any(|record| record.applied && record.name == pass.to_string())
+    }
+
+    /// Why a pass declined, if it did.
+    pub(crate) fn reason_against(&self, pass: Pass) -> Option<&str> {
+        let record = self.passes.iter().find(|record| !record.applied && record.name == pass.to_string());
+        record.map(|record| &*record.reason)
     }
 }

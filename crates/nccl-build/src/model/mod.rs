@@ -2,6 +2,7 @@
 
 pub(crate) mod account;
 pub(crate) mod archs;
+pub(crate) mod faults;
 pub(crate) mod identity;
 pub(crate) mod kernels;
 pub(crate) mod location;
@@ -10,4 +11,5 @@ pub(crate) mod recipe;
 pub(crate) mod release;
 pub(crate) mod revision;
 pub(crate) mod target;
+pub(crate) mod tested;
 pub(crate) mod version;

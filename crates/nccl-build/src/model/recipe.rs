@@ -152,6 +152,13 @@ impl Recipe {
         self.label.iter().map(|label| format!("-{label}")).collect()
     }
 
+    /// The architecture of PTX that a GPU of `floor` or later may run, though it is older.
+    pub(crate) fn ptx_below(&self, floor: u32) -> Option<u32> {
+        let numbers =
+            self.gencode.iter().filter_map(|value| value.split_once("code=compute_")?.1.parse().ok());
+        numbers.filter(|number| *number <= floor).max().filter(|number| *number < floor)
+    }
+
     /// Where debug info says that the source is, unless that is a folder of the user's.
     pub fn debug_source_dir(&self) -> String {
         format!("/usr/src/debug/nccl-{}", self.version)

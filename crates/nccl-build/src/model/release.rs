@@ -1,14 +1,11 @@
-//! The releases that can be asked for by name, and what `patches/` holds for the tested ones.
+//! The releases that can be asked for by name.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::sync::LazyLock;
 
 use serde::Deserialize;
 
 use super::version;
-use crate::{
-    error::{Error, Result},
-    files,
-};
+use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, Deserialize)]
 pub(crate) struct Release {
@@ -86,58 +83,6 @@ impl Release {
     }
 }
 
-const RELEASE_FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/patches.rs"));
-
-/// The folder of a tested release under `patches/`. Its release.toml explains the fields.
-#[derive(Deserialize)]
-pub(crate) struct TestedRelease {
-    #[serde(skip)]
-    files: BTreeMap<&'static str, &'static str>,
-    pub globbed: Vec<String>,
-    pub headers: BTreeMap<String, String>,
-    pub options: BTreeMap<String, OptionFlags>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct OptionFlags {
-    pub cxx: String,
-    pub link: String,
-}
-
-fn without_comments(text: &str) -> impl Iterator<Item = &str> {
-    text.lines().filter(|line| !line.starts_with('#'))
-}
-
-impl TestedRelease {
-    /// For an NCCL version such as `2.29.7`.
-    pub fn of(nccl_version: &str) -> Option<Self> {
-        let in_folder = |&(path, text): &(&'static str, &'static str)| {
-            let (folder, name) = path.split_once('/')?;
-            (folder.split('-').next() == Some(nccl_version)).then_some((name, text))
-        };
-        let files: BTreeMap<_, _> = RELEASE_FILES.iter().filter_map(in_folder).collect();
-        let tested = toml::from_str(files.get("release.toml")?).expect("release.toml is checked by a test");
-        Some(Self { files, ..tested })
-    }
-
-    /// The release's build files and compiled sources, each with the start of its sha256.
-    pub fn known_files(&self) -> BTreeMap<&'static str, &'static str> {
-        let rows = without_comments(self.files["files.txt"]).filter_map(|row| row.split_once(' '));
-        rows.map(|(digest, name)| (name, digest)).collect()
-    }
-
-    pub fn digest(bytes: &[u8]) -> String {
-        files::sha256(bytes)[..12].to_owned()
-    }
-}
-
-/// The names and texts of our fixes, in the order to apply them in.
-pub(crate) fn patches() -> impl Iterator<Item = (&'static str, &'static str)> {
-    let named = RELEASE_FILES.iter().filter_map(|(path, text)| Some((path.split_once('/')?.1, *text)));
-    named.filter(|(name, _)| name.ends_with(".patch"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -151,13 +96,5 @@ mod tests {
         assert!(Release::named("2.31.2", None).unwrap_err().fix().contains("/v2.31.2-1.tar.gz, and give"));
         assert!(Release::named("2.31.2", Some("0")).unwrap().url.ends_with("/archive/v2.31.2-1.tar.gz"));
         assert!(Release::all().is_sorted_by_key(|release| version::parse(&release.version)));
-    }
-
-    #[test]
-    fn each_folder_under_patches_is_that_of_a_pinned_release() {
-        for (path, _) in RELEASE_FILES {
-            let release = Release::named(path.split('/').next().unwrap(), None).unwrap();
-            assert!(TestedRelease::of(release.nccl_version()).is_some());
-        }
     }
 }

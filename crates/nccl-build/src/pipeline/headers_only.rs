@@ -11,7 +11,8 @@ use crate::{
         archs::Archs,
         manifest::{Entries, Entry, Manifest},
         recipe::{BitcodeRecipe, Recipe},
-        release::{Release, TestedRelease},
+        release::Release,
+        tested::TestedRelease,
         version,
     },
     settings::Context,
@@ -33,9 +34,7 @@ fn headers(source: &Source, tree: &Tree) -> Entries {
     let main = ["Major", "Minor", "Patch", "Suffix", "Version"].into_iter().zip(values).fold(template, fill);
     let mut entries = Entries::from([("include/nccl.h".into(), Entry::File(main.into_bytes()))]);
 
-    let tested =
-        TestedRelease::of(&source.version).or_else(|| TestedRelease::of(Release::default().nccl_version()));
-    for (from, to) in tested.iter().flat_map(|tested| &tested.headers) {
+    for (from, to) in &TestedRelease::nearest(&source.version).headers {
         let found = tree.0.iter().filter_map(|(name, bytes)| Some((name.strip_prefix(from)?, bytes)));
         entries
             .extend(found.map(|(rest, bytes)| (format!("include/{to}{rest}"), Entry::File(bytes.to_vec()))));

@@ -14,7 +14,7 @@ use {
 use crate::{
     artifacts::{Artifacts, Provenance},
     compile::{self, Stop, database, resolved::Resolved, route::Route},
-    error::{Error, Result},
+    error::{Error, ErrorKind, Result},
     event::Event,
     files,
     model::{account::Account, recipe::Recipe},
@@ -98,10 +98,11 @@ pub(crate) fn plan(context: &Context) -> Result<Plan> {
         foreseen
     });
     // A plan is of use on a machine that lacks the build tools too.
-    let (recipe, account) = foreseen.unwrap_or_else(|error| {
+    let (recipe, account) = foreseen.or_else(|error| {
         let why = format!("not checked, since {}", error.problem().lines().next().unwrap_or_default());
-        (resolved.recipe.clone(), Account::without_passes(&why))
-    });
+        let is_refused = error.kind() == ErrorKind::Source;
+        if is_refused { Err(error) } else { Ok((resolved.recipe.clone(), Account::without_passes(&why))) }
+    })?;
     let recipe = resolved.additions.iter().fold(recipe, Recipe::with);
     Ok(Plan::new(key, recipe, account, Some(&resolved), false).offering(extras))
 }

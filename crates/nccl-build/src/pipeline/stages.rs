@@ -28,10 +28,19 @@ fn still_valid(context: &Context, cache: &Cache, resolved: &Resolved, key: &str)
     None
 }
 
+fn repeating_warnings(context: &Context, built: Built) -> Built {
+    built.contents.manifest.account.warnings.iter().for_each(|line| context.report.warn(line));
+    built
+}
+
 /// All that was asked for, if the cache has it.
 pub(super) fn cached(context: &Context, cache: &Cache, resolved: &Resolved) -> Option<Made> {
     let built = still_valid(context, cache, resolved, &resolved.key_after(resolved.additions.len()))?;
-    Some(Made { built, provenance: Provenance::CachedOrPrebuilt, failure: None })
+    Some(Made {
+        built: repeating_warnings(context, built),
+        provenance: Provenance::CachedOrPrebuilt,
+        failure: None,
+    })
 }
 
 fn keep(context: &Context, cache: &Cache, built: &Built) {
@@ -47,14 +56,7 @@ pub(super) fn cached_or_compiled(context: &Context, cache: &Cache, mut resolved:
     let _locks = keys.iter().map(|key| cache.lock(key, &context.report)).collect::<Result<Vec<_>>>()?;
     let found = |(count, key): (usize, &String)| Some((count, still_valid(context, cache, &resolved, key)?));
     let (done, built, provenance) = match keys.iter().enumerate().rev().find_map(found) {
-        Some((done, built)) => {
-            let manifest = &built.contents.manifest;
-            if manifest.plan.unguarded && !manifest.plan.stock {
-                let why = manifest.account.passes.first().map_or("", |select| &select.reason);
-                context.report.warn(compile::unguarded_warning(why));
-            }
-            (done, built, Provenance::CachedOrPrebuilt)
-        }
+        Some((done, built)) => (done, repeating_warnings(context, built), Provenance::CachedOrPrebuilt),
         None => {
             let built;
             (built, resolved) = by_any_route(context, resolved, |resolved| {

@@ -6,8 +6,8 @@ pub(crate) mod fetch;
 pub(crate) mod filter;
 pub(crate) mod fixes;
 pub(crate) mod git;
+pub(crate) mod known;
 pub(crate) mod makefiles;
-pub(crate) mod outline;
 pub(crate) mod patch;
 pub(crate) mod tokens;
 pub(crate) mod tree;
@@ -144,9 +144,9 @@ pub(crate) struct Source {
 fn with_users_patches(context: &Context, tree: &Tree, patches: &[Patch]) -> Result<Tree> {
     // The user may have applied only the first few of ours, as an earlier version had them.
     let mut bases = vec![tree.clone()];
-    for fix in Fix::all().filter(|fix| !fix.is_optional()) {
+    for ours in Fix::all().iter().filter(|fix| !fix.is_optional()).filter_map(Fix::patch) {
         let mut base = bases[bases.len() - 1].clone();
-        bases.extend(fix.patch().apply(&mut base, Style::Fuzzy).is_ok().then_some(base));
+        bases.extend(ours.apply(&mut base, Style::Fuzzy).is_ok().then_some(base));
     }
     bases[1..].reverse();
     let attempt = |base: &Tree, style| {

@@ -27,6 +27,12 @@ const MODIFIED: Duration = Duration::from_secs(1_000_000_000);
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Tree(pub BTreeMap<String, Rc<[u8]>>);
 
+/// Whether this is C++ or CUDA text of the library itself.
+pub(crate) fn is_library_code(name: &str) -> bool {
+    name.starts_with("src/")
+        && [".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh"].iter().any(|end| name.ends_with(end))
+}
+
 /// Counts what is read against the limits, and remembers where the bytes are.
 #[derive(Default)]
 struct Tally {

@@ -21,7 +21,6 @@ pub(crate) fn plain(path: &Path, links: &Path, name: &str) -> Result<PathBuf> {
 pub(crate) struct ToolkitPaths {
     pub root: PathBuf,
     pub nvcc: PathBuf,
-    pub include: PathBuf,
     pub lib: PathBuf,
 }
 
@@ -38,7 +37,6 @@ impl ToolkitPaths {
         };
         Ok(Self {
             nvcc: below_root(&toolkit.nvcc, "nvcc")?,
-            include: below_root(&toolkit.include, "cuda-include")?,
             lib: below_root(&toolkit.lib, "cuda-lib")?,
             root,
         })

@@ -8,6 +8,7 @@ use std::{
 
 use super::Undescribed;
 use crate::{
+    assets,
     compile::{
         passes::cubins::KEEP_KERNELS,
         run::diagnose,
@@ -16,7 +17,7 @@ use crate::{
     },
     error::Result,
     files,
-    model::release::TestedRelease,
+    model::tested::{SourceFlags, TestedRelease},
     source::tree::Tree,
     tools::builders,
 };
@@ -37,7 +38,7 @@ pub(super) fn command(setup: &Setup<'_>) -> Result<Command> {
         ("Python3_EXECUTABLE", shown(&setup.python)),
         ("CMAKE_CXX_COMPILER", shown(&setup.resolved.cxx.path)),
         ("NCCL_SRC_CUDA_VERSION", setup.resolved.recipe.cuda_version.clone()),
-        ("NCCL_SRC_CUDA_INCLUDE", shown(&setup.toolkit.include)),
+        ("NCCL_SRC_CUDA_INCLUDE", shown(&tree.cuda_dir().join("include"))),
         ("NCCL_SRC_CUDA_LIB", shown(&setup.toolkit.lib)),
         ("CMAKE_TRY_COMPILE_TARGET_TYPE", "STATIC_LIBRARY".into()),
         // The build tool must never run CMake again because of a file's age.
@@ -67,6 +68,7 @@ fn build_files(build_dir: &Path) -> Vec<PathBuf> {
 /// What assets/cmake/describe.cmake wrote.
 struct Port<'a> {
     setup: &'a Setup<'a>,
+    tested: TestedRelease,
     lists: BTreeMap<&'a str, Vec<&'a str>>,
     steps: Vec<Step>,
 }
@@ -86,15 +88,30 @@ impl Port<'_> {
             .unwrap_or_default()
     }
 
-    fn flags_of(&self, target: &str) -> Vec<String> {
-        let mut flags: Vec<_> =
-            self.list(&format!("{target} definitions")).iter().map(|name| format!("-D{name}")).collect();
-        flags.sort();
+    /// The port's flags for a target or a source, with the macros and the search for headers that the Makefile
+    /// has for this kind of source. What a fork adds in its CMake files stays.
+    fn flags_of(&self, target: &str, kind: Option<&SourceFlags>) -> Vec<String> {
+        let mut macros = self.list(&format!("{target} definitions"));
         let folders = self.list(&format!("{target} includes"));
-        flags.extend(
-            folders.iter().map(|folder| format!("-I{}", files::normalise(Path::new(folder)).display())),
-        );
-        [flags, self.words(&format!("{target} options"))].concat()
+        let mut folders: Vec<_> =
+            folders.iter().map(|folder| files::normalise(Path::new(folder)).display().to_string()).collect();
+        if let Some(kind) = kind {
+            macros.retain(|definition| {
+                let name = definition.split('=').next().unwrap_or_default();
+                !self.tested.port_macros.has(name) && !kind.lacks.has(name)
+            });
+            let releases = || self.tested.sources.values().flat_map(|kind| kind.includes.iter());
+            let is_the_releases = |folder: &String| releases().any(|own| self.path(own) == *folder);
+            let first = folders.iter().position(is_the_releases).unwrap_or(0);
+            folders.retain(|folder| !is_the_releases(folder));
+            folders.splice(first..first, kind.includes.iter().map(|folder| self.path(folder)));
+        }
+        macros.sort();
+        let flags = macros
+            .iter()
+            .map(|name| format!("-D{name}"))
+            .chain(folders.iter().map(|folder| format!("-I{folder}")));
+        flags.chain(self.words(&format!("{target} options"))).collect()
     }
 
     fn path(&self, from_root: &str) -> String {
@@ -134,15 +151,20 @@ impl Port<'_> {
             "-forward-unknown-to-host-compiler".into(),
             format!("-std=c++{}", self.list("CUDA_STANDARD").concat()),
         ];
-        let common = [&start[..], &ours, &self.flags_of("nccl_device"), &ports].concat();
         let (mut linked, mut whole) = (Vec::new(), Vec::new());
         for source in self.list("nccl_device sources") {
-            let (objects, flags) = match source.contains("/symmetric/") {
-                true => (&mut whole, &recipe.flags.symmetric_kernels),
-                false => (&mut linked, &recipe.flags.collective_kernels),
+            let (objects, kind, flags) = match source.contains("/symmetric/") {
+                true => (&mut whole, "symmetric", &recipe.flags.symmetric_kernels),
+                false => (&mut linked, "collectives", &recipe.flags.collective_kernels),
             };
+            let target = self.flags_of("nccl_device", self.tested.sources.get(kind));
             if source.ends_with(".cu") {
-                objects.push(self.compile(Tool::Nvcc, FOLDER, &[&common[..], flags].concat(), &source));
+                objects.push(self.compile(
+                    Tool::Nvcc,
+                    FOLDER,
+                    &[&start[..], &ours, &target, &ports, flags].concat(),
+                    &source,
+                ));
             }
         }
         let output = ["-o".into(), self.path("build/obj/device_link.o")];
@@ -155,12 +177,18 @@ impl Port<'_> {
     }
 
     fn host_object(&mut self, target: &str, source: &str) -> String {
-        let glue = format!("-I{}", self.path("glue/port"));
-        let ours = [glue, "-I.".into(), format!("-std=c++{}", self.list("CXX_STANDARD").concat())];
-        let level = &self.setup.resolved.recipe.flags.host_code;
+        let kind = match source {
+            _ if source.starts_with(&self.path("build/")) => "tables",
+            _ if source.contains("/doca-gpunetio/") => "doca",
+            _ => "host",
+        };
+        let standard = [format!("-std=c++{}", self.list("CXX_STANDARD").concat())];
+        let (level, target) = (
+            &self.setup.resolved.recipe.flags.host_code,
+            self.flags_of(target, self.tested.sources.get(kind)),
+        );
         let flags =
-            [&level[..], &self.words("CXX_FLAGS"), &ours, &self.flags_of(target), &self.flags_of(source)]
-                .concat();
+            [&level[..], &self.words("CXX_FLAGS"), &standard, &target, &self.flags_of(source, None)].concat();
         self.compile(Tool::Cxx, "source/src", &flags, source)
     }
 
@@ -183,11 +211,24 @@ impl Port<'_> {
         );
     }
 
+    /// Where the Makefile has a host source in its link: by its name, or by its folder.
+    fn place_in_link(&self, source: &str) -> Option<usize> {
+        let name = source.strip_prefix(&self.path("source/src/"))?;
+        let folder = name.rfind('/').filter(|_| name.ends_with(".cc")).map(|slash| &name[..=slash]);
+        self.tested.link_order.iter().position(|entry| entry == name || Some(entry) == folder)
+    }
+
     fn add_all(&mut self, added_sources: Vec<String>) {
         let tables = self.list("nccl_device sources").into_iter().filter(|source| !source.ends_with(".cu"));
         let mut sources = [self.list("nccl sources"), added_sources, tables.collect()].concat();
         sources.retain(|source| crate::compile::step::is_source(source));
-        sources.sort();
+        sources
+            .iter_mut()
+            .for_each(|source| *source = files::normalise(Path::new(source)).display().to_string());
+        let is_generated = |source: &str| source.starts_with(&self.path("build/"));
+        sources.sort_by_key(|source| {
+            (is_generated(source), self.place_in_link(source).unwrap_or(usize::MAX), source.clone())
+        });
         sources.dedup();
         let host: Vec<_> = sources.iter().map(|source| self.host_object("nccl", source)).collect();
         let objects = [host, self.device_objects()].concat();
@@ -237,21 +278,21 @@ pub(super) fn steps(
         .lines()
         .filter_map(|line| line.split_once('='))
         .map(|(name, list)| (name, list.split(';').collect()));
-    let mut port = Port { setup, lists: lists.collect(), steps: Vec::new() };
-
-    // The Makefile would find these new sources by itself.
     let tested =
         TestedRelease::of(&setup.resolved.recipe.version).expect("only a tested release takes this route");
     let known = tested.known_files();
-    let is_globbed = |name: &str| {
-        name.rsplit_once('/')
-            .is_some_and(|(folder, _)| tested.globbed.iter().any(|globbed| globbed == folder))
-    };
-    let added = source
-        .0
-        .keys()
-        .filter(|name| name.ends_with(".cc") && is_globbed(name) && !known.contains_key(name.as_str()));
-    port.add_all(added.map(|name| port.path(&format!("source/{name}"))).collect());
+    let mut port = Port { setup, tested, lists: lists.collect(), steps: Vec::new() };
+
+    // The Makefile would find these new sources by itself.
+    let added = source.0.keys().filter(|name| !known.contains_key(name.as_str()) && !name.contains("/."));
+    let added = added.map(|name| port.path(&format!("source/{name}")));
+    port.add_all(added.filter(|path| port.place_in_link(path).is_some()).collect());
+    let version_header = assets::named("port/nccl_git_version.h");
+    files::write_atomically(
+        &build_dir.join("obj/include/nccl_git_version.h"),
+        version_header.as_bytes(),
+        false,
+    )?;
 
     let build_files = build_files(&build_dir);
     // Nothing reads CMake's state after this, and the prefix has package files of its own.

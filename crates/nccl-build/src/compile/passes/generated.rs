@@ -78,8 +78,9 @@ impl Definition {
         let [(role, name, prefix, at)] = (0..tokens.len()).filter_map(start).collect::<Vec<_>>()[..] else {
             return None;
         };
-        // The last condition is that of the work itself.
-        let condition = text.lines().rfind(|line| line.trim_start().starts_with("#if")).unwrap_or_default();
+        // The last condition is that of the work itself, unless it only guards the wait for the kernel before.
+        let conditions = text.split("#if").skip(1).filter(|block| !block.contains("cudaGridDependency"));
+        let condition = conditions.last().and_then(|block| block.lines().next()).unwrap_or_default();
         let number = condition
             .split_once("__CUDA_ARCH__ >= ")
             .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());

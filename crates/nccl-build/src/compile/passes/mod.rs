@@ -4,18 +4,18 @@
 
 pub(super) mod costs;
 pub(super) mod cubins;
+mod device_state;
 pub(super) mod generated;
-mod hosts;
-mod includes;
+pub(super) mod hosts;
 mod regroup;
 mod select;
 #[cfg(all(test, unix))]
 pub(super) mod tests;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use {generated::Generated, includes::Includes};
-pub(super) use {hosts::Ask, select::Selected};
+pub(super) use select::Selected;
+use {generated::Generated, hosts::Pinned};
 
 use super::step::Graph;
 use crate::model::{
@@ -30,8 +30,8 @@ pub(super) struct Request<'a> {
     pub cuda: (u32, u32),
     /// The passes that must not run, and why.
     pub barred: BTreeMap<Pass, String>,
-    /// Sources that are compiled by themselves.
-    pub alone: BTreeSet<String>,
+    /// Why no host sources may be merged, unless they may.
+    pub pinned: Result<Pinned, String>,
 }
 
 pub(super) struct Improved {
@@ -39,17 +39,6 @@ pub(super) struct Improved {
     pub records: Vec<PassRecord>,
     /// What the library will hold, unless `select` declined.
     pub selected: Option<(Kernels, Selected)>,
-}
-
-/// Such a variable may need the host pass of the unit that it is in.
-fn header_with_device_variable(graph: &Graph, generated: &Generated) -> Option<String> {
-    let mut includes = Includes::new(&graph.files);
-    for step in generated.files.iter().map(|file| &file.step) {
-        let source = includes.file(step.source()?)?;
-        includes.reached_from(&[source], &Includes::search_path(step));
-    }
-    let found = includes.files.iter().find(|file| file.outline.has_device_variable)?;
-    Some(found.path.trim_start_matches("source/").to_owned())
 }
 
 struct State<'a> {
@@ -131,31 +120,26 @@ impl State<'_> {
         selected.map(|selected| (kernels, selected))
     }
 
-    fn share_headers(&mut self, ask: Ask<'_>) {
-        let (may_merge, may_precompile) = (self.allowed(Pass::MergeHosts), self.allowed(Pass::Precompile));
-        let mut batches =
-            may_merge.clone().or(may_precompile.clone()).and_then(|()| hosts::analyse(&self.graph, ask));
-        let merged = may_merge.and_then(|()| {
-            hosts::merge(&mut self.graph, batches.as_mut().map_err(|why| why.clone())?, &self.request.alone)
+    fn share_headers(&mut self) {
+        let pinned = self.request.pinned.as_ref().map_err(String::clone);
+        let merged = self.allowed(Pass::MergeHosts).and(pinned.clone());
+        let merged = merged.and_then(|pinned| hosts::merge(&mut self.graph, pinned));
+        let precompiled = self.allowed(Pass::Precompile).and_then(|()| match (&merged, pinned) {
+            (Ok((_, readers)), Ok(pinned)) => hosts::precompile(&mut self.graph, pinned, readers),
+            _ => Err("it needs the pass merge-hosts".into()),
         });
-        let precompiled = may_precompile.and_then(|()| hosts::precompile(&mut self.graph, &batches?));
-        self.outcomes.extend([(Pass::MergeHosts, merged), (Pass::Precompile, precompiled)]);
+        self.outcomes
+            .extend([(Pass::MergeHosts, merged.map(|(done, _)| done)), (Pass::Precompile, precompiled)]);
     }
 
     fn regroup(&mut self) {
-        let header = self
-            .generated
-            .as_ref()
-            .ok()
-            .and_then(|generated| header_with_device_variable(&self.graph, generated));
+        if let Some(header) = device_state::header_with_variable(&self.graph) {
+            self.generated = Err(format!("{header} defines a device variable"));
+        }
         let may_regroup = self.allowed(Pass::Regroup).map_err(|_| "it needs the pass regroup".to_owned());
         let mut cubins = 0;
         self.on_device_code(Pass::Cubins, |graph, generated| {
-            header
-                .iter()
-                .try_for_each(|header| Err(format!("{header} defines a device variable")))
-                .and(may_regroup)?;
-            cubins = cubins::apply(graph, generated)?;
+            cubins = may_regroup.and_then(|()| cubins::apply(graph, generated))?;
             Ok(format!("{cubins} cubins"))
         });
         self.on_device_code(Pass::Regroup, |graph, generated| {
@@ -164,10 +148,10 @@ impl State<'_> {
     }
 }
 
-pub(super) fn improve(graph: Graph, request: &Request<'_>, ask: Ask<'_>) -> Improved {
+pub(super) fn improve(graph: Graph, request: &Request<'_>) -> Improved {
     let mut state = State { request, generated: Generated::read(&graph), graph, outcomes: BTreeMap::new() };
     let selected = state.select();
-    state.share_headers(ask);
+    state.share_headers();
     state.regroup();
     let records = state.outcomes.into_iter().map(|(pass, outcome)| pass.record(outcome)).collect();
     Improved { graph: state.graph, records, selected }

@@ -71,14 +71,16 @@ fn wanted_ids(
     if wanted.is_empty() { Err("ncclDevFuncRowToId has no row for the selection".into()) } else { Ok(wanted) }
 }
 
-/// By a name such as `AllReduce_AGxLL_R_sum_f32`. One for a call that no selection can name is kept.
+/// By a name such as `AllReduce_AGxLL_R_sum_f32`, which a variant's word may follow. One for a call that no selection can name is kept.
 fn wants_symmetric(kernel: &Definition, request: &Request<'_>) -> bool {
     let words: Vec<_> = kernel.name.split('_').collect();
     let is_served = || {
         let collective: Collective = words[0].parse().ok()?;
-        let (op, data_type) = match words[..] {
-            [.., op, data_type] if collective.reduces() => (op.parse().ok()?, data_type.parse().ok()?),
-            _ => (Op::Sum, DataType::U8),
+        let reduction = |pair: &[&str]| Some((pair[0].parse().ok()?, pair[1].parse().ok()?));
+        let (op, data_type) = if collective.reduces() {
+            words.windows(2).find_map(reduction)?
+        } else {
+            (Op::Sum, DataType::U8)
         };
         Some(request.kernels.serves(collective, op, data_type))
     };
@@ -171,7 +173,9 @@ fn rewrite_tables(graph: &mut Graph, generated: &Generated, request: &Request<'_
 
     let symmetric = generated.symmetric_table.as_ref().filter(|_| request.steers_symmetric);
     if let Some(path) = symmetric {
-        let table = symmetric_table(&graph.files.text(path), &kept)?;
+        // One that the source names by hand is compiled all the same, and must not be chosen.
+        let offered = if request.kernels.has(Family::Symmetric) { &kept } else { &BTreeMap::new() };
+        let table = symmetric_table(&graph.files.text(path), offered)?;
         graph.files.set(path, &table);
     }
 
@@ -183,9 +187,10 @@ fn rewrite_tables(graph: &mut Graph, generated: &Generated, request: &Request<'_
     let function_lookup = min_arch_array(slots.iter().map(String::as_str), &kept) + "  return minArchs[id];";
     let held = guard::Held {
         function_lookup: &function_lookup,
-        has_symmetric_lookup: symmetric.is_some(),
+        symmetric_lookup: symmetric.is_none().then_some(guard::ANY_SYMMETRIC_KERNEL),
         fp8_multimem_gpus: &request.archs.fp8_multimem(request.cuda).1,
-        ..guard::Held::whole(request.kernels, request.archs)
+        kernels: request.kernels,
+        archs: request.archs,
     };
     let generic = format!("__global__ void ncclDevKernel_Generic{};\n", generated.kernel_parameters(graph)?);
     graph.files.set(&generated.host_table, &format!("{includes}{generic}{rest}\n{}", held.definitions()));

@@ -1,6 +1,6 @@
 //! The passes over device code, on what the generators of the vendored release write.
 
-use std::{fs, process::Command, sync::LazyLock};
+use std::{collections::BTreeSet, fs, process::Command, sync::LazyLock};
 
 use super::*;
 use crate::{
@@ -61,11 +61,8 @@ fn improved_with(kernels: &Kernels, arch: &str, barred: &[Pass], change: impl Fn
     let (archs, barred) = (archs(arch), barred.iter().map(|pass| (*pass, "barred".to_owned())).collect());
     let mut graph = described(&archs);
     change(&mut graph);
-    let improved = improve(
-        graph,
-        &Request { kernels, archs: &archs, cuda: (13, 0), barred, alone: BTreeSet::new() },
-        &|_, _| None,
-    );
+    let pinned = Err("not asked".into());
+    let improved = improve(graph, &Request { kernels, archs: &archs, cuda: (13, 0), barred, pinned });
     let Graph { steps, files } = &improved.graph;
     for input in steps.iter().flat_map(|step| step.inputs()) {
         assert!(
@@ -316,6 +313,17 @@ fn a_kernel_with_the_instructions_of_sm_100_is_never_offered_in_older_code() {
 }
 
 #[test]
+fn a_variant_of_a_symmetric_kernel_follows_the_selection_and_a_wait_raises_no_kernels_architecture() {
+    let built = improved_with(&"all_reduce:sum:f32".parse().unwrap(), "80", &[], |graph| {
+        let wait = "args4K) {\n#if __CUDA_ARCH__ >= 900\ncudaGridDependencySynchronize();\n#endif\n";
+        replacing("symmetric/all_reduce_sum_f32.cu", "args4K) {\n", wait)(graph);
+        replacing("symmetric/all_reduce_sum_f16.cu", "_f16(", "_f16_timed(")(graph);
+    });
+    let expected = ["AllReduce_AGxLL_R_sum_f32", "AllReduce_RSxLD_AGxST_sum_f32"];
+    assert_eq!(built.defined("void ncclSymkDevKernel_"), expected.map(str::to_owned).into());
+}
+
+#[test]
 fn a_table_of_symmetric_kernels_that_gives_pointers_is_searched_for_the_slot() {
     let change = replacing("symmetric/sym_kernels_host.cc", "GetKernelIndex", "GetKernelPtr");
     let built = improved_with(&Kernels::smoke(), "90", &[], change);
@@ -403,7 +411,7 @@ fn a_pass_declines_when_what_it_relies_on_does_not_hold_and_then_changes_nothing
             Pass::Regroup,
             "sendrecv.cu holds more",
         ),
-        ("90", Box::new(with_variable), Pass::Cubins, "all_reduce.h defines a device variable"),
+        ("90", Box::new(with_variable), Pass::Regroup, "all_reduce.h defines a device variable"),
         ("9.0+PTX", Box::new(|_| {}), Pass::Cubins, "PTX"),
     ];
     for (arch, change, pass, why) in cases {
@@ -412,7 +420,7 @@ fn a_pass_declines_when_what_it_relies_on_does_not_hold_and_then_changes_nothing
         assert!(built.graph.steps.iter().all(|step| step.made_by != Some(pass)));
         assert_eq!(
             built.defined("DEFINE_ncclDevFunc(").len(),
-            if pass == Pass::Cubins { 6 } else { 673 },
+            if pass == Pass::Cubins || why.contains("variable") { 6 } else { 673 },
             "{why}"
         );
     }

@@ -99,9 +99,7 @@ impl Runner<'_> {
                     arguments.push("-I.".into());
                 }
                 let cache = if step.tool == Tool::Nvcc { &self.caches.nvcc } else { &self.caches.cxx };
-                // No compiler cache keeps what the preprocessor prints.
-                let cache = cache.iter().filter(|_| step.flags().all(|flag| flag != "-E"));
-                arguments.splice(..0, cache.map(|program| program.display().to_string()));
+                arguments.splice(..0, cache.iter().map(|program| program.display().to_string()));
                 arguments.extend([
                     "-MD".into(),
                     "-MF".into(),

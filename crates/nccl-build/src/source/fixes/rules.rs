@@ -1,0 +1,84 @@
+//! Applies a `.rules` file: changes that are made wherever a [`Pattern`] matches.
+//!
+//! A rule is written as a hunk of a patch, under a line `@@ NAME`. Its lines that start with `^` go after the
+//! includes of each file that it changes. For each name, at least one rule must match, unless the name ends in
+//! `, if there`. A name that ends in `in PART` is looked for only in files whose path has that part.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    hunks::Hunk,
+    pattern::Pattern,
+    splice::{self, Change},
+};
+use crate::source::{
+    tokens::Token,
+    tree::{self, Tree},
+};
+
+/// The part of a path that a rule's or a field's name asks for.
+pub(super) fn scope_of(name: &str) -> &str {
+    name.rsplit_once(" in ").map_or("", |(_, part)| part)
+}
+
+struct Rule<'a> {
+    name: &'a str,
+    hunk: Hunk,
+    preamble: Vec<&'a str>,
+}
+
+impl<'a> Rule<'a> {
+    fn parse(text: &'a str) -> Self {
+        let (preamble, lines): (Vec<_>, Vec<_>) =
+            text.split_inclusive('\n').filter(|line| *line != "\n").partition(|line| line.starts_with('^'));
+        let preamble = preamble.iter().map(|line| &line[1..]).collect();
+        Self { name: lines[0].trim_end(), hunk: Hunk::parse(&lines.concat()), preamble }
+    }
+
+    fn changes(&self, whole: &Pattern<'_>, code: &[Token<'_>]) -> Vec<Change> {
+        let Hunk { before, removed, inserted, .. } = &self.hunk;
+        let [before, removed] = [before, removed].map(|text| Pattern::parse(text).len());
+        let inserted = inserted.strip_suffix('\n').unwrap_or_default();
+        let change = |found: &super::pattern::Match| {
+            let (first, after) = (found.0[before], found.0[before + removed]);
+            let start = if removed > 0 || before == 0 { code[first].start } else { code[first - 1].end };
+            let end = if removed > 0 { code[after - 1].end } else { start };
+            (start..end, whole.fill(inserted, code, found))
+        };
+        whole.matches(code).iter().map(change).collect()
+    }
+}
+
+/// The tree with the rules applied, unless one that is needed matches nowhere.
+pub(super) fn applied(text: &str, tree: &Tree) -> Option<Tree> {
+    let rules: Vec<_> = text.split("\n@@ ").skip(1).map(Rule::parse).collect();
+    let mut by_file: BTreeMap<&String, (Vec<Change>, Vec<&str>)> = BTreeMap::new();
+    let mut matched = BTreeSet::new();
+    for rule in &rules {
+        let text = rule.hunk.old_text();
+        let pattern = Pattern::parse(&text);
+        let is_in_scope = |name: &str| tree::is_library_code(name) && name.contains(scope_of(rule.name));
+        for (name, bytes) in
+            tree.0.iter().filter(|(name, bytes)| is_in_scope(name) && pattern.may_be_in(bytes))
+        {
+            let found = rule.changes(&pattern, &splice::code_of(bytes));
+            if !found.is_empty() {
+                let (changes, preamble) = by_file.entry(name).or_default();
+                changes.extend(found);
+                preamble.extend(Vec::from_iter(rule.preamble.iter().filter(|line| !preamble.contains(line))));
+                matched.insert(rule.name);
+            }
+        }
+    }
+    if !rules.iter().all(|rule| matched.contains(rule.name) || rule.name.ends_with(", if there")) {
+        return None;
+    }
+    let mut fixed = tree.clone();
+    for (name, (mut changes, preamble)) in by_file {
+        if !preamble.is_empty() {
+            changes.push((splice::after_includes(&splice::code_of(&tree.0[name]))?, preamble.concat()));
+        }
+        fixed.0.insert(name.clone(), splice::changed(&tree.0[name], changes)?.into());
+    }
+    Some(fixed)
+}

@@ -1,0 +1,72 @@
+//! What a tree has in common with the release of its number that the tests build.
+
+use std::collections::BTreeSet;
+
+use super::{
+    filter,
+    makefiles::is_makefile,
+    tree::{Tree, VERSION_FILE},
+};
+use crate::model::tested::TestedRelease;
+
+fn is_compiled(name: &str) -> bool {
+    [".cc", ".cpp", ".cu"].iter().any(|end| name.ends_with(end))
+}
+
+pub(crate) fn is_cmake_file(name: &str) -> bool {
+    name.ends_with("CMakeLists.txt") || name.contains(".cmake")
+}
+
+fn only_names_a_version(text: &str) -> bool {
+    let is_plain = |line: &str| {
+        line.is_empty()
+            || line.starts_with('#')
+            || !line.contains('$') && ["NCCL_", "PKG_"].iter().any(|start| line.starts_with(start))
+    };
+    text.lines().map(str::trim).all(is_plain)
+}
+
+impl TestedRelease {
+    pub fn missing_file(&self, tree: &Tree) -> Option<String> {
+        self.known_files()
+            .keys()
+            .find(|name| !tree.0.contains_key(**name))
+            .map(|name| format!("{name} is missing"))
+    }
+
+    /// The first new Makefile, or the first change to a build file or generator that `counts`.
+    pub fn changed_build_file(&self, tree: &Tree, counts: impl Fn(&str) -> bool) -> Option<String> {
+        let known = self.known_files();
+        let is_changed = |(name, digest): &(&&str, &&str)| {
+            let is_only_a_version = **name == VERSION_FILE && only_names_a_version(&tree.text(name));
+            let is_build_file = !is_compiled(name) && counts(name) && !is_only_a_version;
+            is_build_file && tree.0.get(**name).is_some_and(|bytes| Self::digest(bytes) != **digest)
+        };
+        let added = tree.0.keys().find(|name| is_makefile(name) && !known.contains_key(name.as_str()));
+        let changed = known.iter().find(is_changed).map(|(name, _)| format!("{name} was changed"));
+        changed.or(added.map(|name| format!("{name} is new")))
+    }
+
+    /// Of the files that its host sources may include.
+    pub fn headers_sha256(&self, tree: &Tree) -> String {
+        let (units, mut headers) = (self.units(), tree.clone());
+        headers.0.retain(|name, _| {
+            let is_read = !name.starts_with(&units.unread) || name.starts_with(&units.read_all_the_same);
+            let is_build_file = is_makefile(name) || is_cmake_file(name) || name.ends_with(".py");
+            name.starts_with("src/")
+                && is_read
+                && !is_build_file
+                && !is_compiled(name)
+                && !filter::is_left_out(name)
+        });
+        headers.sha256()
+    }
+
+    /// The sources that are the release's, byte for byte.
+    pub fn unchanged_sources(&self, tree: &Tree) -> BTreeSet<&'static str> {
+        let is_unchanged = |(name, digest): &(&str, &str)| {
+            is_compiled(name) && tree.0.get(*name).is_some_and(|bytes| Self::digest(bytes) == *digest)
+        };
+        self.known_files().into_iter().filter(is_unchanged).map(|(name, _)| name).collect()
+    }
+}
