@@ -5,6 +5,8 @@ use nccl_build::{Collective, Kernels};
 use crate::{
     Result,
     cases::{self, Call, Group},
+    cuda::Capture,
+    hazards::{self, Hazard, LateWriter},
     layout::Layout,
     nccl::{INVALID_USAGE, SUCCESS, Status},
     ranks::Ranks,
@@ -16,6 +18,7 @@ const FIRST_WITH_FP8: i32 = 22400;
 struct Checker<'a> {
     ranks: &'a Ranks,
     memory: Vec<u64>,
+    late: Option<LateWriter>,
 }
 
 /// A call on one rank, with its memory before and after.
@@ -30,19 +33,26 @@ impl Checker<'_> {
     fn run(&self, group: &Group) -> Result<(Status, Vec<Seen>)> {
         let (Ranks { nccl, cuda, each }, calls) = (self.ranks, &group.calls);
         let text = calls.iter().map(Call::to_string).collect::<Vec<_>>().join(" + ");
-        Message::Begin(if group.is_graph { format!("a graph of {text}") } else { text }).send();
-        let mut placed = Vec::new();
-        for ((lane, place), mut address) in each.iter().zip(self.memory.iter().copied()) {
+        Message::begin(if group.is_graph { format!("a graph of {text}") } else { text });
+        let (mut placed, mut lengths) = (Vec::new(), Vec::new());
+        let uploads = self.late.as_ref().map_or(self.memory.clone(), LateWriter::staging);
+        for (((lane, place), memory), upload) in each.iter().zip(&self.memory).zip(uploads) {
+            let mut offset = 0;
             for call in calls {
                 let layout = Layout::new(call, place.rank, place.ranks);
-                cuda.upload(*lane, address, &layout.before)?;
-                let next = address + layout.before.len() as u64;
-                placed.push((std::mem::replace(&mut address, next), layout));
+                cuda.upload(*lane, upload + offset, &layout.before)?;
+                let next = offset + layout.before.len() as u64;
+                placed.push((memory + std::mem::replace(&mut offset, next), layout));
             }
+            lengths.push(offset);
+        }
+        if let Some(late) = &self.late {
+            (0..each.len())
+                .try_for_each(|index| late.start(self.ranks, index, self.memory[index], lengths[index]))?;
         }
 
         let captured = || each.iter().map(|(lane, _)| *lane).filter(|_| group.is_graph);
-        captured().try_for_each(|lane| cuda.begin_capture(lane))?;
+        captured().try_for_each(|lane| cuda.begin_capture(lane, Capture::Relaxed))?;
         let status = self.ranks.together(calls.len(), |index, place| {
             let statuses =
                 calls.iter().zip(&placed[index * calls.len()..]).map(|(call, (address, layout))| {
@@ -108,17 +118,24 @@ impl Checker<'_> {
 /// The inner error says why it cannot be done here.
 pub fn run(ranks: &Ranks, task: &Task) -> Result<Result<()>> {
     let (bytes, nccl) = (((2 * task.ranks + 1) * cases::LARGEST).next_multiple_of(2 << 20), &ranks.nccl);
-    let memory = if task.work == Work::Windows {
-        ranks.allocate_windows(bytes)?
-    } else {
-        Some(ranks.allocate(bytes)?)
+    let is_sm_90_or_later = ranks.each.iter().all(|(lane, _)| lane.is_sm_90_or_later);
+    let has = |hazard| task.work == Work::Hazard(hazard);
+    if has(Hazard::LateInput) && !is_sm_90_or_later {
+        return Ok(Err("no kernel starts early before sm_90".into()));
+    }
+    let memory = match task.work.is_on_windows() {
+        true => ranks.allocate_windows(has(Hazard::WindowsInCapture), bytes)?,
+        false => Some(ranks.allocate(bytes)?),
     };
     let Some(memory) = memory else { return Ok(Err("this release has no windows".into())) };
-    let (checker, kernels) =
-        (Checker { ranks, memory }, task.kernels.parse::<Kernels>().map_err(|error| error.to_string())?);
+    let late = has(Hazard::LateInput).then(|| LateWriter::new(ranks, bytes)).transpose()?;
+    let (checker, kernels) = (
+        Checker { ranks, memory, late },
+        task.kernels.parse::<Kernels>().map_err(|error| error.to_string())?,
+    );
 
     let has_fp8 = nccl.version() >= FIRST_WITH_FP8;
-    let reduces_fp8 = has_fp8 && !task.is_older_code && ranks.each.iter().all(|(lane, _)| lane.reduces_fp8);
+    let reduces_fp8 = has_fp8 && !task.is_older_code && is_sm_90_or_later;
     let lacking =
         Collective::ALL.iter().filter(|collective| !nccl.has(**collective)).map(Collective::to_string);
     lacking
@@ -130,14 +147,28 @@ pub fn run(ranks: &Ranks, task: &Task) -> Result<Result<()>> {
             !calls[0].is_fp8() || if calls[0].collective.reduces() { reduces_fp8 } else { has_fp8 };
         has_type
             && nccl.has(calls[0].collective)
-            && (task.work != Work::Windows || calls[0].may_be_symmetric())
+            && (!task.work.is_on_windows() || calls[0].may_be_symmetric())
     });
     // An error would leave a capture unfinished.
     groups.iter_mut().for_each(|group| group.is_graph &= !task.work.may_be_unavailable());
-    let (held, missing): (Vec<_>, Vec<_>) = groups.into_iter().partition(|Group { calls, .. }| {
+    let (mut held, missing): (Vec<_>, Vec<_>) = groups.into_iter().partition(|Group { calls, .. }| {
         kernels.serves(calls[0].collective, calls[0].op, calls[0].data_type)
     });
 
+    if let Work::Hazard(hazard) = task.work {
+        // Plain shapes, so that a failure is the hazard's.
+        let plain = |call, count| Group { calls: vec![Call { count, skew: 0, ..call }], is_graph: false };
+        held.dedup_by_key(|group| group.calls[0].collective);
+        for call in held.iter().map(|group| group.calls[0]) {
+            if hazard == Hazard::StrayConnections {
+                hazards::scan_own_ports();
+            }
+            [1024, 1024, 1 << 18]
+                .into_iter()
+                .try_for_each(|count| checker.expect_right(&plain(call, count), false))?;
+        }
+        return Ok(Ok(()));
+    }
     // Refusals come first, to show that the communicator still works after them.
     if let Work::Calls { tries_refusals: true, .. } = task.work {
         let mut small: Vec<Call> = held.iter().map(|group| Call { count: 5, ..group.calls[0] }).collect();

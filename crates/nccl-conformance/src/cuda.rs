@@ -1,6 +1,9 @@
 //! The few driver calls that the checks need, loaded at run time so that building needs no driver.
 
-use std::{ffi::c_void, ptr::null_mut};
+use std::{
+    ffi::{CStr, CString, c_char, c_void},
+    ptr::null_mut,
+};
 
 use libloading::Library;
 
@@ -9,18 +12,25 @@ use crate::Result;
 const COMPUTE_CAPABILITY_MAJOR: i32 = 75;
 
 const STREAM_NON_BLOCKING: u32 = 1;
-const CAPTURE_RELAXED: i32 = 2;
 
 pub type Handle = *mut c_void;
 
 pub struct Cuda(Library);
+
+/// Which calls are forbidden during a capture. The numbers are those of cuda.h.
+#[derive(Clone, Copy)]
+pub enum Capture {
+    /// PyTorch's default.
+    Global = 0,
+    Relaxed = 2,
+}
 
 /// A GPU, and a stream that waits for no other.
 #[derive(Clone, Copy)]
 pub struct Lane {
     context: Handle,
     pub stream: Handle,
-    pub reduces_fp8: bool,
+    pub is_sm_90_or_later: bool,
 }
 
 /// Calls a driver function whose parameters have the types given with the arguments.
@@ -58,7 +68,7 @@ impl Cuda {
         driver!(self, "cuCtxSetCurrent", context => Handle);
         driver!(self, "cuDeviceGetAttribute", &mut major => *mut i32, COMPUTE_CAPABILITY_MAJOR => i32, device => i32);
         driver!(self, "cuStreamCreate", &mut stream => *mut Handle, STREAM_NON_BLOCKING => u32);
-        Ok(Lane { context, stream, reduces_fp8: major >= 9 })
+        Ok(Lane { context, stream, is_sm_90_or_later: major >= 9 })
     }
 
     pub fn enter(&self, lane: Lane) -> Result<()> {
@@ -97,8 +107,25 @@ impl Cuda {
         self.wait(lane).map(|()| bytes)
     }
 
-    pub fn begin_capture(&self, lane: Lane) -> Result<()> {
-        driver!(self, "cuStreamBeginCapture_v2", lane.stream => Handle, CAPTURE_RELAXED => i32);
+    pub fn load_kernel(&self, ptx: &str, name: &CStr) -> Result<Handle> {
+        let (ptx, mut module, mut kernel) = (CString::new(ptx).expect("it is text"), null_mut(), null_mut());
+        driver!(self, "cuModuleLoadData", &mut module => *mut Handle, ptx.as_ptr() => *const c_char);
+        driver!(self, "cuModuleGetFunction", &mut kernel => *mut Handle, module => Handle, name.as_ptr() => *const c_char);
+        Ok(kernel)
+    }
+
+    /// Runs one block of a kernel that has three parameters of 64 bits.
+    pub fn launch_block(&self, lane: Lane, kernel: Handle, arguments: [u64; 3]) -> Result<()> {
+        let pointers = arguments.each_ref();
+        driver!(
+            self, "cuLaunchKernel", kernel => Handle, 1 => u32, 1 => u32, 1 => u32, 512 => u32, 1 => u32, 1 => u32,
+            0 => u32, lane.stream => Handle, &pointers => &[&u64; 3], null_mut() => Handle
+        );
+        Ok(())
+    }
+
+    pub fn begin_capture(&self, lane: Lane, mode: Capture) -> Result<()> {
+        driver!(self, "cuStreamBeginCapture_v2", lane.stream => Handle, mode as i32 => i32);
         Ok(())
     }
 

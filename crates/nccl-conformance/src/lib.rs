@@ -9,6 +9,7 @@ mod check;
 mod cuda;
 mod data;
 mod evidence;
+mod hazards;
 mod layout;
 mod nccl;
 mod plot;

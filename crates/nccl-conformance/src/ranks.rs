@@ -4,7 +4,7 @@ use std::ptr::null_mut;
 
 use crate::{
     Result,
-    cuda::{Cuda, Lane},
+    cuda::{Capture, Cuda, Lane},
     nccl::{IN_PROGRESS, INVALID_USAGE, Nccl, Place, SUCCESS, Status, UniqueId},
     task::{Message, Task},
 };
@@ -32,7 +32,7 @@ impl Ranks {
     pub fn connect(task: &Task) -> Result<Result<Self>> {
         let (nccl, cuda) = (Nccl::load(&task.library)?, Cuda::load()?);
         Message::Version(nccl.version()).send();
-        Message::Begin("ncclCommInitRank".into()).send();
+        Message::begin("ncclCommInitRank");
         let (gpus, mut each) = (cuda.device_count()?, Vec::new());
         for &rank in &task.own {
             let lane = cuda.open_lane(rank % gpus)?;
@@ -100,11 +100,11 @@ impl Ranks {
     }
 
     /// The same, registered as a symmetric window. Nothing if this release has none.
-    pub fn allocate_windows(&self, bytes: usize) -> Result<Option<Vec<u64>>> {
+    pub fn allocate_windows(&self, in_capture: bool, bytes: usize) -> Result<Option<Vec<u64>>> {
         let Some(allocate) = self.nccl.allocate.filter(|_| self.nccl.register.is_some()) else {
             return Ok(None);
         };
-        Message::Begin("ncclCommWindowRegister".into()).send();
+        Message::begin("ncclCommWindowRegister");
         let (mut memory, mut windows) = (vec![0; self.each.len()], vec![null_mut(); self.each.len()]);
         for ((lane, _), address) in self.each.iter().zip(&mut memory) {
             self.cuda.enter(*lane)?;
@@ -117,11 +117,15 @@ impl Ranks {
         let register = |index, place: Place| unsafe {
             self.nccl.register_window(place.comm, memory[index], bytes, windows.add(index))
         };
-        self.nccl.succeeded(self.together(1, register)).map(|()| Some(memory.clone()))
+        let captured = || self.each.iter().map(|(lane, _)| *lane).filter(|_| in_capture);
+        captured().try_for_each(|lane| self.cuda.begin_capture(lane, Capture::Global))?;
+        self.nccl.succeeded(self.together(1, register))?;
+        captured().try_for_each(|lane| self.cuda.destroy(self.cuda.end_capture(lane)?))?;
+        Ok(Some(memory.clone()))
     }
 
     pub fn destroy(self) -> Result<()> {
-        Message::Begin("ncclCommDestroy".into()).send();
+        Message::begin("ncclCommDestroy");
         self.each.iter().try_for_each(|(_, place)| {
             // SAFETY: the communicator is idle and is not used again.
             let status = unsafe { (self.nccl.destroy)(place.comm) };

@@ -86,7 +86,6 @@ pub struct Report {
     pub runs: Vec<Run>,
     /// Calls that the release or the GPU does not have.
     pub lacks: BTreeSet<String>,
-    /// In runs with no wrong result.
     pub ran: Parts,
     pub not_run: Parts,
     pub speed: Option<Speed>,

@@ -12,6 +12,7 @@ use std::{
 
 use crate::{
     Options, Result,
+    evidence::Parts,
     task::{Message, TAG, Task, VARIABLE, Way, Work},
 };
 
@@ -85,6 +86,16 @@ fn name_of(own: &[usize]) -> String {
     format!("rank{} {}", if own.len() > 1 { "s" } else { "" }, numbers.join(" and "))
 }
 
+/// The kernels that NCCL chose for a call. Only rank 0 logs them, and `starts` says where each call's lines begin.
+fn kernels_of(call: usize, starts: &[usize], log: &Path) -> String {
+    let (log, mut parts) = (fs::read(log).unwrap_or_default(), Parts::default());
+    let [start, end] =
+        [call, call + 1].map(|call| starts.get(call).map_or(log.len(), |start| log.len().min(*start)));
+    parts.read(&String::from_utf8_lossy(&log[start..end]));
+    let names: Vec<_> = parts.rows().into_iter().skip(1).flat_map(|(_, names)| names).cloned().collect();
+    if names.is_empty() { String::new() } else { format!(", by the kernel {}", names.join(" ")) }
+}
+
 /// What the first worker said.
 fn supervise(tasks: &[Task], options: &Options, logs: &Path) -> Result<Vec<Message>> {
     let ((sender, messages), mut workers) = (mpsc::channel(), Workers(Vec::new()));
@@ -103,9 +114,13 @@ fn supervise(tasks: &[Task], options: &Options, logs: &Path) -> Result<Vec<Messa
         workers.0.push(child);
     }
     let (mut said, mut doing, mut left) =
-        (vec![Vec::new(); tasks.len()], vec!["its start".to_owned(); tasks.len()], tasks.len());
+        (vec![Vec::new(); tasks.len()], vec![vec!["its start".to_owned()]; tasks.len()], tasks.len());
+    let (mut starts, first_log) = (vec![0], logs.join(workers.0[0].id().to_string()));
     while left > 0 {
-        let place = |index: usize| format!("{} in {}", name_of(&tasks[index].own), doing[index]);
+        let place = |index: usize| {
+            let (ranks, call) = (name_of(&tasks[index].own), doing[index].len() - 1);
+            format!("{ranks} in {}{}", doing[index][call], kernels_of(call, &starts, &first_log))
+        };
         let Ok((index, message)) = messages.recv_timeout(Duration::from_secs(options.timeout)) else {
             let stuck = (0..tasks.len()).filter(|&index| said[index].last() != Some(&Message::Done));
             return Err(format!(
@@ -122,7 +137,10 @@ fn supervise(tasks: &[Task], options: &Options, logs: &Path) -> Result<Vec<Messa
             }
             Some(Message::Failed(why)) => return Err(format!("{}: {why}", place(index))),
             Some(Message::Skipped(why)) => return Ok(vec![Message::Skipped(why)]),
-            Some(Message::Begin(what)) => doing[index] = what,
+            Some(Message::Begin(what, logged)) => {
+                doing[index].push(what);
+                starts.extend((index == 0).then_some(logged));
+            }
             // A worker that cannot be written to has died, and its reader says so.
             Some(Message::Id(id)) => workers
                 .0

@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf};
 use nccl_build::{Collective, Collective::*};
 use serde::{Deserialize, Serialize};
 
-use crate::cases::Depth;
+use crate::{cases::Depth, hazards::Hazard};
 
 /// Holds a worker's task.
 pub const VARIABLE: &str = "NCCL_SRC_VERIFY_TASK";
@@ -38,6 +38,7 @@ pub enum Work {
     Forced(String, Option<String>),
     /// On memory that is registered as a symmetric window.
     Windows,
+    Hazard(Hazard),
     Timing {
         calls: Vec<String>,
         with_windows: bool,
@@ -51,9 +52,15 @@ impl Work {
                 &[AllReduce, Reduce, ReduceScatter, AllGather, Broadcast]
             }
             Self::Forced(algorithm, _) if algorithm == "Tree" => &[AllReduce],
-            Self::Forced(..) | Self::Windows => &[AllReduce, ReduceScatter, AllGather],
+            _ if matches!(self, Self::Forced(..)) || self.is_on_windows() => {
+                &[AllReduce, ReduceScatter, AllGather]
+            }
             _ => Collective::ALL,
         }
+    }
+
+    pub fn is_on_windows(&self) -> bool {
+        matches!(self, Self::Windows | Self::Hazard(Hazard::LateInput | Hazard::WindowsInCapture))
     }
 
     pub fn forces_ll128(&self) -> bool {
@@ -98,6 +105,7 @@ impl fmt::Display for Task {
             self.work.variables().iter().map(|(name, value)| format!("{name}={value}")).collect();
         let what = match self.work {
             Work::Windows => "registered windows".into(),
+            Work::Hazard(hazard) => hazard.name().into(),
             Work::Timing { .. } => "timing".into(),
             _ if variables.is_empty() => "NCCL's own choices".into(),
             _ => variables.join(" "),
@@ -111,7 +119,8 @@ pub enum Message {
     Version(i32),
     /// Rank 0 makes it, and the supervisor hands it to the others.
     Id(Vec<u8>),
-    Begin(String),
+    /// What it does next, and the length of its log so far.
+    Begin(String, usize),
     Right,
     Refused,
     /// NCCL has no such algorithm for the call.
@@ -127,6 +136,13 @@ pub enum Message {
 }
 
 impl Message {
+    pub fn begin(what: impl Into<String>) {
+        let log = std::env::var("NCCL_DEBUG_FILE")
+            .unwrap_or_default()
+            .replace("%p", &std::process::id().to_string());
+        Self::Begin(what.into(), std::fs::metadata(log).map_or(0, |file| file.len() as usize)).send();
+    }
+
     pub fn send(&self) {
         println!("\n{TAG}{}", serde_json::to_string(self).expect("it is plain data"));
     }

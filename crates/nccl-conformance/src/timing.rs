@@ -51,7 +51,7 @@ pub fn run(ranks: &Ranks, task: &Task, calls: &[String], with_windows: bool) -> 
         if task.way == Way::Sockets { (&SIZES[..4], 3, 4) } else { (&SIZES[..], 200, BATCHES) };
     let largest = sizes[sizes.len() - 1];
     let plain = ranks.allocate(2 * largest)?;
-    let windows = if with_windows { ranks.allocate_windows(2 * largest)? } else { None };
+    let windows = if with_windows { ranks.allocate_windows(false, 2 * largest)? } else { None };
     for (is_window, memory) in [(false, Some(plain)), (true, windows)] {
         for (name, memory) in calls.iter().filter_map(|name| Some((name, memory.as_ref()?))) {
             let collective: Collective = name.parse().map_err(|_| "no such call")?;
@@ -67,7 +67,7 @@ pub fn run(ranks: &Ranks, task: &Task, calls: &[String], with_windows: bool) -> 
                     skew: 0,
                     seed: 0,
                 };
-                Message::Begin(call.to_string()).send();
+                Message::begin(call.to_string());
                 let time = microseconds(
                     ranks,
                     &call,

@@ -8,6 +8,7 @@ use crate::{
     Library, Options, Result,
     cases::Depth,
     evidence::Parts,
+    hazards::Hazard,
     report::{Report, Run, Speed, Status},
     speed::Point,
     supervisor,
@@ -54,10 +55,11 @@ impl Verification<'_> {
             _ if run.right == 0 && !matches!(task.work, Work::Timing { .. }) => {
                 Some("the library holds no call for it".into())
             }
-            Work::Windows if run.ran.symmetric_kernels.is_empty() => {
+            _ if task.work.is_on_windows() && run.ran.symmetric_kernels.is_empty() => {
                 Some("the results were right, but no symmetric kernel ran".into())
             }
-            Work::Windows | Work::Timing { .. } => None,
+            Work::Timing { .. } => None,
+            _ if task.work.is_on_windows() => None,
             _ => (!run.ran.has_transport(task.way.transport()))
                 .then(|| "the results were right, but NCCL took another transport".into()),
         }
@@ -119,7 +121,7 @@ impl Verification<'_> {
                 _ => {}
             }
         }
-        if run.right > 0 && run.status != Status::Failed {
+        if run.right > 0 || run.status == Status::Failed {
             self.report.ran.add(&run.ran);
         }
         self.note(run);
@@ -132,7 +134,6 @@ impl Verification<'_> {
         let fastest =
             if self.check(Way::PeerToPeer, calls(true, false)) { Way::Sockets } else { Way::PeerToPeer };
         if fastest == Way::PeerToPeer {
-            self.check(Way::PeerToPeer, Work::Windows);
             self.check(Way::SharedMemory, calls(true, false));
         }
         self.check(Way::Sockets, calls(true, true));
@@ -140,6 +141,11 @@ impl Verification<'_> {
         if self.report.runs.iter().any(|run| run.status == Status::Failed) {
             return fastest;
         }
+        if fastest == Way::PeerToPeer && !self.check(fastest, Work::Windows) {
+            self.check(fastest, Work::Hazard(Hazard::LateInput));
+            self.check(fastest, Work::Hazard(Hazard::WindowsInCapture));
+        }
+        self.check(Way::Sockets, Work::Hazard(Hazard::StrayConnections));
         self.check(Way::Sockets, calls(false, true));
         for (algorithm, protocol) in ["Ring", "Tree"]
             .into_iter()

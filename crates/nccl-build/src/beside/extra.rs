@@ -1,6 +1,9 @@
 //! Builds a folder of the source by its own Makefile, and gathers what that makes.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use crate::{
     compile::Setup,
@@ -9,7 +12,7 @@ use crate::{
     model::manifest::{Entries, Entry, resolve_link},
     store::{
         contents::{INSTALLED, Outputs, entry_on_disk},
-        elf,
+        elf, inputs,
     },
     tools::builders,
 };
@@ -63,8 +66,8 @@ fn gather(setup: &Setup<'_>, before: &Entries) -> Result<Entries> {
     for (top, is_build) in [(setup.tree.source_dir(), false), (setup.tree.build_dir(), true)] {
         for path in files::list(&top)? {
             let name = path.to_string_lossy().into_owned();
-            let Some(entry) =
-                entry_on_disk(&top.join(&path)).filter(|_| is_build || !source.0.contains_key(&name))
+            let Some(entry) = entry_on_disk(&top.join(&path))
+                .filter(|_| is_build || !source.is_untouched(&name, &top.join(&path)))
             else {
                 continue;
             };
@@ -82,13 +85,13 @@ fn gather(setup: &Setup<'_>, before: &Entries) -> Result<Entries> {
     Ok(made)
 }
 
-pub(super) fn build(setup: &Setup<'_>, folder: &str, before: &Entries) -> Result<Outputs> {
+fn command(setup: &Setup<'_>, folder: &str) -> Result<Command> {
     let (tree, recipe, compilers) =
         (&setup.tree, &setup.resolved.recipe, setup.tree.glue_dir().join("compilers-of-extras"));
     write_compilers(setup, &compilers)?;
     let gencode: Vec<_> = recipe.gencode.iter().map(|value| format!("-gencode={value}")).collect();
     let mut make = setup.processes.command(&builders::find_make(setup.context)?);
-    make.current_dir(tree.source_dir().join(folder)).arg(format!("-j{}", setup.jobs));
+    make.current_dir(tree.source_dir().join(folder));
     for (name, path) in [
         ("BUILDDIR", tree.build_dir()),
         ("NCCL_HOME", tree.build_dir()),
@@ -111,6 +114,23 @@ pub(super) fn build(setup: &Setup<'_>, folder: &str, before: &Entries) -> Result
     make.env("NVCC_PREPEND_FLAGS", recipe.flags.user_nvcc_prepend.join(" "));
     make.env("NVCC_APPEND_FLAGS", recipe.flags.user_nvcc_append.join(" "));
     make.env_remove("GIT_DIR").env("GIT_CEILING_DIRECTORIES", &tree.root).env("GIT_ALLOW_PROTOCOL", "none");
+    Ok(make)
+}
+
+/// What make would run to build all of it, with the hashes of the outside files that those commands name.
+pub(super) fn commands(setup: &Setup<'_>, folder: &str) -> Result<String> {
+    let mut make = command(setup, folder)?;
+    make.args(["--dry-run", "--always-make", "--keep-going"]);
+    let (said, from) = (setup.processes.run(make)?.said, setup.tree.source_dir().join(folder));
+    let words = said.split(|c: char| c.is_whitespace() || "'\"`<>|;=()".contains(c));
+    let named = words.map(|word| from.join(word)).filter(|path| path.is_file() && !path.starts_with("/proc"));
+    let hashes: String = setup.tree.outside_only(named.collect()).map(|path| inputs::digest(&path)).collect();
+    Ok(said.replace(&*setup.tree.root.to_string_lossy(), "") + &hashes)
+}
+
+pub(super) fn build(setup: &Setup<'_>, folder: &str, before: &Entries) -> Result<Outputs> {
+    let (tree, recipe, mut make) = (&setup.tree, &setup.resolved.recipe, command(setup, folder)?);
+    make.arg(format!("-j{}", setup.jobs));
     super::run(setup, make, &format!("building the extra {folder}"))?;
 
     let mut entries = gather(setup, before)?;

@@ -46,6 +46,26 @@ fn outside_inputs(setup: &Setup<'_>) -> Result<Inputs> {
     Ok(Inputs::new(outside.collect(), root, &setup.resolved.toolkit.places()))
 }
 
+/// The hash of the commands that build an addition beside `built`.
+pub(crate) fn commands_sha256(
+    context: &Context,
+    cache: &Cache,
+    resolved: &Resolved,
+    (built, addition): (&Built, &Addition),
+) -> Result<String> {
+    // Those of the LTO-IR are ours, and a known release's read nothing outside the tree.
+    let Addition::Extra(folder) = addition else { return Ok(String::new()) };
+    if resolved.source.is_pristine {
+        return Ok(String::new());
+    }
+    let setup = Setup::start(context, cache, resolved, Purpose::Plan)?;
+    setup.tree.start_over(resolved.source.tree(context)?)?;
+    write_entries(&built.contents.entries, &setup.tree.build_dir())?;
+    let commands = extra::commands(&setup, folder)?;
+    setup.tree.clear()?;
+    Ok(files::sha256(commands.as_bytes()))
+}
+
 pub(crate) fn add(
     context: &Context,
     cache: &Cache,

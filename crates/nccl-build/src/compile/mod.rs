@@ -78,6 +78,24 @@ pub(crate) fn foresee(
     Ok((attempt.recipe, attempt.account))
 }
 
+/// The hash of the commands that the build files give now, and of the files that they write. A build file can
+/// read anything, so nothing less shows that an earlier build still holds. `None` if they cannot be listed.
+pub(crate) fn commands_sha256<'a>(
+    context: &Context,
+    cache: &Cache,
+    resolved: &'a Resolved,
+) -> Option<&'a str> {
+    let listed = || {
+        let mut setup = Setup::start(context, cache, resolved, Purpose::Plan).ok()?;
+        // No compiler need scan for headers here.
+        setup.commands.is_stock = false;
+        let (amended, _) = attempt::amended_source(&setup, &Level::Everything).ok()?;
+        let sha256 = describe::sha256(&setup, &amended.tree);
+        setup.tree.clear().ok().and(sha256)
+    };
+    resolved.commands_sha256.get_or_init(listed).as_deref()
+}
+
 /// Returns the steps as the build files gave them, and the build files outside the source.
 fn carry_out(
     setup: &Setup<'_>,

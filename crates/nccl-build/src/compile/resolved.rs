@@ -1,6 +1,6 @@
 //! A plan, with the source and the tools that carry it out.
 
-use std::collections::BTreeMap;
+use std::{cell::OnceCell, collections::BTreeMap};
 
 use super::{flags, route::Route};
 use crate::{
@@ -34,6 +34,8 @@ pub(crate) struct Resolved {
     pub cxx: HostCompiler,
     pub llvm: Option<Llvm>,
     pub compiler_caches: CompilerCaches,
+    /// What `compile::commands_sha256` has found.
+    pub(super) commands_sha256: OnceCell<Option<String>>,
 }
 
 /// The selection with the needs of crates in it, or the default.
@@ -177,6 +179,11 @@ impl Resolved {
             route: route.clone(),
             archs,
             kernels,
+            commands_sha256: if source.has_known_build_files() {
+                Some(String::new()).into()
+            } else {
+                OnceCell::new()
+            },
             source,
             toolkit,
             cxx,

@@ -60,8 +60,10 @@ fn includable(files: &Tree) -> Vec<&String> {
             [".txt", ".cmake", ".mk", ".py", "Makefile"].iter().any(|end| name.ends_with(end));
         let is_header = [".h", ".hpp", ".cuh"].iter().any(|end| name.ends_with(end));
         named.contains(name.as_bytes())
-            || in_source
-                .map_or(is_header, |path| !filter::is_left_out(path) && !is_build_file && !is_source(&name))
+            || in_source.map_or(is_header, |path| {
+                is_header && !filter::is_noise(path)
+                    || !filter::is_left_out(path) && !is_build_file && !is_source(&name)
+            })
     };
     files.0.keys().filter(is_includable).collect()
 }

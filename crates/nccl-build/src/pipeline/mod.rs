@@ -26,7 +26,6 @@ use crate::{
         contents::Contents,
         install::{self, Prefix},
     },
-    tools::paths,
 };
 
 pub(crate) fn vendor(context: &Context, folder: &Path) -> Result<(PathBuf, String)> {
@@ -87,15 +86,8 @@ pub(crate) fn plan(context: &Context) -> Result<Plan> {
     let (foreseen, resolved) = by_any_route(context, resolved, |resolved| {
         if !resolved.source.is_at_hand(context) {
             return Err(Error::new("the source has not been downloaded", "").into());
-        } else if let Some(cache) = cache.as_ref().filter(|cache| cache.prepare().is_ok()) {
-            return compile::foresee(context, cache, resolved);
         }
-        let cache =
-            Cache::at(&paths::private_temporary_dir(context)?.join(format!("plan-{}", std::process::id())));
-        cache.prepare()?;
-        let foreseen = compile::foresee(context, &cache, resolved);
-        files::remove(cache.root())?;
-        foreseen
+        stages::with_writable(context, cache.as_ref(), |cache| compile::foresee(context, cache, resolved))?
     });
     // A plan is of use on a machine that lacks the build tools too.
     let (recipe, account) = foreseen.or_else(|error| {

@@ -72,7 +72,10 @@ fn source_differences(context: &Context, held: &Recipe, location: &Location) -> 
             lacks.extend((wanted != had).then(|| format!("commit {wanted} (it has {had})")));
             None
         }
-        Origin::Folder(folder) => Some(("NCCL_SRC_DIR", source::read_folder(context, folder)?.sha256())),
+        Origin::Folder(folder) => Some((
+            "NCCL_SRC_DIR",
+            source::read_folder(context, folder, &source::read_patches(context)?)?.sha256(),
+        )),
         Origin::Archive(Location::File(path)) => {
             context.report.emit(Event::PathRead(path));
             Some(("NCCL_SRC_ARCHIVE", files::sha256(&fetch::read_file(path, SOURCE_LIMITS.bytes)?)))

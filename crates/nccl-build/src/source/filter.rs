@@ -18,16 +18,20 @@ const SIGNS_OF_OUTPUT: [&str; 8] = [
 
 const ENDINGS: [&str; 8] = [".md", "~", ".orig", ".rej", ".log", ".swp", ".tar.gz", ".whl"];
 
-/// Version control, editors' files, documentation and usual output, by a path from the top of the source.
-pub(crate) fn is_left_out(path: &str) -> bool {
+/// Editors' files, documentation and usual output, by a path from the top of the source.
+pub(crate) fn is_noise(path: &str) -> bool {
     let top = path.split('/').next().unwrap_or_default();
     let is_noise = |name: &str| {
-        name.starts_with('.')
-            || name.starts_with('#') && name.ends_with('#')
+        name.starts_with('#') && name.ends_with('#')
             || ["__pycache__", "compile_commands.json"].contains(&name)
             || ENDINGS.iter().any(|end| name.ends_with(end))
     };
     ["docs", "build", "target"].contains(&top) || path.split('/').any(is_noise)
+}
+
+/// Whether a folder is read without this, unless its files name it.
+pub(crate) fn is_left_out(path: &str) -> bool {
+    is_noise(path) || path.split('/').any(|name| name.starts_with('.'))
 }
 
 /// A project, prefix or cache inside the source would otherwise see its own output as a change.

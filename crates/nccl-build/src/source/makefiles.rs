@@ -24,13 +24,16 @@ const RESERVED: &[(&str, &str)] = &[
     ("NCCL_MAJOR NCCL_MINOR NCCL_PATCH", "change makefiles/version.mk"),
 ];
 
-/// Whether make reads this file to build the library. Packages, plugins and examples have their own.
+/// Packages, plugins and examples have build files of their own.
+pub(super) fn is_apart(name: &str) -> bool {
+    ["docs/", "pkg/", "plugins/", "ext-", "examples", "nccl4py/", "contrib/", "test/", "tests/"]
+        .iter()
+        .any(|part| name.contains(part))
+}
+
+/// Whether make reads this file to build the library.
 pub(crate) fn is_makefile(name: &str) -> bool {
-    let is_apart =
-        ["docs/", "pkg/", "plugins/", "ext-", "examples", "nccl4py/", "contrib/", "test/", "tests/"]
-            .iter()
-            .any(|part| name.contains(part));
-    !is_apart && (name.ends_with("Makefile") || name.ends_with("GNUmakefile") || name.ends_with(".mk"))
+    !is_apart(name) && (name.ends_with("Makefile") || name.ends_with("GNUmakefile") || name.ends_with(".mk"))
 }
 
 fn text_of(tree: &Tree) -> String {
@@ -81,20 +84,8 @@ fn reserved_fix(name: &str) -> Option<&'static str> {
 /// The variables that the Makefiles give a default, and that are the source's own: other software sets
 /// NCCL's usual ones for reasons of its own.
 pub(super) fn own_options(tree: &Tree) -> impl Iterator<Item = String> {
-    const USUAL: &str = "DEBUG VERBOSE KEEP TRACE WERROR NVTX GCOV CXXSTD OS SHELL PATH HOME PWD USER PYTHON TARGET HOST PROFILE";
+    const USUAL: &str = "DEBUG VERBOSE KEEP TRACE WERROR NVTX GCOV CXXSTD OS SHELL PATH HOME PWD USER PYTHON TARGET HOST PROFILE NCCL_VERSION";
     options_of(tree).into_keys().filter(|name| !USUAL.split(' ').any(|usual| usual == name))
-}
-
-/// The names that the Makefiles reach by going up from the top of the source.
-pub(super) fn names_beside(tree: &Tree) -> BTreeSet<String> {
-    let text = text_of(tree);
-    let is_end = |c: char| !c.is_ascii_alphanumeric() && !"_-+.@".contains(c);
-    let names = text.split("../").skip(1).filter_map(|rest| rest.split(is_end).next());
-    let is_inside = |name: &str| tree.0.keys().any(|path| path.split('/').any(|part| part == name));
-    names
-        .filter(|name| !["", ".", "..", "build"].contains(name) && !is_inside(name))
-        .map(str::to_owned)
-        .collect()
 }
 
 /// The options that were given and change something.

@@ -8,6 +8,7 @@ pub(crate) mod fixes;
 pub(crate) mod git;
 pub(crate) mod known;
 pub(crate) mod makefiles;
+mod named;
 pub(crate) mod patch;
 pub(crate) mod tokens;
 pub(crate) mod tree;
@@ -15,7 +16,7 @@ pub(crate) mod tree;
 use std::{
     cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use fixes::Fix;
@@ -26,7 +27,7 @@ use crate::{
     error::{Error, ErrorKind, Result},
     event::Event,
     files,
-    model::{location::Location, release::Release, version},
+    model::{location::Location, release::Release, tested::TestedRelease, version},
     settings::{Context, Origin},
     store::archive::{self, SOURCE_LIMITS},
 };
@@ -131,7 +132,7 @@ pub(crate) struct Source {
     pub commit: Option<String>,
     pub archive: Option<Archive>,
     pub folder: Option<PathBuf>,
-    /// The files and folders beside that one which its Makefiles name.
+    /// The files and folders beside that one which its build files name.
     pub neighbours: Vec<PathBuf>,
     pub user_patches: Vec<Patch>,
     /// A pinned release with no patch of the user's. Its checksum says all, so a plan need not read it.
@@ -184,8 +185,30 @@ pub(crate) fn read_patches(context: &Context) -> Result<Vec<Patch>> {
     Ok(read.collect::<Result<Vec<_>>>()?.concat())
 }
 
-pub(crate) fn read_folder(context: &Context, folder: &std::path::Path) -> Result<Tree> {
-    Tree::from_folder(folder, &context.report).map_err(|error| error.within("NCCL_SRC_DIR"))
+pub(crate) fn read_folder(context: &Context, folder: &Path, patches: &[Patch]) -> Result<Tree> {
+    let mut dot_names = named::DotNames::default();
+    let texts = patches.iter().map(|patch| &patch.text).chain(context.settings.options.values());
+    texts.for_each(|text| dot_names.read(text));
+    Tree::from_folder(folder, dot_names, &context.report).map_err(|error| error.within("NCCL_SRC_DIR"))
+}
+
+/// What lies beside `folder` and is named by the build files. Has Cargo watch each outside file that they name.
+fn find_neighbours(context: &Context, tree: &Tree, folder: Option<&Path>) -> Vec<PathBuf> {
+    let counts = |name: &str| {
+        let is_in_extra = context.settings.extras.iter().any(|extra| Path::new(name).starts_with(extra));
+        is_in_extra
+            || makefiles::is_makefile(name)
+            || !makefiles::is_apart(name) && known::is_cmake_file(name)
+    };
+    let (mut read, mut neighbours) = (named::absolute(tree, counts), BTreeSet::new());
+    if let Some(parent) = folder.and_then(|folder| Some(folder.canonicalize().ok()?.parent()?.to_owned())) {
+        for path in named::beside(tree, counts) {
+            neighbours.insert(parent.join(path.split('/').next().unwrap_or_default()));
+            read.insert(parent.join(path));
+        }
+    }
+    read.iter().filter(|path| path.is_file()).for_each(|path| context.report.emit(Event::PathRead(path)));
+    neighbours.into_iter().filter(|path| path.exists()).collect()
 }
 
 impl Source {
@@ -194,7 +217,7 @@ impl Source {
         let user_patches = read_patches(context)?;
         let mut commit = None;
         let (sha256, archive, folder, tree) = if let Origin::Folder(folder) = &settings.origin {
-            let tree = read_folder(context, folder)?;
+            let tree = read_folder(context, folder, &user_patches)?;
             let sha256 = tree.sha256();
             if let Some(given) = settings.sha256.as_ref().filter(|given| **given != sha256) {
                 return Err(Error::new(
@@ -230,12 +253,8 @@ impl Source {
             let cause = format!("release {} was asked for, but the source is {version}", release.version);
             return Err(Error::new(cause, "unset NCCL_SRC_VERSION: the version is read from the source"));
         }
-        let beside =
-            folder.as_ref().and_then(|folder| Some(folder.canonicalize().ok()?.parent()?.to_owned()));
-        let named = beside.iter().zip(&tree).flat_map(|(beside, tree)| {
-            makefiles::names_beside(tree).into_iter().map(|name| beside.join(name))
-        });
-        let neighbours = named.filter(|path| path.exists()).collect();
+        let neighbours =
+            tree.iter().flat_map(|tree| find_neighbours(context, tree, folder.as_deref())).collect();
         let (is_pristine, tree) = (tree.is_none(), tree.map_or_else(OnceCell::new, OnceCell::from));
         Ok(Self {
             version,
@@ -257,6 +276,14 @@ impl Source {
             _ = self.tree.set(archive.unpack(context)?.0);
         }
         Ok(self.tree.get_or_init(Tree::default))
+    }
+
+    /// Whether the build files are a known release's, which read nothing outside the tree.
+    pub fn has_known_build_files(&self) -> bool {
+        let is_as_released = |(tested, tree): (TestedRelease, &Tree)| {
+            tested.missing_file(tree).or_else(|| tested.changed_build_file(tree, |_| true)).is_none()
+        };
+        self.is_pristine || TestedRelease::of(&self.version).zip(self.tree.get()).is_some_and(is_as_released)
     }
 
     /// Whether `tree` would need no download.

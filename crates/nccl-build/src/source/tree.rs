@@ -5,12 +5,12 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::Write,
-    path::Path,
+    path::{Path, PathBuf},
     rc::Rc,
     time::{Duration, SystemTime},
 };
 
-use super::filter;
+use super::{filter, named::DotNames};
 use crate::{
     error::{Error, IoResultExt, Result},
     event::{Event, Reporter},
@@ -20,8 +20,6 @@ use crate::{
 };
 
 pub(crate) const VERSION_FILE: &str = "makefiles/version.mk";
-/// Every file gets this age, so that no build tool can act on the times of the user's copy.
-const MODIFIED: Duration = Duration::from_secs(1_000_000_000);
 
 /// Contents are shared between copies, so a copy is cheap.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,6 +29,15 @@ pub(crate) struct Tree(pub BTreeMap<String, Rc<[u8]>>);
 pub(crate) fn is_library_code(name: &str) -> bool {
     name.starts_with("src/")
         && [".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh"].iter().any(|end| name.ends_with(end))
+}
+
+/// No build tool may act on the times of the user's copy. What an earlier build by hand left in the tree is
+/// older than all else, so make builds it again wherever it has a rule.
+fn modified(name: &str, bytes: &[u8]) -> SystemTime {
+    let is_built = bytes.contains(&0);
+    let may_be_generated = [".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh", ".inc", ".d", ".ptx", ".s"];
+    let age = if is_built { 2 } else { u64::from(may_be_generated.iter().any(|end| name.ends_with(end))) };
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000 - age)
 }
 
 /// Counts what is read against the limits, and remembers where the bytes are.
@@ -114,28 +121,45 @@ impl Tree {
         }
     }
 
-    pub fn from_folder(root: &Path, report: &Reporter) -> Result<Self> {
-        fs::read_dir(root).cannot("read", root)?;
+    /// `dot_names` are those that the user's settings name.
+    pub(super) fn from_folder(root: &Path, mut dot_names: DotNames, report: &Reporter) -> Result<Self> {
+        let inside = |folder: &Path, prefix: &str| -> Result<Vec<_>> {
+            fs::read_dir(folder).cannot("read", folder)?;
+            let named = |path: PathBuf| (format!("{prefix}{}", files::name_of(&path)), path);
+            Ok(files::children(folder)
+                .into_iter()
+                .map(named)
+                .filter(|(name, _)| !filter::is_noise(name))
+                .collect())
+        };
         let (mut tree, mut tally) = (Self::default(), Tally::default());
-        let mut folders =
-            Vec::from_iter(root.join(VERSION_FILE).is_file().then(|| (root.to_owned(), String::new())));
-        while let Some((folder, prefix)) = folders.pop() {
-            fs::read_dir(&folder).cannot("read", &folder)?;
-            for path in files::children(&folder) {
-                let name = format!("{prefix}{}", files::name_of(&path));
+        let mut waiting = inside(root, "")?;
+        waiting.retain(|_| root.join(VERSION_FILE).is_file());
+        loop {
+            // A file with a leading dot waits until one that was read names it.
+            let is_wanted = |(_, path): &mut (String, PathBuf)| {
+                let name = files::name_of(path);
+                !name.starts_with('.') || dot_names.has(&name)
+            };
+            let wanted: Vec<_> = waiting.extract_if(.., is_wanted).collect();
+            if wanted.is_empty() {
+                break;
+            }
+            for (name, path) in wanted {
                 // A dangling link is an editor's lock file or of no use.
                 let Ok(metadata) = fs::metadata(&path) else { continue };
-                if filter::is_left_out(&name) || metadata.is_dir() && filter::is_output(&path) {
+                if metadata.is_dir() && filter::is_output(&path) {
                     continue;
-                }
-                if prefix.is_empty() {
+                } else if !name.contains('/') {
                     report.emit(Event::PathRead(&path));
                 }
                 tally.add(&name, metadata.len())?;
                 if metadata.is_dir() {
-                    folders.push((path, name + "/"));
+                    waiting.extend(inside(&path, &(name + "/"))?);
                 } else if metadata.is_file() {
-                    tree.0.insert(name, with_unix_lines(&files::read(&path)?));
+                    let bytes = with_unix_lines(&files::read(&path)?);
+                    dot_names.read_file(&name, &bytes);
+                    tree.0.insert(name, bytes);
                 }
             }
         }
@@ -187,13 +211,19 @@ impl Tree {
         Self(self.0.iter().map(|(name, bytes)| (format!("{folder}/{name}"), bytes.clone())).collect())
     }
 
+    /// Whether the file at `path` is this one, as `write_into` left it.
+    pub fn is_untouched(&self, name: &str, path: &Path) -> bool {
+        let on_disk = fs::metadata(path).and_then(|file| file.modified());
+        self.0.get(name).is_some_and(|bytes| on_disk.is_ok_and(|time| time == modified(name, bytes)))
+    }
+
     /// Scripts can be run, whatever their mode was.
     pub fn write_into(&self, folder: &Path) -> Result<()> {
         self.0.iter().try_for_each(|(name, bytes)| {
             let path = folder.join(name);
             files::create_dir(path.parent().unwrap_or(folder))?;
             let write = |mut file: File| {
-                file.write_all(bytes).and_then(|()| file.set_modified(SystemTime::UNIX_EPOCH + MODIFIED))
+                file.write_all(bytes).and_then(|()| file.set_modified(modified(name, bytes)))
             };
             let mode = if bytes.starts_with(b"#!") || bytes.starts_with(b"\x7fELF") { 0o755 } else { 0o644 };
             files::check_size_limit(bytes.len() as u64)

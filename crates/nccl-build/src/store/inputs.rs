@@ -11,9 +11,10 @@ use crate::files;
 
 /// Stands for the hash of a file that changed while a compiler may have read it.
 pub(crate) const UNKNOWN: &str = "unknown";
+const COMMANDS: &str = "commands ";
 const MISSING: &str = "missing";
 
-/// Lines of a hash, a tab and a path.
+/// Lines of a hash, a tab and a path; and for the library and each addition, a line with the hash of its commands.
 #[derive(Clone, Default)]
 pub(crate) struct Inputs(pub String);
 
@@ -71,6 +72,14 @@ impl Inputs {
             )
         };
         Self(read.into_iter().map(line).collect::<BTreeSet<_>>().into_iter().collect())
+    }
+
+    pub fn add_commands(&mut self, sha256: &str) {
+        self.0 += &format!("{COMMANDS}{sha256}\n");
+    }
+
+    pub fn commands(&self) -> impl Iterator<Item = &str> {
+        self.0.lines().filter_map(|line| line.strip_prefix(COMMANDS))
     }
 
     fn rows(&self) -> impl Iterator<Item = (&str, &Path)> {

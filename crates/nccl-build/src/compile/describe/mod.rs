@@ -1,7 +1,7 @@
 //! Asks the tree's build files what there is to do, and runs their generators. No compiler runs.
 //!
 //! The answer is kept with the hashes of the files that were opened to give it, so an edit to any other
-//! file needs no new one.
+//! file needs no new one. Build files that we do not know are asked each time, for `sha256`.
 
 mod cmake;
 mod make;
@@ -118,15 +118,16 @@ impl Description {
     }
 }
 
-fn kept_path(setup: &Setup<'_>, source: &Tree, command: &Command) -> PathBuf {
-    let recipe = &setup.resolved.recipe;
+fn kept_path(setup: &Setup<'_>, source: &Tree, command: &Command) -> Option<PathBuf> {
+    let (recipe, commands) = (&setup.resolved.recipe, setup.resolved.commands_sha256.get()?.as_ref()?);
     let tools = [&recipe.engine, &recipe.host_compiler, &recipe.cuda_components_sha256];
     let (names, flags) = (
         source.0.keys().collect::<Vec<_>>(),
         (&recipe.gencode, &recipe.fp8_multimem_gencode, &recipe.options),
     );
-    let given = format!("{:?}", (setup.words_of(command), tools, flags, &recipe.environment, names));
-    setup.tree.root.join("described").join(files::sha256(given.as_bytes()))
+    let given =
+        format!("{:?}", (setup.words_of(command), tools, flags, &recipe.environment, names, commands));
+    Some(setup.tree.root.join("described").join(files::sha256(given.as_bytes())))
 }
 
 /// A file starts with the hash of the rest, so that a damaged one is passed over.
@@ -153,7 +154,7 @@ pub(super) fn describe(
     let is_cmake = setup.resolved.recipe.build_system == BuildSystem::CMake;
     let command = if is_cmake { cmake::command(setup)? } else { makefile::command(setup, only_funcs)? };
     let path = kept_path(setup, source, &command);
-    if let Some(kept) = read_kept(&path).filter(|kept| kept.is_current(source)) {
+    if let Some(kept) = path.as_deref().and_then(read_kept).filter(|kept| kept.is_current(source)) {
         return Ok(kept);
     }
 
@@ -184,6 +185,15 @@ pub(super) fn describe(
     ["source", "build"]
         .iter()
         .try_for_each(|folder| description.read_made(&setup.tree.root, folder, source))?;
-    keep(&path, &description)?;
+    path.map_or(Ok(()), |path| keep(&path, &description))?;
     Ok(description)
+}
+
+/// Of the steps and of the files that the build files write. It is the same in any work tree.
+pub(super) fn sha256(setup: &Setup<'_>, source: &Tree) -> Option<String> {
+    let Description { steps, mut made, .. } = describe(setup, source, "").ok()?;
+    // Python's own files hold the times of its sources, and CMake's those of the run.
+    made.retain(|name, _| !name.contains("__pycache__") && !name.starts_with("build/.ninja"));
+    let text = serde_json::to_string(&(steps, made)).ok()?;
+    Some(files::sha256(text.replace(setup.tree.root.to_str()?, "").as_bytes()))
 }

@@ -1,5 +1,7 @@
 //! Finds each hunk's place in a file, and applies it there.
 
+use std::cmp::Reverse;
+
 use diffy::{Hunk, Line};
 
 /// As in GNU patch.
@@ -22,6 +24,10 @@ fn before<'a>(lines: &Lines<'a>) -> Vec<&'a str> {
     lines.iter().filter_map(old).collect()
 }
 
+fn after<'a>(lines: &Lines<'a>) -> Vec<&'a str> {
+    before(&lines.iter().map(Line::reverse).collect::<Vec<_>>())
+}
+
 fn places(file: &[String], wanted: &[&str]) -> Vec<usize> {
     let last = file.len().checked_sub(wanted.len());
     let starts = last.into_iter().flat_map(|last| 0..=last);
@@ -42,46 +48,85 @@ fn trimmed<'h, 'a>(lines: &'h Lines<'a>) -> Vec<&'h Lines<'a>> {
 
 /// Returns how many lines the file gained.
 fn replace(file: &mut Vec<String>, start: usize, lines: &Lines<'_>) -> isize {
-    let reversed: Vec<_> = lines.iter().map(Line::reverse).collect();
-    let (taken, new) = (before(lines).len(), before(&reversed));
+    let (taken, new) = (before(lines).len(), after(lines));
     file.splice(start..start + taken, new.iter().map(|line| line.to_string()));
     new.len() as isize - taken as isize
 }
 
-/// The patched text, and the number and line of each hunk that needed fuzz.
-pub(super) fn apply(
-    text: &str,
-    hunks: &[Hunk<'_, str>],
-    style: Style,
-) -> Result<(String, Vec<(usize, usize)>), String> {
-    let mut file: Vec<_> = text.split_inclusive('\n').map(str::to_owned).collect();
-    let (mut fuzzed, mut offset) = (Vec::new(), 0isize);
-    for (index, hunk) in hunks.iter().enumerate() {
-        let (number, range) = (index + 1, hunk.old_range());
-        let written = range.start().saturating_sub(usize::from(!range.is_empty()));
-        let expected = written.saturating_add_signed(offset);
-        let exact =
-            places(&file, &before(hunk.lines())).into_iter().min_by_key(|start| start.abs_diff(expected));
-        let (start, lines) = match exact {
-            Some(start) => (start, hunk.lines()),
-            None => {
-                let parts = if style == Style::Fuzzy { trimmed(hunk.lines()) } else { Vec::new() };
-                let mut matches = parts.into_iter().map(|part| (places(&file, &before(part)), part));
-                match matches.find(|(places, _)| !places.is_empty()) {
-                    Some((places, part)) if places.len() == 1 => {
-                        fuzzed.push((number, places[0] + 1));
-                        (places[0], part)
-                    }
-                    Some(_) => {
-                        return Err(format!(
-                            "hunk #{number} matches only in part, and in more than one place"
-                        ));
-                    }
-                    None => return Err(format!("hunk #{number} matches no lines")),
-                }
-            }
-        };
-        offset = (start as isize).saturating_sub_unsigned(written) + replace(&mut file, start, lines);
+/// Why a part of a patch does not apply.
+pub(super) struct Misfit {
+    pub why: String,
+    /// The source has this change.
+    pub is_applied: bool,
+}
+
+impl From<String> for Misfit {
+    fn from(why: String) -> Self {
+        Self { why, is_applied: false }
     }
-    Ok((file.concat(), fuzzed))
+}
+
+/// The lines that are most like `wanted`, and how they differ from it.
+fn nearest(file: &[String], wanted: &[&str], expected: usize) -> String {
+    const MOST_SHOWN: usize = 4;
+    let pairs = |start: usize| file[start..].iter().zip(wanted);
+    let likeness = |start: usize| -> usize {
+        let same = pairs(start).filter(|(has, wants)| has.trim() == wants.trim());
+        same.map(|(has, _)| has.trim().len()).sum()
+    };
+    let best = (0..file.len()).max_by_key(|&start| (likeness(start), Reverse(start.abs_diff(expected))));
+    let Some(start) = best.filter(|&start| likeness(start) > 0) else { return String::new() };
+    let differing = pairs(start).zip(start + 1..).filter(|((has, wants), _)| has != *wants).take(MOST_SHOWN);
+    let shown = differing.map(|((has, wants), line)| {
+        format!("\n    line {line} is:   {}\n    the patch has: {}", has.trim_end(), wants.trim_end())
+    });
+    format!("; the nearest start at line {}{}", start + 1, shown.collect::<String>())
+}
+
+/// Where a hunk goes, and the part of it that goes there.
+fn place<'h, 'a>(
+    file: &[String],
+    lines: &'h Lines<'a>,
+    expected: usize,
+    style: Style,
+) -> Result<(usize, &'h Lines<'a>), Misfit> {
+    let (old, new) = (before(lines), after(lines));
+    if let Some(start) = places(file, &old).into_iter().min_by_key(|start| start.abs_diff(expected)) {
+        return Ok((start, lines));
+    }
+    // Before any fuzz, which would add the new lines a second time.
+    if let Some(start) = places(file, &new).first().filter(|_| !new.is_empty()) {
+        return Err(Misfit { why: format!("is already applied, at line {}", start + 1), is_applied: true });
+    }
+    let parts = if style == Style::Fuzzy { trimmed(lines) } else { Vec::new() };
+    let mut matches = parts.into_iter().map(|part| (places(file, &before(part)), part));
+    match matches.find(|(places, _)| !places.is_empty()) {
+        Some((places, part)) if places.len() == 1 => Ok((places[0], part)),
+        Some(_) => Err("matches only in part, and in more than one place".to_owned().into()),
+        None => Err(format!("matches no lines{}", nearest(file, &old, expected)).into()),
+    }
+}
+
+pub(super) struct Patched {
+    pub text: String,
+    /// The number and line of each hunk that needed fuzz.
+    pub fuzzed: Vec<(usize, usize)>,
+    pub misfits: Vec<Misfit>,
+}
+
+pub(super) fn apply(text: &str, hunks: &[Hunk<'_, str>], style: Style) -> Patched {
+    let mut file: Vec<_> = text.split_inclusive('\n').map(str::to_owned).collect();
+    let (mut fuzzed, mut misfits, mut offset) = (Vec::new(), Vec::new(), 0isize);
+    for (hunk, number) in hunks.iter().zip(1..) {
+        let range = hunk.old_range();
+        let written = range.start().saturating_sub(usize::from(!range.is_empty()));
+        match place(&file, hunk.lines(), written.saturating_add_signed(offset), style) {
+            Ok((start, lines)) => {
+                fuzzed.extend((lines.len() < hunk.lines().len()).then_some((number, start + 1)));
+                offset = (start as isize).saturating_sub_unsigned(written) + replace(&mut file, start, lines);
+            }
+            Err(misfit) => misfits.push(Misfit { why: format!("hunk #{number} {}", misfit.why), ..misfit }),
+        }
+    }
+    Patched { text: file.concat(), fuzzed, misfits }
 }

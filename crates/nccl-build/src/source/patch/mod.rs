@@ -5,7 +5,11 @@ mod series;
 #[cfg(test)]
 mod tests;
 
-use diffy::patch_set::{FileOperation, FilePatch, ParseOptions, PatchSet};
+use diffy::{
+    binary::BinaryPatch,
+    patch_set::{FileMode, FileOperation, FilePatch, ParseOptions, PatchKind, PatchSet},
+};
+use hunks::Misfit;
 pub(crate) use {hunks::Style, series::read_users};
 
 use super::{filter, tree::Tree};
@@ -65,6 +69,17 @@ impl Patch {
         Ok(patch)
     }
 
+    /// An indented one counts too, unless a commit's message quotes it.
+    fn hunks_written(&self, is_git: bool) -> usize {
+        let mut is_message = is_git;
+        let starts_hunk = |line: &&str| {
+            is_message |= is_git && (line.starts_with("From ") || line.starts_with("commit "));
+            is_message &= !line.starts_with("diff --git ");
+            if is_message { line } else { line.trim_start() }.starts_with("@@ -")
+        };
+        self.text.lines().filter(starts_hunk).count()
+    }
+
     fn parse(&self) -> Result<Vec<FilePatch<'_, str>>> {
         let is_git = self.text.lines().any(|line| line.starts_with("diff --git "));
         let options = if is_git { ParseOptions::gitdiff() } else { ParseOptions::unidiff() };
@@ -75,7 +90,7 @@ impl Patch {
         // The parser skips what it takes for prose. A hunk skipped that way would be lost unseen.
         let hunks =
             |change: &FilePatch<'_, str>| change.patch().as_text().map_or(0, |text| text.hunks().len());
-        let written = self.text.lines().filter(|line| line.trim_start().starts_with("@@ -")).count();
+        let written = self.hunks_written(is_git);
         // Only git has changes with no hunk, such as a rename, and it writes no `+++` for those.
         let headers = self.text.lines().filter(|line| line.starts_with("+++ ")).count();
         let with_hunks = changes.iter().filter(|change| hunks(change) > 0).count();
@@ -93,10 +108,26 @@ impl Patch {
 
     /// Returns a line for each hunk that needed fuzz. After an error, `tree` is as it was.
     pub fn apply(&self, tree: &mut Tree, style: Style) -> Result<Vec<String>> {
-        let (mut patched, mut fuzzed) = (tree.clone(), Vec::new());
-        for change in &self.parse()? {
-            apply_change(change, &mut patched, style, &mut fuzzed)
-                .map_err(|why| Error::new(format!("patch {} does not apply: {why}", self.name), REMAKE))?;
+        let (changes, mut patched) = (self.parse()?, tree.clone());
+        let (mut fuzzed, mut misfits) = (Vec::new(), Vec::new());
+        for change in &changes {
+            match apply_change(change, &mut patched, style, &mut fuzzed) {
+                Ok(of_hunks) => misfits.extend(of_hunks),
+                Err(misfit) => misfits.push(misfit),
+            }
+        }
+        if !misfits.is_empty() {
+            let are_applied = misfits.iter().all(|misfit| misfit.is_applied);
+            let reasons: Vec<_> = misfits.into_iter().map(|misfit| misfit.why).collect();
+            let cause = format!("patch {} does not apply: {}", self.name, reasons.join("\n  "));
+            return Err(match (are_applied, patched == *tree) {
+                (true, true) => Error::new(
+                    format!("patch {} is already applied: the source has all that it changes", self.name),
+                    "take it out of NCCL_SRC_PATCHES (or --patches)",
+                ),
+                (true, false) => Error::new(cause, "take the parts that are already applied out of it"),
+                (false, _) => Error::new(cause, REMAKE),
+            });
         }
         *tree = patched;
         Ok(fuzzed.iter().map(|hunk| format!("patch {} was applied with fuzz: {hunk}", self.name)).collect())
@@ -135,8 +166,6 @@ fn fresh(path: &str, tree: &Tree) -> Result<String, String> {
         if has_prefix(path, tree) { path.split_once('/').map_or(path, |(_, rest)| rest) } else { path };
     if !files::stays_inside(name) || path.starts_with('/') {
         return Err(format!("{path} leaves the source folder"));
-    } else if tree.0.contains_key(name) {
-        return Err(format!("it creates {path}, which exists"));
     }
     Ok(name.to_owned())
 }
@@ -145,6 +174,9 @@ fn fresh(path: &str, tree: &Tree) -> Result<String, String> {
 fn touches_only_unread_docs(change: &FilePatch<'_, str>, tree: &Tree) -> bool {
     let is_doc = |path: &str| readings(path).into_iter().take(2).any(filter::is_left_out);
     let paths: [&str; 2] = match change.operation() {
+        FileOperation::Create(path) if matches!(change.patch().as_binary(), Some(BinaryPatch::Marker)) => {
+            [path, path]
+        }
         FileOperation::Create(_) => return false,
         FileOperation::Delete(path) => [path, path],
         FileOperation::Modify { original, modified } => [original, modified],
@@ -153,14 +185,15 @@ fn touches_only_unread_docs(change: &FilePatch<'_, str>, tree: &Tree) -> bool {
     paths.iter().all(|path| is_doc(path)) && existing(&paths, tree).is_err()
 }
 
+/// Returns the hunks that do not apply.
 fn apply_change(
     change: &FilePatch<'_, str>,
     tree: &mut Tree,
     style: Style,
     fuzzed: &mut Vec<String>,
-) -> Result<(), String> {
+) -> Result<Vec<Misfit>, Misfit> {
     if touches_only_unread_docs(change, tree) {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let (from, to) = match change.operation() {
         FileOperation::Create(path) => (None, Some(fresh(path, tree)?)),
@@ -169,23 +202,44 @@ fn apply_change(
             Ok(name) => (Some(name.clone()), Some(name)),
             // `diff -N` writes a new file as a change to an empty one.
             Err(_) if adds_to_nothing(change) => (None, Some(fresh(modified, tree)?)),
-            Err(why) => return Err(why),
+            Err(why) => return Err(why.into()),
         },
         FileOperation::Rename { from, to } | FileOperation::Copy { from, to } => {
             (Some(existing(&[&format!("a/{from}")], tree)?), Some(fresh(&format!("b/{to}"), tree)?))
         }
     };
     let name = to.as_ref().or(from.as_ref()).cloned().unwrap_or_default();
-    let hunks = change.patch().as_text().ok_or(format!("{name} is changed as a binary file"))?;
-    let old = from.as_ref().map_or(Some(String::new()), |from| decode(&tree.0[from]));
-    let old = old.ok_or(format!("{name} is not UTF-8 text"))?;
-    let (new, moved) = hunks::apply(&old, hunks.hunks(), style).map_err(|why| format!("{name}: {why}"))?;
-    fuzzed.extend(moved.iter().map(|(hunk, line)| format!("{name}: hunk #{hunk} went to line {line}")));
+    if to.is_some() && matches!(change.new_mode(), Some(FileMode::Symlink | FileMode::Gitlink)) {
+        return Err(format!("{name} is a link or a submodule, and a patch can add only files").into());
+    }
+    let old = from.as_ref().map_or(&[][..], |from| &tree.0[from]);
+    let (new, misfits) = match change.patch() {
+        PatchKind::Binary(BinaryPatch::Marker) if to.is_some() => {
+            return Err(
+                format!("it lacks the contents of {name}, which `git diff --binary` would write").into()
+            );
+        }
+        PatchKind::Binary(_) if to.is_none() => Default::default(),
+        PatchKind::Binary(data) => (data.apply(old).map_err(|why| format!("{name}: {why}"))?, Vec::new()),
+        PatchKind::Text(text) if text.hunks().is_empty() => (old.to_vec(), Vec::new()),
+        PatchKind::Text(text) => {
+            let old = decode(old).ok_or(format!("{name} is not UTF-8 text"))?;
+            let patched = hunks::apply(&old, text.hunks(), style);
+            fuzzed.extend(
+                patched.fuzzed.iter().map(|(hunk, line)| format!("{name}: hunk #{hunk} went to line {line}")),
+            );
+            let in_file = |misfit: Misfit| Misfit { why: format!("{name}: {}", misfit.why), ..misfit };
+            (patched.text.into_bytes(), patched.misfits.into_iter().map(in_file).collect())
+        }
+    };
+    if let Some(there) = tree.0.get(&name).filter(|_| to.is_some() && to != from) {
+        return Err(Misfit { why: format!("it creates {name}, which exists"), is_applied: **there == *new });
+    }
     if let Some(from) = from.filter(|_| !change.operation().is_copy()) {
         tree.0.remove(&from);
     }
-    tree.0.extend(to.map(|to| (to, new.into_bytes().into())));
-    Ok(())
+    tree.0.extend(to.map(|to| (to, new.into())));
+    Ok(misfits)
 }
 
 fn adds_to_nothing(change: &FilePatch<'_, str>) -> bool {

@@ -116,3 +116,37 @@ fn fuzz_is_reported_and_needs_one_place() {
     let error = patch.apply(&mut tree(&[("src/a.cc", "two\n3\ntwo\n")]), Style::Fuzzy).unwrap_err();
     assert!(error.problem().contains("more than one place"), "{error}");
 }
+
+#[test]
+fn a_change_that_the_source_has_is_called_applied_and_is_never_added_twice() {
+    let adds = "--- a/src/a.cc\n+++ b/src/a.cc\n@@ -1,2 +1,3 @@\n one\n+new\n two\n";
+    let creates = "--- /dev/null\n+++ b/src/a.cc\n@@ -0,0 +1,3 @@\n+one\n+new\n+two\n";
+    for patch in [adds, creates] {
+        let error = patched(patch.as_bytes(), "one\nnew\ntwo\n").unwrap_err();
+        assert!(error.problem().starts_with("patch my.patch is already applied"), "{error}");
+    }
+    assert!(patched(creates.as_bytes(), "other\n").unwrap_err().problem().ends_with("which exists"));
+}
+
+#[test]
+fn every_hunk_that_fails_is_shown_with_the_nearest_lines() {
+    let patch = format!("--- a/src/a.cc\n+++ b/src/a.cc\n{HUNK}@@ -5,3 +5,3 @@\n five\n-six\n+6\n seven\n");
+    let error = patched(patch.as_bytes(), "zero\none\nTWO\nthree\nfour\nfive\nSIX\nseven\n").unwrap_err();
+    for part in
+        ["#1 matches no lines; the nearest start at line 2", "3 is:   TWO", "has: two", "#2", "7 is:   SIX"]
+    {
+        assert!(error.problem().contains(part), "{error}");
+    }
+}
+
+#[test]
+fn a_link_or_a_picture_with_no_contents_is_refused() {
+    let create = |name: &str, mode: u32, rest: &str| {
+        let patch = format!("diff --git a/{name} b/{name}\nnew file mode {mode}\nindex 0..1\n{rest}");
+        patched(patch.as_bytes(), "").map_err(|error| error.problem().to_owned())
+    };
+    let link = create("src/b.h", 120000, "--- /dev/null\n+++ b/src/b.h\n@@ -0,0 +1 @@\n+a.h\n");
+    assert!(link.unwrap_err().contains("src/b.h is a link"));
+    let marker = |name: &str| create(name, 100644, &format!("Binary files /dev/null and b/{name} differ\n"));
+    assert!(marker("src/b.bin").unwrap_err().contains("--binary") && marker("docs/b.png").is_ok());
+}

@@ -1,0 +1,102 @@
+//! What a tree's files name beyond its plain source: files with a leading dot, and files outside it.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use super::{known::is_cmake_file, tree::Tree};
+
+pub(super) fn is_build_file(name: &str) -> bool {
+    is_cmake_file(name)
+        || ["Makefile", "GNUmakefile", ".mk", ".py", ".sh"].iter().any(|end| name.ends_with(end))
+}
+
+/// The words that could be paths. A variable of make or CMake reads as `*`.
+fn paths_in(text: &str) -> Vec<String> {
+    let without_variable = |after_sign: &str| {
+        let name = after_sign.strip_prefix(['(', '{']).and_then(|rest| rest.split_once([')', '}']));
+        match name.filter(|(name, _)| name.chars().all(|c| c.is_alphanumeric() || c == '_')) {
+            Some((_, rest)) => format!("*{rest}"),
+            None => format!(" {after_sign}"),
+        }
+    };
+    let text: String = text.split('$').map(without_variable).collect();
+    text.split(|c: char| !c.is_alphanumeric() && !"_-+.@/*".contains(c)).map(str::to_owned).collect()
+}
+
+/// The names with a leading dot that some texts give, whole or as a pattern.
+#[derive(Default)]
+pub(super) struct DotNames(BTreeSet<String>);
+
+impl DotNames {
+    pub fn read(&mut self, text: &str) {
+        // `.*` alone is a regular expression, and would take in every editor's files.
+        let is_name =
+            |part: &&str| part.starts_with('.') && part.chars().filter(|c| c.is_alphanumeric()).count() > 1;
+        let paths = paths_in(text);
+        let parts = paths.iter().flat_map(|path| path.trim_start_matches("-I").split('/'));
+        self.0.extend(parts.filter(is_name).map(str::to_owned));
+    }
+
+    pub fn read_file(&mut self, name: &str, bytes: &[u8]) {
+        let (text, is_whole) =
+            (String::from_utf8_lossy(bytes), is_build_file(name) || format!("/{name}").contains("/."));
+        let lines = text
+            .lines()
+            .filter(|line| if is_whole { !line.starts_with("# ") } else { line.contains("include") });
+        lines.for_each(|line| self.read(line));
+    }
+
+    /// Git's own files are never source: a build must not depend on the state of a checkout.
+    pub fn has(&self, name: &str) -> bool {
+        let matches = |pattern: &String| match pattern.split_once('*').zip(pattern.rsplit_once('*')) {
+            Some(((start, _), (_, end))) => name.starts_with(start) && name.ends_with(end),
+            None => pattern == name,
+        };
+        !name.starts_with(".git") && self.0.iter().any(matches)
+    }
+}
+
+fn paths_in_build_files(tree: &Tree, counts: impl Fn(&str) -> bool) -> Vec<String> {
+    let names = tree.0.keys().filter(|name| is_build_file(name) && counts(name));
+    names.flat_map(|name| paths_in(&tree.text(name))).collect()
+}
+
+/// The paths that the build files which `counts` reach by going up from the top of the source.
+pub(super) fn beside(tree: &Tree, counts: impl Fn(&str) -> bool) -> BTreeSet<String> {
+    let is_inside = |name: &str| tree.0.keys().any(|path| path.split('/').any(|part| part == name));
+    let leaves = |rest: &&str| {
+        let top = rest.split('/').next().unwrap_or_default();
+        !["", ".", "..", "build"].contains(&top) && !is_inside(top)
+    };
+    let paths = paths_in_build_files(tree, counts);
+    paths
+        .iter()
+        .filter_map(|path| Some(path.rsplit_once("../")?.1))
+        .filter(leaves)
+        .map(str::to_owned)
+        .collect()
+}
+
+/// The files that the build files which `counts` name by absolute paths.
+pub(super) fn absolute(tree: &Tree, counts: impl Fn(&str) -> bool) -> BTreeSet<PathBuf> {
+    let is_the_users =
+        |path: &Path| ["/usr", "/bin", "/lib", "/proc", "/sys"].iter().all(|top| !path.starts_with(top));
+    let paths = paths_in_build_files(tree, counts).into_iter().map(PathBuf::from);
+    paths.filter(|path| path.is_absolute() && is_the_users(path) && path.is_file()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_dot_file_is_named_whole_or_by_a_pattern() {
+        let mut names = super::DotNames::default();
+        names.read_file("a.mk", b"-include $(TOP)/.site.mk .config.$(HOST) $(wildcard .*.cfg) .gitignore\nX = -I.own | sed s/.*//");
+        names.read_file("a.cc", b"#include \".local.h\"\nint y = f().env;");
+        for name in [".site.mk", ".config.big", ".a.cfg", ".own", ".local.h"] {
+            assert!(names.has(name), "{name}");
+        }
+        assert!([".env", ".gitignore", ".a.cc.swp", ".site"].iter().all(|name| !names.has(name)));
+    }
+}
