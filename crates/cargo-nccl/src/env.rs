@@ -17,7 +17,11 @@ use crate::{output::Output, project};
 /// Variables, with their paths below the prefix.
 type Places = &'static [(&'static str, &'static str)];
 
-const HEADER_SETTINGS: Places = &[("NCCL_INCLUDE_PATH", "/include"), ("NCCL_INCLUDE_DIR", "/include")];
+const HEADER_SETTINGS: Places = &[
+    ("NCCL_INCLUDE_PATH", "/include"),
+    ("NCCL_INCLUDE_DIR", "/include"),
+    ("VLLM_NCCL_INCLUDE_PATH", "/include"),
+];
 const LIBRARY_SETTINGS: Places = &[
     ("NCCL_HOME", ""),
     ("NCCL_ROOT", ""),
@@ -91,8 +95,10 @@ impl Changes {
         let home = for_search_path(&toolkit.home)?;
         // The user's own value stays, unless it names this toolkit in a layout that other tools cannot use.
         let is_the_same = |given: PathBuf| given.canonicalize().ok() == toolkit.root.canonicalize().ok();
-        if variable("CUDA_HOME").is_none_or(|given| toolkit.home != toolkit.root && is_the_same(given)) {
-            self.set.push(("CUDA_HOME", home.clone()));
+        for name in ["CUDA_HOME", "CUDA_PATH", "CUDA_LIBRARY_PATH"] {
+            if variable(name).is_none_or(|given| toolkit.home != toolkit.root && is_the_same(given)) {
+                self.set.push((name, home.clone()));
+            }
         }
         if let Some((_, path)) = self.prepend.iter_mut().find(|(name, _)| *name == "PATH") {
             *path += &format!(":{home}/bin");

@@ -1,16 +1,19 @@
-//! `inspect`: how a prefix, bundle, wheel or lone library was built, and whether its files are still the same.
+//! `inspect`: how a prefix, bundle, wheel, Python environment or lone library was built, and whether its files are still the same.
 
 use std::{fs, path::Path};
 
 use nccl_build::{
     Error,
-    internal::{self, Account, Contents, Identity, IoResultExt, Manifest, PatchRecord, Recipe, Result},
+    internal::{
+        self, Account, Contents, Fault, Identity, IoResultExt, MANIFEST_PATH, Manifest, PatchRecord, Recipe,
+        Result,
+    },
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     output::{Output, table},
-    wheel,
+    wheel::{self, Package},
 };
 
 type Rows = Vec<(&'static str, String)>;
@@ -69,7 +72,21 @@ pub fn require_intact(prefix: &Path, problems: &[String]) -> Result<()> {
     Err(Error::new(cause, "run `cargo nccl build` with this prefix again"))
 }
 
+/// Prints the result, with what is told of the library wherever it lies.
+fn show(library: &[u8], mut json: Value, mut rows: Rows, output: &Output) -> Result<()> {
+    let (id, (_, faults)) = (internal::build_id(library), Fault::in_library(library).unwrap_or_default());
+    rows.extend(id.clone().map(|id| ("build id", id)));
+    rows.extend(faults.iter().map(|fault| ("known fault", fault.to_string())));
+    let fault = |it: &&Fault| json!({ "effect": it.effect, "mended_in": it.mended_in, "fix": it.fix });
+    (json["build_id"], json["known_faults"]) = (json!(id), faults.iter().map(fault).collect());
+    output.result(json, table(rows))
+}
+
 fn library(path: &Path, bytes: &[u8], output: &Output) -> Result<()> {
+    if !internal::is_whole(bytes) {
+        let cause = format!("{} is damaged: it lacks parts that its headers name", path.display());
+        return Err(Error::new(cause, "copy or build it again"));
+    }
     let (identity, logged) = (Identity::of(bytes), Identity::logged_version(bytes));
     let is_stripped = !internal::has_symbols(bytes);
     let mut rows = match (&identity, logged) {
@@ -97,18 +114,17 @@ fn library(path: &Path, bytes: &[u8], output: &Output) -> Result<()> {
             ));
         }
     };
-    rows.extend(internal::build_id(bytes).map(|id| ("build id", id)));
     rows.push(("stripped", yes_no(is_stripped)));
-    output.result(
-        json!({ "format": 1, "plan": identity, "logged_version": logged, "is_stripped": is_stripped }),
-        table(rows),
-    )
+    let json = json!({ "format": 1, "plan": identity, "logged_version": logged, "is_stripped": is_stripped });
+    show(bytes, json, rows, output)
 }
 
 /// `total` files were checked, and `problems` are those that differ.
 fn manifest(
     path: &Path,
-    (manifest, problems, total): (Manifest, Vec<String>, usize),
+    manifest: &Manifest,
+    library: &[u8],
+    (problems, total): (Vec<String>, usize),
     output: &Output,
 ) -> Result<()> {
     let mut rows = rows(&manifest.key, &manifest.plan, &manifest.account);
@@ -123,24 +139,61 @@ fn manifest(
     rows.push(("files", format!("{} of {total} verified", total - problems.len())));
     let mut json = json!(manifest);
     json["problems"] = json!(problems);
-    output.result(json, table(rows))?;
+    show(library, json, rows, output)?;
     require_intact(path, &problems)
 }
 
-pub fn run(path: &Path, output: &Output) -> Result<()> {
-    let (found, problems) = if path.extension().is_some_and(|end| end == "whl") {
-        return manifest(path, wheel::verify(path)?, output);
-    } else if path.is_file() {
-        let bytes = fs::read(path).cannot("read", path)?;
-        if bytes.starts_with(b"\x7fELF") || bytes.starts_with(b"!<arch>") {
-            return library(path, &bytes, output);
+fn package(path: &Path, mut package: Package, output: &Output) -> Result<()> {
+    match (package.read(MANIFEST_PATH), package.read(wheel::LIBRARY)) {
+        (Some(text), bytes) => {
+            let found = Manifest::parse(&text)?;
+            let checked = wheel::verify(&mut package, &found);
+            let reinstall = |error: Error| Error::new(error.problem(), "pack or install the wheel again");
+            manifest(path, &found, &bytes.unwrap_or_default(), checked, output).map_err(reinstall)
         }
-        (Contents::from_bundle(&bytes)?.manifest, Vec::new())
-    } else {
-        let found = Manifest::read(path)?;
-        let (problems, stripped) = found.problems(path);
-        (Manifest { stripped: stripped.into_iter().collect(), ..found }, problems)
-    };
-    let total = found.files.len();
-    manifest(path, (found, problems, total), output)
+        (None, Some(bytes)) => library(path, &bytes, output),
+        (None, None) => Err(Error::new(
+            format!("{} holds no NCCL", path.display()),
+            "name a wheel of nvidia-nccl, or one of ours",
+        )),
+    }
+}
+
+fn prefix(path: &Path, output: &Output) -> Result<()> {
+    let found = Manifest::read(path)?;
+    let ((problems, stripped), total) = (found.problems(path), found.files.len());
+    let bytes = fs::read(path.join(found.library())).unwrap_or_default();
+    manifest(
+        path,
+        &Manifest { stripped: stripped.into_iter().collect(), ..found },
+        &bytes,
+        (problems, total),
+        output,
+    )
+}
+
+pub fn run(path: &Path, output: &Output) -> Result<()> {
+    let is_ours =
+        |folder: &Path| Path::new(MANIFEST_PATH).parent().is_some_and(|ours| folder.join(ours).exists());
+    let installed = internal::library_in(path);
+    let folder = installed
+        .as_deref()
+        .filter(|_| !is_ours(path))
+        .and_then(|file| file.ancestors().nth(2))
+        .unwrap_or(path);
+    if path.extension().is_some_and(|end| end == "whl") {
+        return package(path, Package::in_wheel(path)?, output);
+    } else if let Some(installed) = Package::installed_at(folder) {
+        return package(folder, installed, output);
+    } else if is_ours(folder) || installed.is_none() && !path.is_file() {
+        return prefix(folder, output);
+    }
+    let file = installed.as_deref().unwrap_or(path);
+    let bytes = fs::read(file).cannot("read", file)?;
+    if bytes.starts_with(b"\x7fELF") || bytes.starts_with(b"!<arch>") {
+        return library(file, &bytes, output);
+    }
+    let bundle = Contents::from_bundle(&bytes)?;
+    let (found, bytes) = (&bundle.manifest, bundle.file(wheel::LIBRARY).unwrap_or_default());
+    manifest(path, found, bytes, (Vec::new(), found.files.len()), output)
 }

@@ -35,7 +35,7 @@ pub fn run(args: &PackArgs, output: &Output) -> Result<()> {
 
     let contents = Contents::read_as_found(prefix)?;
     let name =
-        if args.wheel { wheel::file_name(&manifest) } else { format!("{}.tar.gz", contents.bundle_name()) };
+        if args.wheel { wheel::file_name(&contents) } else { format!("{}.tar.gz", contents.bundle_name()) };
     if name.contains('/') {
         return Err(Error::new(
             format!("the manifest gives the file name `{name}`"),

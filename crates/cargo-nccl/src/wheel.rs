@@ -3,19 +3,22 @@
 use std::{
     fs,
     io::{self, Cursor, Read, Write},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use nccl_build::{
     Error,
-    internal::{Contents, FileRecord, IoResultExt, MANIFEST_PATH, Manifest, Result, SOURCE_DIR, sha256},
+    internal::{
+        Contents, FileRecord, IoResultExt, MANIFEST_PATH, Manifest, Result, SOURCE_DIR, needed_libraries,
+        sha256,
+    },
 };
 use zip::{DateTime, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
 const PACKAGE: &str = "nvidia/nccl";
 /// Wheels hold no links, so the library goes in once, under the name that programs load.
-const LIBRARY: &str = "lib/libnccl.so.2";
+pub const LIBRARY: &str = "lib/libnccl.so.2";
 
 pub fn cuda_major(manifest: &Manifest) -> &str {
     manifest.plan.cuda_version.split('.').next().unwrap_or_default()
@@ -37,11 +40,37 @@ fn version(manifest: &Manifest) -> String {
     )
 }
 
-/// Any other library needs the glibc and libstdc++ of the machine that built it, or a library of its own.
-fn tag(manifest: &Manifest) -> String {
-    let platform =
-        if manifest.plan.portable && manifest.links.is_empty() { "manylinux_2_28" } else { "linux" };
-    format!("py3-none-{platform}_{}", manifest.plan.target.split('-').next().unwrap_or_default())
+/// The first glibc 2.N whose systems all have each GLIBCXX 3.4.N and CXXABI 1.3.N, by the manylinux policies.
+const MANYLINUX: [(u32, u32, u32); 7] =
+    [(17, 19, 7), (24, 22, 10), (27, 24, 11), (31, 28, 12), (34, 29, 13), (35, 30, 13), (39, 33, 15)];
+/// What each such system has, and what comes with NCCL and CUDA.
+const EXPECTED_LIBRARIES: &str = "c m dl rt pthread stdc++ gcc_s nccl cuda cudart";
+
+/// `None` if the wheel needs what no such tag promises.
+fn least_glibc(contents: &Contents) -> Option<u32> {
+    let (manifest, left_out) = (&contents.manifest, left_out(contents));
+    let is_expected = |file: &String| {
+        let name = file.split(".so").next().unwrap_or_default();
+        name.starts_with("ld-linux")
+            || EXPECTED_LIBRARIES.split(' ').any(|known| name == format!("lib{known}"))
+            || manifest.files.contains_key(&format!("lib/{file}"))
+    };
+    let packed = manifest.files.keys().filter(|name| !left_out.contains(name));
+    let mut needed = packed.flat_map(|name| needed_libraries(contents.file(name).unwrap_or_default()));
+    let newest = |library: &str, place: usize| {
+        let versions = manifest.requires.values().filter_map(|versions| versions.get(library));
+        versions.filter_map(|version| version.split('.').nth(place)?.parse().ok()).max().unwrap_or(0)
+    };
+    let fits = |(_, library, abi): &&(u32, u32, u32)| {
+        newest("GLIBCXX", 2) <= *library && newest("CXXABI", 2) <= *abi
+    };
+    let (by_cxx, ..) = MANYLINUX.iter().find(fits).filter(|_| needed.all(|file| is_expected(&file)))?;
+    Some(newest("GLIBC", 1).max(*by_cxx).max(if manifest.plan.portable { 28 } else { 0 }))
+}
+
+fn tag(contents: &Contents) -> String {
+    let platform = least_glibc(contents).map_or("linux".into(), |minor| format!("manylinux_2_{minor}"));
+    format!("py3-none-{platform}_{}", contents.manifest.plan.target.split('-').next().unwrap_or_default())
 }
 
 /// Wheels of every version of ours have these.
@@ -67,35 +96,68 @@ pub fn left_out(contents: &Contents) -> Vec<String> {
     contents.manifest.files.keys().filter(is_left_out).cloned().collect()
 }
 
-/// The manifest in a wheel of ours, what differs from it, and how many files were checked.
-pub fn verify(path: &Path) -> Result<(Manifest, Vec<String>, usize)> {
-    const LARGEST_FILE: u64 = 4 << 30;
-    let not_ours = || {
-        Error::new(
-            format!("{} is not a wheel made by nccl-src", path.display()),
-            "make one with `cargo nccl pack --wheel`",
-        )
-    };
-    let mut zip = ZipArchive::new(fs::File::open(path).cannot("read", path)?).map_err(|_| not_ours())?;
-    let (record, mut listed) =
-        (zip.file_names().find(|name| name.ends_with(".dist-info/RECORD")).map(str::to_owned), String::new());
-    _ = zip.by_name(&record.unwrap_or_default()).map(|file| file.take(1 << 24).read_to_string(&mut listed));
-    let mut read = |name: &str| {
+/// The files of NCCL's package, in a wheel or where that was installed.
+pub enum Package {
+    Packed(ZipArchive<fs::File>),
+    Installed(PathBuf),
+}
+
+impl Package {
+    pub fn in_wheel(path: &Path) -> Result<Self> {
+        let damaged =
+            |error| Error::new(format!("{} is not a whole wheel: {error}", path.display()), "get it again");
+        ZipArchive::new(fs::File::open(path).cannot("read", path)?).map(Self::Packed).map_err(damaged)
+    }
+
+    /// `None` unless an installer has put `folder` there.
+    pub fn installed_at(folder: &Path) -> Option<Self> {
+        let site =
+            folder.canonicalize().ok().filter(|real| real.ends_with(PACKAGE))?.ancestors().nth(2)?.to_owned();
+        let mut package = Self::Installed(site);
+        package.record().contains(MANIFEST_PATH).then_some(package)
+    }
+
+    fn read_at(&mut self, path: &str) -> Option<Vec<u8>> {
+        const LARGEST_FILE: u64 = 4 << 30;
         let mut bytes = Vec::new();
-        zip.by_name(&format!("{PACKAGE}/{name}"))
-            .ok()?
-            .take(LARGEST_FILE)
-            .read_to_end(&mut bytes)
-            .ok()
-            .map(|_| bytes)
-    };
-    let manifest = Manifest::parse(&read(MANIFEST_PATH).ok_or_else(not_ours)?)?;
+        match self {
+            Self::Packed(zip) => {
+                zip.by_name(path).ok()?.take(LARGEST_FILE).read_to_end(&mut bytes).ok().map(|_| bytes)
+            }
+            Self::Installed(site) => fs::read(site.join(path)).ok(),
+        }
+    }
+
+    pub fn read(&mut self, name: &str) -> Option<Vec<u8>> {
+        self.read_at(&format!("{PACKAGE}/{name}"))
+    }
+
+    /// The installer's list of the files.
+    fn record(&mut self) -> String {
+        let names: Vec<_> = match self {
+            Self::Packed(zip) => zip.file_names().map(str::to_owned).collect(),
+            Self::Installed(site) => {
+                let inside = fs::read_dir(site).into_iter().flatten().flatten();
+                inside.map(|entry| format!("{}/RECORD", entry.file_name().display())).collect()
+            }
+        };
+        let records = names
+            .iter()
+            .filter(|name| name.starts_with("nvidia_nccl") && name.ends_with(".dist-info/RECORD"));
+        records.filter_map(|name| String::from_utf8(self.read_at(name)?).ok()).collect()
+    }
+}
+
+/// What in a package of ours differs from its manifest, and how many files were checked.
+pub fn verify(package: &mut Package, manifest: &Manifest) -> (Vec<String>, usize) {
+    let listed = package.record();
     let is_packed = |name: &&String| is_essential(name) || listed.contains(&format!("{PACKAGE}/{name},"));
     let names: Vec<_> = manifest.files.keys().filter(is_packed).collect();
     let differs = |name: &&&String| {
         let record = manifest.behind_links(name);
-        let found =
-            read(name).map(|bytes| FileRecord::File { sha256: sha256(&bytes), size: bytes.len() as u64 });
+        let found = package
+            .read(name)
+            .map(|bytes| FileRecord::File { sha256: sha256(&bytes), size: bytes.len() as u64 });
         found.is_none() || found.as_ref() != record
     };
     let problems = names
@@ -103,12 +165,12 @@ pub fn verify(path: &Path) -> Result<(Manifest, Vec<String>, usize)> {
         .filter(differs)
         .map(|name| format!("{name} is missing, or differs from the manifest"))
         .collect();
-    let checked = names.len();
-    Ok((manifest, problems, checked))
+    (problems, names.len())
 }
 
-pub fn file_name(manifest: &Manifest) -> String {
-    format!("{}-{}-{}.whl", project(manifest), version(manifest), tag(manifest))
+pub fn file_name(contents: &Contents) -> String {
+    let manifest = &contents.manifest;
+    format!("{}-{}-{}.whl", project(manifest), version(manifest), tag(contents))
 }
 
 pub fn write(contents: &Contents) -> io::Result<Vec<u8>> {
@@ -140,7 +202,7 @@ pub fn write(contents: &Contents) -> io::Result<Vec<u8>> {
     );
     let wheel = format!(
         "Wheel-Version: 1.0\nGenerator: cargo-nccl\nRoot-Is-Purelib: false\nTag: {}\n",
-        tag(manifest)
+        tag(contents)
     );
     files.push((format!("{info}/METADATA"), metadata.into_bytes(), false));
     files.push((format!("{info}/WHEEL"), wheel.into_bytes(), false));

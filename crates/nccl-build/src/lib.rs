@@ -59,6 +59,7 @@ pub mod internal {
     pub use crate::model::account::Account;
     pub use crate::model::manifest::{FileRecord, MANIFEST_PATH, Manifest};
     pub use crate::model::{
+        faults::Fault,
         identity::Identity,
         recipe::{PatchRecord, Recipe},
     };
@@ -66,7 +67,8 @@ pub mod internal {
     pub use crate::store::{
         bundle::archive_of,
         contents::SOURCE_DIR,
-        elf::{build_id, has_debug_info, has_symbols},
+        elf::{build_id, has_debug_info, has_symbols, is_whole, needed_libraries},
+        installed::library_in,
         sbom::SBOM_PATH,
     };
     pub use crate::store::{cache::CacheItem, contents::Contents, toolchains::Toolchains};

@@ -20,6 +20,7 @@ const CALL: &[u8] = b"opCount";
 const TRACED_CALL: &[u8] = b"CALL nccl";
 /// Our guard refuses a call before NCCL logs it, and names the term that it needs.
 const REFUSAL: &[u8] = b"for this call. Add ";
+const FOLDED: &[u8] = b"x across cluster]";
 const NO_BREAK_SPACE: &str = "\u{a0}";
 const MOST_UNKNOWN: usize = 20;
 
@@ -35,6 +36,8 @@ pub struct Calls {
     pub unreadable: (u64, Option<String>),
     /// Calls and types that are newer than the selection language.
     pub unknown: BTreeSet<String>,
+    /// Ray has put one call's line in the place of others, which differed in their numbers.
+    pub is_folded: bool,
 }
 
 /// Without colours, and without the no-break spaces of a log that was copied from a web page.
@@ -180,6 +183,11 @@ impl Calls {
             memmem::find_iter(text, TRACED_CALL).filter(|at| marks.contains(at)).map(around)
         {
             self.add_traced_call(before, after);
+        }
+        for (before, _) in memmem::find_iter(text, FOLDED).filter(|at| marks.contains(at)).map(around) {
+            let line = before.rsplit(|&byte| byte == b'\n').next().unwrap_or_default();
+            let signs = [&b" datatype "[..], TRACED_CALL, REFUSAL];
+            self.is_folded |= signs.iter().any(|sign| memmem::find(line, sign).is_some());
         }
         for (_, after) in memmem::find_iter(text, REFUSAL).filter(|at| marks.contains(at)).map(around) {
             self.add_refusal(&after[REFUSAL.len()..]);

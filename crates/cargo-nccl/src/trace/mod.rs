@@ -39,23 +39,26 @@ fn read_log(calls: &mut Calls, path: &Path) -> Result<()> {
 }
 
 /// NCCL writes all to the one file, so what the user would have seen of it is passed on.
-fn pass_on(log: &Path) -> io::Result<()> {
+/// Returns whether it has a line of the level INFO.
+fn pass_on(log: &Path) -> io::Result<bool> {
     const LONGEST_LINE: u64 = 1 << 16;
     let wants_all =
         env::var("NCCL_DEBUG").is_ok_and(|level| ["INFO", "TRACE"].contains(&&*level.to_uppercase()));
-    let (mut file, mut line) = (BufReader::new(File::open(log)?), Vec::new());
+    let (mut file, mut line, mut has_info) = (BufReader::new(File::open(log)?), Vec::new(), false);
     while (&mut file).take(LONGEST_LINE).read_until(b'\n', &mut line)? > 0 {
         let has = |text: &str| memchr::memmem::find(&line, text.as_bytes()).is_some();
         if has("NCCL WARN") || wants_all && !has(": opCount ") {
             // Nobody may be listening, and the selection is still wanted.
             _ = io::stderr().write_all(&line);
         }
+        has_info |= has("NCCL INFO");
         line.clear();
     }
-    Ok(())
+    Ok(has_info)
 }
 
-fn run_traced(command: &[OsString], calls: &mut Calls, output: &Output) -> Result<ExitStatus> {
+/// How it ended, and whether NCCL logged at the level that was asked for.
+fn run_traced(command: &[OsString], calls: &mut Calls, output: &Output) -> Result<(ExitStatus, bool)> {
     let logs = tempfile::tempdir().cannot("create a folder in", &env::temp_dir())?;
     if env::var_os("NCCL_DEBUG_FILE").is_some() {
         output.warn("NCCL_DEBUG_FILE is not written during a trace; `trace --log` reads such files");
@@ -75,11 +78,12 @@ fn run_traced(command: &[OsString], calls: &mut Calls, output: &Output) -> Resul
     }
     let paths: Vec<PathBuf> =
         fs::read_dir(logs.path()).cannot("list", logs.path())?.flatten().map(|entry| entry.path()).collect();
+    let mut has_logged = false;
     for path in paths {
-        pass_on(&path).cannot("read", &path)?;
+        has_logged |= pass_on(&path).cannot("read", &path)?;
         read_log(calls, &path)?;
     }
-    Ok(status)
+    Ok((status, has_logged || calls.seen > 0))
 }
 
 /// As a shell reports it.
@@ -127,12 +131,28 @@ pub fn run(args: &TraceArgs, output: &Output) -> Result<ExitCode> {
     for path in &args.log {
         let before = calls.seen;
         read_log(&mut calls, path)?;
-        if calls.seen == before {
+        if calls.is_folded {
+            return Err(Error::new(
+                format!(
+                    "Ray has folded calls in {} into `[repeated Nx across cluster]`, so some are missing",
+                    path.display()
+                ),
+                "run the job again with RAY_DEDUP_LOGS=0, or with NCCL_DEBUG_FILE set, and give that file to --log",
+            ));
+        } else if calls.seen == before {
             output.warn(format!("{} has no NCCL call", path.display()));
         }
     }
-    let status = args.log.is_empty().then(|| run_traced(&args.command, &mut calls, output)).transpose()?;
-    let reported = report(&calls, output);
+    let traced = args.log.is_empty().then(|| run_traced(&args.command, &mut calls, output)).transpose()?;
+    let (status, has_logged) = traced.unzip();
+    let reported = match has_logged {
+        Some(false) => Err(Error::new(
+            "no log was written: the command made no NCCL call, or a launcher overrides NCCL_DEBUG or NCCL_DEBUG_FILE",
+            "leave those unset in its scripts; or set NCCL_DEBUG=INFO NCCL_DEBUG_SUBSYS=COLL there, \
+             and give the output to `cargo nccl trace --log`",
+        )),
+        _ => report(&calls, output),
+    };
     let Some(failed) = status.filter(|status| !status.success()) else {
         return reported.map(|()| ExitCode::SUCCESS);
     };

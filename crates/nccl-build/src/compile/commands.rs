@@ -21,6 +21,8 @@ pub(crate) struct Commands {
     pub debug_source_dir: String,
     /// This nvcc has no `--frandom-seed`.
     pub needs_anchor: bool,
+    /// nvcc cannot parse the C++ library of GCC 14 and later as C++11, which older releases ask for.
+    pub needs_cxx14: bool,
 }
 
 impl Commands {
@@ -53,7 +55,7 @@ impl Commands {
         if !self.is_stock && words.iter().any(|word| word.contains("-soname,libnccl.so")) {
             words.push(relative(super::marks::NOTE_SOURCE, &step.folder));
         }
-        words.extend(self.has_debug_info.then(|| "-Wl,--build-id".into()));
+        words.push("-Wl,--build-id".into());
         // The Makefile names some libraries before the objects, where a linker may drop them as unused.
         let before_objects = words.iter().take_while(|word| !word.ends_with(".o") && !self.is_stock);
         let early: Vec<_> = before_objects.filter(|word| word.starts_with("-l")).cloned().collect();
@@ -84,6 +86,8 @@ impl Commands {
         if let Some(compiler) = words.iter_mut().skip_while(|word| *word != "-ccbin").nth(1) {
             *compiler = self.cxx.display().to_string();
         }
+        let too_old = words.iter_mut().filter(|word| self.needs_cxx14 && *word == "-std=c++11");
+        too_old.for_each(|standard| *standard = "-std=c++14".into());
         match step.kind {
             Kind::Compile if self.is_stock => words.extend_from_slice(&flags.nvcc),
             Kind::Compile => words.extend([flags.nvcc.clone(), self.fixed_names(step)].concat()),

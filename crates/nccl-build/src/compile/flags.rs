@@ -29,14 +29,19 @@ fn words(parts: &[(bool, &str)]) -> Vec<String> {
         .collect()
 }
 
+pub(super) fn is_rpath(flag: &str) -> bool {
+    flag.contains("-rpath") && !flag.contains("-rpath-link") || flag.starts_with("-Wl,-R")
+}
+
 pub(super) fn is_gcc(recipe: &Recipe) -> bool {
     recipe.host_compiler.starts_with("g++")
 }
 
 /// `recipe` needs its version, build system, options, compiler and switches.
-pub(crate) fn of(context: &Context, recipe: &Recipe, caches: &CompilerCaches) -> Flags {
+pub(crate) fn of(context: &Context, recipe: &Recipe, cxx: &HostCompiler, caches: &CompilerCaches) -> Flags {
     let (user, is_cmake) = (&context.settings.flags, recipe.build_system == BuildSystem::CMake);
     let is_ours = !recipe.stock;
+    let keeps_rpath = user.link.iter().chain(&user.cxx).any(|flag| is_rpath(flag));
     let (mut option_cxx, mut option_link) = (String::new(), String::new());
     for tested in TestedRelease::of(&recipe.version).filter(|_| is_cmake).iter() {
         for (name, value) in &recipe.options {
@@ -60,6 +65,11 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, caches: &CompilerCaches) ->
             (true, &option_link),
             // An old system's own C++ library lacks what a new compiler's headers call.
             (recipe.portable, "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL"),
+            // The rpath that such a compiler adds ties a library to this machine, so we remove it.
+            (
+                !recipe.portable && cxx.has_own_libstdcxx && !keeps_rpath,
+                "-static-libstdc++ -static-libgcc -Wl,--exclude-libs,libstdc++.a:libgcc.a:libgcc_eh.a",
+            ),
         ]),
         host_code: words(&[(is_cmake, "-O3")]),
         // As in NVIDIA's Makefile. The limits follow from the threads per block.

@@ -5,6 +5,7 @@ use crate::{
     error::Result,
     files,
     model::{
+        account::Account,
         identity::{Identity, OWNER},
         recipe::Recipe,
     },
@@ -51,10 +52,11 @@ pub(super) fn labelled_header(header: &str, recipe: &Recipe) -> String {
 }
 
 /// A note is loaded with the library, so `strip` keeps it.
-pub(super) fn write_note(setup: &Setup<'_>, recipe: &Recipe) -> Result<()> {
+pub(super) fn write_note(setup: &Setup<'_>, recipe: &Recipe, account: &Account) -> Result<()> {
     let mut sources = setup.resolved.source.tree(setup.context)?.clone();
     sources.0.retain(|name, _| name.starts_with("src/") && !filter::is_left_out(name));
-    let mut json = serde_json::to_vec(&Identity::new(recipe, sources.sha256())).expect("it is plain data");
+    let mut json =
+        serde_json::to_vec(&Identity::new(recipe, account, sources.sha256())).expect("it is plain data");
     json.resize((json.len() + 1).next_multiple_of(4), 0);
     let sizes_and_type = ["nccl-src\0".len() as u32, json.len() as u32, 1].map(u32::to_le_bytes).concat();
     let bytes: String =

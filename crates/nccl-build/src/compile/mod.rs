@@ -108,7 +108,7 @@ fn carry_out(
             format!("NCCL with {} job{}", setup.jobs, if setup.jobs == 1 { "" } else { "s" }),
         )
     };
-    marks::write_note(setup, &attempt.recipe)?;
+    marks::write_note(setup, &attempt.recipe, &attempt.account)?;
     match &attempt.work {
         Work::Steps { description, described, improved } => {
             description.lay_out(&setup.tree.root, improved)?;

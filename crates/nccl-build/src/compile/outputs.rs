@@ -35,12 +35,6 @@ fn empty_folders(build_dir: &Path, name: &str) -> Vec<String> {
     }
 }
 
-fn sets_rpath(links: &[Vec<String>]) -> bool {
-    links.iter().flatten().any(|argument| {
-        argument.contains("-rpath") && !argument.contains("-rpath-link") || argument.starts_with("-Wl,-R")
-    })
-}
-
 /// What options and flags added to the link of libnccl, such as `ibverbs`, with sanitizers' runtimes.
 fn added_libraries(links: &[Vec<String>]) -> Vec<String> {
     let is_nccl =
@@ -115,7 +109,7 @@ pub(super) fn gather(setup: &Setup<'_>, source: &Tree, steps: &[Step]) -> Result
     for entry in entries.values_mut() {
         if let Entry::File(bytes) = entry
             && elf::normalise_archive(bytes).is_none()
-            && !sets_rpath(&links)
+            && !links.iter().flatten().any(|flag| flags::is_rpath(flag))
         {
             elf::remove_rpath(bytes);
         }

@@ -1,11 +1,11 @@
 //! Checks that take seconds, so that no long build fails for a reason known at its start.
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use crate::{
     error::{DISK_FULL_FIX, Error, IoResultExt, Result},
     files,
-    model::{kernels::Kernels, recipe::Flags},
+    model::{kernels::Kernels, recipe::Flags, tested::TestedRelease},
     settings::Context,
     tools::{linux, process},
 };
@@ -23,6 +23,8 @@ pub(crate) struct Trial<'a> {
     pub nvcc: &'a Path,
     pub cxx: &'a Path,
     pub flags: &'a Flags,
+    /// Those of NCCL's Makefile.
+    pub options: &'a BTreeMap<String, String>,
 }
 
 impl Trial<'_> {
@@ -39,10 +41,19 @@ impl Trial<'_> {
     }
 
     pub fn link_host_code(&self, context: &Context, scratch: &Path) -> Result<()> {
-        let flags = self.flags;
-        let flags: Vec<_> =
-            [&flags.cxx, &flags.link, &flags.user_cxx, &flags.user_link].into_iter().flatten().collect();
-        files::write_atomically(&scratch.join("probe.cc"), HOST_PROBE.as_bytes(), false)?;
+        // The Makefile adds an option's flags by itself, and those of every release are much the same.
+        let (flags, tested) = (self.flags, TestedRelease::nearest(""));
+        let options = self.options.keys().filter_map(|name| tested.options.get(name));
+        let (mut probe, mut libraries) = (HOST_PROBE.to_owned(), Vec::new());
+        for (header, link) in options.filter_map(|option| Some((option.header.as_ref()?, &option.link))) {
+            probe += &format!("#include <{header}>\n");
+            libraries.push(link.clone());
+        }
+        let flags: Vec<_> = [&flags.cxx, &flags.link, &flags.user_cxx, &flags.user_link, &libraries]
+            .into_iter()
+            .flatten()
+            .collect();
+        files::write_atomically(&scratch.join("probe.cc"), probe.as_bytes(), false)?;
         let mut command = process::command(context, self.cxx);
         command
             .current_dir(scratch)

@@ -119,6 +119,22 @@ pub(crate) fn check_toolkit(context: &Context, toolkit: &Toolkit, source: Option
     Ok(())
 }
 
+/// Refuses what this compiler's C library cannot build.
+pub(crate) fn check_compiler(context: &Context, cxx: &HostCompiler, source: &Source) -> Result<()> {
+    const NEWEST_NEEDED: &str = "pthread_setattr_default_np";
+    if *cxx.glibc() >= [2, 18][..] || source.tree(context)?.sources_with(NEWEST_NEEDED).is_empty() {
+        return Ok(());
+    }
+    let (path, glibc) = (cxx.path.display(), version::dotted(&cxx.glibc()));
+    Err(Error::new(
+        format!(
+            "NCCL {} needs glibc 2.18 or later for {NEWEST_NEEDED}, and {path} has {glibc}",
+            source.version
+        ),
+        "use a newer sysroot (conda: sysroot_linux-64=2.28), or unset CXX and build with --portable",
+    ))
+}
+
 impl Resolved {
     pub fn new(context: &Context) -> Result<Self> {
         Self::find_all(context).map_err(|error| error.of_kind(ErrorKind::Setting))
@@ -132,6 +148,7 @@ impl Resolved {
         check_toolkit(context, &toolkit, Some(&source))?;
         let archs = gpus::architectures(context, Some(&toolkit.support(context)?))?;
         let cxx = HostCompiler::find(context, &toolkit).map_err(of_a_tool)?;
+        check_compiler(context, &cxx, &source).map_err(of_a_tool)?;
         let llvm = settings.bitcode.then(|| Llvm::find(context)).transpose().map_err(of_a_tool)?;
         // NVIDIA's choice is sm_90, the first with all the features that the device API uses.
         let bitcode_arch = archs.0.iter().map(|image| image.arch.number).max().unwrap_or(90).min(90);
@@ -202,7 +219,7 @@ impl Resolved {
     pub fn by_route(mut self, context: &Context, route: Route) -> Self {
         let recipe = &mut self.recipe;
         recipe.build_system = route.build_system;
-        recipe.flags = flags::of(context, recipe, &self.compiler_caches);
+        recipe.flags = flags::of(context, recipe, &self.cxx, &self.compiler_caches);
         recipe.environment =
             flags::environment(context, recipe, &self.toolkit, &self.cxx, self.source.folder.as_deref());
         let neighbours = self.source.neighbours.iter().map(|path| path.as_os_str().as_encoded_bytes());

@@ -107,6 +107,7 @@ impl<'a> Setup<'a> {
             has_debug_info,
             debug_source: resolved.source.folder.clone(),
             debug_source_dir: recipe.debug_source_dir(),
+            needs_cxx14: resolved.cxx.libstdcxx_release >= 14,
             needs_anchor: !resolved.toolkit.has_modern_flags(),
         };
         let (python, jobs) = (tree.plain(&python, "python3")?, slots::within_memory(context));
@@ -127,7 +128,12 @@ impl<'a> Setup<'a> {
     /// Runs a part of the trial, unless it has passed with these tools and flags.
     pub fn try_once(&self, name: &str, part: fn(&Trial<'_>, &Context, &Path) -> Result<()>) -> Result<()> {
         let recipe = &self.resolved.recipe;
-        let trial = Trial { nvcc: &self.toolkit.nvcc, cxx: &self.resolved.cxx.path, flags: &recipe.flags };
+        let trial = Trial {
+            nvcc: &self.toolkit.nvcc,
+            cxx: &self.resolved.cxx.path,
+            flags: &recipe.flags,
+            options: &recipe.options,
+        };
         let tools = [&recipe.host_compiler, &recipe.cuda_components_sha256];
         let passed = self.tree.checked((name, &trial, tools, &recipe.environment));
         if !passed.exists() {

@@ -9,10 +9,10 @@ use super::finding::Finding;
 use crate::{
     error::{Error, Result},
     files,
-    model::{release::Release, version},
+    model::{faults::Fault, kernels::Kernels, release::Release, version},
     settings::Context,
     source::Source,
-    store::{contents::Contents, elf::Linkage},
+    store::{contents::Contents, elf::Linkage, installed},
     tools::cuda::Toolkit,
 };
 
@@ -22,6 +22,7 @@ pub(super) const SYMBOLS: &str = "NCCL functions";
 pub(super) struct Offer<'a> {
     version: String,
     cuda_major: Option<u32>,
+    kernels: Kernels,
     has: Box<dyn Fn(&str) -> bool + 'a>,
 }
 
@@ -30,11 +31,22 @@ impl<'a> Offer<'a> {
         let (plan, exports) =
             (&contents.manifest.plan, Linkage::of(contents.library()).unwrap_or_default().exports);
         let cuda_major = version::parse(&plan.cuda_version).first().copied();
-        Self { version: plan.version.clone(), cuda_major, has: Box::new(move |name| exports.contains(name)) }
+        let kernels = plan.kernels.parse().unwrap_or_default();
+        Self {
+            version: plan.version.clone(),
+            cuda_major,
+            kernels,
+            has: Box::new(move |name| exports.contains(name)),
+        }
     }
 
     /// By the source where it can be had, and else by what the pinned releases are known to export.
-    pub fn of_source(context: &Context, source: &'a Source, toolkit: Option<&Toolkit>) -> Self {
+    pub fn of_source(
+        context: &Context,
+        source: &'a Source,
+        toolkit: Option<&Toolkit>,
+        kernels: Kernels,
+    ) -> Self {
         let tree = source.is_at_hand(context).then(|| source.tree(context).ok()).flatten();
         let has = move |name: &str| {
             // The names that start with `p` are for profilers, and come from a macro.
@@ -51,6 +63,7 @@ impl<'a> Offer<'a> {
         Self {
             version: source.version.clone(),
             cuda_major: toolkit.map(|toolkit| toolkit.version[0]),
+            kernels,
             has: Box::new(has),
         }
     }
@@ -134,13 +147,42 @@ fn cuda(callers: &BTreeMap<PathBuf, Linkage>, ours: u32) -> Result<String> {
     }
 }
 
+/// A program may never make the calls that are left out, so this is only a note.
+fn for_pytorch(kernels: &Kernels) -> Result<String> {
+    match &kernels.lacks(&Kernels::pytorch())[..] {
+        [] => Ok("the selection holds the preset `pytorch`".into()),
+        lacking => Err(Error::new(
+            format!("the selection would refuse calls that PyTorch programs make: {}", lacking.join(" ")),
+            "add the preset `pytorch` to NCCL_SRC_KERNELS (or --kernels), or run `cargo nccl trace` on your program",
+        )),
+    }
+}
+
+/// Of the NCCL that `path` is or holds today.
+fn known_faults(path: &Path) -> Option<Result<String>> {
+    let library = installed::library_in(path).unwrap_or(path.to_owned());
+    let (version, faults) = Fault::in_library(&files::read(&library).ok()?)?;
+    let lines: String = faults.iter().map(|fault| format!("\n           {fault}")).collect();
+    let cause = format!("{} is NCCL {version}, which has these known faults:{lines}", library.display());
+    Some(match faults.is_empty() {
+        true => Ok(format!("NCCL {version} has no known fault")),
+        false => Err(Error::new(cause, "put a build of nccl-src in its place, or a release that mends them")),
+    })
+}
+
 pub(super) fn check(path: &Path, offer: &Offer<'_>) -> Vec<Finding> {
     let finding = |subject, outcome| Finding { subject, outcome, optional: false };
-    match callers(path) {
-        Err(error) => vec![finding(SYMBOLS, Err(error))],
-        Ok(callers) => {
-            let cuda = offer.cuda_major.map(|ours| finding("CUDA major version", cuda(&callers, ours)));
-            [finding(SYMBOLS, functions(&callers, offer))].into_iter().chain(cuda).collect()
-        }
-    }
+    let note = |subject, outcome| Finding { subject, outcome, optional: true };
+    let callers = match callers(path) {
+        Ok(callers) => callers,
+        Err(error) => return vec![finding(SYMBOLS, Err(error))],
+    };
+    let has_pytorch = callers.keys().any(|path| files::name_of(path).starts_with("libtorch"));
+    let findings = [
+        Some(finding(SYMBOLS, functions(&callers, offer))),
+        offer.cuda_major.map(|ours| finding("CUDA major version", cuda(&callers, ours))),
+        has_pytorch.then(|| note("kernels for PyTorch", for_pytorch(&offer.kernels))),
+        known_faults(path).map(|outcome| note("installed NCCL", outcome)),
+    ];
+    findings.into_iter().flatten().collect()
 }

@@ -70,10 +70,10 @@ fn shown(path: impl AsRef<Path>) -> String {
 
 /// `recipe` has what is known of the source and its options.
 fn trial(context: &Context, toolkit: &Toolkit, cxx: &HostCompiler, recipe: &Recipe) -> Result<()> {
-    let flags = flags::of(context, recipe, &CompilerCaches::default());
+    let flags = flags::of(context, recipe, cxx, &CompilerCaches::default());
     let scratch = paths::private_temporary_dir(context)?.join(format!("doctor-{}", std::process::id()));
     let nvcc = ToolkitPaths::new(toolkit, &scratch)?.nvcc;
-    let trial = Trial { nvcc: &nvcc, cxx: &cxx.path, flags: &flags };
+    let trial = Trial { nvcc: &nvcc, cxx: &cxx.path, flags: &flags, options: &recipe.options };
     let outcome =
         trial.link_host_code(context, &scratch).and_then(|()| trial.compile_kernel(context, &scratch));
     outcome.and(files::remove(&scratch))
@@ -116,7 +116,8 @@ pub(crate) fn run(context: &Context, consumer: Option<&Path>) -> Vec<Finding> {
     if let Some(route) = &route {
         findings.add("build system", || Ok(()), |()| format!("{} ({})", route.build_system, route.reason));
     }
-    let kernels = findings.add("kernels", || resolved::asked_kernels(context), Kernels::to_string);
+    let kernels =
+        findings.add("kernels", || resolved::asked_kernels(context), Kernels::to_string).unwrap_or_default();
 
     let toolkit = findings.add(
         "nvcc",
@@ -128,7 +129,11 @@ pub(crate) fn run(context: &Context, consumer: Option<&Path>) -> Vec<Finding> {
         findings.add("architectures", || gpus::architectures(context, support.as_ref()), ToString::to_string);
     if let Some(toolkit) = &toolkit {
         let describe = |cxx: &HostCompiler| format!("{} ({})", shown(&cxx.path), cxx.identity);
-        if let Some(cxx) = findings.add("C++ compiler", || HostCompiler::find(context, toolkit), describe) {
+        let fitting = || {
+            let cxx = HostCompiler::find(context, toolkit)?;
+            source.iter().try_for_each(|source| resolved::check_compiler(context, &cxx, source)).map(|()| cxx)
+        };
+        if let Some(cxx) = findings.add("C++ compiler", fitting, describe) {
             (recipe.cuda_version, recipe.host_compiler) =
                 (version::dotted(&toolkit.version), cxx.identity.clone());
             findings.add(
@@ -167,16 +172,14 @@ pub(crate) fn run(context: &Context, consumer: Option<&Path>) -> Vec<Finding> {
     findings.add_tool("Python", true, builders::find_python(context).map(shown));
 
     let folder = settings.cache_dir.clone().unwrap_or(".".into());
-    let disk = || {
-        preflight::disk_space(&folder, &kernels.unwrap_or_default(), archs.map_or(1, |archs| archs.0.len()))
-    };
+    let disk = || preflight::disk_space(&folder, &kernels, archs.map_or(1, |archs| archs.0.len()));
     findings.add("disk", disk, |()| format!("enough space in {}", shown(&folder)));
     let llvm = Llvm::find(context).map(|llvm| format!("{} (LLVM {})", shown(&llvm.clang), llvm.version[0]));
     findings.add_tool("clang", settings.bitcode, llvm);
 
     if let Some(path) = consumer {
         let identified = source.map_or_else(|| Source::identify(context), Ok);
-        match identified.as_ref().map(|source| Offer::of_source(context, source, toolkit.as_ref())) {
+        match identified.as_ref().map(|source| Offer::of_source(context, source, toolkit.as_ref(), kernels)) {
             Ok(offer) => findings.list.extend(consumer::check(path, &offer)),
             Err(error) => findings.add_tool(consumer::SYMBOLS, true, Err(error.clone())),
         }

@@ -83,12 +83,6 @@ impl Account {
         Self { passes: Pass::ALL.map(|pass| pass.record(Err(why.to_owned()))).into(), ..Self::default() }
     }
 
-    /// The names of the fixes whose faults the library does not have.
-    pub fn mended(&self) -> Vec<&str> {
-        let mended = self.fixes.iter().filter(|fix| ["applied", "not needed"].contains(&&*fix.outcome));
-        mended.map(|fix| &*fix.name).collect()
-    }
-
     pub(crate) fn has(&self, pass: Pass) -> bool {
         self.passes.iter().any(|record| record.applied && record.name == pass.to_string())
     }

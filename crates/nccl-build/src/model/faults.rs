@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::version;
+use super::{identity::Identity, version};
 
 /// One fault, from the first release that has it up to the one that mends it.
 #[derive(Debug)]
@@ -58,10 +58,14 @@ impl Fault {
         self.fix.is_some_and(|number| fix_name.starts_with(number))
     }
 
-    /// Those of a release that none of these fixes mends.
-    pub fn left_in(nccl_version: &str, fix_names: &[&str]) -> Vec<&'static Self> {
-        let is_left = |fault: &&Self| !fix_names.iter().any(|name| fault.is_mended_by(name));
-        FAULTS.iter().filter(|fault| fault.is_in(nccl_version)).filter(is_left).collect()
+    /// A library's release, and those of its faults that no fix of ours has mended in it. `None` unless it is NCCL.
+    pub fn in_library(bytes: &[u8]) -> Option<(String, Vec<&'static Self>)> {
+        let identity = Identity::of(bytes).unwrap_or_default();
+        let logged = Identity::logged_version(bytes)?;
+        let release = logged.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
+        let fixes = || identity.patches.iter().map(|patch| &patch.name).chain(&identity.unneeded_fixes);
+        let is_left = |fault: &&Self| fault.is_in(release) && !fixes().any(|name| fault.is_mended_by(name));
+        Some((release.to_owned(), FAULTS.iter().filter(is_left).collect()))
     }
 }
 

@@ -2,7 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::recipe::{PatchRecord, Recipe};
+use super::{
+    account::Account,
+    recipe::{PatchRecord, Recipe},
+};
 
 /// The owner of our ELF note, padded as the format demands. JSON follows it.
 pub(crate) const OWNER: &[u8] = b"nccl-src\0\0\0\0";
@@ -19,6 +22,8 @@ pub struct Identity {
     /// Of the files in `src`, with the user's patches. An archive and its unpacked folder give the same.
     pub src_sha256: String,
     pub patches: Vec<PatchRecord>,
+    /// The fixes for faults that its source did not have.
+    pub unneeded_fixes: Vec<String>,
     pub options: String,
     pub archs: String,
     pub kernels: String,
@@ -27,7 +32,8 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub(crate) fn new(recipe: &Recipe, src_sha256: String) -> Self {
+    pub(crate) fn new(recipe: &Recipe, account: &Account, src_sha256: String) -> Self {
+        let unneeded = account.fixes.iter().filter(|fix| fix.outcome == "not needed");
         let options = recipe.options_text();
         let Recipe {
             version,
@@ -48,6 +54,7 @@ impl Identity {
             commit,
             src_sha256,
             patches,
+            unneeded_fixes: unneeded.map(|fix| fix.name.clone()).collect(),
             options,
             archs,
             kernels,

@@ -38,6 +38,25 @@ fn unless_blank(value: &OsString) -> Option<&OsStr> {
     (!value.as_encoded_bytes().trim_ascii().is_empty()).then_some(value)
 }
 
+/// What someone who set this variable wanted.
+fn meant_by(variable: &str) -> String {
+    let word = variable.trim_start_matches("NCCL_SRC_").to_lowercase().replace('_', "-");
+    let by_flag = SETTINGS.iter().find(|setting| setting.flag.strip_prefix("--") == Some(&word));
+    match word.as_str() {
+        "static" | "bitcode" => format!("use the `{word}` feature (or --{word})"),
+        "shared" | "download" => format!("use the `{word}` feature"),
+        "jobs" | "target" => format!("give --{word} to Cargo, or to the command line"),
+        "prefix" | "no-library" | "compile-commands" => format!("give --{word} to the command line"),
+        _ => {
+            let nearest = nearest(variable, SETTINGS.iter().map(|setting| setting.variable));
+            format!(
+                "did you mean {}?",
+                by_flag.map(|setting| setting.variable).or(nearest).unwrap_or_default()
+            )
+        }
+    }
+}
+
 impl<'a> Reader<'a> {
     /// The value, or a default to go on with once the error is noted under `doctor`'s subject.
     pub fn checked<T: Default>(&mut self, subject: &'static str, result: Result<T>) -> T {
@@ -64,10 +83,7 @@ impl<'a> Reader<'a> {
             .iter()
             .filter(|name| name.starts_with("NCCL_SRC_") && !known().any(|known| known == *name))
             .filter(|name| self.watch(name).is_some())
-            .map(|name| {
-                let nearest = nearest(name, known()).unwrap_or_default();
-                format!("the variable {name} is no setting, and has no effect; did you mean {nearest}?")
-            })
+            .map(|name| format!("the variable {name} is no setting, and has no effect; {}", meant_by(name)))
             .collect()
     }
 

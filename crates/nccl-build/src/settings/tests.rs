@@ -178,3 +178,13 @@ fn needs_only_add() {
         read(&[("NCCL_SRC_KERNELS", "declared")]).selection().unwrap_err().problem().contains("no crate")
     );
 }
+
+#[test]
+fn a_variable_for_a_feature_or_a_flag_names_that() {
+    for (name, advice) in
+        [("STATIC", "the `static` feature"), ("RELEASE", "NCCL_SRC_VERSION?"), ("JOBS", "--jobs")]
+    {
+        let warnings = read(&[(&format!("NCCL_SRC_{name}"), "1")]).warnings;
+        assert!(warnings[0].contains(advice), "{warnings:?}");
+    }
+}

@@ -10,7 +10,10 @@ use super::fetch;
 use crate::{
     error::{Error, ErrorKind, IoResultExt, Result},
     files,
-    model::revision::{Revision, is_commit},
+    model::{
+        kernels::nearest,
+        revision::{Revision, is_commit},
+    },
     settings::Context,
     store::{
         archive,
@@ -75,6 +78,23 @@ fn git(context: &Context, repository: &Path, revision: &Revision, arguments: &[&
     ))
 }
 
+/// The error for a repository that answers, and lists no such name.
+fn unknown_name(revision: &Revision, listed: &[u8]) -> Option<Error> {
+    let (listed, wanted) = (String::from_utf8_lossy(listed), revision.name.as_str());
+    let names: Vec<_> =
+        listed.lines().filter_map(|line| line.split_once('\t')).map(|(_, name)| name).collect();
+    if wanted == "HEAD" || names.iter().any(|name| name.ends_with(&format!("/{wanted}")) || *name == wanted) {
+        return None;
+    }
+    let short =
+        names.iter().map(|name| name.trim_start_matches("refs/tags/").trim_start_matches("refs/heads/"));
+    let longer = short.clone().filter(|name| name.contains(wanted)).min_by_key(|name| name.len());
+    let meant = longer.or_else(|| nearest(wanted, short))?;
+    let cause =
+        format!("git cannot get {revision}: the repository has no `{wanted}`; did you mean `{meant}`?");
+    Some(Error::new(cause, "correct NCCL_SRC_REV (or --rev); `git ls-remote URL` lists the names"))
+}
+
 fn fetch_into(context: &Context, repository: &Path, revision: &Revision) -> Result<Commit> {
     let git = |arguments: &[&str]| git(context, repository, revision, arguments);
     let Revision { url, name } = revision;
@@ -93,7 +113,10 @@ fn fetch_into(context: &Context, repository: &Path, revision: &Revision) -> Resu
             .concat())?;
             commit_of(name).map_err(|_| error)?
         }
-        Err(error) => return Err(error),
+        Err(error) => {
+            let listed = git(&["ls-remote", "--refs", "--", url]).ok();
+            return Err(listed.and_then(|listed| unknown_name(revision, &listed)).unwrap_or(error));
+        }
     };
     let id = String::from_utf8_lossy(&id).trim().to_owned();
     let tar = git(&["-c", "tar.umask=022", "archive", "--format=tar", "--prefix=nccl/", &id])?;

@@ -118,6 +118,20 @@ pub(crate) fn loaded_sha256(bytes: &[u8]) -> Option<String> {
     Some(crate::files::sha256(described?.as_bytes()))
 }
 
+/// Whether a library or an archive has all the parts that its headers name.
+pub fn is_whole(bytes: &[u8]) -> bool {
+    let Ok(archive) = ArchiveFile::parse(bytes) else { return loaded_sha256(bytes).is_some() };
+    // One that was cut between two members still lists the symbols of the rest.
+    let mut symbols = archive.symbols().ok().flatten().into_iter().flatten();
+    archive.members().all(|member| member.and_then(|member| member.data(bytes)).is_ok())
+        && symbols.all(|symbol| symbol.and_then(|symbol| archive.member(symbol.offset())).is_ok())
+}
+
+/// The libraries that the loader must find for a library or program.
+pub fn needed_libraries(bytes: &[u8]) -> Vec<String> {
+    Linkage::of(bytes).unwrap_or_default().needed
+}
+
 /// In hex, as debuggers look for it.
 pub fn build_id(bytes: &[u8]) -> Option<String> {
     Some(Elf::parse(bytes).ok()?.build_id().ok()??.iter().map(|byte| format!("{byte:02x}")).collect())

@@ -8,6 +8,7 @@ pub(crate) mod elf;
 pub(crate) mod fatbin;
 pub(crate) mod inputs;
 pub(crate) mod install;
+pub(crate) mod installed;
 pub(crate) mod sbom;
 mod stripped;
 pub(crate) mod toolchains;

@@ -20,6 +20,10 @@ pub(crate) struct HostCompiler {
     pub identity: String,
     /// The hash of its predefined macros under the user's flags, which shows what `-march=native` means here.
     pub macros_sha256: String,
+    /// The major version of the GCC that its C++ library came with.
+    pub libstdcxx_release: u32,
+    /// It links a C++ library of its own, which the loader does not find without an rpath.
+    pub has_own_libstdcxx: bool,
 }
 
 struct Prober<'a> {
@@ -86,7 +90,19 @@ impl Prober<'_> {
             value("__GLIBC_MINOR__"),
             linker.unwrap_or("unknown linker")
         );
-        Ok(HostCompiler { path: path.to_owned(), identity, macros_sha256: String::new() })
+        let library = |name: &str| {
+            let (_, found) = run(&[&format!("-print-file-name={name}")]).ok()?;
+            Path::new(found.trim()).canonicalize().ok().filter(|path| !path.starts_with("/usr"))
+        };
+        // Red Hat's toolsets have a linker script of that name, which leads to the system's library.
+        let is_own = library("libstdc++.so").is_some_and(|path| files::name_of(&path).contains(".so.6"));
+        Ok(HostCompiler {
+            path: path.to_owned(),
+            identity,
+            macros_sha256: String::new(),
+            libstdcxx_release: value("_GLIBCXX_RELEASE").parse().unwrap_or(0),
+            has_own_libstdcxx: is_own && library("libstdc++.a").is_some(),
+        })
     }
 
     /// The first installed compiler that fits, and what was wrong with those before it.
@@ -162,6 +178,10 @@ impl Prober<'_> {
 }
 
 impl HostCompiler {
+    pub fn glibc(&self) -> Vec<u32> {
+        version::after(&self.identity, "; glibc ").unwrap_or_default()
+    }
+
     pub fn find(context: &Context, toolkit: &Toolkit) -> Result<Self> {
         let settings = &context.settings;
         let prober = Prober { context, toolkit, target: &settings.target, flags: &settings.flags };
@@ -185,7 +205,7 @@ impl HostCompiler {
                 "set CXX to a link to it whose path has only ASCII letters, digits and / . _ - + @",
             ));
         }
-        let glibc = version::after(&compiler.identity, "; glibc ").unwrap_or_default();
+        let glibc = compiler.glibc();
         if settings.portable && *glibc > PORTABLE_GLIBC[..] {
             return Err(Error::new(
                 format!(
