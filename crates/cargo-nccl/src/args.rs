@@ -187,7 +187,7 @@ pub struct BuildArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Source")]
 pub struct SourceArgs {
-    /// An NCCL release, such as 2.32.3 [env: NCCL_SRC_VERSION]
+    /// An NCCL release, such as 2.30.7 [env: NCCL_SRC_VERSION]
     #[arg(long, value_name = "VERSION")]
     release: Option<String>,
     /// The path or URL of a source archive [env: NCCL_SRC_ARCHIVE]

@@ -51,12 +51,23 @@ impl Fork {
         fork
     }
 
-    /// What ci/tools/alter.sh makes of the release.
-    pub fn altered() -> Self {
-        let fork = Self::new();
+    /// What ci/tools/alter.sh makes of it.
+    pub fn altered(self) -> Self {
         let formatter = test_tool("clang-tools/bin/clang-format");
-        command(repository().join("ci/tools/alter.sh")).arg(&fork.source).arg(formatter).succeeds();
-        fork
+        command(repository().join("ci/tools/alter.sh")).arg(&self.source).arg(formatter).succeeds();
+        self
+    }
+
+    /// Leaves our fixes no place from which to steer NCCL's choice of an algorithm.
+    pub fn hide_the_tuner(&self) {
+        self.edit("src/enqueue.cc", "recChannels <= info->nMaxChannels", "true");
+        self.rename("src/enqueue.cc", "comm->nvlsSupport &&", "comm->nvlsSupport != 0 &&");
+    }
+
+    /// The same, for its choice of a symmetric kernel.
+    pub fn hide_the_symmetric_mask(&self) {
+        self.edit("src/sym_kernels.cc", "kmask &= kernelMask_user();", "kmask = kmask & kernelMask_user();");
+        self.rename("src/sym_kernels.cc", "uint32_t kmask = kernelMask_coll", "auto kmask = kernelMask_coll");
     }
 
     /// With symmetric kernels for one type, which shows as much as five.
@@ -64,25 +75,6 @@ impl Fork {
         let script = self.source.join("src/device/symmetric/generate.py");
         command("sed").args(["-i", r#"s/^all_tys = .*/all_tys = ["f32"]/"#]).arg(script).succeeds();
         self
-    }
-
-    /// Adds host sources to a miniature.
-    pub fn add_sources(&self, sources: &[(&str, &str)]) {
-        for (name, text) in sources {
-            self.edit("src/Makefile", ":= probe.cc", &format!(":= probe.cc {name}"));
-            write(&self.source.join("src").join(name), text);
-        }
-    }
-
-    /// What a C expression of the library's functions gives.
-    pub fn evaluate(&self, expression: &str) -> String {
-        write(
-            &self.path("main.c"),
-            format!("#include <stdio.h>\nint main() {{ printf(\"%d\", {expression}); return 0; }}"),
-        );
-        let flags = ["-std=gnu89", "-w", "main.c", "-Lout/lib", "-lnccl", "-Wl,-rpath,out/lib"];
-        command("cc").current_dir(self.path("")).args(flags).succeeds();
-        command(self.path("a.out")).current_dir(self.path("")).succeeds()
     }
 
     pub fn cache_of_miniatures() -> PathBuf {
@@ -102,6 +94,11 @@ impl Fork {
     pub fn edit(&self, name: &str, old: &str, new: &str) {
         assert!(self.text(name).contains(old), "{name} has no `{old}`");
         write(&self.source.join(name), self.text(name).replacen(old, new, 1));
+    }
+
+    pub fn rename(&self, file: &str, old: &str, new: &str) {
+        self.edit(file, old, old);
+        write(&self.source.join(file), self.text(file).replace(old, new));
     }
 
     pub fn append(&self, name: &str, text: &str) {

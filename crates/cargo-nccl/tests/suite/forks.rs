@@ -106,19 +106,18 @@ fn auto_takes_make_for_what_only_the_makefile_follows_and_says_why() {
         contains_all(plan["build_system_reason"].as_str().unwrap(), &[why]);
         let (_, report, said) = fork.run("doctor").env("NVCC", "/nowhere").outcome();
         contains_all(&report, &["build system: make", why]);
-        assert!(!said.contains("warning") && declined(&plan).is_empty(), "{said}{plan}");
+        assert!(
+            !said.contains("warning") && declined(&plan).iter().all(|name| FOR_TESTED_HEADERS.contains(name)),
+            "{said}{plan}"
+        );
     }
 }
 
 #[test]
 fn a_fix_or_hook_that_finds_no_place_is_named_before_anything_compiles() {
     let fork = Fork::new();
-    fork.edit("src/enqueue.cc", "recChannels <= info->nMaxChannels", "true");
-    fork.edit(
-        "src/transport/net_ib/init.cc",
-        "if (portAttr.active_speed_ex)",
-        "if (0 < portAttr.active_speed_ex)",
-    );
+    fork.hide_the_tuner();
+    fork.rename("src/transport/net_ib/init.cc", "portAttr.active_speed_ex", "(&portAttr)->active_speed_ex");
     let (_, plan, said) = fork.run("plan").args(["--json", "--option=RDMA_CORE=1"]).outcome();
     let plan = serde_json::from_str(&plan).unwrap();
     contains_all(&said, &["warning: our fix 0006", "needed for RDMA_CORE", "holds more than was asked for"]);

@@ -112,3 +112,32 @@ fn urls_and_names_stay_text_and_a_password_is_never_shown() {
                 .any(|name| holds(&repository.0.path(name), secret))
     );
 }
+
+#[test]
+fn a_name_that_the_repository_lacks_gets_the_nearest_one() {
+    let repository = Repository::new();
+    repository.commit("plain", "tagged");
+    ["v2.30.7-1", "v2.30.4"].iter().for_each(|tag| _ = repository.git(&["tag", tag]));
+    let said = repository.run("plan", "v2.30.7").fails_with(&["did you mean `v2.30.7-1`?"]);
+    assert!(!said.contains("credentials"), "{said}");
+}
+
+#[test]
+fn a_mailed_patch_may_add_a_picture_and_quote_a_hunk() {
+    let repository = Repository::new();
+    let fork = &repository.0;
+    repository.commit("plain", "before");
+    write(&fork.source.join("src/picture.png"), b"\x89PNG\0picture-bytes\0");
+    fork.append(
+        "src/Makefile",
+        "build : picture\npicture :\n\tmkdir -p $(LIBDIR); cp picture.png $(LIBDIR)\n",
+    );
+    repository.commit("before", "after");
+    repository.git(&["commit", "--quiet", "--amend", "--message=Why\n\n  @@ -1,2 +1,2 @@\n  -quoted\n"]);
+    repository.git(&["format-patch", "--quiet", "-1", "--output-directory=../mail"]);
+    fork.run("plan").arg("--patches=mail").fails_with(&["already applied"]);
+    repository.git(&["reset", "--quiet", "--hard", "HEAD~"]);
+    fork.build().arg("--patches=mail").succeeds();
+    assert_eq!(fork.word(), "after");
+    assert_eq!(fs::read(fork.path("out/lib/picture.png")).unwrap(), b"\x89PNG\0picture-bytes\0");
+}

@@ -1,31 +1,36 @@
 //! The guard, asked directly as NCCL would ask it. That reaches GPUs and cases that ci/gpu cannot.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::support::*;
 
-/// Links fixtures/ask_guard.cc with a prefix's static library, and runs it for each compute capability.
-pub fn answers_for<const N: usize>(prefix: &Path, gpus: [&str; N]) -> [String; N] {
-    let folder = scratch();
-    let (source, program) = (unpack_source(folder.path()).join("src/include"), folder.path().join("guard"));
+/// Makes a program in `folder` of a fixture that sees NCCL's insides, and of a prefix's static library.
+pub fn link_fixture(name: &str, prefix: &Path, flags: &[&str], folder: &Path) -> PathBuf {
+    let (source, program) = (unpack_source(folder).join("src/include"), folder.join("fixture"));
     let guard = repository().join("crates/nccl-build/assets/guard");
     let mut compile = command("c++");
     let cuda = planned("cuda_include");
     for include in [prefix.join("include"), source.join("plugin"), source, guard, cuda.join("cccl"), cuda] {
         compile.arg("-I").arg(include);
     }
-    let steers = declined(&cli(&["inspect", "--json"]).arg(prefix).json())
-        .iter()
-        .all(|name| !name.starts_with("select"));
     compile
-        .args(steers.then_some("-DHAS_STEERING"))
+        .args(flags)
         .args(["-std=c++17", "-DNCCL_OS_LINUX", "-DNCCL_GIN_PROXY_ENABLE=1", "-o"])
         .arg(&program);
-    compile.arg(repository().join("crates/cargo-nccl/tests/fixtures/ask_guard.cc"));
+    compile.arg(repository().join("crates/cargo-nccl/tests/fixtures").join(name));
     compile
         .arg(prefix.join("lib/libnccl_static.a"))
         .arg(prefix.join("lib/nccl-src/libcudart_static.a"))
         .succeeds();
+    program
+}
+
+/// What fixtures/ask_guard.cc prints for each compute capability.
+pub fn answers_for<const N: usize>(prefix: &Path, gpus: [&str; N]) -> [String; N] {
+    let (folder, manifest) = (scratch(), cli(&["inspect", "--json"]).arg(prefix).json());
+    let steers = declined(&manifest).iter().all(|name| !name.starts_with("select"));
+    let program =
+        link_fixture("ask_guard.cc", prefix, steers.then_some("-DHAS_STEERING").as_slice(), folder.path());
     gpus.map(|gpu| command(&program).arg(gpu).succeeds())
 }
 

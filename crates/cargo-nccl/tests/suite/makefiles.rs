@@ -45,12 +45,12 @@ fn an_option_may_be_a_list_of_flags_and_one_that_is_only_exported_is_named() {
 }
 
 #[test]
-fn a_suffix_that_make_works_out_a_branch_and_a_new_makefile_keep_every_pass() {
+fn a_suffix_that_make_works_out_a_branch_and_a_new_makefile_keep_the_passes_over_device_code() {
     let fork = Fork::new();
     fork.edit("makefiles/version.mk", "NCCL_SUFFIX  :=", "SITE := lab\nNCCL_SUFFIX  := -$(SITE)");
     write(&fork.source.join("tests/Makefile"), "all:\n");
     let plan = fork.run("plan").args(["--json", "--option=NCCL_GIT_BRANCH=site"]).json();
-    assert_eq!((declined(&plan), &plan["version_suffix"]), (vec![], &"-lab".into()));
+    assert_eq!((declined(&plan), &plan["version_suffix"]), (FOR_TESTED_HEADERS.into(), &"-lab".into()));
 }
 
 #[test]
@@ -66,4 +66,11 @@ fn a_patch_that_comes_too_early_names_the_one_that_it_needs() {
     fork.run("plan")
         .arg("--patches=p")
         .fails_with(&["1.patch does not apply", "2.patch, so put that one first"]);
+}
+
+#[test]
+fn the_variable_that_nvidias_images_export_gets_no_warning() {
+    let fork = Fork::miniature();
+    let said = fork.run("doctor").env("NCCL_VERSION", "2.28.3-1").env("NVCC", "/nowhere").outcome().2;
+    assert!(!said.contains("NCCL_VERSION"), "{said}");
 }

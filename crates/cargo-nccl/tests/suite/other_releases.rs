@@ -133,6 +133,7 @@ fn doctor_says_what_a_program_or_environment_needs_and_which_release_has_it() {
         doctor(path).fails_with(&[
             "libtorch_cuda.so needs: ncclReduceConfig",
             "uses CUDA 12, and this build uses CUDA 13",
+            "add the preset `pytorch`",
         ]);
     }
     doctor("main.c").fails_with(&["main.c is not a dynamically linked program"]);

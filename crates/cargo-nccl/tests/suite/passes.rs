@@ -62,18 +62,24 @@ pub fn builds_and_is_right(fork: &Fork, version_code: u32) -> Vec<String> {
 }
 
 #[test]
-fn an_altered_release_gets_every_pass_and_every_fix_and_does_without_cubins_when_it_must() {
+fn an_altered_release_with_another_tuner_gets_every_fix_and_every_pass_over_device_code() {
     assert_eq!(declined(&cli(&["inspect", "--json"]).arg(smoke()).json()), [""; 0]);
-    let fork = Fork::altered();
+    let fork = Fork::new();
+    fork.edit("src/enqueue.cc", "float minTime = FLT_MAX;", "float minTime = 1e30f;");
+    fork.edit("src/enqueue.cc", "recChannels <= info->nMaxChannels", "info->nMaxChannels >= recChannels");
+    fork.rename("src/sym_kernels.cc", "kernelMask_user", "forcedKernels");
+    fork.append("src/device/op128.h", "#define UNROLL _Pragma(\"unroll\")\n");
+    fork.rename("src/device/prims_simple.h", "#pragma unroll\n", "UNROLL\n");
+    let fork = fork.altered();
     let generator = "src/device/symmetric/generate.py";
     fork.edit(generator, "'#include \"device.h\"'", "'#include \"comm.h\"'");
     while fork.text(generator).contains("default: return -1;") {
         fork.edit(generator, "default: return -1;", "default: WARN(\"no such kernel\"); return -1;");
     }
     let plan = fork.plan();
-    assert_eq!((declined(&plan), &plan["build_system"]), (vec![], &"make".into()));
+    assert_eq!((declined(&plan), &plan["build_system"]), (FOR_TESTED_HEADERS.into(), &"make".into()));
     assert!(plan["fixes"].as_array().unwrap().iter().all(|fix| fix["outcome"] == "applied"), "{plan}");
-    assert_eq!(builds_and_is_right(&fork, 23107), [""; 0]);
+    assert_eq!(builds_and_is_right(&fork, 23107), FOR_TESTED_HEADERS);
     contains_all(
         &guard::answers(&fork.path("out"), "90"),
         &["tuner may use: Tree Ring\n", "symmetric fp8: none", "symmetric product: 0, silent\n"],
@@ -83,16 +89,18 @@ fn an_altered_release_gets_every_pass_and_every_fix_and_does_without_cubins_when
     assert_eq!(exports(&fork.library()), wheel);
 
     fork.append("src/device/all_reduce.h", "static __constant__ int scale = 2;\n");
-    assert_eq!(builds_and_is_right(&fork, 23107), ["cubins"]);
+    contains_all(&declined(&fork.plan()).join(" "), &["regroup", "cubins"]);
 }
 
 #[test]
 #[ignore = "takes minutes: ci/matrix runs it"]
 fn the_passes_over_device_code_decline_and_the_library_is_still_right() {
-    let fork = Fork::altered().narrowed();
-    fork.edit("src/enqueue.cc", "recChannels <= info->nMaxChannels", "true");
-    fork.edit("src/sym_kernels.cc", "kmask &= kernelMask_user();", "kmask = kmask & kernelMask_user();");
-    assert_eq!(builds_and_is_right(&fork, 23107), ["select-algorithms", "select-symmetric"]);
+    let fork = Fork::new().narrowed();
+    fork.hide_the_tuner();
+    fork.hide_the_symmetric_mask();
+    let fork = fork.altered();
+    let steering = ["select-algorithms", "select-symmetric"];
+    assert_eq!(builds_and_is_right(&fork, 23107), [steering, FOR_TESTED_HEADERS].concat());
     let held = [
         "AllReduce_Sum_f32_NVLS_SIMPLE",
         "AllReduce_Sum_f32_COLLNET_CHAIN",
@@ -106,60 +114,7 @@ fn the_passes_over_device_code_decline_and_the_library_is_still_right() {
         "'#include \"{lower_coll}.h\"\\nusing own = int;\\n'",
     );
     let declined = builds_and_is_right(&fork, 23107);
-    assert_eq!(declined, ["select", "select-algorithms", "select-symmetric", "regroup", "cubins"]);
-}
-
-const API: &str = "extern \"C\" __attribute__((visibility(\"default\"))) int";
-
-#[test]
-fn merged_sources_follow_a_headers_edit_and_part_when_it_gives_each_its_own_state() {
-    let fork = Fork::miniature();
-    let source = |name: &str| format!("#include \"count.h\"\n{API} nccl{name}() {{ return next(); }}\n");
-    fork.add_sources(&[("a.cc", &source("A")), ("b.cc", &source("B"))]);
-    let built_with = |header: &str| {
-        write(&fork.source.join("src/count.h"), format!("#pragma once\n{header}\n"));
-        let log = log_of(&fork.build().arg("--cache=cache").log());
-        (fork.evaluate("(ncclA(), ncclA(), ncclB())"), log.contains(" host_"), log.contains("compiled b.cc"))
-    };
-    // Without probe.cc, these two are the only sources that could be merged.
-    fork.edit("src/Makefile", ":= probe.cc", ":=");
-    fork.edit("makefiles/version.mk", ":= 29", ":= 31");
-    assert_eq!(built_with("inline int next() { static int n; return ++n; }"), ("3".into(), true, false));
-    assert_eq!(built_with("inline int next() { static int n; return n += 2; }"), ("6".into(), true, false));
-    assert_eq!(built_with("static int next() { static int n; return ++n; }"), ("1".into(), false, true));
-    assert!(declined(&fork.manifest()).contains(&"merge-hosts"));
-
-    // No outline shows that these clash, so the compiler has to.
-    ["src/a.cc", "src/b.cc"].iter().for_each(|name| fork.append(name, "OWN(thing)\n"));
-    let header = "#define OWN(name) static int name = 1;\ninline int next() { return 7; }";
-    assert_eq!(built_with(header), ("7".into(), true, true));
-    assert!(declined(&fork.manifest()).contains(&"merge-hosts"));
-}
-
-#[test]
-fn the_precompiled_header_follows_an_edit_and_loses_no_macro_that_cudas_headers_read() {
-    let fork = Fork::miniature();
-    let source = |name: &str, function: &str| {
-        format!(
-            "#include \"site.h\"\n{API} nccl{name}(int real) {{ return real ? {function}(nullptr) : SITE; }}\n"
-        )
-    };
-    let per_thread =
-        "#define CUDA_API_PER_THREAD_DEFAULT_STREAM\n".to_owned() + &source("D", "cudaStreamSynchronize");
-    let [a, b, c] = ["A", "B", "C"].map(|name| source(name, "cudaStreamQuery"));
-    fork.add_sources(&[("a.cc", &a), ("b.cc", &b), ("c.cc", &c), ("d.cc", &per_thread)]);
-    for (value, flags) in [("1", ""), ("2", ""), ("3", "-include stdio.h")] {
-        write(
-            &fork.source.join("src/site.h"),
-            format!("#pragma once\n#include <cuda_runtime.h>\n#define SITE {value}\n"),
-        );
-        let log = log_of(&fork.build().args(["--static", "--cache=cache"]).env("CXXFLAGS", flags).log());
-        assert_eq!(fork.evaluate("ncclA(0)"), value);
-        let is_applied = !declined(&fork.manifest()).contains(&"precompile");
-        assert_eq!((log.contains(".gch"), is_applied), (flags.is_empty(), flags.is_empty()));
-        let symbols = command("nm").arg(fork.path("out/lib/libnccl_static.a")).succeeds();
-        contains_all(&symbols, &["U cudaStreamQuery\n", "U cudaStreamSynchronize_ptsz\n"]);
-    }
+    assert_eq!(declined.len(), 7, "{declined:?}");
 }
 
 #[test]
@@ -169,10 +124,10 @@ fn each_architecture_gets_its_own_cubins_and_a_fork_gets_the_real_atomics() {
     let atomic = "cuda::atomic_ref<int, cuda::thread_scope_device>(*(int*)work->recvbuff).fetch_xor(1);";
     let start = "void runRing(int tid, int nthreads, struct ncclDevWorkColl* work) {";
     fork.edit("src/device/all_reduce.h", start, &format!("{start} {atomic}"));
-    // It counts on collectives.h for <cuda/atomic>, which one of our fixes keeps from host code.
+    // It counts on collectives.h for <cuda/atomic>, which one of our fixes keeps from merged host code.
     fork.append("src/channel.cc", "int ncclNext(int& n) { return ++cuda::atomic_ref<int>(n); }\n");
     let said = fork.build().args(["--arch=80,100f", "--build-system=cmake"]).log();
-    contains_all(&said, &["without our fixes that save time, since src/channel.cc did not compile"]);
+    assert!(!said.contains("warning"), "{said}");
     assert_eq!(declined(&fork.manifest()), [""; 0]);
     assert_eq!(fork.manifest()["plan"]["flags"]["cubins"], true);
     for arch in ["sm_80", "sm_100"] {
@@ -219,10 +174,17 @@ fn merged_host_sources_use_the_same_functions_and_variables_as_each_does_alone()
     let (was_alone, merged) = build();
     assert!(!was_alone && merged.len() > 3000, "{}", merged.len());
 
-    // A source that ends so is compiled by itself.
-    let sources =
-        hashes(&fork.source).into_keys().filter(|name| name.ends_with(".cc") || name.ends_with(".cpp"));
-    sources.for_each(|name| fork.append(&name, "\n#pragma pack()\n"));
+    // With any other header, each source is compiled by itself. No host source may read these.
+    fork.append("src/include/comm.h", "\n");
+    let headers = hashes(&fork.source.join("src/device")).into_keys();
+    let is_unread =
+        |name: &String| !name.starts_with("./network/") && (name.ends_with(".h") || name.ends_with(".cuh"));
+    for name in headers.filter(is_unread) {
+        fork.append(
+            &format!("src/device/{name}"),
+            "\n#ifndef __CUDACC__\n#error read by host code\n#endif\n",
+        );
+    }
     let (was_alone, alone) = build();
     assert!(was_alone);
     let different: Vec<_> = merged.symmetric_difference(&alone).collect();

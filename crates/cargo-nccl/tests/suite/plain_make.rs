@@ -45,7 +45,7 @@ fn a_makefiles_own_generator_and_variables_take_effect_when_it_is_recorded() {
 #[test]
 fn a_stock_build_has_the_users_patches_and_nothing_of_ours() {
     let fork = Fork::miniature();
-    fork.add_sources(&[("enhcompat.cc", &fork.text("src/enhcompat.cc"))]);
+    fork.edit("src/Makefile", ":= probe.cc", ":= probe.cc enhcompat.cc");
     let patch = "--- a/src/probe.cc\n+++ b/src/probe.cc\n@@ -0,0 +1 @@\n+#define WORD \"patched\"\n";
     write(&fork.path("my.patch"), patch);
     let said = fork.build().args(["--stock", "--static", "--kernels=all", "--patches=my.patch"]).log();

@@ -193,3 +193,27 @@ fn an_unknown_toolchain_is_refused_and_the_known_ones_are_listed() {
     bare(&["toolchain", "install", "12.4"]).fails_with(&["micromamba, mamba and conda are all missing"]);
     contains_all(&bare(&["toolchain", "list"]).succeeds(), &["12.4     conda  not installed"]);
 }
+
+#[test]
+fn an_options_missing_header_is_named_under_either_build_system() {
+    let machine = Machine::with(&["nvcc", "make", "cmake", "ninja", "python3"]);
+    write(&machine.path("hidden/infiniband/verbs.h"), "#include <infiniband/absent.h>\n");
+    machine.wrap_gxx("g++", &format!("-I{}", machine.path("hidden").display()));
+    for system in ["cmake", "make"] {
+        let mut doctor = machine.run("doctor");
+        doctor.args(["--option=RDMA_CORE=1", "--build-system", system]).fails_with(&["infiniband/verbs.h"]);
+    }
+}
+
+#[test]
+fn a_glibc_that_is_too_old_is_refused_with_the_least_version() {
+    let machine = Machine::with(&["nvcc", "cmake", "ninja", "python3"]);
+    write(
+        &machine.path("old.h"),
+        "#include <features.h>\n#undef __GLIBC_MINOR__\n#define __GLIBC_MINOR__ 17\n",
+    );
+    machine.wrap_gxx("g++", &format!("-include {}", machine.path("old.h").display()));
+    for subcommand in ["doctor", "build"] {
+        machine.run(subcommand).fails_with(&["needs glibc 2.18 or later", "has 2.17"]);
+    }
+}

@@ -48,7 +48,10 @@ fn installed_cli_plans(folder: &Path, source: &[&str]) {
 fn packaged_crates_install_and_build_vendored_with_no_network_and_read_only_sources() {
     let folder = scratch();
     let registry = folder.path().join("registry");
-    let said = cargo(&repository(), &["package", "--workspace", "--no-verify", "--allow-dirty"]).log();
+    let said = command(repository().join("ci/package"))
+        .args(["--no-verify", "--target-dir"])
+        .arg(dependents_target())
+        .log();
     assert!(!said.contains("manifest has no"), "{said}");
     cargo(&repository(), &["vendor", "--locked"]).arg(&registry).succeeds();
     for name in CRATES {
@@ -66,6 +69,8 @@ fn packaged_crates_install_and_build_vendored_with_no_network_and_read_only_sour
                 .all(|file| registry.join(name).join(file).is_file())
         );
     }
+    assert!(registry.join(CRATES[0]).join("docs/kernels.md").is_file());
+    assert!(CRATES.iter().all(|name| holds(&registry.join(name), "/crate/nccl-src/latest/source/docs/")));
     let project = folder.path().join("app");
     new_project(&project, "version = '0.1'");
     use_folder_as_registry(&project, &registry);
@@ -115,6 +120,15 @@ fn commit_to_git(folder: &tempfile::TempDir) -> String {
 fn the_command_line_installs_from_git() {
     let folder = scratch();
     installed_cli_plans(folder.path(), &["--locked", "--git", &commit_to_git(&folder), "cargo-nccl"]);
+}
+
+#[test]
+fn a_clone_cannot_be_packaged_without_the_script() {
+    let folder = scratch();
+    commit_to_git(&folder);
+    let mut package = cargo(&folder.path().join("repository"), &["package", "--workspace", "--no-verify"]);
+    let (succeeded, _, said) = package.outcome();
+    assert!(!succeeded && said.contains("ci/package"), "{said}");
 }
 
 #[test]

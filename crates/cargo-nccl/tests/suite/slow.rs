@@ -21,7 +21,7 @@ fn altered_with_a_moved_source_a_renamed_header_and_an_extra_program() {
     shell(&fork, "mkdir src/enqueue; mv src/enqueue.cc src/enqueue/; sed -i 's| enqueue.cc| enqueue/enqueue.cc|' src/Makefile
         sed -i 's/nccl_git_version.h/revision.h/' src/Makefile src/misc/git_version.cc; echo 'int main() {}' > src/extra.cc");
     fork.append("src/Makefile", "binary : $(BINDIR)/extra\n$(BINDIR)/extra : $(OBJDIR)/extra.o\n\tmkdir -p $(BINDIR)\n\t$(CXX) $^ -o $@\n");
-    assert_eq!(crate::passes::builds_and_is_right(&fork, 22907), [""; 0]);
+    assert_eq!(crate::passes::builds_and_is_right(&fork, 22907), FOR_TESTED_HEADERS);
     command(fork.path("out/bin/extra")).succeeds();
 }
 

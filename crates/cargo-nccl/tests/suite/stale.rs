@@ -205,3 +205,60 @@ fn a_new_file_that_hides_another_or_is_asked_about_is_noticed() {
         assert_eq!(fork.word(), word);
     }
 }
+
+#[test]
+fn a_hit_is_checked_against_the_commands_that_the_build_files_give_now() {
+    let fork = Fork::miniature();
+    let (far, beside) = (fork.path("far/word.txt"), fork.path("word.txt"));
+    fork.append("makefiles/common.mk", &format!("CXXFLAGS += -DWORD='\"$(shell cat {})\"'\n", far.display()));
+    let makefile = "libsite.so: site.c\n\t$(CC) -shared -DW='\"$(shell cat ../../../word.txt)\"' $< -o $@\n";
+    write(&fork.source.join("contrib/site/Makefile"), makefile);
+    write(&fork.source.join("contrib/site/site.c"), "const char* word = W;\n");
+    let build = || fork.build().arg("--extra=contrib/site").log();
+    for (word, extras) in [("one", "left"), ("two", "left"), ("two", "right")] {
+        write(&far, word);
+        write(&beside, extras);
+        assert!(!build().contains("Cached") && fork.word() == word);
+        assert!(holds(&fork.path("out/lib/libsite.so"), extras));
+    }
+    contains_all(&build(), &["Cached"]);
+
+    let read = std::sync::Arc::new(std::sync::Mutex::new(Vec::new()));
+    let noted = read.clone();
+    let watched = nccl_build::Build::new().source_dir(&fork.source).archs("90").extra("contrib/site");
+    let note = move |event: nccl_build::Event<'_>| {
+        if let nccl_build::Event::PathRead(path) = event {
+            noted.lock().unwrap().push(path.to_owned());
+        }
+    };
+    watched.cache(Fork::cache_of_miniatures()).on_event(note).plan().unwrap();
+    assert!([far, beside].iter().all(|path| read.lock().unwrap().contains(path)));
+}
+
+#[test]
+fn a_file_that_cmake_reads_outside_the_tree_is_checked() {
+    let fork = Fork::new();
+    let reads = "file(READ ${CMAKE_SOURCE_DIR}/../binding.txt BINDING)\ntarget_link_options(ncclras PRIVATE -Wl,-z,${BINDING})\n";
+    fork.append("src/CMakeLists.txt", reads);
+    for (option, binds_now) in [("lazy", false), ("now", true)] {
+        write(&fork.path("binding.txt"), option);
+        fork.build().succeeds();
+        assert_eq!(dynamic_section(&fork.path("out/bin/ncclras")).contains("NOW"), binds_now);
+    }
+    contains_all(&fork.build().log(), &["Cached NCCL"]);
+}
+
+#[test]
+fn dot_files_that_the_build_names_count_and_what_was_built_by_hand_does_not() {
+    let fork = Fork::miniature();
+    fork.append("makefiles/common.mk", "-include $(dir $(lastword $(MAKEFILE_LIST))).site.mk\n");
+    write(&fork.source.join("makefiles/.site.mk"), "CXXFLAGS += -DWORD='\"dotted\"'\n");
+    let extra = fork.source.join("contrib/site");
+    write(&extra.join("Makefile"), "-include .config\nlibsite.so: site.o\n\t$(CC) -shared $< -o $@\n");
+    write(&extra.join(".config"), "CFLAGS += -DCONFIGURED='\"configured\"'\n");
+    write(&extra.join("site.c"), "const char* word = \"old-\" CONFIGURED;\n");
+    command("make").current_dir(&extra).succeeds();
+    fork.edit("contrib/site/site.c", "old-", "new-");
+    fork.build().arg("--extra=contrib/site").succeeds();
+    assert!(fork.word() == "dotted" && holds(&fork.path("out/lib/libsite.so"), "new-configured"));
+}

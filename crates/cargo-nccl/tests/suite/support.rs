@@ -191,6 +191,9 @@ pub fn declined(json: &Value) -> Vec<&str> {
     passes.iter().filter(|pass| pass["applied"] == false).map(|pass| pass["name"].as_str().unwrap()).collect()
 }
 
+/// Those that decline for any tree but the tested release.
+pub const FOR_TESTED_HEADERS: [&str; 2] = ["merge-hosts", "precompile"];
+
 /// The log that a build named on stderr.
 pub fn log_of(stderr: &str) -> String {
     fs::read_to_string(stderr.lines().find_map(|line| line.trim().strip_prefix("Logging to ")).unwrap())

@@ -89,3 +89,10 @@ fn a_toolkit_in_pieces_builds_once_its_headers_and_libraries_are_named() {
         ("plain".to_owned(), vec!["sm_90.cubin".to_owned()])
     );
 }
+
+#[test]
+fn env_names_the_toolkit_to_rusts_cuda_crates_and_the_header_to_vllm() {
+    let script = r#"test -e "$CUDA_PATH/include/cuda.h"; test -e "$CUDA_LIBRARY_PATH/lib64/libcudart.so"
+        cmp "$VLLM_NCCL_INCLUDE_PATH/nccl.h" "$2/include/nccl.h""#;
+    after_env(smoke(), smoke(), script).succeeds();
+}

@@ -134,3 +134,21 @@ fn the_selection_outlasts_a_signal_an_orphan_a_closed_stderr_and_an_endless_line
     assert_eq!((output.status.code(), &output.stdout[..]), (Some(0), &b"broadcast\n"[..]));
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
 }
+
+#[test]
+fn a_log_that_lacks_calls_is_refused_with_the_reason() {
+    let folder = scratch();
+    let trace = |text: String| {
+        write(&folder.path().join("ray.log"), text);
+        let mut trace = cli(&["trace", "--log=ray.log"]);
+        trace.current_dir(folder.path());
+        trace
+    };
+    let (call, folded) = (call("AllReduce", 7, 0), "\x1b[32m [repeated 3x across cluster]\x1b[0m");
+    trace(format!("(Worker pid=7) {call}{folded}\n")).fails_with(&["RAY_DEDUP_LOGS=0", "NCCL_DEBUG_FILE"]);
+    assert_eq!(trace(format!("{call}\nloss 0.3{folded}\n")).succeeds(), "all_reduce:sum:f32\n");
+
+    let overrides = "export NCCL_DEBUG=WARN; echo 'NCCL version 2.29.7' >\"$NCCL_DEBUG_FILE\"";
+    let said = cli(&["trace", "--", "sh", "-c", overrides]).fails_with(&["no log was written", "launcher"]);
+    assert!(!said.contains("two or more ranks"), "{said}");
+}

@@ -64,3 +64,15 @@ fn a_wrong_result_a_crash_and_a_hang_fail_and_name_the_rank() {
         );
     }
 }
+
+#[test]
+fn a_failure_names_the_kernel_of_its_call_and_the_report_counts_it_as_run() {
+    let logs = r#"char path[999]; sprintf(path, "%.*s%d", (int)strlen(getenv("NCCL_DEBUG_FILE")) - 2, getenv("NCCL_DEBUG_FILE"), getpid());
+        FILE* log = fopen(path, "a"); fputs("AllReduce [Symmetric]: 4 Bytes -> Kernel AllReduce_Broken\n", log); fclose(log);
+        if (rank == 1) pause();"#;
+    let said = Machine::new(2, &logs.replace('\n', " ")).verify().outcome().1;
+    contains_all(
+        &said,
+        &["by the kernel AllReduce_Broken: wrong result", "symmetric kernels that ran: AllReduce_Broken"],
+    );
+}

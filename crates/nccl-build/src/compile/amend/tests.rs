@@ -136,6 +136,11 @@ fn a_fix_for_a_wrong_result_that_finds_no_place_marks_what_cannot_be_trusted() {
         (("src/enqueue.cc", "Allowed = 1;", "Allowed = bool(1);"), "0014", true),
         (("src/rma/rma_proxy.cc", "= task->peerWinOffset;", "= size_t(task->peerWinOffset);"), "0016", false),
         (("src/rma/rma_proxy.cc", "opSeqs", "numbers"), "0017", false),
+        (
+            ("src/rma/rma_proxy.cc", "desc->request = NULL;", "second(rmaProxyCtx->opSeqs[0]++);"),
+            "0017",
+            false,
+        ),
     ] {
         let amended = amended(&altered(&[edit]));
         assert_eq!(unapplied(&amended), [(fix, "not found")]);

@@ -3,6 +3,7 @@
 //! A rule is written as a hunk of a patch, under a line `@@ NAME`. Its lines that start with `^` go after the
 //! includes of each file that it changes. For each name, at least one rule must match, unless the name ends in
 //! `, if there`. A name that ends in `in PART` is looked for only in files whose path has that part.
+//! A line that starts with `=` is a wider pattern: a file must not have more of its matches than of the rule's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,14 +26,18 @@ struct Rule<'a> {
     name: &'a str,
     hunk: Hunk,
     preamble: Vec<&'a str>,
+    wider: Option<&'a str>,
 }
 
 impl<'a> Rule<'a> {
     fn parse(text: &'a str) -> Self {
-        let (preamble, lines): (Vec<_>, Vec<_>) =
-            text.split_inclusive('\n').filter(|line| *line != "\n").partition(|line| line.starts_with('^'));
-        let preamble = preamble.iter().map(|line| &line[1..]).collect();
-        Self { name: lines[0].trim_end(), hunk: Hunk::parse(&lines.concat()), preamble }
+        let (marked, lines): (Vec<_>, Vec<_>) = text
+            .split_inclusive('\n')
+            .filter(|line| *line != "\n")
+            .partition(|line| line.starts_with(['^', '=']));
+        let preamble = marked.iter().filter_map(|line| line.strip_prefix('^')).collect();
+        let wider = marked.iter().find_map(|line| line.strip_prefix('='));
+        Self { name: lines[0].trim_end(), hunk: Hunk::parse(&lines.concat()), preamble, wider }
     }
 
     fn changes(&self, whole: &Pattern<'_>, code: &[Token<'_>]) -> Vec<Change> {
@@ -57,11 +62,15 @@ pub(super) fn applied(text: &str, tree: &Tree) -> Option<Tree> {
     for rule in &rules {
         let text = rule.hunk.old_text();
         let pattern = Pattern::parse(&text);
+        let wider = rule.wider.map(Pattern::parse);
         let is_in_scope = |name: &str| tree::is_library_code(name) && name.contains(scope_of(rule.name));
-        for (name, bytes) in
-            tree.0.iter().filter(|(name, bytes)| is_in_scope(name) && pattern.may_be_in(bytes))
-        {
-            let found = rule.changes(&pattern, &splice::code_of(bytes));
+        let may_match = |bytes: &[u8]| wider.iter().chain([&pattern]).any(|each| each.may_be_in(bytes));
+        for (name, bytes) in tree.0.iter().filter(|(name, bytes)| is_in_scope(name) && may_match(bytes)) {
+            let code = splice::code_of(bytes);
+            let found = rule.changes(&pattern, &code);
+            if wider.as_ref().is_some_and(|wider| wider.matches(&code).len() > found.len()) {
+                return None;
+            }
             if !found.is_empty() {
                 let (changes, preamble) = by_file.entry(name).or_default();
                 changes.extend(found);

@@ -1,0 +1,68 @@
+//! Our fixes for NCCL's own faults, as far as they show without a GPU. `verify` has the cases that need one.
+
+use crate::{fork::Fork, guard::link_fixture, support::*};
+
+#[test]
+fn the_host_code_is_mended() {
+    let folder = scratch();
+    let wraps =
+        "-Wl,--wrap=cudaGetFuncBySymbol,--wrap=cudaThreadExchangeStreamCaptureMode,--wrap=cudaGetDevice";
+    let program = link_fixture("mended_faults.cc", smoke(), &[wraps], folder.path());
+    for (case, expected) in [
+        ("launch", "starts early: 1\nstarts early: 0\n"),
+        ("put", "from 101 to 202, once the counter is 1\n"),
+        ("window", "during: 2\nafter: 0\n"),
+        ("proxy", "served\n"),
+    ] {
+        assert_eq!(command(&program).arg(case).succeeds(), expected);
+    }
+    let start = |variable: &str, value: String| {
+        command(&program).arg("start").env("NCCL_SOCKET_IFNAME", "lo").env(variable, value).succeeds()
+    };
+    for variable in ["NCCL_SOCKET_IFNAME", "NCCL_IB_HCA", "NCCL_COMM_ID"] {
+        contains_all(&start(variable, "x".repeat(3000)), &[&format!("4 {variable} has a name of 3000")]);
+    }
+    assert!(start("NCCL_SOCKET_IFNAME", "x".repeat(253) + ",lo").starts_with("0 "));
+}
+
+#[test]
+fn each_symmetric_kernel_waits_for_the_kernel_before_it_and_acquires_at_its_barrier() {
+    let prefix = build("symmetric", &["--arch=90", "--kernels=all_gather -nvls"]);
+    let code = cuobjdump(&["-sass"], &prefix.join("lib/libnccl.so"));
+    let kernels = code.split("Function : ").filter_map(|kernel| kernel.split_once('\n'));
+    let kernels: Vec<_> = kernels.filter(|(name, _)| name.contains("ncclSymkDevKernel")).collect();
+    assert!(kernels.len() >= 4);
+    for (name, code) in kernels {
+        let before_the_wait = code.split_once("ACQBULK").unwrap_or_else(|| panic!("{name} does not wait")).0;
+        assert!(!before_the_wait.contains(" LDG") && !before_the_wait.contains(" LD."), "{name}");
+        // An acquiring load drops what the cache holds. This kernel's first barrier comes before it copies.
+        let before_copying = code.split("ST.E.128").next().unwrap();
+        assert!(!name.contains("AllGather_ST2") || before_copying.contains("CCTL.IVALL"));
+    }
+}
+
+#[test]
+fn where_a_fix_for_a_wrong_result_finds_no_place_the_kernels_are_left_out_or_the_build_is_refused() {
+    let fork = Fork::new();
+    let run = |subcommand: &str, arguments: &[&str]| {
+        let mut run = fork.run(subcommand);
+        run.args(["--json", "--kernels=all_gather"]).args(arguments);
+        run
+    };
+    fork.edit("src/device/op128.h", "uint32_t extra;", "uint32_t extra = 0;");
+    let (_, plan, said) = run("plan", &[]).outcome();
+    contains_all(&said, &["the symmetric kernels are left out", "0010"]);
+    contains_all(&plan, &["all_gather -symmetric"]);
+
+    fork.hide_the_symmetric_mask();
+    run("build", &[]).fails_with(&["could give wrong results", "cannot be left out", "--stock"]);
+    fork.edit("src/device/op128.h", "uint32_t extra = 0;", "uint32_t extra;");
+    run("plan", &[]).succeeds();
+    run("build", &["--arch=8.0+PTX"]).fails_with(&["a kernel that the PTX for compute_80 lacks"]);
+
+    fork.edit("src/rma/rma_proxy.cc", "= task->peerWinOffset;", "= size_t(task->peerWinOffset);");
+    for subcommand in ["plan", "build"] {
+        run(subcommand, &[]).fails_with(&["could give wrong results", "0016"]);
+    }
+    run("plan", &["--stock", "--kernels=all"]).succeeds();
+}
