@@ -14,6 +14,7 @@ use crate::{
 };
 
 const FIRST_WITH_FP8: i32 = 22400;
+const FIRST_WITH_PATIENT_BOOTSTRAP: i32 = 22700;
 
 struct Checker<'a> {
     ranks: &'a Ranks,
@@ -122,6 +123,8 @@ pub fn run(ranks: &Ranks, task: &Task) -> Result<Result<()>> {
     let has = |hazard| task.work == Work::Hazard(hazard);
     if has(Hazard::LateInput) && !is_sm_90_or_later {
         return Ok(Err("no kernel starts early before sm_90".into()));
+    } else if has(Hazard::StrayConnections) && nccl.version() < FIRST_WITH_PATIENT_BOOTSTRAP {
+        return Ok(Err("before 2.27, any stray connection to a bootstrap port ends the job".into()));
     }
     let memory = match task.work.is_on_windows() {
         true => ranks.allocate_windows(has(Hazard::WindowsInCapture), bytes)?,

@@ -123,7 +123,7 @@ fn a_fix_or_hook_that_finds_no_place_is_named_before_anything_compiles() {
     contains_all(&said, &["warning: our fix 0006", "needed for RDMA_CORE", "holds more than was asked for"]);
     assert_eq!(
         (declined(&plan), &plan["fixes"][0]["outcome"]),
-        (vec!["select-algorithms"], &"not found".into())
+        (vec!["select-algorithms", "merge-hosts", "precompile"], &"not found".into())
     );
 
     // A copy that is not compiled must not pass for the entry point, or keep the real one from it.

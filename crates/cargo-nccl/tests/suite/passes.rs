@@ -68,8 +68,8 @@ fn an_altered_release_with_another_tuner_gets_every_fix_and_every_pass_over_devi
     fork.edit("src/enqueue.cc", "float minTime = FLT_MAX;", "float minTime = 1e30f;");
     fork.edit("src/enqueue.cc", "recChannels <= info->nMaxChannels", "info->nMaxChannels >= recChannels");
     fork.rename("src/sym_kernels.cc", "kernelMask_user", "forcedKernels");
-    fork.append("src/device/op128.h", "#define UNROLL _Pragma(\"unroll\")\n");
-    fork.rename("src/device/prims_simple.h", "#pragma unroll\n", "UNROLL\n");
+    fork.append("src/device/op128.h", "#define LOOP_HINT _Pragma(\"unroll\")\n");
+    fork.rename("src/device/prims_simple.h", "#pragma unroll\n", "LOOP_HINT\n");
     let fork = fork.altered();
     let generator = "src/device/symmetric/generate.py";
     fork.edit(generator, "'#include \"device.h\"'", "'#include \"comm.h\"'");

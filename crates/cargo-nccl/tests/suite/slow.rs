@@ -123,6 +123,20 @@ fn options_for_debugging_point_at_the_fork_under_cmake_too() {
     crate::forks::gdb_stops_in(&Fork::new(), "src/misc/git_version.cc");
 }
 
+#[test]
+#[ignore = "needs conda's g++ 14 and CUDA 12.9: ci/matrix runs it"]
+fn new_gcc_builds_a_tree_that_asks_for_cxx11_and_the_library_loads_without_its_libstdcxx() {
+    let fork = Fork::miniature();
+    fork.rename("makefiles/common.mk", "-std=c++14", "-std=c++11");
+    fork.append("src/device/tiny.cu", "#include <type_traits>\n");
+    // This calls a function that the C++ library has only from GCC 14 on.
+    fork.append("src/probe.cc", "API void ncclCall(void (*call)()) noexcept { call(); }\n");
+    let compiler = test_tool("gxx-14/bin/x86_64-conda-linux-gnu-g++");
+    fork.build().env("NCCL_SRC_TOOLCHAIN", "12.9").env("CXX", compiler).succeeds();
+    assert_eq!(command("echo").env("LD_PRELOAD", fork.library()).env("LD_BIND_NOW", "1").log(), "");
+    assert_eq!(exports(&fork.library()), ["T ncclCall", "T ncclWord"]);
+}
+
 /// Two forks, and the settings that a user has reached by now.
 struct History {
     forks: [Fork; 2],

@@ -38,7 +38,7 @@ pub static FAULTS: [Fault; 12] = [
     fault("2.29", "2.30.7", "0017", "the first put over the network can leave before its data is written"),
     fault("2.26", "", "0002", "after a group fails, a send or receive can run on a connection that was never made"),
     fault("2", "2.30.7", "0019", "a stray connection to the proxy's port hangs the job"),
-    fault("2.28", "2.30.7", "0018", "a window cannot be registered while a CUDA graph is captured"),
+    fault("2.27", "2.30.7", "0018", "a window cannot be registered while a CUDA graph is captured"),
     fault("2", "2.30.7", "0020", "a long name in NCCL_SOCKET_IFNAME, NCCL_IB_HCA or NCCL_COMM_ID overruns a buffer"),
     fault("2.29.7", "2.30.7", "", "a connection through another GPU's NIC (PXN) that is made late can hang"),
     fault("2.29", "2.31", "", "an all-to-all can hang on buffers that a CUDA graph has registered"),
