@@ -78,7 +78,11 @@ fn nearest(file: &[String], wanted: &[&str], expected: usize) -> String {
     let Some(start) = best.filter(|&start| likeness(start) > 0) else { return String::new() };
     let differing = pairs(start).zip(start + 1..).filter(|((has, wants), _)| has != *wants).take(MOST_SHOWN);
     let shown = differing.map(|((has, wants), line)| {
-        format!("\n    line {line} is:   {}\n    the patch has: {}", has.trim_end(), wants.trim_end())
+        format!(
+            "\n    line {line} is `{}`\n      and the patch has `{}`",
+            has.trim_end_matches('\n'),
+            wants.trim_end_matches('\n')
+        )
     });
     format!("; the nearest start at line {}{}", start + 1, shown.collect::<String>())
 }

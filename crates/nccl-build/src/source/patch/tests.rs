@@ -133,7 +133,7 @@ fn every_hunk_that_fails_is_shown_with_the_nearest_lines() {
     let patch = format!("--- a/src/a.cc\n+++ b/src/a.cc\n{HUNK}@@ -5,3 +5,3 @@\n five\n-six\n+6\n seven\n");
     let error = patched(patch.as_bytes(), "zero\none\nTWO\nthree\nfour\nfive\nSIX\nseven\n").unwrap_err();
     for part in
-        ["#1 matches no lines; the nearest start at line 2", "3 is:   TWO", "has: two", "#2", "7 is:   SIX"]
+        ["#1 matches no lines; the nearest start at line 2", "3 is `TWO`", "has `two`", "#2", "7 is `SIX`"]
     {
         assert!(error.problem().contains(part), "{error}");
     }
