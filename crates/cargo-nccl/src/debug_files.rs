@@ -7,6 +7,8 @@ use nccl_build::{
     internal::{self, Contents, IoResultExt, Result, SOURCE_DIR},
 };
 
+use crate::elf;
+
 /// Files by their paths below `/`.
 pub type DebugFiles = Vec<(String, Vec<u8>)>;
 
@@ -34,11 +36,11 @@ pub fn split(contents: Contents) -> Result<(Contents, DebugFiles)> {
     let (mut stripped, mut debug_files) = (Vec::new(), DebugFiles::new());
     let manifest = &contents.manifest;
     for name in manifest.requires.keys() {
-        let Some(bytes) = contents.file(name).filter(|bytes| internal::has_debug_info(bytes)) else {
+        let Some(bytes) = contents.file(name).filter(|bytes| elf::has_debug_info(bytes)) else {
             continue;
         };
         // Nothing could find the debug file of one without an id, so that one stays whole.
-        let Some(id) = internal::build_id(bytes).filter(|id| id.len() > 2) else { continue };
+        let Some(id) = elf::build_id(bytes).filter(|id| id.len() > 2) else { continue };
         internal::write_atomically(&folder.path().join("whole"), bytes, false)?;
         let place = format!("usr/lib/debug/.build-id/{}/{}.debug", &id[..2], &id[2..]);
         debug_files.push((place, objcopy(folder.path(), "--only-keep-debug")?));

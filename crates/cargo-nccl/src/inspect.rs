@@ -4,14 +4,12 @@ use std::{fs, path::Path};
 
 use nccl_build::{
     Error,
-    internal::{
-        self, Account, Contents, Fault, Identity, IoResultExt, MANIFEST_PATH, Manifest, PatchRecord, Recipe,
-        Result,
-    },
+    internal::{Account, Contents, Fault, IoResultExt, MANIFEST_PATH, Manifest, PatchRecord, Recipe, Result},
 };
 use serde_json::{Value, json};
 
 use crate::{
+    elf, installed,
     output::{Output, table},
     wheel::{self, Package},
 };
@@ -74,7 +72,7 @@ pub fn require_intact(prefix: &Path, problems: &[String]) -> Result<()> {
 
 /// Prints the result, with what is told of the library wherever it lies.
 fn show(library: &[u8], mut json: Value, mut rows: Rows, output: &Output) -> Result<()> {
-    let (id, (_, faults)) = (internal::build_id(library), Fault::in_library(library).unwrap_or_default());
+    let (id, (_, faults)) = (elf::build_id(library), installed::known_faults(library).unwrap_or_default());
     rows.extend(id.clone().map(|id| ("build id", id)));
     rows.extend(faults.iter().map(|fault| ("known fault", fault.to_string())));
     let fault = |it: &&Fault| json!({ "effect": it.effect, "mended_in": it.mended_in, "fix": it.fix });
@@ -83,12 +81,12 @@ fn show(library: &[u8], mut json: Value, mut rows: Rows, output: &Output) -> Res
 }
 
 fn library(path: &Path, bytes: &[u8], output: &Output) -> Result<()> {
-    if !internal::is_whole(bytes) {
+    if !elf::is_whole(bytes) {
         let cause = format!("{} is damaged: it lacks parts that its headers name", path.display());
         return Err(Error::new(cause, "copy or build it again"));
     }
-    let (identity, logged) = (Identity::of(bytes), Identity::logged_version(bytes));
-    let is_stripped = !internal::has_symbols(bytes);
+    let (identity, logged) = (installed::identity(bytes), installed::logged_version(bytes));
+    let is_stripped = !elf::has_symbols(bytes);
     let mut rows = match (&identity, logged) {
         (Some(it), _) => {
             let mut rows = vec![("NCCL", format!("{}{}", it.version, it.version_suffix))];
@@ -175,7 +173,7 @@ fn prefix(path: &Path, output: &Output) -> Result<()> {
 pub fn run(path: &Path, output: &Output) -> Result<()> {
     let is_ours =
         |folder: &Path| Path::new(MANIFEST_PATH).parent().is_some_and(|ours| folder.join(ours).exists());
-    let installed = internal::library_in(path);
+    let installed = installed::library_in(path);
     let folder = installed
         .as_deref()
         .filter(|_| !is_ours(path))

@@ -2,11 +2,14 @@
 
 mod args;
 mod build;
+mod bundle;
 mod cache;
 mod debug_files;
 mod doctor;
+mod elf;
 mod env;
 mod inspect;
+mod installed;
 mod output;
 mod pack;
 mod project;

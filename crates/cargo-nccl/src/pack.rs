@@ -9,7 +9,7 @@ use nccl_build::{
 };
 use serde_json::json;
 
-use crate::{args::PackArgs, debug_files, inspect, output::Output, wheel};
+use crate::{args::PackArgs, bundle, debug_files, inspect, output::Output, wheel};
 
 /// The files that something else has put into the prefix.
 fn strangers(prefix: &Path, manifest: &Manifest) -> Result<Vec<String>> {
@@ -35,7 +35,7 @@ pub fn run(args: &PackArgs, output: &Output) -> Result<()> {
 
     let contents = Contents::read_as_found(prefix)?;
     let name =
-        if args.wheel { wheel::file_name(&contents) } else { format!("{}.tar.gz", contents.bundle_name()) };
+        if args.wheel { wheel::file_name(&contents) } else { format!("{}.tar.gz", bundle::name(&manifest)) };
     if name.contains('/') {
         return Err(Error::new(
             format!("the manifest gives the file name `{name}`"),
@@ -44,7 +44,7 @@ pub fn run(args: &PackArgs, output: &Output) -> Result<()> {
     }
     let names_a_file = args.output.extension().is_some_and(|end| end == "gz" || end == "tgz" || end == "whl");
     let path = if names_a_file { args.output.clone() } else { args.output.join(name) };
-    let debug_path = path.with_file_name(format!("{}-debug.tar.gz", contents.bundle_name()));
+    let debug_path = path.with_file_name(format!("{}-debug.tar.gz", bundle::name(&manifest)));
     output.status("Packing", manifest.summary());
     let mut left_out = strangers(prefix, &manifest)?;
     if !left_out.is_empty() {
@@ -54,18 +54,14 @@ pub fn run(args: &PackArgs, output: &Output) -> Result<()> {
     let mut result = json!({ "format": 1, "path": path.to_string_lossy() });
     let contents = if args.split_debug {
         let (contents, files) = debug_files::split(contents)?;
-        internal::write_atomically(
-            &debug_path,
-            &internal::archive_of(&files).cannot("pack", prefix)?,
-            false,
-        )?;
+        internal::write_atomically(&debug_path, &bundle::archive_of(&files).cannot("pack", prefix)?, false)?;
         output.status("Wrote", format!("the debug files to {}", debug_path.display()));
         result["debug_path"] = json!(debug_path.to_string_lossy());
         contents
     } else {
         contents
     };
-    let bytes = if args.wheel { wheel::write(&contents) } else { contents.to_bundle() };
+    let bytes = if args.wheel { wheel::write(&contents) } else { bundle::write(&contents) };
     let bytes = bytes.cannot("pack", prefix)?;
     internal::write_atomically(&path, &bytes, false)?;
 

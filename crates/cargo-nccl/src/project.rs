@@ -1,6 +1,6 @@
 //! The Cargo project around the current folder, so that a build here is the one that its `cargo build` needs.
 
-use std::{env, fs, process::Command};
+use std::{env, process::Command};
 
 use clap::Args;
 use nccl_build::{Build, Error, internal::Result};
@@ -39,14 +39,6 @@ pub struct FeatureArgs {
     package: Vec<String>,
 }
 
-/// Asking Cargo takes a moment and may write a lock file, so other projects are left alone.
-fn project_may_use_nccl() -> bool {
-    let here = env::current_dir().unwrap_or_default();
-    let text = |name| here.ancestors().find_map(|folder| fs::read_to_string(folder.join(name)).ok());
-    let lock_has_it = || text("Cargo.lock").is_none_or(|lock| lock.contains("\"nccl-src\""));
-    text("Cargo.toml").is_some_and(|manifest| manifest.contains("nccl-s") || lock_has_it())
-}
-
 impl FeatureArgs {
     /// The features that nccl-src has in the project. None if the project does not use it.
     pub fn of_nccl_src(&self, offline: bool, output: &Output) -> Result<Vec<String>> {
@@ -54,7 +46,9 @@ impl FeatureArgs {
         chosen.extend(self.package.iter().map(|name| format!("--package={name}")));
         chosen.extend(self.all_features.then(|| "--all-features".into()));
         chosen.extend(self.no_default_features.then(|| "--no-default-features".into()));
-        if chosen.is_empty() && !project_may_use_nccl() {
+        let is_in_project =
+            env::current_dir().unwrap_or_default().ancestors().any(|top| top.join("Cargo.toml").exists());
+        if chosen.is_empty() && !is_in_project {
             return Ok(Vec::new());
         }
         let mut tree = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));

@@ -9,12 +9,11 @@ use std::{
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use nccl_build::{
     Error,
-    internal::{
-        Contents, FileRecord, IoResultExt, MANIFEST_PATH, Manifest, Result, SOURCE_DIR, needed_libraries,
-        sha256,
-    },
+    internal::{Contents, FileRecord, IoResultExt, MANIFEST_PATH, Manifest, Result, SOURCE_DIR, sha256},
 };
 use zip::{DateTime, ZipArchive, ZipWriter, write::SimpleFileOptions};
+
+use crate::elf::needed_libraries;
 
 const PACKAGE: &str = "nvidia/nccl";
 /// Wheels hold no links, so the library goes in once, under the name that programs load.

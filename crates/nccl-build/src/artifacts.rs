@@ -6,6 +6,7 @@ use crate::{
     build_script::{self, fits_on_a_line},
     error::{Error, Result},
     model::{manifest::Manifest, version},
+    platform::names,
     settings::Settings,
     store::contents::{BITCODE_PATH, LTOIR_PATH, RUNTIME_DIR},
     tools::cuda::Toolkit,
@@ -201,15 +202,12 @@ impl Artifacts {
             println!("cargo:rustc-link-lib={library}");
         }
         match &self.out_dir {
-            Some(out_dir) if self.libs().contains(&"nccl") => {
-                let soname = format!("libnccl.so.{}", self.version().split('.').next().unwrap_or_default());
-                build_script::show_to_the_loader(
-                    &self.lib_dir().join(soname),
-                    out_dir,
-                    &self.manifest.plan.target,
-                    &self.loader_path,
-                )
-            }
+            Some(out_dir) if self.libs().contains(&"nccl") => build_script::show_to_the_loader(
+                &self.root().join(names::loaded(self.version())),
+                out_dir,
+                &self.manifest.plan.target,
+                &self.loader_path,
+            ),
             _ => Ok(()),
         }
     }

@@ -1,6 +1,6 @@
 //! The files that are added to NCCL's build, and the templates of the prefix.
 
-use crate::files::sha256;
+use crate::hash::sha256;
 
 const ASSETS: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/assets.rs"));
 

@@ -9,7 +9,7 @@ use std::{
 use crate::{
     artifacts::Artifacts,
     build_script,
-    doctor::{self, Finding},
+    doctor::{self, Finding, Offer},
     error::{IoResultExt, Result},
     event::{Event, Reporter},
     model::{kernels::Kernels, recipe::BuildSystem},
@@ -257,9 +257,9 @@ impl Build {
 /// What cargo-nccl needs beyond the public API. It may change in any release.
 #[doc(hidden)]
 impl Build {
-    /// Runs every check that does not rest on a failed one. `consumer` is what must run on the library.
-    pub fn doctor(&self, consumer: Option<&Path>) -> Vec<Finding> {
-        doctor::run(&self.context(), consumer)
+    /// Runs every check that does not rest on a failed one, and may say what the build would give.
+    pub fn doctor(&self, wants_offer: bool) -> (Vec<Finding>, Option<Result<Offer>>) {
+        doctor::run(&self.context(), wants_offer)
     }
 
     /// Puts the checked source archive in `folder` and in the cache. Returns its path and checksum.

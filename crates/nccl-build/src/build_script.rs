@@ -1,7 +1,6 @@
 //! Tells Cargo, and the person who waits for it, what a build is doing.
 
 use std::{
-    fs::File,
     io::{IsTerminal, Write},
     path::{Path, PathBuf},
     sync::Mutex,
@@ -11,7 +10,7 @@ use std::{
 use crate::{
     error::{IoResultExt, Result},
     event::Event,
-    loader,
+    loader, platform,
 };
 
 /// A line break in a value would start a directive of the value's choosing.
@@ -19,21 +18,10 @@ pub(crate) fn fits_on_a_line(text: &str) -> bool {
     !text.contains(['\n', '\r'])
 }
 
-/// Cargo's own stderr. Cargo holds a script's output back until it ends, hides the warnings of a crate from
-/// git or a registry, and repeats those of any other at each build. A file will not do, as Cargo would
-/// write over our lines.
-fn cargos_stderr() -> Option<File> {
-    #[cfg(unix)]
-    let path = PathBuf::from(format!("/proc/{}/fd/2", std::os::unix::process::parent_id()));
-    #[cfg(not(unix))]
-    let path = PathBuf::new();
-    (!path.is_file()).then(|| File::options().append(true).open(path).ok())?
-}
-
-/// Returns whether the line has reached the user.
+/// Writes to Cargo's own stderr, and returns whether it could. Cargo holds a script's output back until it
+/// ends, hides the warnings of a crate from git or a registry, and repeats those of any other at each build.
 fn show(line: &str) -> bool {
-    let terminal = || File::options().write(true).open("/dev/tty").ok();
-    cargos_stderr().or_else(terminal).is_some_and(|mut stream| {
+    platform::parents_stderr().is_some_and(|mut stream| {
         // Cargo's own progress bar may be on this line.
         let clear = if stream.is_terminal() { "\r\x1b[K" } else { "" };
         stream.write_all(format!("{clear}{line}\n").as_bytes()).is_ok()
@@ -41,10 +29,8 @@ fn show(line: &str) -> bool {
 }
 
 fn warn(text: &str) {
-    for line in text.split(['\n', '\r']) {
-        if cargos_stderr().is_none() || !show(&format!("warning: nccl-src: {line}")) {
-            println!("cargo:warning={line}");
-        }
+    for line in text.split(['\n', '\r']).filter(|line| !show(&format!("warning: nccl-src: {line}"))) {
+        println!("cargo:warning={line}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! File operations that a crash cannot leave half done, and the few that differ by platform.
+//! File operations that a crash cannot leave half done.
 
 use std::{
     fs::{self, File},
@@ -6,15 +6,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::error::{Error, IoResultExt, Result};
+use crate::{
+    error::{Error, IoResultExt, Result},
+    platform,
+};
 
-/// The SHA-256 of `bytes` in lower-case hex.
-pub fn sha256(bytes: &[u8]) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
-    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+/// With the path in the error.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).cannot("read", path)
 }
 
@@ -55,7 +53,7 @@ pub(crate) fn create_dir(path: &Path) -> Result<()> {
 }
 
 /// Removes a file, link or folder if it is there.
-pub(crate) fn remove(path: &Path) -> Result<()> {
+pub fn remove(path: &Path) -> Result<()> {
     match fs::symlink_metadata(path) {
         Err(_) => Ok(()),
         Ok(metadata) if metadata.is_dir() => fs::remove_dir_all(path).cannot("remove", path),
@@ -97,7 +95,7 @@ pub fn write_atomically(path: &Path, bytes: &[u8], executable: bool) -> Result<(
     check_size_limit(bytes.len() as u64).cannot("write", path)?;
     replace(path, |partial| {
         fs::write(partial, bytes)?;
-        set_mode(partial, if executable { 0o755 } else { 0o644 })
+        platform::set_mode(partial, if executable { 0o755 } else { 0o644 })
     })
 }
 
@@ -110,8 +108,8 @@ pub(crate) fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 /// Makes `path` a symbolic link, in one step.
-pub(crate) fn link(path: &Path, target: &Path) -> Result<()> {
-    replace(path, |partial| symlink(target, partial))
+pub fn link(path: &Path, target: &Path) -> Result<()> {
+    replace(path, |partial| platform::symlink(target, partial))
 }
 
 /// Every file and link below `root`, as sorted relative paths. Links are not followed.
@@ -135,14 +133,15 @@ pub fn list(root: &Path) -> Result<Vec<PathBuf>> {
 }
 
 /// The entries of a folder in name order. None if it cannot be read.
-pub(crate) fn children(folder: &Path) -> Vec<PathBuf> {
+pub fn children(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
     paths.sort();
     paths
 }
 
-pub(crate) fn name_of(path: &Path) -> String {
+/// The last part of a path.
+pub fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
@@ -154,7 +153,7 @@ pub(crate) fn open_lock(path: &Path) -> Result<File> {
 }
 
 /// Locks `path` until the file is dropped or the process dies. Calls `waiting` if it must wait.
-pub(crate) fn lock(path: &Path, waiting: impl FnOnce()) -> Result<File> {
+pub fn lock(path: &Path, waiting: impl FnOnce()) -> Result<File> {
     let file = open_lock(path)?;
     if file.try_lock().is_err() {
         waiting();
@@ -168,77 +167,3 @@ pub(crate) fn is_plain(path: &Path) -> bool {
     let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+@".contains(byte);
     path.as_os_str().as_encoded_bytes().iter().all(plain)
 }
-
-/// Whether a relative path from an archive, patch or manifest stays inside its folder.
-pub(crate) fn stays_inside(path: &str) -> bool {
-    !path.contains('\0') && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
-}
-
-/// The id of the user that this process runs as.
-pub(crate) fn user_id() -> u32 {
-    owner(Path::new("/proc/self/")).unwrap_or_default()
-}
-
-#[cfg(unix)]
-mod platform {
-    use std::os::unix::fs::{MetadataExt, PermissionsExt};
-    use std::time::{Duration, SystemTime};
-    use std::{fs, io, path::Path};
-
-    pub(super) use std::os::unix::fs::symlink;
-
-    pub(crate) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
-        fs::set_permissions(path, fs::Permissions::from_mode(mode))
-    }
-
-    pub(crate) fn is_program(path: &Path) -> bool {
-        fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0)
-    }
-
-    pub(crate) fn owner(path: &Path) -> Option<u32> {
-        Some(fs::symlink_metadata(path).ok()?.uid())
-    }
-
-    pub(super) fn size_limit() -> Option<u64> {
-        rustix::process::getrlimit(rustix::process::Resource::Fsize).current
-    }
-
-    /// By the system's own record, which no program can set.
-    pub(crate) fn last_change(path: &Path) -> Option<SystemTime> {
-        let file = fs::metadata(path).ok()?;
-        Some(SystemTime::UNIX_EPOCH + Duration::new(file.ctime().try_into().ok()?, file.ctime_nsec() as u32))
-    }
-}
-
-// Builds stop before they get here on other hosts. These keep the crate compiling.
-#[cfg(not(unix))]
-mod platform {
-    use std::{io, path::Path};
-
-    pub(super) fn symlink(_: &Path, _: &Path) -> io::Result<()> {
-        Err(io::ErrorKind::Unsupported.into())
-    }
-
-    pub(crate) fn set_mode(_: &Path, _: u32) -> io::Result<()> {
-        Ok(())
-    }
-
-    pub(crate) fn is_program(path: &Path) -> bool {
-        path.is_file()
-    }
-
-    pub(crate) fn owner(_: &Path) -> Option<u32> {
-        None
-    }
-
-    pub(super) fn size_limit() -> Option<u64> {
-        None
-    }
-
-    pub(crate) fn last_change(_: &Path) -> Option<std::time::SystemTime> {
-        None
-    }
-}
-
-use platform::symlink;
-pub(crate) use platform::{is_program, last_change, owner, set_mode};

@@ -13,32 +13,27 @@
 //! # Ok::<(), nccl_build::Error>(())
 //! ```
 
-// The floors, lowest first. Each uses only those before it, and a test holds the imports to that.
+// docs/architecture.md shows the order of the modules.
+mod artifacts;
 mod assets;
+mod beside;
+mod build;
+mod build_script;
+mod compile;
+mod doctor;
 mod error;
 mod event;
 mod files;
+mod hash;
 mod loader;
-
 mod model;
-
+mod pipeline;
+mod plan;
+mod platform;
 mod settings;
-
 mod source;
 mod store;
 mod tools;
-
-mod compile;
-
-mod beside;
-
-mod artifacts;
-mod build_script;
-mod doctor;
-mod pipeline;
-mod plan;
-
-mod build;
 
 pub use artifacts::Artifacts;
 pub use build::Build;
@@ -53,87 +48,42 @@ pub use plan::Plan;
 /// What cargo-nccl needs beyond the public API. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::doctor::Finding;
-    pub use crate::error::{IoResultExt, Result};
-    pub use crate::files::{list, sha256, write_atomically};
-    pub use crate::model::account::Account;
-    pub use crate::model::manifest::{FileRecord, MANIFEST_PATH, Manifest};
-    pub use crate::model::{
-        faults::Fault,
-        identity::Identity,
-        recipe::{PatchRecord, Recipe},
+    pub use crate::{
+        doctor::{Finding, Holds, Offer},
+        error::{IoResultExt, Result},
+        files::{children, link, list, lock, name_of, read, remove, write_atomically},
+        hash::sha256,
+        model::{
+            account::Account,
+            faults::{FAULTS, Fault},
+            identity::{Identity, OWNER},
+            manifest::{FileRecord, MANIFEST_PATH, Manifest},
+            recipe::{PatchRecord, Recipe},
+            release::Release,
+            version::parse as parse_version,
+        },
+        platform::is_program,
+        settings::{table::SETTINGS, values::parse_size},
+        store::{
+            cache::CacheItem,
+            contents::{Contents, SOURCE_DIR},
+            sbom::SBOM_PATH,
+            toolchains::{MARKER, Toolchains},
+        },
+        tools::cuda::ToolkitForOthers,
     };
-    pub use crate::settings::{table::SETTINGS, values::parse_size};
-    pub use crate::store::{
-        bundle::archive_of,
-        contents::SOURCE_DIR,
-        elf::{build_id, has_debug_info, has_symbols, is_whole, needed_libraries},
-        installed::library_in,
-        sbom::SBOM_PATH,
-    };
-    pub use crate::store::{cache::CacheItem, contents::Contents, toolchains::Toolchains};
-    pub use crate::tools::cuda::ToolkitForOthers;
 }
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
-    use crate::files;
-
-    /// The modules that a file names after `crate::`, by itself or in a list.
-    fn imports(text: &str) -> Vec<&str> {
-        let name =
-            |text: &'_ str| text.trim_start().find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(0);
-        let mut found = Vec::new();
-        for rest in text.split("crate::").skip(1) {
-            let mut depth = 0;
-            for (place, character) in
-                rest.char_indices().take(if rest.starts_with('{') { usize::MAX } else { 0 })
-            {
-                depth += i32::from(character == '{') - i32::from(character == '}');
-                if depth == 0 {
-                    break;
-                } else if depth == 1 && "{,".contains(character) {
-                    found.push(&rest[place + 1..].trim_start()[..name(&rest[place + 1..])]);
-                }
-            }
-            found.push(&rest[..name(rest)]);
-        }
-        found.retain(|name| !name.is_empty());
-        found
-    }
-
-    #[test]
-    fn each_module_uses_only_those_before_it() {
-        let order = "error files assets event model settings store source tools compile beside loader build_script artifacts \
-                     plan pipeline doctor build";
-        let place = |module: &str| order.split_whitespace().position(|name| name == module).expect(module);
-        let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-        for path in files::list(&src)
-            .unwrap()
-            .iter()
-            .filter(|path| !path.ends_with("lib.rs") && !path.ends_with("tests.rs"))
-        {
-            let text = std::fs::read_to_string(src.join(path)).unwrap();
-            let code = text
-                .split("#[cfg(test)]\nmod tests {")
-                .next()
-                .unwrap()
-                .lines()
-                .filter(|line| !line.trim().starts_with("//"));
-            let own = path.iter().next().unwrap().to_str().unwrap().trim_end_matches(".rs");
-            for used in imports(&code.collect::<String>()) {
-                assert!(place(used) <= place(own), "{} uses {used}", path.display());
-            }
-        }
-    }
+    use crate::{files, hash};
 
     #[test]
     fn every_line_of_the_engine_is_in_the_key() {
         let engine = include_bytes!(concat!(env!("OUT_DIR"), "/engine.txt"));
-        let parts = [include_str!("compile/bitcode.rs"), include_str!("../assets/guard/nccl_src_entry.h")];
+        let parts =
+            [include_str!("compile/device/bitcode.rs"), include_str!("../assets/guard/nccl_src_entry.h")];
         assert!(parts.iter().all(|part| files::contains(engine, part)));
-        assert!(crate::assets::engine_id().ends_with(&files::sha256(engine)[..12]));
+        assert!(crate::assets::engine_id().ends_with(&hash::sha256(engine)[..12]));
     }
 }

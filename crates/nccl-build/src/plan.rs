@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use crate::{
-    compile::resolved::Resolved,
+    compile::plan::Resolved,
     model::{
         account::Account,
         kernels::Kernels,

@@ -8,6 +8,7 @@ mod dependents;
 mod downloads;
 mod faults;
 mod fixes;
+mod floors;
 mod fork;
 mod forks;
 mod git;

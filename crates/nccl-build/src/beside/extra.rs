@@ -6,14 +6,17 @@ use std::{
 };
 
 use crate::{
-    compile::Setup,
+    compile::{
+        run::commands::Commands,
+        workspace::{WorkTree, Workspace},
+    },
     error::{Error, ErrorKind, Result},
     files,
     model::manifest::{Entries, Entry, resolve_link},
-    store::{
-        contents::{INSTALLED, Outputs, entry_on_disk},
-        elf, inputs,
-    },
+    platform,
+    platform::{elf, linker, names},
+    source::tree::Tree,
+    store::contents::{INSTALLED, Outputs, entry_on_disk},
     tools::builders,
 };
 
@@ -21,15 +24,14 @@ use crate::{
 fn c_compiler(cxx: &Path) -> Option<PathBuf> {
     let (name, pairs) = (files::name_of(cxx), [("clang++", "clang"), ("g++", "gcc"), ("c++", "cc")]);
     let renamed = pairs.iter().find(|(old, _)| name.contains(old)).map(|(old, new)| name.replace(old, new));
-    Some(cxx.with_file_name(renamed?)).filter(|path| files::is_program(path))
+    Some(cxx.with_file_name(renamed?)).filter(|path| platform::is_program(path))
 }
 
 /// Scripts under the usual names of the compilers. They add the plan's flags, which a Makefile may not read.
-fn write_compilers(setup: &Setup<'_>, folder: &Path) -> Result<()> {
-    let (flags, cxx) = (&setup.resolved.recipe.flags, &setup.resolved.cxx.path);
+fn write_compilers(Commands { flags, cxx, root, .. }: &Commands, folder: &Path) -> Result<()> {
     let quoted =
         |words: &[String]| shlex::try_join(words.iter().map(String::as_str)).expect("none holds a NUL");
-    let map = [format!("-ffile-prefix-map={}=.", setup.tree.root.display())];
+    let map = [format!("-ffile-prefix-map={}=.", root.display())];
     let compilers = [
         (["c++", "g++"], Some(cxx.clone()), [&map[..], &flags.cxx, &flags.user_cxx].concat()),
         (["cc", "gcc"], c_compiler(cxx), [&map[..], &flags.cxx].concat()),
@@ -56,14 +58,14 @@ fn write_compilers(setup: &Setup<'_>, folder: &Path) -> Result<()> {
 
 /// Where a file goes that the Makefile left outside the folders of a prefix. NCCL looks for plugins by name.
 fn place_of(name: &str, entry: &Entry) -> Option<String> {
-    let is_library = name.ends_with(".so") || name.contains(".so.") || name.ends_with(".a");
+    let is_library = names::is_shared_library(name) || name.ends_with(".a");
     let is_program = matches!(entry, Entry::File(bytes) if elf::system_versions(bytes).is_some());
     (is_library || is_program).then(|| format!("{}/{name}", if is_library { "lib" } else { "bin" }))
 }
 
-fn gather(setup: &Setup<'_>, before: &Entries) -> Result<Entries> {
-    let (source, mut made) = (setup.resolved.source.tree(setup.context)?, Entries::new());
-    for (top, is_build) in [(setup.tree.source_dir(), false), (setup.tree.build_dir(), true)] {
+fn gather(tree: &WorkTree, source: &Tree, before: &Entries) -> Result<Entries> {
+    let mut made = Entries::new();
+    for (top, is_build) in [(tree.source_dir(), false), (tree.build_dir(), true)] {
         for path in files::list(&top)? {
             let name = path.to_string_lossy().into_owned();
             let Some(entry) = entry_on_disk(&top.join(&path))
@@ -85,12 +87,12 @@ fn gather(setup: &Setup<'_>, before: &Entries) -> Result<Entries> {
     Ok(made)
 }
 
-fn command(setup: &Setup<'_>, folder: &str) -> Result<Command> {
+fn command(workspace: &Workspace<'_>, folder: &str) -> Result<Command> {
     let (tree, recipe, compilers) =
-        (&setup.tree, &setup.resolved.recipe, setup.tree.glue_dir().join("compilers-of-extras"));
-    write_compilers(setup, &compilers)?;
+        (&workspace.tree, workspace.recipe, workspace.tree.glue_dir().join("compilers-of-extras"));
+    write_compilers(&workspace.commands, &compilers)?;
     let gencode: Vec<_> = recipe.gencode.iter().map(|value| format!("-gencode={value}")).collect();
-    let mut make = setup.processes.command(&builders::find_make(setup.context)?);
+    let mut make = workspace.processes.command(&builders::find_make(workspace.context)?);
     make.current_dir(tree.source_dir().join(folder));
     for (name, path) in [
         ("BUILDDIR", tree.build_dir()),
@@ -103,10 +105,11 @@ fn command(setup: &Setup<'_>, folder: &str) -> Result<Command> {
     }
     make.arg(format!("NVCC_GENCODE={}", gencode.join(" ")));
     make.args(recipe.options.iter().map(|(name, value)| format!("{name}={value}")));
-    setup.processes.search_first(&mut make, &[compilers, tree.cuda_dir().join("bin")]);
+    workspace.processes.search_first(&mut make, &[compilers, tree.cuda_dir().join("bin")]);
     let linked = ["build/lib", "cuda/lib64", "cuda/lib64/stubs"]
         .map(|name| tree.root.join(name).display().to_string());
-    let users = setup.context.settings.tools.environment.visible.get(std::ffi::OsStr::new("LIBRARY_PATH"));
+    let users =
+        workspace.context.settings.tools.environment.visible.get(std::ffi::OsStr::new("LIBRARY_PATH"));
     make.env(
         "LIBRARY_PATH",
         linked.into_iter().chain(users.map(|path| path.display().to_string())).collect::<Vec<_>>().join(":"),
@@ -118,22 +121,27 @@ fn command(setup: &Setup<'_>, folder: &str) -> Result<Command> {
 }
 
 /// What make would run to build all of it, with the hashes of the outside files that those commands name.
-pub(super) fn commands(setup: &Setup<'_>, folder: &str) -> Result<String> {
-    let mut make = command(setup, folder)?;
+pub(super) fn commands(workspace: &Workspace<'_>, folder: &str) -> Result<String> {
+    let mut make = command(workspace, folder)?;
     make.args(["--dry-run", "--always-make", "--keep-going"]);
-    let (said, from) = (setup.processes.run(make)?.said, setup.tree.source_dir().join(folder));
+    let (said, from) = (workspace.processes.run(make)?.said, workspace.tree.source_dir().join(folder));
     let words = said.split(|c: char| c.is_whitespace() || "'\"`<>|;=()".contains(c));
     let named = words.map(|word| from.join(word)).filter(|path| path.is_file() && !path.starts_with("/proc"));
-    let hashes: String = setup.tree.outside_only(named.collect()).map(|path| inputs::digest(&path)).collect();
-    Ok(said.replace(&*setup.tree.root.to_string_lossy(), "") + &hashes)
+    let hashes: String = workspace.tree.outside_only(named).into_iter().map(|(digest, _)| digest).collect();
+    Ok(said.replace(&*workspace.tree.root.to_string_lossy(), "") + &hashes)
 }
 
-pub(super) fn build(setup: &Setup<'_>, folder: &str, before: &Entries) -> Result<Outputs> {
-    let (tree, recipe, mut make) = (&setup.tree, &setup.resolved.recipe, command(setup, folder)?);
-    make.arg(format!("-j{}", setup.jobs));
-    super::run(setup, make, &format!("building the extra {folder}"))?;
+pub(super) fn build(
+    workspace: &Workspace<'_>,
+    source: &Tree,
+    folder: &str,
+    before: &Entries,
+) -> Result<Outputs> {
+    let (tree, recipe, mut make) = (&workspace.tree, workspace.recipe, command(workspace, folder)?);
+    make.arg(format!("-j{}", workspace.jobs));
+    workspace.run_unseen(make, &format!("building the extra {folder}"))?;
 
-    let mut entries = gather(setup, before)?;
+    let mut entries = gather(tree, source, before)?;
     let refused = |what: String, fix| {
         Err(Error::new(format!("the extra {folder} {what}"), fix).of_kind(ErrorKind::Compile))
     };
@@ -148,14 +156,10 @@ pub(super) fn build(setup: &Setup<'_>, folder: &str, before: &Entries) -> Result
     let mut reproducible = true;
     for (name, entry) in &mut entries {
         let Entry::File(bytes) = entry else { continue };
-        if elf::normalise_archive(bytes).is_none()
-            && !recipe.flags.user_link.iter().any(|flag| flag.contains("-rpath"))
-        {
-            elf::remove_rpath(bytes);
-        }
+        elf::untie(bytes, recipe.flags.user_link.iter().any(|flag| linker::is_rpath(flag)));
         let names_the_tree = files::contains(bytes, &tree.root.to_string_lossy());
         if names_the_tree && !files::contains(bytes, ".nv_fatbin") {
-            setup
+            workspace
                 .context
                 .report
                 .warn(format!("{name} names the folder that it was built in, which does not last"));

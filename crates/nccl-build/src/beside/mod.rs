@@ -2,48 +2,36 @@
 //! own, so none has the library compiled again, and one that fails loses nothing before it.
 
 mod extra;
-mod ltoir;
 
-use std::{collections::BTreeSet, fs, path::PathBuf, process::Command};
+use std::{fs, path::PathBuf};
 
 use crate::{
-    compile::{Purpose, Setup, diagnose, listed_in, resolved::Resolved},
+    compile::{
+        device::ltoir,
+        plan::Resolved,
+        run::runner::listed_in,
+        workspace::{Purpose, WorkTree, Workspace},
+    },
     error::{Error, Result},
     event::Event,
-    files,
+    files, hash,
     model::recipe::Addition,
     settings::Context,
     store::{
         cache::{Built, Cache},
         contents::write_entries,
-        inputs::{self, Inputs},
+        inputs::{Hashed, Inputs},
     },
 };
 
-fn run(setup: &Setup<'_>, mut command: Command, doing: &str) -> Result<()> {
-    // With this, g++ lists the headers that it reads, also for nvcc.
-    command.env("SUNPRO_DEPENDENCIES", setup.tree.build_dir().join("read.d"));
-    let arguments = setup.words_of(&command);
-    let ended = setup.processes.run(command)?;
-    setup.log.step(&arguments, &ended.said, doing, &ended)?;
-    let said = ended.said.replace(&format!("{}/", setup.tree.source_dir().display()), "");
-    if ended.succeeded {
-        Ok(())
-    } else {
-        Err(diagnose::error(doing, &said, diagnose::COMPILER_LINES, &setup.log.path))
-    }
-}
-
 /// The files outside the work tree that the compilers listed.
-fn outside_inputs(setup: &Setup<'_>) -> Result<Inputs> {
-    let (root, mut read) = (&setup.tree.root, BTreeSet::new());
+fn outside_inputs(tree: &WorkTree) -> Result<Hashed> {
+    let (root, mut read) = (&tree.root, Vec::new());
     for list in files::list(root)?.iter().filter(|name| name.extension().is_some_and(|end| end == "d")) {
         let names = listed_in(&fs::read_to_string(root.join(list)).unwrap_or_default());
         read.extend(names.into_iter().map(PathBuf::from).filter(|path| path.is_absolute() && path.is_file()));
     }
-    let outside =
-        setup.tree.outside_only(read.into_iter().collect()).map(|path| (inputs::digest(&path), path));
-    Ok(Inputs::new(outside.collect(), root, &setup.resolved.toolkit.places()))
+    Ok(tree.outside_only(read))
 }
 
 /// The hash of the commands that build an addition beside `built`.
@@ -58,12 +46,12 @@ pub(crate) fn commands_sha256(
     if resolved.source.is_pristine {
         return Ok(String::new());
     }
-    let setup = Setup::start(context, cache, resolved, Purpose::Plan)?;
-    setup.tree.start_over(resolved.source.tree(context)?)?;
-    write_entries(&built.contents.entries, &setup.tree.build_dir())?;
-    let commands = extra::commands(&setup, folder)?;
-    setup.tree.clear()?;
-    Ok(files::sha256(commands.as_bytes()))
+    let workspace = Workspace::open(context, cache, resolved, Purpose::Plan)?;
+    workspace.tree.start_over(resolved.source.tree(context)?)?;
+    write_entries(&built.contents.entries, &workspace.tree.build_dir())?;
+    let commands = extra::commands(&workspace, folder)?;
+    workspace.tree.clear()?;
+    Ok(hash::sha256(commands.as_bytes()))
 }
 
 pub(crate) fn add(
@@ -72,14 +60,15 @@ pub(crate) fn add(
     resolved: &Resolved,
     (before, addition, key): (&Built, &Addition, &str),
 ) -> Result<Built> {
-    let setup = Setup::start(context, cache, resolved, Purpose::Addition)?;
+    let workspace = Workspace::open(context, cache, resolved, Purpose::Addition)?;
     context.report.phase("Compiling", addition.to_string());
-    context.report.emit(Event::Log(&setup.log.path));
-    setup.tree.start_over(resolved.source.tree(context)?)?;
-    write_entries(&before.contents.entries, &setup.tree.build_dir())?;
+    context.report.emit(Event::Log(&workspace.processes.log.path));
+    let source = resolved.source.tree(context)?;
+    workspace.tree.start_over(source)?;
+    write_entries(&before.contents.entries, &workspace.tree.build_dir())?;
     let made = match addition {
-        Addition::Ltoir(arch) => ltoir::build(&setup, arch),
-        Addition::Extra(folder) => extra::build(&setup, folder, &before.contents.entries),
+        Addition::Ltoir(arch) => ltoir::build(&workspace, source, arch),
+        Addition::Extra(folder) => extra::build(&workspace, source, folder, &before.contents.entries),
     };
     let made = made.map_err(|error| match error.problem().contains("transport '") {
         true => Error::new(
@@ -88,8 +77,10 @@ pub(crate) fn add(
         ),
         false => error,
     })?;
-    let inputs = Inputs(before.inputs.0.clone() + &outside_inputs(&setup)?.0);
-    setup.tree.clear()?;
+    let added =
+        Inputs::new(outside_inputs(&workspace.tree)?, &workspace.tree.root, &resolved.toolkit.places());
+    let inputs = Inputs(before.inputs.0.clone() + &added.0);
+    workspace.tree.clear()?;
     Ok(Built {
         contents: before.contents.with(key, addition, made),
         inputs,

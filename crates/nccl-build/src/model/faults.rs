@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{identity::Identity, version};
+use super::version;
 
 /// One fault, from the first release that has it up to the one that mends it.
 #[derive(Debug)]
@@ -28,7 +28,7 @@ const fn fault(
     Fault { effect, since, mended_in: given(mended_in), fix: given(fix) }
 }
 
-/// Wrong results come first.
+/// All of them. Wrong results come first.
 #[rustfmt::skip]
 pub static FAULTS: [Fault; 12] = [
     fault("2.28", "2.30.7", "0013", "a symmetric kernel can read its input before the kernel that writes it has ended"),
@@ -56,16 +56,6 @@ impl Fault {
     /// Whether the fix with this name is ours for it.
     pub fn is_mended_by(&self, fix_name: &str) -> bool {
         self.fix.is_some_and(|number| fix_name.starts_with(number))
-    }
-
-    /// A library's release, and those of its faults that no fix of ours has mended in it. `None` unless it is NCCL.
-    pub fn in_library(bytes: &[u8]) -> Option<(String, Vec<&'static Self>)> {
-        let identity = Identity::of(bytes).unwrap_or_default();
-        let logged = Identity::logged_version(bytes)?;
-        let release = logged.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
-        let fixes = || identity.patches.iter().map(|patch| &patch.name).chain(&identity.unneeded_fixes);
-        let is_left = |fault: &&Self| fault.is_in(release) && !fixes().any(|name| fault.is_mended_by(name));
-        Some((release.to_owned(), FAULTS.iter().filter(is_left).collect()))
     }
 }
 

@@ -8,7 +8,7 @@ use super::{
 };
 
 /// The owner of our ELF note, padded as the format demands. JSON follows it.
-pub(crate) const OWNER: &[u8] = b"nccl-src\0\0\0\0";
+pub const OWNER: &[u8] = b"nccl-src\0\0\0\0";
 
 /// The part of a plan that tells one library from another.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -61,22 +61,5 @@ impl Identity {
             fast_compile,
             cuda_version,
         }
-    }
-
-    /// From the note in a library of ours.
-    pub fn of(library: &[u8]) -> Option<Self> {
-        memchr::memmem::find_iter(library, OWNER).find_map(|start| {
-            serde_json::from_slice(library[start + OWNER.len()..].split(|&byte| byte == 0).next()?).ok()
-        })
-    }
-
-    /// What any NCCL logs, such as `2.29.7-site1+cuda13.0`.
-    pub fn logged_version(library: &[u8]) -> Option<&str> {
-        const START: &str = "NCCL version ";
-        memchr::memmem::find_iter(library, START).find_map(|start| {
-            let text =
-                str::from_utf8(library[start + START.len()..].split(|&byte| byte == 0).next()?).ok()?;
-            text.contains("+cuda").then_some(text)
-        })
     }
 }

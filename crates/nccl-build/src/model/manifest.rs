@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{account::Account, recipe::Recipe};
 use crate::{
     error::{Error, ErrorKind, Result},
-    files,
+    hash,
 };
 
 /// Where the manifest lies in a prefix.
@@ -95,7 +95,7 @@ pub enum FileRecord {
 impl FileRecord {
     pub(crate) fn of(entry: &Entry) -> Self {
         match entry {
-            Entry::File(bytes) => Self::File { sha256: files::sha256(bytes), size: bytes.len() as u64 },
+            Entry::File(bytes) => Self::File { sha256: hash::sha256(bytes), size: bytes.len() as u64 },
             Entry::Link(target) => Self::Link { link: target.clone() },
         }
     }
@@ -173,7 +173,7 @@ impl Manifest {
                 name.match_indices('/').any(|(end, _)| manifest.files.contains_key(&name[..end]));
             let leads_outside =
                 matches!(record, Some(FileRecord::Link { link }) if resolve_link(name, link).is_none());
-            if !files::stays_inside(name) || is_below_a_file || leads_outside {
+            if !stays_inside(name) || is_below_a_file || leads_outside {
                 return Err(damaged(format!("`{name}` leaves the prefix")));
             }
         }
@@ -193,6 +193,11 @@ impl Manifest {
     pub fn summary(&self) -> String {
         self.plan.summary()
     }
+}
+
+/// Whether a relative path from an archive, patch or manifest stays inside its folder.
+pub(crate) fn stays_inside(path: &str) -> bool {
+    !path.contains('\0') && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
 }
 
 #[cfg(test)]

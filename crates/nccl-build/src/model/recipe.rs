@@ -4,14 +4,15 @@ use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::files;
+use super::version;
+use crate::hash;
 
 /// The build files that say what is compiled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum BuildSystem {
-    /// NCCL's CMake port. It serves tested releases whose build files are unchanged.
+    /// The source's own CMake port, which NCCL has had since 2.28.
     #[default]
     CMake,
     /// The source's own Makefile. It serves any release and any fork.
@@ -124,27 +125,23 @@ pub struct Flags {
     pub cxx: Vec<String>,
     pub nvcc: Vec<String>,
     pub link: Vec<String>,
-    /// A fork's own flags come later.
-    pub host_code: Vec<String>,
-    /// Empty. The format has it for host code that is optimised less, and none is.
-    pub setup_code: Vec<String>,
-    pub collective_kernels: Vec<String>,
-    pub symmetric_kernels: Vec<String>,
     pub device_link: Vec<String>,
     pub user_cxx: Vec<String>,
     pub user_link: Vec<String>,
     pub user_nvcc_prepend: Vec<String>,
     pub user_nvcc_append: Vec<String>,
-    /// Whether the pass `cubins` was applied.
-    pub cubins: bool,
-    /// Whether the pass `precompile` was applied.
-    pub precompiled_header: bool,
 }
 
 impl Recipe {
     /// The version as NCCL prints it, such as `2.29.7rc1`.
     pub fn full_version(&self) -> String {
         format!("{}{}", self.version, self.version_suffix)
+    }
+
+    /// The major and minor version of CUDA.
+    pub(crate) fn cuda_release(&self) -> (u32, u32) {
+        let mut numbers = version::parse(&self.cuda_version).into_iter();
+        (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
     }
 
     /// What the label adds to the version.
@@ -199,7 +196,7 @@ impl Recipe {
     }
 
     pub(crate) fn key(&self) -> String {
-        files::sha256(&serde_json::to_vec(self).expect("a recipe is plain data"))
+        hash::sha256(&serde_json::to_vec(self).expect("a recipe is plain data"))
     }
 }
 

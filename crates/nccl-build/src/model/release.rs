@@ -8,7 +8,8 @@ use super::version;
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, Deserialize)]
-pub(crate) struct Release {
+#[allow(missing_docs)]
+pub struct Release {
     /// With the package revision: `2.29.7-1`.
     pub version: String,
     pub url: String,
@@ -25,16 +26,17 @@ struct Releases {
 }
 
 static RELEASES: LazyLock<Releases> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../releases.toml")).expect("releases.toml is checked by a test")
+    basic_toml::from_str(include_str!("../../releases.toml")).expect("releases.toml is checked by a test")
 });
 
+#[allow(missing_docs)]
 impl Release {
     /// Oldest first.
     pub fn all() -> &'static [Release] {
         &RELEASES.release
     }
 
-    pub fn default() -> Self {
+    pub(crate) fn default() -> Self {
         Self::named(&RELEASES.default, None).expect("the default is pinned")
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use crate::files;
+use crate::hash;
 
 const RELEASE_FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/patches.rs"));
 
@@ -70,7 +70,8 @@ impl TestedRelease {
             (folder.split('-').next() == Some(nccl_version)).then_some((name, text))
         };
         let files: BTreeMap<_, _> = RELEASE_FILES.iter().filter_map(in_folder).collect();
-        let tested = toml::from_str(files.get("release.toml")?).expect("release.toml is checked by a test");
+        let tested =
+            basic_toml::from_str(files.get("release.toml")?).expect("release.toml is checked by a test");
         Some(Self { files, ..tested })
     }
 
@@ -81,7 +82,7 @@ impl TestedRelease {
     }
 
     pub fn units(&self) -> Units {
-        toml::from_str(self.files["units.toml"]).expect("units.toml is checked by a test")
+        basic_toml::from_str(self.files["units.toml"]).expect("units.toml is checked by a test")
     }
 
     /// The release's build files and compiled sources, each with the start of its sha256.
@@ -91,7 +92,7 @@ impl TestedRelease {
     }
 
     pub fn digest(bytes: &[u8]) -> String {
-        files::sha256(bytes)[..12].to_owned()
+        hash::sha256(bytes)[..12].to_owned()
     }
 }
 

@@ -7,7 +7,7 @@ pub(crate) fn after(text: &str, marker: &str) -> Option<Vec<u32>> {
 }
 
 /// The dotted number that `text` starts with.
-pub(crate) fn parse(text: &str) -> Vec<u32> {
+pub fn parse(text: &str) -> Vec<u32> {
     let dotted = text.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default();
     dotted.split('.').map_while(|part| part.parse().ok()).collect()
 }

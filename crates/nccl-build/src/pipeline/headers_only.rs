@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::{
     artifacts::{Artifacts, Provenance},
-    compile::resolved,
+    compile::plan::asked_kernels,
     error::Result,
     files,
     model::{
@@ -68,7 +68,7 @@ pub(super) fn install(context: &Context, prefix: &Path) -> Result<Artifacts> {
             .as_ref()
             .map(|named| Archs(named.request.images.clone()).to_string())
             .unwrap_or_default(),
-        kernels: resolved::asked_kernels(context)?.to_string(),
+        kernels: asked_kernels(context)?.to_string(),
         bitcode: settings.bitcode.then(|| BitcodeRecipe { llvm_version: String::new(), arch: String::new() }),
         ltoir: settings.ltoir.then(String::new),
         ..Recipe::default()

@@ -6,14 +6,12 @@ mod stages;
 
 use std::path::{Path, PathBuf};
 
-use {
-    prebuilt::Prebuilt,
-    stages::{Made, cached_or_compiled},
-};
+use prebuilt::Prebuilt;
+use stages::{Made, cached_or_compiled};
 
 use crate::{
     artifacts::{Artifacts, Provenance},
-    compile::{self, Stop, database, resolved::Resolved, route::Route},
+    compile::{self, driver::database, plan::Resolved},
     error::{Error, ErrorKind, Result},
     event::Event,
     files,
@@ -47,34 +45,12 @@ pub(crate) fn vendor(context: &Context, folder: &Path) -> Result<(PathBuf, Strin
     Ok((path, source.sha256))
 }
 
-/// Where the CMake port turns out not to serve, goes on with the Makefile.
-fn by_any_route<T>(
-    context: &Context,
-    mut resolved: Resolved,
-    work: impl Fn(&Resolved) -> Result<T, Stop>,
-) -> (Result<T>, Resolved) {
-    loop {
-        let route = match work(&resolved) {
-            Ok(done) => return (Ok(done), resolved),
-            Err(Stop::Failed(error)) => Err(error),
-            Err(Stop::NeedsMake(why)) => Route::make(context, &resolved.source, why),
-        };
-        match route {
-            Ok(route) => {
-                context.report.warn(format!("building with make, since {}", route.reason));
-                resolved = resolved.by_route(context, route);
-            }
-            Err(error) => return (Err(error), resolved),
-        }
-    }
-}
-
 pub(crate) fn plan(context: &Context) -> Result<Plan> {
     if let Some(Prebuilt { contents: Contents { manifest, .. }, .. }) = Prebuilt::requested(context)? {
         return Ok(Plan::new(manifest.key, manifest.plan, manifest.account, None, true));
     }
     context.check(|_| true)?;
-    let resolved = Resolved::new(context)?;
+    let mut resolved = Resolved::new(context)?;
     let (key, cache) =
         (resolved.key_after(resolved.additions.len()), context.settings.cache_dir.as_deref().map(Cache::at));
     let tree = resolved.source.is_at_hand(context).then(|| resolved.source.tree(context).ok()).flatten();
@@ -83,12 +59,13 @@ pub(crate) fn plan(context: &Context) -> Result<Plan> {
         let manifest = made.built.contents.manifest;
         return Ok(Plan::new(key, manifest.plan, manifest.account, Some(&resolved), true).offering(extras));
     }
-    let (foreseen, resolved) = by_any_route(context, resolved, |resolved| {
-        if !resolved.source.is_at_hand(context) {
-            return Err(Error::new("the source has not been downloaded", "").into());
-        }
-        stages::with_writable(context, cache.as_ref(), |cache| compile::foresee(context, cache, resolved))?
-    });
+    let foreseen = match resolved.source.is_at_hand(context) {
+        true => stages::with_writable(context, cache.as_ref(), |cache| {
+            compile::foresee(context, cache, &mut resolved)
+        })
+        .flatten(),
+        false => Err(Error::new("the source has not been downloaded", "")),
+    };
     // A plan is of use on a machine that lacks the build tools too.
     let (recipe, account) = foreseen.or_else(|error| {
         let why = format!("not checked, since {}", error.problem().lines().next().unwrap_or_default());

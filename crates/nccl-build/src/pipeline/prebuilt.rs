@@ -4,7 +4,7 @@
 use crate::{
     error::{Error, Result},
     event::Event,
-    files,
+    hash,
     model::{
         archs::{Dialect, Image, Request},
         kernels::Kernels,
@@ -13,14 +13,14 @@ use crate::{
         release::Release,
         version,
     },
+    platform::{elf, runtimes},
     settings::{Context, Origin},
     source::{self, fetch, git},
     store::{
         archive::{BUNDLE_LIMITS, SOURCE_LIMITS},
         contents::Contents,
-        elf,
     },
-    tools::{cuda::Toolkit, gpus, system},
+    tools::{cuda::Toolkit, gpus},
 };
 
 pub(crate) struct Prebuilt {
@@ -78,7 +78,7 @@ fn source_differences(context: &Context, held: &Recipe, location: &Location) -> 
         )),
         Origin::Archive(Location::File(path)) => {
             context.report.emit(Event::PathRead(path));
-            Some(("NCCL_SRC_ARCHIVE", files::sha256(&fetch::read_file(path, SOURCE_LIMITS.bytes)?)))
+            Some(("NCCL_SRC_ARCHIVE", hash::sha256(&fetch::read_file(path, SOURCE_LIMITS.bytes)?)))
         }
         Origin::Archive(archive @ Location::Url(url)) => {
             let pinned = Release::all()
@@ -88,7 +88,7 @@ fn source_differences(context: &Context, held: &Recipe, location: &Location) -> 
             // Fetching with the library's checksum shows whether the address serves that source.
             let served = || {
                 fetch::fetch(context, archive, &held.source_sha256, SOURCE_LIMITS.bytes)
-                    .map(|bytes| files::sha256(&bytes))
+                    .map(|bytes| hash::sha256(&bytes))
             };
             Some(("NCCL_SRC_ARCHIVE", pinned.or(given.clone()).map_or_else(served, Ok)?))
         }
@@ -228,7 +228,7 @@ impl Prebuilt {
             ));
         }
         let needs = elf::system_versions(contents.library()).filter(|_| !context.settings.target.is_cross());
-        let unmet = system::unmet(context, &needs.unwrap_or_default());
+        let unmet = runtimes::unmet(&context.settings.tools.loader_path, &needs.unwrap_or_default());
         if !unmet.is_empty() {
             return Err(Error::new(
                 format!(

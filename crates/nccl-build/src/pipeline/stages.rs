@@ -1,10 +1,9 @@
 //! Takes the library, and each thing that is built beside it, from the cache or else from the compilers.
 
-use super::by_any_route;
 use crate::{
     artifacts::Provenance,
     beside,
-    compile::{self, resolved::Resolved},
+    compile::{self, plan::Resolved},
     error::{Error, Result},
     files,
     settings::Context,
@@ -99,11 +98,7 @@ pub(super) fn cached_or_compiled(context: &Context, cache: &Cache, mut resolved:
         Some((done, built)) => (done, repeating_warnings(context, built), Provenance::CachedOrPrebuilt),
         None => {
             let commands = compile::commands_sha256(context, cache, &resolved).unwrap_or(UNKNOWN).to_owned();
-            let built;
-            (built, resolved) = by_any_route(context, resolved, |resolved| {
-                compile::compile(context, cache, resolved, &keys[0])
-            });
-            let mut built = built?;
+            let mut built = compile::compile(context, cache, &mut resolved, &keys[0])?;
             keep(context, cache, &mut built, &commands);
             (0, built, Provenance::Compiled)
         }

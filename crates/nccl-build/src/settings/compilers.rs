@@ -7,8 +7,7 @@ use std::{
 };
 
 use super::{
-    Named,
-    reader::Reader,
+    reader::{Named, Reader},
     table::{self, Setting},
 };
 use crate::{

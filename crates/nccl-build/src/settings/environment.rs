@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, ffi::OsString};
 
 use super::{reader::Reader, table};
-use crate::{error::Error, files};
+use crate::{error::Error, hash};
 
 /// These help a tool to start, to find its licence or to reach its cache. A `*` ends a prefix.
 const HARMLESS: &str = "\
@@ -69,7 +69,7 @@ pub(super) fn read(reader: &mut Reader<'_>) -> ToolEnvironment {
         let text = name.to_string_lossy();
         if keyed.iter().any(|pattern| matches(pattern, &text)) {
             reader.watch(&text);
-            environment.keyed.insert(text.to_string(), files::sha256(value.as_encoded_bytes()));
+            environment.keyed.insert(text.to_string(), hash::sha256(value.as_encoded_bytes()));
             environment
                 .passed
                 .extend(listed.iter().any(|pattern| matches(pattern, &text)).then(|| text.to_string()));

@@ -17,10 +17,9 @@ use std::{
 
 pub(crate) use compilers::UserFlags;
 use environment::ToolEnvironment;
-use reader::Reader;
-pub(crate) use reader::Variables;
-pub(crate) use source::Origin;
-use source::SourceSettings;
+pub(crate) use reader::{Named, Variables};
+use reader::{Problem, Reader};
+pub(crate) use source::{Origin, SourceSettings};
 
 use crate::{
     error::{Error, ErrorKind, Result},
@@ -59,19 +58,6 @@ pub(crate) struct Given {
     pub vendor_dir: Option<PathBuf>,
     pub compile_commands: Option<PathBuf>,
     pub jobs: Option<usize>,
-}
-
-/// A wrong setting, under the subject that `doctor` reports it by.
-pub(crate) struct Problem {
-    pub subject: &'static str,
-    pub error: Error,
-}
-
-/// A program or folder, with the variable that named it.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Named {
-    pub variable: String,
-    pub value: PathBuf,
 }
 
 #[derive(Clone)]
@@ -142,7 +128,7 @@ pub(crate) struct Settings {
     pub user_cache_dir: Option<PathBuf>,
     pub cache_size: u64,
     pub jobs: usize,
-    pub jobserver_flags: Option<String>,
+    pub has_jobserver: bool,
     pub compile_commands: Option<PathBuf>,
     /// Cargo's folder for a build script's output.
     pub out_dir: Option<PathBuf>,
@@ -270,7 +256,7 @@ impl Settings {
         let (watched, problems) = Default::default();
         let reader = &mut Reader { variables, given: &given.values, in_build_script, watched, problems };
 
-        let source = source::read(reader, given);
+        let source = source::read(reader, &given.patches, given.vendor_dir.clone());
         let release =
             source.release.clone().or(matches!(source.origin, Origin::Release).then(Release::default));
         let triple = given.target.as_deref().or(reader.cargo_variable("TARGET"));
@@ -330,7 +316,7 @@ impl Settings {
                 .parsed("options", table::CACHE_SIZE, values::parse_size)
                 .unwrap_or(DEFAULT_CACHE_SIZE),
             jobs: read_jobs(reader, given.jobs),
-            jobserver_flags: reader.cargo_variable("CARGO_MAKEFLAGS").map(str::to_owned),
+            has_jobserver: reader.cargo_variable("CARGO_MAKEFLAGS").is_some(),
             compile_commands: given.compile_commands.as_deref().map(|path| reader.absolute(path)),
             out_dir: reader.cargo_variable("OUT_DIR").map(PathBuf::from),
             dev_defaults: in_build_script && reader.flag("options", table::DEV_DEFAULTS),

@@ -6,16 +6,26 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    Named, Problem,
-    table::{SETTINGS, Setting},
-};
+use super::table::{SETTINGS, Setting};
 use crate::{
     error::{Error, IoResultExt, Result},
     model::{kernels::nearest, location::Location},
 };
 
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
+
+/// A wrong setting, under the subject that `doctor` reports it by.
+pub(crate) struct Problem {
+    pub subject: &'static str,
+    pub error: Error,
+}
+
+/// A program or folder, with the variable that named it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Named {
+    pub variable: String,
+    pub value: PathBuf,
+}
 
 pub(super) struct Reader<'a> {
     pub variables: &'a Variables,

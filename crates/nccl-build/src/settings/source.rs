@@ -5,7 +5,10 @@ use std::{
     time::Duration,
 };
 
-use super::{Given, Variables, reader::Reader, table, values};
+use super::{
+    reader::{Reader, Variables},
+    table, values,
+};
 use crate::{
     error::Error,
     model::{
@@ -33,7 +36,7 @@ pub(crate) struct SourceSettings {
     pub vendor_dir: Option<PathBuf>,
     pub offline: bool,
     /// All of the user's, so that their credentials and proxies work.
-    pub git_environment: Variables,
+    pub network_environment: Variables,
     #[cfg_attr(not(feature = "download"), expect(dead_code))]
     pub download_timeout: Duration,
 }
@@ -81,7 +84,7 @@ fn read_origin(reader: &mut Reader<'_>) -> Origin {
     first.map_or(Origin::Release, |(_, origin)| origin)
 }
 
-fn git_environment(reader: &Reader<'_>) -> Variables {
+fn network_environment(reader: &Reader<'_>) -> Variables {
     // A hook that starts a build has these set for the user's own repository.
     const LOCAL: &str =
         "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_OBJECT_DIRECTORY GIT_COMMON_DIR GIT_NAMESPACE";
@@ -92,26 +95,30 @@ fn git_environment(reader: &Reader<'_>) -> Variables {
     variables
 }
 
-pub(super) fn read(reader: &mut Reader<'_>, given: &Given) -> SourceSettings {
+pub(super) fn read(
+    reader: &mut Reader<'_>,
+    patches: &[PathBuf],
+    vendor_dir: Option<PathBuf>,
+) -> SourceSettings {
     let sha256 = reader.parsed("source", table::SHA256, values::sha256);
     let release = reader.parsed("source", table::VERSION, |name| Release::named(name, sha256.as_deref()));
     let origin = read_origin(reader);
     let is_named = |path: &PathBuf| !path.as_os_str().is_empty();
-    let patches = if given.patches.is_empty() {
+    let patches = if patches.is_empty() {
         let paths = reader.os(table::PATCHES).into_iter().flat_map(std::env::split_paths);
         paths.filter(is_named).map(|path| reader.absolute_from_shell(&path)).collect()
     } else {
-        given.patches.iter().filter(|path| is_named(path)).map(|path| reader.absolute(path)).collect()
+        patches.iter().filter(|path| is_named(path)).map(|path| reader.absolute(path)).collect()
     };
     let offline = reader.flag("source", table::OFFLINE);
     let timeout = reader.parsed("source", table::DOWNLOAD_TIMEOUT, values::positive);
     SourceSettings {
         release,
         origin,
-        git_environment: git_environment(reader),
+        network_environment: network_environment(reader),
         sha256,
         patches,
-        vendor_dir: given.vendor_dir.clone(),
+        vendor_dir,
         offline: offline || !reader.is_given(table::OFFLINE) && reader.flag("source", table::CARGO_OFFLINE),
         download_timeout: Duration::from_secs(timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into()),
     }

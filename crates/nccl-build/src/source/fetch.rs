@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{
     error::{Error, Result},
-    files,
+    files, hash,
     model::{location::Location, release::Release},
     settings::{Context, Settings},
     store::cache::Cache,
@@ -19,7 +19,7 @@ pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn check(bytes: &[u8], expected: &str, location: &Location) -> Result<()> {
-    let actual = files::sha256(bytes);
+    let actual = hash::sha256(bytes);
     if actual == expected {
         return Ok(());
     }

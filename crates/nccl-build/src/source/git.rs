@@ -9,7 +9,7 @@ use std::{
 use super::fetch;
 use crate::{
     error::{Error, ErrorKind, IoResultExt, Result},
-    files,
+    files, hash,
     model::{
         kernels::nearest,
         revision::{Revision, is_commit},
@@ -36,12 +36,12 @@ pub(crate) fn archive_name(commit: &str) -> String {
 
 /// The file that says which commit a name stood for.
 pub(crate) fn record_name(revision: &Revision) -> String {
-    format!("nccl-git-{:.12}.commit", files::sha256(revision.to_string().as_bytes()))
+    format!("nccl-git-{:.12}.commit", hash::sha256(revision.to_string().as_bytes()))
 }
 
 /// The cache names an archive by a checksum, and that of a commit's is not known beforehand.
 fn name_in_cache(commit: &str) -> String {
-    files::sha256(format!("git {commit}").as_bytes())
+    hash::sha256(format!("git {commit}").as_bytes())
 }
 
 fn kept(context: &Context, id: &str) -> Option<Commit> {
@@ -63,7 +63,7 @@ fn recorded_in(context: &Context, folder: Option<PathBuf>, revision: &Revision) 
 
 fn git(context: &Context, repository: &Path, revision: &Revision, arguments: &[&str]) -> Result<Vec<u8>> {
     let mut git = Command::new("git");
-    git.env_clear().envs(&context.settings.source.git_environment).stdin(Stdio::null());
+    git.env_clear().envs(&context.settings.source.network_environment).stdin(Stdio::null());
     let output = git.arg("--git-dir").arg(repository).args(arguments).output().map_err(|error| {
         Error::new(format!("NCCL_SRC_GIT needs git, which cannot be run: {error}"), "install git")
             .of_kind(ErrorKind::Tool)

@@ -27,15 +27,8 @@ fn only_names_a_version(text: &str) -> bool {
 }
 
 impl TestedRelease {
-    pub fn missing_file(&self, tree: &Tree) -> Option<String> {
-        self.known_files()
-            .keys()
-            .find(|name| !tree.0.contains_key(**name))
-            .map(|name| format!("{name} is missing"))
-    }
-
-    /// The first new Makefile, or the first change to a build file or generator that `counts`.
-    pub fn changed_build_file(&self, tree: &Tree, counts: impl Fn(&str) -> bool) -> Option<String> {
+    /// The first missing file, change to a build file or generator that `counts`, or new Makefile.
+    pub fn first_difference(&self, tree: &Tree, counts: impl Fn(&str) -> bool) -> Option<String> {
         let known = self.known_files();
         let is_changed = |(name, digest): &(&&str, &&str)| {
             let is_only_a_version = **name == VERSION_FILE && only_names_a_version(&tree.text(name));
@@ -44,7 +37,11 @@ impl TestedRelease {
         };
         let added = tree.0.keys().find(|name| is_makefile(name) && !known.contains_key(name.as_str()));
         let changed = known.iter().find(is_changed).map(|(name, _)| format!("{name} was changed"));
-        changed.or(added.map(|name| format!("{name} is new")))
+        let missing = known.keys().find(|name| !tree.0.contains_key(**name));
+        missing
+            .map(|name| format!("{name} is missing"))
+            .or(changed)
+            .or(added.map(|name| format!("{name} is new")))
     }
 
     /// Of the files that its host sources may include.

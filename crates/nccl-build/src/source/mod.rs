@@ -26,7 +26,7 @@ use tree::Tree;
 use crate::{
     error::{Error, ErrorKind, Result},
     event::Event,
-    files,
+    hash,
     model::{location::Location, release::Release, tested::TestedRelease, version},
     settings::{Context, Origin},
     store::archive::{self, SOURCE_LIMITS},
@@ -56,7 +56,7 @@ impl Archive {
                     .try_for_each(|given| fetch::check(&commit.archive, given, &location))?;
                 return Ok(Self {
                     location,
-                    sha256: files::sha256(&commit.archive),
+                    sha256: hash::sha256(&commit.archive),
                     bytes: Some(commit.archive),
                 });
             }
@@ -91,7 +91,7 @@ impl Archive {
             (Location::File(path), given) => {
                 context.report.emit(Event::PathRead(path));
                 let bytes = fetch::read_file(path, SOURCE_LIMITS.bytes)?;
-                let actual = files::sha256(&bytes);
+                let actual = hash::sha256(&bytes);
                 match given.or_else(|| Some(settings.release.as_ref()?.sha256.clone())) {
                     Some(expected) => fetch::check(&bytes, &expected, &location)?,
                     None if Release::with_sha256(&actual).is_some() => {}
@@ -143,13 +143,10 @@ pub(crate) struct Source {
 
 /// Applies the user's patches, which may be made against NVIDIA's release or on top of ours.
 fn with_users_patches(context: &Context, tree: &Tree, patches: &[Patch]) -> Result<Tree> {
-    // The user may have applied only the first few of ours, as an earlier version had them.
-    let mut bases = vec![tree.clone()];
+    let mut with_ours = tree.clone();
     for ours in Fix::all().iter().filter(|fix| !fix.is_optional()).filter_map(Fix::patch) {
-        let mut base = bases[bases.len() - 1].clone();
-        bases.extend(ours.apply(&mut base, Style::Fuzzy).is_ok().then_some(base));
+        _ = ours.apply(&mut with_ours, Style::Fuzzy);
     }
-    bases[1..].reverse();
     let attempt = |base: &Tree, style| {
         let mut patched = base.clone();
         let fuzzed =
@@ -157,13 +154,10 @@ fn with_users_patches(context: &Context, tree: &Tree, patches: &[Patch]) -> Resu
         fuzzed.iter().flatten().for_each(|line| context.report.warn(line));
         Ok(patched)
     };
-    let mut tries = [Style::Exact, Style::Fuzzy]
-        .into_iter()
-        .flat_map(|style| bases.iter().map(move |base| (base, style)));
     // The error is that of the plainest try.
-    let patched = tries
-        .find_map(|(base, style)| attempt(base, style).ok())
-        .map_or_else(|| attempt(tree, Style::Fuzzy), Ok);
+    let patched = attempt(tree, Style::Exact).or_else(|_| attempt(&with_ours, Style::Exact)).or_else(|_| {
+        attempt(tree, Style::Fuzzy).or_else(|error| attempt(&with_ours, Style::Fuzzy).or(Err(error)))
+    });
     patched.map_err(|error: Error| {
         wrong_order(tree, patches).map_or(error.clone(), |fix| Error::new(error.problem(), fix))
     })
@@ -280,10 +274,14 @@ impl Source {
 
     /// Whether the build files are a known release's, which read nothing outside the tree.
     pub fn has_known_build_files(&self) -> bool {
-        let is_as_released = |(tested, tree): (TestedRelease, &Tree)| {
-            tested.missing_file(tree).or_else(|| tested.changed_build_file(tree, |_| true)).is_none()
-        };
+        let is_as_released =
+            |(tested, tree): (TestedRelease, &Tree)| tested.first_difference(tree, |_| true).is_none();
         self.is_pristine || TestedRelease::of(&self.version).zip(self.tree.get()).is_some_and(is_as_released)
+    }
+
+    /// `None` for a pinned release that has not been read.
+    pub fn has_file(&self, name: &str) -> Option<bool> {
+        Some(self.tree.get()?.0.contains_key(name))
     }
 
     /// Whether `tree` would need no download.

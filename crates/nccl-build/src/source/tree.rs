@@ -14,8 +14,9 @@ use super::{filter, named::DotNames};
 use crate::{
     error::{Error, IoResultExt, Result},
     event::{Event, Reporter},
-    files,
+    files, hash,
     model::manifest::{Entries, Entry, resolve_link},
+    platform,
     store::archive::{self, SOURCE_LIMITS},
 };
 
@@ -202,8 +203,8 @@ impl Tree {
     }
 
     pub fn sha256(&self) -> String {
-        let line = |(name, bytes): (&String, &Rc<[u8]>)| format!("{}  {name}\n", files::sha256(bytes));
-        files::sha256(self.0.iter().map(line).collect::<String>().as_bytes())
+        let line = |(name, bytes): (&String, &Rc<[u8]>)| format!("{}  {name}\n", hash::sha256(bytes));
+        hash::sha256(self.0.iter().map(line).collect::<String>().as_bytes())
     }
 
     /// The same files, inside a folder.
@@ -229,7 +230,7 @@ impl Tree {
             files::check_size_limit(bytes.len() as u64)
                 .and_then(|()| File::create(&path))
                 .and_then(write)
-                .and_then(|()| files::set_mode(&path, mode))
+                .and_then(|()| platform::set_mode(&path, mode))
                 .cannot("write", &path)
         })
     }

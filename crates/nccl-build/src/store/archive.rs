@@ -7,9 +7,9 @@ use tar::EntryType;
 
 use crate::{
     error::{Error, Result},
-    files::{self, too_large},
+    files::too_large,
     model::{
-        manifest::{Entries, Entry, resolve_link},
+        manifest::{Entries, Entry, resolve_link, stays_inside},
         revision::is_commit,
     },
 };
@@ -36,7 +36,7 @@ fn clean_name(raw: &[u8]) -> Result<String> {
     let name = String::from_utf8_lossy(raw);
     let parts: Vec<_> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
     let clean = parts.join("/");
-    if name.starts_with('/') || !(clean.is_empty() || files::stays_inside(&clean)) {
+    if name.starts_with('/') || !(clean.is_empty() || stays_inside(&clean)) {
         return Err(refused(&name, "leaves the archive's folder"));
     }
     Ok(clean)

@@ -12,8 +12,9 @@ use super::{contents::Contents, inputs::Inputs};
 use crate::{
     error::{Error, IoResultExt, Result},
     event::Reporter,
-    files,
+    files, hash,
     model::manifest::Manifest,
+    platform,
     settings::Context,
 };
 
@@ -59,7 +60,7 @@ pub(crate) struct Built {
 
 /// The name of the folder in which this user's work trees lie when the cache's path will not do.
 fn temporary_dir_name() -> String {
-    format!("nccl-src-{}", files::user_id())
+    format!("nccl-src-{}", platform::user_id())
 }
 
 /// A folder with a plain path that only this user can enter.
@@ -68,11 +69,11 @@ pub(crate) fn private_temporary_dir(context: &Context) -> Result<PathBuf> {
     let base = chosen.filter(|dir| files::is_plain(dir)).unwrap_or("/tmp".into());
     let folder = base.join(temporary_dir_name());
     files::create_dir(&folder)?;
-    if folder.is_symlink() || files::owner(&folder) != Some(files::user_id()) {
+    if folder.is_symlink() || platform::owner(&folder) != Some(platform::user_id()) {
         let cause = format!("{} is a link, or belongs to another user", folder.display());
         return Err(Error::new(cause, "set TMPDIR to a folder of your own"));
     }
-    files::set_mode(&folder, 0o700).cannot("protect", &folder)?;
+    platform::set_mode(&folder, 0o700).cannot("protect", &folder)?;
     Ok(folder)
 }
 
@@ -164,7 +165,7 @@ impl Cache {
         let (inputs, commands) = (text(INPUTS)?, text(COMMANDS)?);
         // Its last line vouches for the rest, since a list that was cut short would let a stale build pass.
         let listed =
-            inputs.rsplit_once('#').filter(|(listed, digest)| files::sha256(listed.as_bytes()) == *digest);
+            inputs.rsplit_once('#').filter(|(listed, digest)| hash::sha256(listed.as_bytes()) == *digest);
         let (listed, _) =
             listed.ok_or_else(|| Error::new(format!("{INPUTS} is not whole"), "build it again"))?;
         Ok(Some(Built { contents, inputs: Inputs(listed.to_owned()), commands }))
@@ -173,7 +174,7 @@ impl Cache {
     pub(crate) fn write_build(&self, built: &Built) -> Result<()> {
         let entry = self.build(&built.contents.manifest.key);
         files::remove(&entry)?;
-        let inputs = format!("{}#{}", built.inputs.0, files::sha256(built.inputs.0.as_bytes()));
+        let inputs = format!("{}#{}", built.inputs.0, hash::sha256(built.inputs.0.as_bytes()));
         files::write_atomically(&entry.join(INPUTS), inputs.as_bytes(), false)?;
         files::write_atomically(&entry.join(COMMANDS), built.commands.as_bytes(), false)?;
         built.contents.write(&entry)
@@ -236,7 +237,7 @@ impl Cache {
             let lock = files::open_lock(&self.lock_path(&item.name))?;
             let path = self.path(item.kind, &item.name);
             // In a shared cache, each user prunes their own.
-            let may_remove = [Some(0), files::owner(&path)].contains(&Some(files::user_id()));
+            let may_remove = [Some(0), platform::owner(&path)].contains(&Some(platform::user_id()));
             if may_remove && lock.try_lock().is_ok() {
                 own_folder(&path).map_or(Ok(()), |folder| files::remove(&folder))?;
                 files::remove(&path)?;

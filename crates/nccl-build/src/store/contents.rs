@@ -2,7 +2,10 @@
 
 use std::{fs, path::Path};
 
-use super::{elf, sbom};
+use super::{
+    archive::{self, BUNDLE_LIMITS},
+    sbom,
+};
 use crate::{
     assets,
     error::{Error, ErrorKind, Result},
@@ -12,6 +15,7 @@ use crate::{
         manifest::{Entries, Entry, FileRecord, MANIFEST_PATH, Manifest, resolve_link},
         recipe::{Addition, Recipe},
     },
+    platform::{elf, names},
 };
 
 pub(crate) const BITCODE_PATH: &str = "lib/libnccl_device.bc";
@@ -20,7 +24,6 @@ pub(crate) const LTOIR_PATH: &str = "lib/libnccl_device.ltoir";
 pub const SOURCE_DIR: &str = "share/nccl-src/source/";
 /// The folders of a build that go into the prefix.
 pub(crate) const INSTALLED: [&str; 4] = ["bin", "include", "lib", "share"];
-pub(crate) const STATIC_LIBRARY_PATH: &str = "lib/libnccl_static.a";
 /// Apart from `lib`, where it could be taken for the toolkit's own.
 pub(crate) const RUNTIME_DIR: &str = "lib/nccl-src";
 
@@ -128,16 +131,15 @@ impl Contents {
     pub(crate) fn assemble(key: &str, recipe: &Recipe, account: Account, outputs: Outputs) -> Self {
         let Outputs { mut entries, empty_folders, links, reproducible } = outputs;
         let version = &recipe.version;
-        let soname = format!("libnccl.so.{}", version.split('.').next().unwrap_or_default());
+        let link_to = |path: &str| Entry::Link(files::name_of(Path::new(path)));
         if !recipe.no_library {
-            entries.insert(format!("lib/{soname}"), Entry::Link(format!("libnccl.so.{version}")));
-            entries.insert("lib/libnccl.so".into(), Entry::Link(soname));
+            entries.insert(names::loaded(version), link_to(&names::library(version)));
+            entries.insert(names::SHARED.into(), link_to(&names::loaded(version)));
             entries.insert("share/doc/nccl/CUDA-RUNTIME.txt".into(), Entry::File(RUNTIME_NOTICE.into()));
         }
         entries.insert(sbom::SBOM_PATH.into(), Entry::File(sbom::of(recipe, &entries)));
         if recipe.static_library {
-            // What `pkg-config --static` names as -lnccl.
-            entries.insert("lib/libnccl.a".into(), Entry::Link("libnccl_static.a".into()));
+            entries.insert(names::STATIC_ALIAS.into(), link_to(names::STATIC));
         }
         let files = || entries.iter().filter_map(|(name, entry)| Some((name, entry.bytes()?)));
         let requires =
@@ -183,7 +185,7 @@ impl Contents {
     }
 
     /// Takes the files that the manifest lists from `entry_at`, and fails unless all match.
-    pub(crate) fn checked(
+    pub(super) fn checked(
         manifest_text: Vec<u8>,
         mut entry_at: impl FnMut(&str) -> Option<Entry>,
     ) -> Result<Self> {
@@ -202,6 +204,16 @@ impl Contents {
     /// Fails unless every file of `prefix` matches its manifest.
     pub fn read(prefix: &Path) -> Result<Self> {
         Self::checked(manifest_text(prefix)?, |name| entry_on_disk(&prefix.join(name)))
+    }
+
+    /// Fails unless every file matches the bundle's manifest.
+    pub fn from_bundle(bytes: &[u8]) -> Result<Self> {
+        let mut entries = archive::unpack(bytes, MANIFEST_PATH, BUNDLE_LIMITS)?;
+        let Some(Entry::File(manifest)) = entries.remove(MANIFEST_PATH) else {
+            let cause = format!("it is not a bundle: it has no {MANIFEST_PATH}");
+            return Err(Error::new(cause, "make one with `cargo nccl pack`"));
+        };
+        Self::checked(manifest, |name| entries.remove(name))
     }
 
     /// The file that `name` is, or that it leads to.

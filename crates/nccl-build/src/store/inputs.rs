@@ -7,7 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::files;
+use crate::{files, hash};
+
+/// Files, each after its hash.
+pub(crate) type Hashed = Vec<(String, PathBuf)>;
 
 /// Stands for the hash of a file that changed while a compiler may have read it.
 pub(crate) const UNKNOWN: &str = "unknown";
@@ -50,15 +53,15 @@ fn header_names(folder: &Path, depth: u32) -> String {
 /// Of a file's contents, or of the names of a folder's headers.
 pub(crate) fn digest(path: &Path) -> String {
     match fs::read(path) {
-        Ok(bytes) => files::sha256(&bytes),
-        Err(_) if path.is_dir() => files::sha256(header_names(path, 2).as_bytes()),
+        Ok(bytes) => hash::sha256(&bytes),
+        Err(_) if path.is_dir() => hash::sha256(header_names(path, 2).as_bytes()),
         Err(_) => MISSING.into(),
     }
 }
 
 impl Inputs {
     /// `root` is the work tree, whose links to the toolkit may be gone when the list is checked.
-    pub fn new(read: Vec<(String, PathBuf)>, root: &Path, places: &Places) -> Self {
+    pub fn new(read: Hashed, root: &Path, places: &Places) -> Self {
         let real = |(name, folder): &(&'static str, PathBuf)| Some((*name, folder.canonicalize().ok()?));
         let places: Vec<_> = places.iter().filter_map(real).collect();
         let line = |(digest, path): (String, PathBuf)| {

@@ -11,7 +11,8 @@ use crate::{
     error::{Error, ErrorKind, IoResultExt, Result},
     event::Reporter,
     files,
-    model::manifest::{FileRecord, MANIFEST_PATH, Manifest},
+    model::manifest::{FileRecord, MANIFEST_PATH, Manifest, stays_inside},
+    platform::names,
 };
 
 /// Lists our files, one a line, while an install is under way and the manifest is behind.
@@ -45,7 +46,7 @@ impl Installed {
             .map_err(|error| if is_too_new(&error) { error } else { Error::new(error.problem(), fix) })?;
         let records = manifest.map(|manifest| manifest.files).unwrap_or_default();
         let journal = fs::read_to_string(prefix.join(JOURNAL_PATH)).unwrap_or_default();
-        let journal = journal.lines().filter(|name| files::stays_inside(name)).map(str::to_owned);
+        let journal = journal.lines().filter(|name| stays_inside(name)).map(str::to_owned);
         Ok(Self { names: records.keys().cloned().chain(journal).collect(), records })
     }
 
@@ -71,7 +72,7 @@ fn lies_outside(prefix: &Path, name: &str) -> bool {
 /// Finds out now, and not after the build, that the prefix is unwritable or holds another NCCL.
 pub(crate) fn check_before_building(prefix: &Path) -> Result<()> {
     let installed = Installed::read(prefix)?;
-    for name in ["include/nccl.h", "lib/libnccl.so", "lib/libnccl.so.2", "lib/libnccl_static.a"] {
+    for name in ["include/nccl.h", names::SHARED, &names::loaded("2"), names::STATIC] {
         if !installed.names.contains(name) && prefix.join(name).symlink_metadata().is_ok() {
             return Err(in_the_way(&prefix.join(name)));
         }

@@ -1,14 +1,10 @@
 //! What is kept on disk: the cache, prefixes, bundles and toolchains. docs/formats.md describes them.
 
 pub(crate) mod archive;
-pub(crate) mod bundle;
 pub(crate) mod cache;
 pub(crate) mod contents;
-pub(crate) mod elf;
-pub(crate) mod fatbin;
 pub(crate) mod inputs;
 pub(crate) mod install;
-pub(crate) mod installed;
 pub(crate) mod sbom;
 mod stripped;
 pub(crate) mod toolchains;

@@ -8,6 +8,7 @@ use crate::{
         manifest::{Entries, Entry, FileRecord},
         recipe::Recipe,
     },
+    platform::names,
 };
 
 /// Where it lies in a prefix.
@@ -91,7 +92,7 @@ pub(super) fn of(recipe: &Recipe, entries: &Entries) -> Vec<u8> {
             ("extras", Some(recipe.extras.join(" "))),
         ]),
     });
-    let library = entries.get(&format!("lib/libnccl.so.{}", recipe.version)).map(FileRecord::of);
+    let library = entries.get(&names::library(&recipe.version)).map(FileRecord::of);
     if let Some(FileRecord::File { sha256, .. }) = library {
         nccl["hashes"] = hashes(&sha256);
     }

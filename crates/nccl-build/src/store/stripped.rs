@@ -4,11 +4,12 @@ use std::path::Path;
 
 use super::{
     contents::{Contents, entry_on_disk, manifest_text},
-    elf, sbom,
+    sbom,
 };
 use crate::{
     error::Result,
     model::manifest::{Entry, FileRecord, Manifest},
+    platform::elf,
 };
 
 impl Manifest {

@@ -12,8 +12,9 @@ use super::{
 use crate::{
     error::{Error, IoResultExt, Result},
     event::Event,
-    files,
+    files, hash,
     model::{archs::Support, version},
+    platform,
     settings::{Context, Named},
 };
 
@@ -65,7 +66,7 @@ impl Search {
             if !nvcc.exists() && folder.join("bin/ptxas").exists() {
                 self.only_ptxas = Some(folder);
             }
-            files::is_program(&nvcc).then_some(nvcc)
+            platform::is_program(&nvcc).then_some(nvcc)
         })
     }
 
@@ -297,7 +298,7 @@ impl Toolkit {
         // The compiler proper is too large to hash on every run.
         let cicc_size = fs::metadata(self.root.join("nvvm/bin/cicc")).map_or(0, |file| file.len());
         bytes.extend(cicc_size.to_le_bytes());
-        Ok(files::sha256(&bytes))
+        Ok(hash::sha256(&bytes))
     }
 
     pub fn support(&self, context: &Context) -> Result<Support> {

@@ -6,7 +6,7 @@ use super::{cuda::Toolkit, process, search};
 use crate::{
     error::{Error, Result},
     event::Event,
-    files,
+    files, hash,
     model::{target::Target, version},
     settings::{Context, Named, UserFlags},
 };
@@ -139,7 +139,7 @@ impl Prober<'_> {
         }
         let mut macros: Vec<_> = said.lines().filter(|line| line.starts_with("#define ")).collect();
         macros.sort_unstable();
-        Ok(files::sha256(macros.concat().as_bytes()))
+        Ok(hash::sha256(macros.concat().as_bytes()))
     }
 
     /// conda-forge's g++, which builds against glibc 2.28.

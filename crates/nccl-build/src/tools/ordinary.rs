@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{error::Result, files, settings::Context, store::cache::private_temporary_dir};
+use crate::{error::Result, files, hash, settings::Context, store::cache::private_temporary_dir};
 
 /// Marks a layout whose nvcc has no headers of its own to go back to.
 pub(super) const IN_PIECES: &str = "in-pieces";
@@ -88,7 +88,7 @@ impl Parts<'_> {
 
     /// A layout that lasts, in the user's cache folder if that can be had.
     pub fn lay_out(&self, context: &Context) -> Result<PathBuf> {
-        let name = format!("toolkits/{:.12}", files::sha256(format!("{self:?}").as_bytes()));
+        let name = format!("toolkits/{:.12}", hash::of_debug(self));
         let cache = context.settings.user_cache_dir.as_ref().filter(|folder| files::is_plain(folder));
         match cache.map(|folder| folder.join(&name)).filter(|folder| self.lay_out_in(folder).is_ok()) {
             Some(folder) => Ok(folder),

@@ -18,27 +18,9 @@ pub(crate) fn plain(path: &Path, links: &Path, name: &str) -> Result<PathBuf> {
     files::link(&link, path).map(|()| link)
 }
 
-pub(crate) struct ToolkitPaths {
-    pub root: PathBuf,
-    pub nvcc: PathBuf,
-    pub lib: PathBuf,
-}
-
-impl ToolkitPaths {
-    pub fn new(toolkit: &Toolkit, links: &Path) -> Result<Self> {
-        let root = plain(&toolkit.root, links, "cuda")?;
-        // Through the root's link where possible, since nvcc finds its parts from its own path.
-        let below_root = |path: &Path, name| {
-            plain(
-                &path.strip_prefix(&toolkit.root).map_or(path.to_owned(), |rest| root.join(rest)),
-                links,
-                name,
-            )
-        };
-        Ok(Self {
-            nvcc: below_root(&toolkit.nvcc, "nvcc")?,
-            lib: below_root(&toolkit.lib, "cuda-lib")?,
-            root,
-        })
-    }
+/// The toolkit's folder and its nvcc. nvcc finds its parts from its own path, so that leads through the folder.
+pub(crate) fn plain_toolkit(toolkit: &Toolkit, links: &Path) -> Result<(PathBuf, PathBuf)> {
+    let root = plain(&toolkit.root, links, "cuda")?;
+    let nvcc = toolkit.nvcc.strip_prefix(&toolkit.root).map_or(toolkit.nvcc.clone(), |rest| root.join(rest));
+    Ok((root, plain(&nvcc, links, "nvcc")?))
 }

@@ -4,20 +4,20 @@ use std::path::PathBuf;
 
 use crate::{
     error::{Error, Result},
-    files,
+    files, platform,
     settings::{Context, Named},
     store::toolchains::Toolchains,
 };
 
 pub(crate) fn which(context: &Context, name: impl AsRef<std::path::Path>) -> Option<PathBuf> {
     let mut paths = context.settings.tools.search_path.iter().map(|dir| dir.join(&name));
-    paths.find(|path| files::is_program(path))
+    paths.find(|path| platform::is_program(path))
 }
 
 /// The program that a setting names, by path or by name. A wrong one is an error.
 pub(crate) fn named(context: &Context, Named { variable, value }: &Named) -> Result<PathBuf> {
     let found = if value.is_absolute() {
-        files::is_program(value).then(|| value.clone())
+        platform::is_program(value).then(|| value.clone())
     } else {
         which(context, value)
     };
@@ -39,11 +39,11 @@ pub(super) fn versioned(context: &Context, stem: &str) -> Vec<PathBuf> {
         |path: &PathBuf| files::name_of(path).strip_prefix(stem)?.strip_prefix('-')?.parse::<u32>().ok();
     let mut found: Vec<_> =
         context.settings.tools.search_path.iter().flat_map(|dir| files::children(dir)).collect();
-    found.retain(|path| number(path).is_some() && files::is_program(path));
+    found.retain(|path| number(path).is_some() && platform::is_program(path));
     found.sort_by_key(|path| std::cmp::Reverse(number(path)));
     found
 }
 
 pub(crate) fn managed(context: &Context) -> Toolchains {
-    Toolchains { root: context.settings.tools.toolchains_dir.clone(), report: context.report.clone() }
+    Toolchains { root: context.settings.tools.toolchains_dir.clone() }
 }

@@ -69,7 +69,10 @@ pub(crate) fn with_users_paths(said: &str, folder: &Path, copy: &Path, fork: &Pa
 /// The build tools' own lines, which repeat commands and say only that something failed.
 fn is_noise(line: &str) -> bool {
     let starts = ["FAILED:", "ninja:", "make:", "make[", "collect2:", "["];
-    line.trim().is_empty() || starts.iter().any(|start| line.starts_with(start)) && !line.contains("Stop.")
+    line.trim().is_empty()
+        || starts.iter().any(|start| line.starts_with(start))
+            && !line.contains("Stop.")
+            && !line.starts_with("ninja: error")
 }
 
 fn is_error(line: &str) -> bool {
@@ -95,10 +98,14 @@ pub(crate) fn known_cause(said: &str) -> Option<(String, &'static str)> {
 }
 
 /// The lines of `said` from its first error on.
-pub(crate) fn complaints(said: &str) -> Vec<&str> {
+fn complaints(said: &str) -> Vec<&str> {
     let mut lines: Vec<_> = said.lines().filter(|line| !is_noise(line)).collect();
     let first = lines.iter().position(|line| is_error(line)).unwrap_or(lines.len().saturating_sub(3));
     lines.split_off(first)
+}
+
+pub(crate) fn first_complaint(said: &str) -> &str {
+    complaints(said).first().copied().unwrap_or_default()
 }
 
 pub(crate) fn error(doing: &str, said: &str, most_lines: usize, log: &Path) -> Error {

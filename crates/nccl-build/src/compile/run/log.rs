@@ -7,11 +7,17 @@ use std::{
     sync::Mutex,
 };
 
-use super::processes::Ended;
 use crate::{
     error::{IoResultExt, Result},
     files,
 };
+
+pub(crate) struct Ended {
+    pub succeeded: bool,
+    pub said: String,
+    pub cpu_seconds: f64,
+    pub peak_mib: u64,
+}
 
 pub(crate) struct Log {
     pub path: PathBuf,

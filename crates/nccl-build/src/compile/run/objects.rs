@@ -12,9 +12,10 @@ use std::{
 };
 
 use crate::{
-    compile::step::{Kind, Step, Tool},
+    compile::graph::{Kind, Role, Step, is_source},
     error::{IoResultExt, Result},
-    files,
+    files, hash, platform,
+    source::{filter, tree::Tree},
     store::inputs::{self, UNKNOWN},
 };
 
@@ -33,6 +34,31 @@ pub(crate) struct Objects {
     outside: Mutex<BTreeMap<PathBuf, (String, bool)>>,
 }
 
+/// The files that an `#include` could find. One that comes or goes shows in no list of files read.
+pub(crate) fn includable(files: &Tree) -> Vec<&String> {
+    let mut named = BTreeSet::new();
+    for bytes in files.0.iter().filter(|(name, _)| !name.starts_with("build/")).map(|(_, bytes)| bytes) {
+        for start in memchr::memmem::find_iter(bytes, "__has_include")
+            .chain(memchr::memmem::find_iter(bytes, "#include"))
+        {
+            let name = bytes[start..].split(|byte| b"\"<>\n".contains(byte)).nth(1).unwrap_or_default();
+            named.extend(name.rsplit(|&byte| byte == b'/').next().filter(|name| !name.ends_with(b".h")));
+        }
+    }
+    let is_includable = |path: &&String| {
+        let (name, in_source) = (files::name_of(Path::new(path)), path.strip_prefix("source/"));
+        let is_build_file =
+            [".txt", ".cmake", ".mk", ".py", "Makefile"].iter().any(|end| name.ends_with(end));
+        let is_header = [".h", ".hpp", ".cuh"].iter().any(|end| name.ends_with(end));
+        named.contains(name.as_bytes())
+            || in_source.map_or(is_header, |path| {
+                is_header && !filter::is_noise(path)
+                    || !filter::is_left_out(path) && !is_build_file && !is_source(&name)
+            })
+    };
+    files.0.keys().filter(is_includable).collect()
+}
+
 impl Objects {
     pub fn new(root: &Path, salts: [String; 2], searched: Vec<String>, started: SystemTime) -> Self {
         Self { root: root.to_owned(), salts, searched, started, outside: Mutex::default() }
@@ -44,9 +70,9 @@ impl Objects {
     }
 
     fn folder(&self, step: &Step, arguments: &[String]) -> PathBuf {
-        let salt = &self.salts[usize::from(step.tool == Tool::Nvcc)];
+        let salt = &self.salts[usize::from(step.role == Role::Device)];
         let identity = format!("{:?}", (salt, &step.folder, arguments, &step.variables));
-        self.root.join("objects").join(&files::sha256(identity.as_bytes())[..32])
+        self.root.join("objects").join(&hash::sha256(identity.as_bytes())[..32])
     }
 
     /// `name` starts at the step's folder. All but our own folders may change without our knowing.
@@ -62,7 +88,7 @@ impl Objects {
         // A compiler may have read it before such a change.
         let is_since_start = |time| self.started < time && time <= SystemTime::now();
         let has_changed =
-            is_used && !name.ends_with('/') && files::last_change(&path).is_some_and(is_since_start);
+            is_used && !name.ends_with('/') && platform::last_change(&path).is_some_and(is_since_start);
         let mut outside = self.outside.lock().expect("no step panics");
         let (digest, was_used) = outside.entry(path).or_insert_with_key(|path| (inputs::digest(path), false));
         *was_used |= is_used;
@@ -104,7 +130,7 @@ impl Objects {
         for list in Self::lists(&self.folder(step, arguments)) {
             let text = fs::read_to_string(&list).unwrap_or_default();
             let rows: Vec<_> = text.lines().filter_map(|row| row.split_once('\t')).collect();
-            let is_whole = files::name_of(&list) == format!("{}.list", files::sha256(text.as_bytes()));
+            let is_whole = files::name_of(&list) == format!("{}.list", hash::sha256(text.as_bytes()));
             let Some(((made, _), read)) = rows.split_first().filter(|_| is_whole) else { continue };
             let object = list.with_extension("list.o");
             if read.iter().all(|(digest, name)| self.digest(step, name, false) == *digest)
@@ -132,13 +158,13 @@ impl Objects {
         let first = (inputs::digest(&output), step.output.clone());
         let text: String =
             [&first].into_iter().chain(rows).map(|(digest, name)| format!("{digest}\t{name}\n")).collect();
-        let list = folder.join(format!("{}.list", files::sha256(text.as_bytes())));
+        let list = folder.join(format!("{}.list", hash::sha256(text.as_bytes())));
         Self::put(step, &output, &list.with_extension("list.o"))?;
         files::write_atomically(&list, text.as_bytes(), false)
     }
 
     /// The hash and path of each outside file that the build rests on.
-    pub fn outside_inputs(&self) -> Vec<(String, PathBuf)> {
+    pub fn outside_inputs(&self) -> inputs::Hashed {
         let outside = self.outside.lock().expect("no step panics");
         let used = outside.iter().filter(|(_, (_, is_used))| *is_used);
         used.map(|(path, (digest, _))| (digest.clone(), path.clone())).collect()

@@ -3,27 +3,24 @@
 use std::{
     fs::File,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::{Child, Command},
     sync::atomic::{AtomicUsize, Ordering},
 };
 
-use super::slots::Slots;
+use super::{
+    log::{Ended, Log},
+    slots::{self, Slots},
+};
 use crate::{
     error::{IoResultExt, Result},
-    files,
+    files, platform,
     settings::Context,
-    tools::{linux, process},
+    tools::process,
 };
-
-pub(crate) struct Ended {
-    pub succeeded: bool,
-    pub said: String,
-    pub cpu_seconds: f64,
-    pub peak_mib: u64,
-}
 
 pub(crate) struct Processes<'a> {
     context: &'a Context,
+    pub log: Log,
     pub run_dir: PathBuf,
     /// nvcc can fill a small /tmp. A compiler cache's server, though, outlives our folder.
     pub uses_own_temporary_dir: bool,
@@ -34,26 +31,32 @@ pub(crate) struct Processes<'a> {
     started: AtomicUsize,
 }
 
+/// Not the command's Debug form, which would put the environment's secrets in the log.
+pub(crate) fn words_of(command: &Command) -> Vec<String> {
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    words.map(|word| word.display().to_string()).collect()
+}
+
 impl<'a> Processes<'a> {
     /// The watchdog shares `lock`, so that the next build waits until our compilers are gone.
-    pub fn new(context: &'a Context, run_dir: &Path, lock: &File) -> Result<Self> {
-        let mut shell = process::command(context, Path::new("/bin/sh"));
-        shell.args(["-c", "read _; kill -KILL 0"]).stdin(Stdio::piped()).stderr(Stdio::null());
-        linux::join_group(shell.stdout(lock.try_clone().cannot("share the lock of", run_dir)?), 0);
+    pub fn new(context: &'a Context, log: Log, run_dir: &Path, lock: &File) -> Result<Self> {
+        let watchdog =
+            lock.try_clone().and_then(platform::start_watchdog).cannot("watch the programs in", run_dir)?;
         Ok(Self {
             context,
             run_dir: run_dir.to_owned(),
             uses_own_temporary_dir: true,
             cuda_tools: Vec::new(),
-            watchdog: shell.spawn().cannot("run", Path::new("/bin/sh"))?,
-            slots: Slots::new(context.settings.jobserver_flags.as_deref()),
+            log,
+            watchdog,
+            slots: Slots::new(context.settings.has_jobserver.then(slots::cargos).flatten()),
             started: AtomicUsize::new(0),
         })
     }
 
     pub fn command(&self, program: &Path) -> Command {
         let mut command = process::command(self.context, program);
-        linux::join_group(&mut command, self.watchdog.id());
+        platform::join_group(&mut command, &self.watchdog);
         // NCCL would write the branch and commit of any repository around the cache into the library.
         command.env("GIT_DIR", "/dev/null").env("PYTHONDONTWRITEBYTECODE", "1");
         // Compilers are bound by memory access, and run a little faster with their heap in huge pages.
@@ -73,12 +76,18 @@ impl<'a> Processes<'a> {
         let path = self.run_dir.join(format!("said-{}", self.started.fetch_add(1, Ordering::Relaxed)));
         let file = File::create(&path).cannot("write", &path)?;
         let child = command.stdout(file.try_clone().cannot("write", &path)?).stderr(file).spawn();
-        let (status, cpu_seconds, peak_mib) = child.and_then(linux::wait).cannot("run", &program)?;
+        let (status, cpu_seconds, peak_mib) = child.and_then(platform::wait).cannot("run", &program)?;
         let mut said = String::from_utf8_lossy(&files::read(&path)?).into_owned();
         if status.code().is_none() || !status.success() && said.is_empty() {
             said += &format!("error: {} ended with {status}\n", program.display());
         }
         Ok(Ended { succeeded: status.success(), said, cpu_seconds, peak_mib })
+    }
+
+    /// For a program that is no step, such as make.
+    pub fn run_logged(&self, command: Command, name: &str) -> Result<Ended> {
+        let (words, ended) = (words_of(&command), self.run(command)?);
+        self.log.step(&words, &ended.said, name, &ended).map(|()| ended)
     }
 
     pub(super) fn run_in_slot(&self, command: Command) -> Result<Ended> {

@@ -6,27 +6,20 @@ use std::{
     thread,
 };
 
-use super::{Failure, Runner};
+use super::runner::{Failure, Runner};
 use crate::{
-    compile::{
-        passes::costs,
-        step::{Kind, Step},
-    },
+    compile::graph::{Kind, Step},
     error::Error,
     event::{Event, Reporter},
 };
-
-fn needs(step: &Step) -> impl Iterator<Item = &str> {
-    step.inputs().chain(step.after.iter().map(String::as_str))
-}
 
 /// The seconds from the start of a step to the end of all that waits for it.
 fn chain_from<'a>(step: &'a Step, steps: &[&'a Step], known: &mut BTreeMap<&'a str, f64>) -> f64 {
     if !known.contains_key(&*step.output) {
         known.insert(&step.output, 0.0);
-        let readers = steps.iter().filter(|other| needs(other).any(|name| name == step.output));
+        let readers = steps.iter().filter(|other| other.needs().any(|name| name == step.output));
         let after = readers.map(|reader| chain_from(reader, steps, known)).fold(0.0, f64::max);
-        known.insert(&step.output, costs::of_step(step) + after);
+        known.insert(&step.output, step.cost() + after);
     }
     known[&*step.output]
 }
@@ -37,7 +30,7 @@ fn left_to_do<'a>(runner: &Runner<'_>, steps: &'a [Step]) -> Result<Vec<&'a Step
     for step in steps {
         left.extend((step.kind != Kind::Compile || !runner.reuse(step)?).then_some(step));
     }
-    let needed: BTreeSet<_> = left.iter().flat_map(|step| needs(step)).collect();
+    let needed: BTreeSet<_> = left.iter().flat_map(|step| step.needs()).collect();
     left.retain(|step| step.kind != Kind::Precompile || needed.contains(&*step.output));
     let mut chains = BTreeMap::new();
     left.iter().for_each(|step| _ = chain_from(step, &left, &mut chains));
@@ -55,7 +48,7 @@ pub(crate) fn run(
 ) -> Result<(), Failure> {
     let mut waiting = left_to_do(runner, steps)?;
     let mut unfinished: BTreeSet<_> = waiting.iter().map(|step| &*step.output).collect();
-    let total: f64 = waiting.iter().map(|step| costs::of_step(step)).sum();
+    let total: f64 = waiting.iter().map(|step| step.cost()).sum();
     let (mut done, mut running, mut failure) = (0.0, 0, None);
     // For each output, the CPU seconds and names of the steps that had to run one after another.
     let mut chains: BTreeMap<&str, (f64, String)> = BTreeMap::new();
@@ -64,7 +57,7 @@ pub(crate) fn run(
     thread::scope(|scope| {
         loop {
             while let Some(place) =
-                waiting.iter().position(|step| needs(step).all(|name| !unfinished.contains(name)))
+                waiting.iter().position(|step| step.needs().all(|name| !unfinished.contains(name)))
                 && running < jobs
                 && failure.is_none()
             {
@@ -78,14 +71,14 @@ pub(crate) fn run(
             let seconds = outcome.map_err(|new| failure.get_or_insert(new)).unwrap_or_default();
             unfinished.remove(&*step.output);
             let before =
-                needs(step).filter_map(|name| chains.get(name)).max_by(longest).cloned().unwrap_or_default();
+                step.needs().filter_map(|name| chains.get(name)).max_by(longest).cloned().unwrap_or_default();
             chains.insert(&step.output, (before.0 + seconds, format!("{}, {}", before.1, step.output)));
-            done += costs::of_step(step);
+            done += step.cost();
             report.emit(Event::Progress(done / total));
         }
     });
     if let Some((seconds, names)) = chains.values().max_by(longest) {
-        runner.log.line(&format!("[nccl-src] longest chain: {seconds:.1} CPU s{names}"))?;
+        runner.processes.log.line(&format!("[nccl-src] longest chain: {seconds:.1} CPU s{names}"))?;
     }
     let circle =
         |step: &&Step| Error::new(format!("{} is made from itself", step.output), "correct the build files");

@@ -1,84 +1,19 @@
 //! GPU architectures: what the user asked for, checked against nvcc and NCCL.
 
+mod image;
 mod parse;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeSet, fmt};
 
+pub(crate) use image::{Image, Sm};
 pub(crate) use parse::{Dialect, Request};
 
 use crate::error::{Error, Result};
 
 /// NVIDIA's Makefile builds for nothing older.
 const OLDEST: u32 = 60;
-
-/// A compute capability such as 90, 90a or 100f.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Sm {
-    pub number: u32,
-    /// `a` for one GPU's features, `f` for its family's.
-    pub suffix: Option<char>,
-}
-
-impl Sm {
-    fn plain(number: u32) -> Self {
-        Self { number, suffix: None }
-    }
-}
-
-impl fmt::Display for Sm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.number)?;
-        self.suffix.map_or(Ok(()), |suffix| write!(f, "{suffix}"))
-    }
-}
-
-/// One `-gencode` flag. Machine code sorts before PTX.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Image {
-    pub is_ptx: bool,
-    pub code: Sm,
-    /// The features that the source sees.
-    pub arch: Sm,
-}
-
-impl Image {
-    fn machine_code(sm: Sm) -> Self {
-        Self { is_ptx: false, code: sm, arch: sm }
-    }
-
-    fn ptx(sm: Sm) -> Self {
-        Self { is_ptx: true, code: sm, arch: sm }
-    }
-
-    pub fn code_name(&self) -> String {
-        format!("{}_{}", if self.is_ptx { "compute" } else { "sm" }, self.code)
-    }
-
-    pub fn gencode(&self) -> String {
-        format!("arch=compute_{},code={}", self.arch, self.code_name())
-    }
-
-    /// The newest GPU that can run it.
-    fn last_gpu(&self) -> u32 {
-        match (self.code.suffix, self.is_ptx) {
-            (Some('a'), _) => self.code.number,
-            (None, true) => 9999,
-            _ => self.code.number / 10 * 10 + 9,
-        }
-    }
-
-    pub fn runs_on(&self, gpu: u32) -> bool {
-        (self.code.number..=self.last_gpu()).contains(&gpu)
-    }
-}
-
-impl fmt::Display for Image {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&if self.arch == self.code { self.code_name() } else { self.gencode() })
-    }
-}
 
 /// What one nvcc can compile for.
 pub(crate) struct Support {
@@ -187,6 +122,11 @@ impl Archs {
             Some(_) => (Self([usual].into()), family.to_vec()),
         }
     }
+}
+
+/// The kernels with such names have a body only with the features of sm_100 or its family.
+pub(crate) fn is_fp8_multimem(name: &str) -> bool {
+    name.contains("LDMC") && name.contains("f8")
 }
 
 /// What NVIDIA's Makefile uses for the FP8 multimem kernels in every build.

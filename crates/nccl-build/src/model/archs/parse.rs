@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Image, Sm};
+use super::image::{Image, Sm};
 use crate::error::{Error, Result};
 
 /// Tools differ in when a name also means PTX.

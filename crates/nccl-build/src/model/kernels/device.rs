@@ -2,33 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Call, Collective, DataType, Family, Kernels, Op};
-
-fn is_integer(data_type: DataType) -> bool {
-    use DataType::*;
-    matches!(data_type, I8 | U8 | I32 | U32 | I64 | U64)
-}
-
-/// The one call that stands for all those served by the same ring functions.
-pub(super) fn shared_code((collective, reduction): Call) -> Call {
-    use {Collective::*, DataType::*};
-    let collective = if matches!(collective, AllToAll | Gather | Scatter) { SendRecv } else { collective };
-    let reduction = reduction.map(|(op, data_type)| {
-        let op = match op {
-            Op::Min => Op::Max,
-            Op::Avg if !is_integer(data_type) => Op::PreMulSum,
-            other => other,
-        };
-        let data_type = match data_type {
-            I8 => U8,
-            I32 => U32,
-            I64 => U64,
-            other => other,
-        };
-        (op, data_type)
-    });
-    (collective, reduction)
-}
+use super::{
+    names::{Collective, DataType, Family, Op},
+    selection::{Call, Kernels, shared_code},
+};
 
 /// The call's names in NCCL's generator, such as `AllReduce_MinMax_i64`.
 fn generator_names(call: Call) -> Vec<String> {

@@ -1,6 +1,9 @@
 //! The needs that crates declare through Cargo features.
 
-use super::{Collective, DataType, Kernels, Op, names::normalise};
+use super::{
+    names::{Collective, DataType, Op, normalise},
+    selection::Kernels,
+};
 
 impl Kernels {
     /// The calls that nccl-src's features ask for: each named reduction for each named type, or for all

@@ -1,4 +1,4 @@
-use super::*;
+use super::{selection::call, *};
 
 impl Kernels {
     pub(crate) fn random(rng: &mut fastrand::Rng) -> Self {

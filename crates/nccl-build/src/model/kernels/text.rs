@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
 use super::{
-    Call, Collective, DataType, Family, Kernels, Op,
-    names::{Spellings, look_up},
+    names::{Collective, DataType, Family, Op, Spellings, look_up},
+    selection::{Call, Kernels, shared_code},
 };
 use crate::error::{Error, Result};
 
@@ -118,6 +118,16 @@ impl FromStr for Kernels {
 }
 
 impl Kernels {
+    /// The terms that `self` lacks to do all that `wanted` does.
+    #[doc(hidden)]
+    pub fn lacks(&self, wanted: &Self) -> Vec<String> {
+        let held: BTreeSet<_> = self.calls.iter().copied().map(shared_code).collect();
+        let is_missing = |&call: &Call| !held.contains(&shared_code(call));
+        let mut terms = terms(&wanted.calls.iter().copied().filter(is_missing).collect());
+        terms.extend(wanted.families.difference(&self.families).map(|family| format!("+{family}")));
+        terms
+    }
+
     fn parse(text: &str) -> Result<Self> {
         let presets = PRESETS.iter().map(|(name, _)| (*name, ""));
         let heads: Vec<Spellings> =
@@ -172,7 +182,7 @@ fn comma_list<T: fmt::Display>(items: &[T]) -> String {
 }
 
 /// Terms that name exactly these calls. Ops with the same types share a term.
-pub(super) fn terms(calls: &BTreeSet<Call>) -> Vec<String> {
+fn terms(calls: &BTreeSet<Call>) -> Vec<String> {
     let mut terms = Vec::new();
     for &collective in Collective::ALL {
         if calls.contains(&(collective, None)) {

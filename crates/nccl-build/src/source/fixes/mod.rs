@@ -22,7 +22,7 @@ use super::{
     tree::{self, Tree},
 };
 use crate::{
-    files,
+    hash,
     model::{recipe::PatchRecord, tested},
 };
 
@@ -84,17 +84,13 @@ impl Fix {
     }
 
     pub fn record(&self) -> PatchRecord {
-        let sha256 = files::sha256([self.patch, self.rules].concat().as_bytes());
+        let sha256 = hash::sha256([self.patch, self.rules].concat().as_bytes());
         PatchRecord { name: self.name.to_owned(), sha256, file: None }
     }
 
     /// It only saves time, and so takes no place that is not just as it was written.
     pub fn is_optional(&self) -> bool {
         self.name.contains("-optional-")
-    }
-
-    pub fn is_for_cmake(&self) -> bool {
-        self.patch.contains("\n+++ b/CMakeLists.txt\n")
     }
 
     /// The scope and the value of each line with this name.

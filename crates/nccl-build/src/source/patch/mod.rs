@@ -10,13 +10,14 @@ use diffy::{
     patch_set::{FileMode, FileOperation, FilePatch, ParseOptions, PatchKind, PatchSet},
 };
 use hunks::Misfit;
-pub(crate) use {hunks::Style, series::read_users};
+pub(crate) use hunks::Style;
 
 use super::{filter, tree::Tree};
 use crate::{
     error::{Error, Result},
-    files,
-    model::recipe::PatchRecord,
+    event::Reporter,
+    files, hash,
+    model::{manifest::stays_inside, recipe::PatchRecord},
 };
 
 const REMAKE: &str = "make it again with `git diff` or `diff -u`, against this NCCL version";
@@ -30,18 +31,8 @@ pub(crate) struct Patch {
     pub text: String,
 }
 
-/// Editors and shells on Windows add a byte order mark and CRLF, and PowerShell writes UTF-16.
-fn decode(bytes: &[u8]) -> Option<String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-        String::from_utf16(&units).ok()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).ok()?,
-    };
-    Some(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+pub(crate) fn read_users(path: &std::path::Path, report: &Reporter) -> Result<Vec<Patch>> {
+    series::read(path, report)?.into_iter().map(|(name, text)| Patch::users(name, text)).collect()
 }
 
 impl Patch {
@@ -52,12 +43,10 @@ impl Patch {
     pub fn record(&self) -> PatchRecord {
         let name = if self.is_ours { &self.name } else { "user" };
         let file = (!self.is_ours).then(|| files::name_of(std::path::Path::new(&self.name)));
-        PatchRecord { name: name.to_owned(), sha256: files::sha256(self.text.as_bytes()), file }
+        PatchRecord { name: name.to_owned(), sha256: hash::sha256(self.text.as_bytes()), file }
     }
 
-    fn users(name: String, bytes: &[u8]) -> Result<Self> {
-        let not_text = || Error::new(format!("patch {name} is not UTF-8 text"), "save it as UTF-8");
-        let mut text = decode(bytes).ok_or_else(not_text)?;
+    fn users(name: String, mut text: String) -> Result<Self> {
         if !text.trim_end().contains('\n') {
             text = text.replace('\r', "\n");
         }
@@ -139,7 +128,7 @@ fn readings(path: &str) -> Vec<&str> {
     let path = path.trim_end();
     let mut readings: Vec<_> = path.match_indices('/').map(|(slash, _)| &path[slash + 1..]).collect();
     readings.insert(readings.len().min(1), path);
-    readings.retain(|reading| files::stays_inside(reading));
+    readings.retain(|reading| stays_inside(reading));
     readings
 }
 
@@ -164,7 +153,7 @@ fn fresh(path: &str, tree: &Tree) -> Result<String, String> {
     let path = path.trim_end();
     let name =
         if has_prefix(path, tree) { path.split_once('/').map_or(path, |(_, rest)| rest) } else { path };
-    if !files::stays_inside(name) || path.starts_with('/') {
+    if !stays_inside(name) || path.starts_with('/') {
         return Err(format!("{path} leaves the source folder"));
     }
     Ok(name.to_owned())
@@ -223,8 +212,8 @@ fn apply_change(
         PatchKind::Binary(data) => (data.apply(old).map_err(|why| format!("{name}: {why}"))?, Vec::new()),
         PatchKind::Text(text) if text.hunks().is_empty() => (old.to_vec(), Vec::new()),
         PatchKind::Text(text) => {
-            let old = decode(old).ok_or(format!("{name} is not UTF-8 text"))?;
-            let patched = hunks::apply(&old, text.hunks(), style);
+            let old = str::from_utf8(old).map_err(|_| format!("{name} is not UTF-8 text"))?;
+            let patched = hunks::apply(old.trim_start_matches('\u{feff}'), text.hunks(), style);
             fuzzed.extend(
                 patched.fuzzed.iter().map(|(hunk, line)| format!("{name}: hunk #{hunk} went to line {line}")),
             );

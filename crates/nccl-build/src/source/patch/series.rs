@@ -2,7 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Patch, decode};
 use crate::{
     error::{Error, Result},
     event::{Event, Reporter},
@@ -11,12 +10,19 @@ use crate::{
 
 const LIMIT: u64 = 64 << 20;
 
+/// Editors and shells on Windows add a byte order mark and CRLF, and PowerShell writes UTF-16.
+fn read_text(path: &Path) -> Result<String> {
+    let bytes = files::read_at_most(path, LIMIT).map_err(|error| error.within("NCCL_SRC_PATCHES"))?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.replace("\r\n", "\n")),
+        _ => Err(Error::new(format!("{} is not UTF-8 text", path.display()), "save it as UTF-8")),
+    }
+}
+
 /// quilt's list: a name on each line, with `#` for comments.
 fn listed_in(series: &Path) -> Result<Vec<PathBuf>> {
-    let not_text = || Error::new(format!("{} is not UTF-8 text", series.display()), "save it as UTF-8");
-    let text = decode(&files::read_at_most(series, LIMIT)?).ok_or_else(not_text)?;
     let mut paths = Vec::new();
-    for line in text.split(['\n', '\r']) {
+    for line in read_text(series)?.split(['\n', '\r']) {
         let mut words = line.split_whitespace().take_while(|word| !word.starts_with('#'));
         paths.extend(words.next().map(|name| series.with_file_name(name)));
         // Each patch's own paths show how many folders to strip.
@@ -29,8 +35,7 @@ fn listed_in(series: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn is_cover_letter(patch: &[u8]) -> bool {
-    let text = decode(patch).unwrap_or_default();
+fn is_cover_letter(text: &str) -> bool {
     let is_number_zero = |line: &str| {
         line.split([' ', '['])
             .any(|word| word.trim_start_matches('0').starts_with('/') && word.starts_with('0'))
@@ -40,7 +45,8 @@ fn is_cover_letter(patch: &[u8]) -> bool {
 }
 
 /// One file, or a folder's patches: as its `series` lists them, or else each .patch and .diff in name order.
-pub(crate) fn read_users(path: &Path, report: &Reporter) -> Result<Vec<Patch>> {
+/// Returns the name and the text of each.
+pub(super) fn read(path: &Path, report: &Reporter) -> Result<Vec<(String, String)>> {
     let series = path.join("series");
     let mut paths = vec![path.to_owned()];
     if series.is_file() {
@@ -57,10 +63,8 @@ pub(crate) fn read_users(path: &Path, report: &Reporter) -> Result<Vec<Patch>> {
     }
     let mut patches = Vec::new();
     for path in paths {
-        let bytes = files::read_at_most(&path, LIMIT).map_err(|error| error.within("NCCL_SRC_PATCHES"))?;
-        if !is_cover_letter(&bytes) {
-            patches.push(Patch::users(path.display().to_string(), &bytes)?);
-        }
+        let text = read_text(&path)?;
+        patches.extend((!is_cover_letter(&text)).then(|| (path.display().to_string(), text)));
     }
     report.emit(Event::PathRead(path));
     Ok(patches)

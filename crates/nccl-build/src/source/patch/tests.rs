@@ -8,7 +8,11 @@ fn tree(files: &[(&str, &str)]) -> Tree {
 
 fn patched(patch: &[u8], source: &str) -> Result<Tree> {
     let mut tree = tree(&[("src/a.cc", source)]);
-    Patch::users("my.patch".into(), patch)?.apply(&mut tree, Style::Fuzzy).map(|_| tree)
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("my.patch"), patch).unwrap();
+    read_users(&folder.path().join("my.patch"), &Reporter::silent())?[0]
+        .apply(&mut tree, Style::Fuzzy)
+        .map(|_| tree)
 }
 
 #[test]
@@ -64,10 +68,8 @@ fn changes_to_docs_that_were_not_read_are_skipped() {
 #[test]
 fn a_failure_names_the_patch_the_file_and_the_hunk() {
     let problem = |patch: &str| patched(patch.as_bytes(), "other\n").unwrap_err().problem().to_owned();
-    assert_eq!(
-        problem(&format!("--- a/src/a.cc\n+++ b/src/a.cc\n{HUNK}")),
-        "patch my.patch does not apply: src/a.cc: hunk #1 matches no lines"
-    );
+    let misfit = problem(&format!("--- a/src/a.cc\n+++ b/src/a.cc\n{HUNK}"));
+    assert!(misfit.ends_with("my.patch does not apply: src/a.cc: hunk #1 matches no lines"), "{misfit}");
     assert!(problem(&format!("--- a/src/z.cc\n+++ b/src/z.cc\n{HUNK}")).contains("no file b/src/z.cc"));
     assert!(problem("--- /dev/null\n+++ b/../x\n@@ -0,0 +1 @@\n+x\n").contains("leaves the source folder"));
     for start in ["", "diff --git a/src/a.cc b/src/a.cc\n"] {
@@ -106,8 +108,7 @@ fn a_new_file_gets_the_path_that_the_patch_names() {
 
 #[test]
 fn fuzz_is_reported_and_needs_one_place() {
-    let patch =
-        Patch::users("p".into(), format!("--- a/src/a.cc\n+++ b/src/a.cc\n{HUNK}").as_bytes()).unwrap();
+    let patch = Patch::users("p".into(), format!("--- a/src/a.cc\n+++ b/src/a.cc\n{HUNK}")).unwrap();
     let mut changed = tree(&[("src/a.cc", "zero\none\ntwo\n3\n")]);
     assert!(patch.apply(&mut changed.clone(), Style::Exact).is_err());
     let said = patch.apply(&mut changed, Style::Fuzzy).unwrap();

@@ -1,0 +1,170 @@
+//! Turns a command of the build files into a step, and gives it its role.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    compile::graph::{Kind, Role, Step, Tool, Word, is_source, relative, texts},
+    files,
+    model::archs::is_fp8_multimem,
+    platform::{linker, names},
+};
+
+/// A command as the build files gave it.
+pub(crate) struct Call {
+    pub tool: Tool,
+    pub folder: PathBuf,
+    pub arguments: Vec<String>,
+    pub variables: BTreeMap<String, String>,
+}
+
+impl Call {
+    pub fn value_of(&self, option: &str) -> Option<&str> {
+        self.arguments.windows(2).find(|pair| pair[0] == option).map(|pair| &*pair[1])
+    }
+
+    pub fn has(&self, flags: &[&str]) -> bool {
+        self.arguments.iter().any(|argument| flags.contains(&argument.as_str()))
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = &String> {
+        self.arguments.iter().filter(|word| is_source(word) && !word.starts_with('-'))
+    }
+
+    fn output(&self) -> Option<&str> {
+        match (&self.tool, &self.arguments[..]) {
+            (Tool::Other(_), [mode, archive, _, ..]) if mode.contains(['r', 'q']) => Some(archive),
+            (Tool::Other(_) | Tool::Clang, _) => None,
+            _ => self.value_of("-o"),
+        }
+    }
+
+    fn kind(&self) -> Kind {
+        let (sources, is_nvcc) = (self.sources().count(), self.tool == Tool::Nvcc);
+        if self.has(&["-M", "-MM"]) {
+            let is_plain = sources == 1 && !self.has(&["-o", "-MG", "-MF", "-MT", "-MQ"]);
+            return if is_plain { Kind::Scan } else { Kind::Other };
+        }
+        // What stands in a file of arguments cannot be seen.
+        let is_hidden =
+            self.arguments.iter().any(|word| word.starts_with('@')) || self.has(&["--options-file"]);
+        match sources {
+            _ if is_hidden || self.output().is_none() || self.has(&["-E", "-S", "-"]) => Kind::Other,
+            _ if matches!(self.tool, Tool::Other(_)) => Kind::Archive,
+            1 if self.has(&["-c", "-dc", "-dw", "-cubin"]) => Kind::Compile,
+            0 if is_nvcc && self.has(&["-dlink"]) => Kind::DeviceLink,
+            _ if is_nvcc || self.has(&["-c", "-x"]) => Kind::Other,
+            _ => Kind::Link,
+        }
+    }
+
+    /// Its paths become relative, which keeps the tree's place out of objects and of a compiler cache's keys.
+    pub fn to_step(&self, root: &Path) -> Step {
+        let in_tree =
+            |path: &Path| Some(files::normalise(path).strip_prefix(root).ok()?.to_str()?.to_owned());
+        let (folder, output) =
+            (in_tree(&self.folder), self.output().and_then(|path| in_tree(&self.folder.join(path))));
+        let kind = match self.kind() {
+            Kind::Scan => Kind::Scan,
+            kind if folder.is_some() && output.is_some() => kind,
+            _ => Kind::Other,
+        };
+        let is_understood = kind < Kind::Scan;
+        let text = |word: &str| match (word.split_once(&format!("{}/", root.display())), &folder) {
+            (Some((start, path)), Some(folder)) if !path.contains([',', ':', ' ']) => {
+                Word::Text(start.to_owned() + &relative(path, folder))
+            }
+            _ => Word::Text(word.to_owned()),
+        };
+        let (mut words, mut arguments) = (Vec::new(), self.arguments.iter().map(String::as_str));
+        while let Some(word) = arguments.next() {
+            let path = self.folder.join(word);
+            let is_file = is_source(word) || [".o", ".a"].iter().any(|end| word.ends_with(end));
+            match word {
+                // Compiler caches know only the long forms.
+                "-dc" => words.extend(texts(["-c", "-rdc=true"])),
+                "-dw" => words.extend(texts(["-c", "-rdc=false"])),
+                _ if !is_understood => words.push(text(word)),
+                "-MD" | "-MMD" | "-MP" => {}
+                "-MF" | "-MT" | "-MQ" => _ = arguments.next(),
+                _ if Some(word) == self.output() => words.push(Word::Output),
+                _ if is_file && !word.starts_with('-') => {
+                    words.push(Word::Input(in_tree(&path).unwrap_or(path.display().to_string())));
+                }
+                _ => words.push(text(word)),
+            }
+        }
+        let folder = folder.unwrap_or(self.folder.display().to_string());
+        let output = output.unwrap_or_default();
+        let role = match kind {
+            _ if [Tool::Nvcc, Tool::Clang].contains(&self.tool) => Role::Device,
+            Kind::Link if self.arguments.iter().any(|flag| linker::is_nccls_soname(flag)) => Role::Library,
+            Kind::Archive if output.strip_prefix("build/") == Some(names::STATIC) => Role::Library,
+            _ => Role::Host,
+        };
+        let step = Step::new(role, kind, self.tool.clone(), &folder, words, output);
+        Step { variables: self.variables.clone(), ..step }
+    }
+}
+
+/// The FP8 multimem kernels are empty in plain sm_100 code and in older PTX, and NCCL would still run them.
+pub(super) fn with_fp8_multimem_bodies(mut step: Step, gencode: &[String]) -> Step {
+    let has_bodies =
+        |value: &&str| value.contains("compute_10") && (value.contains("a,") || value.contains("f,"));
+    let is_multimem = step.source().is_some_and(|source| is_fp8_multimem(&files::name_of(Path::new(source))));
+    if is_multimem && !gencode.is_empty() && !step.gencode().iter().any(has_bodies) {
+        let others =
+            step.gencode().into_iter().filter(|value| !value.contains("code=sm_10")).map(str::to_owned);
+        step.set_gencode(&others.chain(gencode.iter().cloned()).collect::<Vec<_>>());
+    }
+    step
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    /// A command that runs in `source/src` of a tree at `/w`.
+    pub fn step(line: &str) -> Step {
+        let mut arguments = line.split(' ').map(str::to_owned);
+        let tool = match arguments.next().unwrap().as_str() {
+            "c++" => Tool::Cxx,
+            "nvcc" => Tool::Nvcc,
+            other => Tool::Other(other.into()),
+        };
+        let call = Call {
+            tool,
+            folder: "/w/source/src".into(),
+            arguments: arguments.collect(),
+            variables: BTreeMap::new(),
+        };
+        call.to_step(Path::new("/w"))
+    }
+
+    #[test]
+    fn a_command_is_understood_or_left_as_it_is() {
+        let compile = step("c++ -I/w/build/include -I /w/source/src -MD -MF a.d -c x/a.cc -o /w/build/a.o");
+        assert_eq!(compile.flags().collect::<Vec<_>>(), ["-I../../build/include", "-I", ".", "-c", "-o"]);
+        assert_eq!((compile.source(), &*compile.output), (Some("source/src/x/a.cc"), "build/a.o"));
+        assert_eq!(compile.include_folders(), ["../../build/include", "."]);
+        use Kind::*;
+        use Role::*;
+        for (line, kind, role) in [
+            ("nvcc -dc a.cu -o a.o", Compile, Device),
+            ("nvcc -M -dc a.cu", Scan, Device),
+            ("nvcc -dlink a.o -o b.o", DeviceLink, Device),
+            ("c++ -shared a.o -o a.so", Link, Host),
+            ("c++ -shared -Wl,-soname,libnccl.so.2 a.o -o a.so", Link, Library),
+            ("ar cr a.a a.o", Archive, Host),
+            ("ar cr /w/build/lib/libnccl_static.a a.o", Archive, Library),
+            ("ar t a.a a.o", Other, Host),
+            ("c++ @objects -o a.so", Other, Host),
+            ("c++ -c a.cc b.cc -o a.o", Other, Host),
+            ("c++ -c a.cc -o /dev/null", Other, Host),
+        ] {
+            assert_eq!((step(line).kind, step(line).role), (kind, role), "{line}");
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! Reads the reply of CMake's File API.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+
+use crate::{
+    error::{Error, Result},
+    files,
+};
+
+const FOLDER: &str = ".cmake/api/v1";
+
+#[derive(Clone)]
+pub(super) struct Source {
+    /// All paths are absolute.
+    pub path: String,
+    /// Empty for a file that is not compiled.
+    pub language: String,
+    pub macros: Vec<String>,
+    /// Each with `-I` or `-isystem`.
+    pub includes: Vec<String>,
+    pub flags: Vec<String>,
+    pub is_generated: bool,
+    /// The name and the source folder of its target.
+    pub target: (String, String),
+}
+
+pub(super) struct Target {
+    pub id: String,
+    pub name: String,
+    /// Such as `SHARED_LIBRARY` or `UTILITY`.
+    pub kind: String,
+    pub source_dir: String,
+    /// Relative paths in `link` start here.
+    pub build_dir: String,
+    pub artifacts: Vec<String>,
+    pub dependencies: Vec<String>,
+    pub sources: Vec<Source>,
+    /// What comes before the objects and after them, for the linker or the archiver.
+    pub link: [Vec<String>; 2],
+}
+
+pub(super) struct Reply {
+    pub targets: Vec<Target>,
+    pub archiver: String,
+    /// The files outside the tree that CMake read, other than its own.
+    pub build_files: Vec<PathBuf>,
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> String {
+    value.as_str().unwrap_or_default().to_owned()
+}
+
+fn words<'a>(fragments: impl Iterator<Item = &'a Value>) -> Vec<String> {
+    fragments.flat_map(|part| shlex::split(&text(&part["fragment"])).unwrap_or_default()).collect()
+}
+
+fn target(json: &Value, source_dir: &Path, build_dir: &Path) -> Target {
+    let path = |top: &Path, path: &Value| files::normalise(&top.join(text(path))).display().to_string();
+    let (name, own_dir) = (text(&json["name"]), path(source_dir, &json["paths"]["source"]));
+    let source = |source: &Value| {
+        let place = source["compileGroupIndex"].as_u64().map_or(usize::MAX, |place| place as usize);
+        let group = &json["compileGroups"][place];
+        let option = |folder: &Value| if folder["isSystem"] == true { "-isystem" } else { "-I" }.to_owned();
+        Source {
+            path: path(source_dir, &source["path"]),
+            language: text(&group["language"]),
+            macros: items(&group["defines"]).map(|each| text(&each["define"])).collect(),
+            includes: items(&group["includes"])
+                .map(|each| option(each) + &path(source_dir, &each["path"]))
+                .collect(),
+            flags: words(items(&group["compileCommandFragments"])),
+            is_generated: source["isGenerated"] == true,
+            target: (name.clone(), own_dir.clone()),
+        }
+    };
+    // For a shared library, CMake's reply lacks the C++ compiler's own flags, which come first for each source.
+    let cxx = items(&json["compileGroups"])
+        .find(|group| group["language"] == "CXX" && json["type"] == "SHARED_LIBRARY");
+    let own = words(cxx.into_iter().map(|group| &group["compileCommandFragments"][0]));
+    let fragments =
+        || ["link", "archive"].into_iter().flat_map(|tool| items(&json[tool]["commandFragments"]));
+    let [before, after] =
+        [true, false].map(|first| words(fragments().filter(|part| (part["role"] == "flags") == first)));
+    Target {
+        id: text(&json["id"]),
+        kind: text(&json["type"]),
+        build_dir: path(build_dir, &json["paths"]["build"]),
+        artifacts: items(&json["artifacts"]).map(|each| path(build_dir, &each["path"])).collect(),
+        dependencies: items(&json["dependencies"]).map(|each| text(&each["id"])).collect(),
+        sources: items(&json["sources"]).map(source).collect(),
+        link: [[own, before].concat(), after],
+        name,
+        source_dir: own_dir,
+    }
+}
+
+impl Reply {
+    /// CMake answers when it next configures this folder.
+    pub fn ask(build_dir: &Path) -> Result<()> {
+        let ask =
+            |kind| files::write_atomically(&build_dir.join(FOLDER).join("query").join(kind), b"", false);
+        ["codemodel-v2", "cache-v2", "cmakeFiles-v1"].into_iter().try_for_each(ask)
+    }
+
+    pub fn read(source_dir: &Path, build_dir: &Path) -> Result<Self> {
+        let folder = build_dir.join(FOLDER).join("reply");
+        let read = |path: PathBuf| {
+            let unreadable =
+                |why| Error::new(format!("CMake's reply cannot be read: {why}"), "use another CMake");
+            serde_json::from_slice::<Value>(&files::read(&path)?).map_err(unreadable)
+        };
+        let follow = |reference: &Value| read(folder.join(text(&reference["jsonFile"])));
+        let index =
+            files::children(&folder).into_iter().rfind(|path| files::name_of(path).starts_with("index-"));
+        let index = &read(index.unwrap_or(folder.join("index.json")))?["reply"];
+        let [model, cache, read] =
+            ["codemodel-v2", "cache-v2", "cmakeFiles-v1"].map(|kind| follow(&index[kind]));
+        let (model, cache, read) = (model?, cache?, read?);
+        let targets = items(&model["configurations"][0]["targets"]);
+        let archiver = items(&cache["entries"]).filter(|entry| entry["name"] == "CMAKE_AR");
+        let outside =
+            items(&read["inputs"]).filter(|file| file["isExternal"] == true && file["isCMake"] != true);
+        Ok(Self {
+            targets: targets
+                .map(|each| Ok(target(&follow(each)?, source_dir, build_dir)))
+                .collect::<Result<_>>()?,
+            archiver: archiver.map(|entry| text(&entry["value"])).collect(),
+            build_files: outside.map(|file| text(&file["path"]).into()).collect(),
+        })
+    }
+}

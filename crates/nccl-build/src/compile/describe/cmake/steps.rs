@@ -1,0 +1,193 @@
+//! Makes steps of a port's targets. CMake gives every flag but those that say what kind of command it is.
+
+use std::{collections::BTreeMap, path::Path};
+
+use super::{
+    corrections,
+    reply::{Reply, Source, Target},
+};
+use crate::{
+    compile::{
+        describe::call::Call,
+        graph::{Step, Tool},
+        passes::device::cubins::KEEP_KERNELS,
+    },
+    files,
+    model::{recipe::Recipe, tested::TestedRelease},
+    platform::{linker, names},
+    source::tree::Tree,
+};
+
+const LIBRARY: &str = "nccl";
+
+struct Port<'a> {
+    reply: &'a Reply,
+    root: &'a str,
+    recipe: &'a Recipe,
+    tested: Option<TestedRelease>,
+    tree: &'a Tree,
+    steps: Vec<Step>,
+    /// What CMake must build first: targets of commands, and the files of other commands.
+    generated: Vec<String>,
+    /// The file that each target gives, by its id.
+    added: BTreeMap<&'a str, Option<String>>,
+}
+
+impl<'a> Port<'a> {
+    /// Returns the path of its output.
+    fn add(&mut self, tool: Tool, folder: &str, parts: &[&[String]], after: &[String]) -> String {
+        let call =
+            Call { tool, folder: folder.into(), arguments: parts.concat(), variables: BTreeMap::new() };
+        let step = Step { after: after.into(), ..call.to_step(Path::new(self.root)) };
+        let output = format!("{}/{}", self.root, step.output);
+        if self.steps.iter().all(|other| other.output != step.output) {
+            self.steps.push(step);
+        }
+        output
+    }
+
+    /// It runs in its target's source folder, as under the Makefile, which gives __FILE__ the same value.
+    fn compile(&mut self, mut source: Source) -> String {
+        self.tested.iter().for_each(|tested| source.as_the_makefile_has_it(tested, self.root));
+        let (tool, flags, mode) = match &*source.language {
+            "CUDA" => (
+                Tool::Nvcc,
+                source.device_flags(&self.recipe.gencode),
+                if source.is_symmetric() { "-dw" } else { "-dc" },
+            ),
+            _ => (Tool::Cxx, source.flags.clone(), "-c"),
+        };
+        let language = match &*source.language {
+            "C" => vec!["-xc".into()],
+            "CUDA" if !source.path.ends_with(".cu") => vec!["-x=cu".into()],
+            _ => Vec::new(),
+        };
+        let name = source.path.trim_start_matches(self.root).trim_start_matches("/source/src");
+        let output = format!("{}/build/obj/{}{name}.o", self.root, source.target.0);
+        let macros: Vec<_> = source.macros.iter().map(|definition| format!("-D{definition}")).collect();
+        let files = [mode.into(), source.path.clone(), "-o".into(), output];
+        self.add(tool, &source.target.1, &[&macros, &source.includes, &flags, &language, &files], &[])
+    }
+
+    /// With those of the object libraries that it takes in. Says too whether there is device code.
+    fn objects(&mut self, target: &Target) -> (Vec<String>, bool) {
+        let takes_in =
+            |other: &&Target| target.sources.iter().any(|source| other.artifacts.contains(&source.path));
+        let all = [target].into_iter().chain(self.reply.targets.iter().filter(takes_in));
+        let (mut sources, others): (Vec<_>, Vec<_>) =
+            all.flat_map(|target| target.sources.clone()).partition(|source| !source.language.is_empty());
+        if let Some(tested) = self.tested.as_ref().filter(|_| target.name == LIBRARY) {
+            corrections::link_as_the_makefile(&mut sources, tested, self.root, self.tree);
+        }
+        let is_ready_made = |path: &String| {
+            path.ends_with(".o") && !self.reply.targets.iter().any(|any| any.artifacts.contains(path))
+        };
+        let ready_made: Vec<_> = others.into_iter().map(|source| source.path).filter(is_ready_made).collect();
+        let mut objects: Vec<_> = sources.iter().map(|source| self.compile(source.clone())).collect();
+        let is_relocatable =
+            |(source, _): &(&Source, String)| source.language == "CUDA" && !source.is_symmetric();
+        let (models, linked): (Vec<_>, Vec<_>) =
+            sources.iter().zip(objects.clone()).filter(is_relocatable).unzip();
+        if let Some(model) = models.first() {
+            let (flags, mode) =
+                (model.device_flags(&self.recipe.gencode), ["-dlink".into(), KEEP_KERNELS.into()]);
+            let output = ["-o".into(), format!("{}/build/obj/{}/device_link.o", self.root, target.name)];
+            objects.push(self.add(Tool::Nvcc, &model.target.1, &[&flags, &mode, &linked, &output], &[]));
+        }
+        ([objects, ready_made].concat(), !models.is_empty())
+    }
+
+    fn archive(&mut self, target: &Target, output: String, objects: &[String]) -> String {
+        let flags = if target.kind == "STATIC_LIBRARY" { &target.link[0][..] } else { &[] };
+        self.add(
+            Tool::Other(self.reply.archiver.clone()),
+            &target.build_dir,
+            &[&["qcs".into(), output], flags, objects],
+            &[],
+        )
+    }
+
+    fn link(&mut self, target: &Target, after: &[String]) -> String {
+        let ((objects, has_device_code), build_dir) = (self.objects(target), format!("{}/build", self.root));
+        let (version, mut output) = (&self.recipe.version, target.artifacts[0].clone());
+        let shared = |path: &str| vec!["-shared".into(), linker::soname(&files::name_of(Path::new(path)))];
+        let kind = match &*target.kind {
+            "STATIC_LIBRARY" => return self.archive(target, output, &objects),
+            "EXECUTABLE" => Vec::new(),
+            _ if target.name != LIBRARY => shared(&output),
+            _ => {
+                // The port would compile the host code again for this. The Makefile archives the same objects.
+                let model =
+                    self.reply.targets.iter().find(|other| other.name == "nccl_static").unwrap_or(target);
+                self.archive(model, format!("{build_dir}/{}", names::STATIC), &objects);
+                output = format!("{build_dir}/{}", names::library(version));
+                [shared(&names::loaded(version)), vec![linker::NO_UNDEFINED.into()]].concat()
+            }
+        };
+        let runtime = [
+            format!("{}/cuda/lib64/libcudart_static.a", self.root),
+            "-lpthread".into(),
+            "-lrt".into(),
+            "-ldl".into(),
+        ];
+        let runtime =
+            if has_device_code || target.link[1].contains(&runtime[0]) { &runtime[..] } else { &[] };
+        let parts = [&target.link[0][..], &kind, &["-o".into(), output], &objects, &target.link[1], runtime];
+        self.add(Tool::Cxx, &target.build_dir, &parts, after)
+    }
+
+    /// Adds a target after those that it depends on.
+    fn add_target(&mut self, target: &'a Target) -> Option<String> {
+        if let Some(output) = self.added.get(&*target.id) {
+            return output.clone();
+        }
+        self.added.insert(&target.id, None);
+        if target.kind == "UTILITY" {
+            self.generated.push(target.name.clone());
+            return None;
+        }
+        // CMake lists objects too, and a `.rule` for each command.
+        let is_file = |source: &&Source| ![".o", ".rule"].iter().any(|end| source.path.ends_with(end));
+        let missing = target
+            .sources
+            .iter()
+            .filter(is_file)
+            .filter(|source| source.is_generated && !Path::new(&source.path).exists());
+        self.generated
+            .extend(missing.map(|source| source.path.replace(&format!("{}/build/", self.root), "")));
+        let needed = self.reply.targets.iter().filter(|other| target.dependencies.contains(&other.id));
+        let after: Vec<_> = needed.filter_map(|other| self.add_target(other)).collect();
+        let is_linked = !["OBJECT_LIBRARY", "INTERFACE_LIBRARY"].contains(&&*target.kind);
+        let output = is_linked.then(|| self.link(target, &after)[self.root.len() + 1..].to_owned());
+        self.added.insert(&target.id, output.clone());
+        output
+    }
+}
+
+/// The steps for the library and the programs beside it, and what CMake must build before them.
+pub(super) fn of(
+    reply: &Reply,
+    root: &Path,
+    recipe: &Recipe,
+    tree: &Tree,
+) -> Result<(Vec<Step>, Vec<String>), String> {
+    let is_library = |target: &&Target| target.name == LIBRARY && target.kind == "SHARED_LIBRARY";
+    let library =
+        reply.targets.iter().find(is_library).ok_or("error: the CMake port has no shared library `nccl`")?;
+    let (root, tested) = (&root.to_string_lossy(), TestedRelease::of(&recipe.version));
+    let (steps, generated, added) = Default::default();
+    let mut port = Port { reply, root, recipe, tested, tree, steps, generated, added };
+    let is_beside_it = |target: &&Target| {
+        let is_installed = |path: &String| {
+            ["bin", "lib"].iter().any(|top| path.starts_with(&format!("{root}/build/{top}/")))
+        };
+        target.source_dir.starts_with(&library.source_dir)
+            && target.name != "nccl_static"
+            && target.artifacts.iter().any(is_installed)
+    };
+    [library]
+        .into_iter()
+        .chain(reply.targets.iter().filter(is_beside_it))
+        .for_each(|target| _ = port.add_target(target));
+    Ok((port.steps, port.generated))
+}

@@ -1,0 +1,54 @@
+//! A build as plain data. All paths start at the work tree's root, unless they are absolute.
+
+mod step;
+
+use std::collections::BTreeSet;
+
+pub(crate) use step::{Kind, Role, Step, Tool, Word, from_root, is_source, relative, texts};
+
+use crate::{hash, source::tree::Tree};
+
+#[derive(Clone, Default)]
+pub(crate) struct Graph {
+    pub steps: Vec<Step>,
+    /// All in the work tree before the first step runs.
+    pub files: Tree,
+}
+
+impl Graph {
+    /// The outputs of the steps that read `output`.
+    pub fn readers(&self, output: &str) -> Vec<String> {
+        let reads = |step: &&Step| step.kind != Kind::Compile && step.inputs().any(|input| input == output);
+        self.steps.iter().filter(reads).map(|step| step.output.clone()).collect()
+    }
+
+    /// Steps with the same answer can be done as one.
+    pub fn likeness(&self, step: &Step) -> String {
+        let flags: Vec<_> = step.flags().collect();
+        let language =
+            step.source().map(|source| source.rsplit('.').next().filter(|end| !end.starts_with("cp")));
+        format!(
+            "{:?}",
+            (&step.tool, &step.folder, flags, &step.variables, language, self.readers(&step.output))
+        )
+    }
+
+    /// Removes the steps that make `old`. Whatever read one of those reads `new`, where the first stood.
+    pub fn replace(&mut self, old: &BTreeSet<String>, new: &[String]) {
+        self.steps.retain(|step| !old.contains(&step.output));
+        let is_old = |word: &Word| matches!(word, Word::Input(path) if old.contains(path));
+        for step in &mut self.steps {
+            if let Some(first) = step.words.iter().position(is_old) {
+                step.words.retain(|word| !is_old(word));
+                step.words.splice(first..first, new.iter().cloned().map(Word::Input));
+            }
+        }
+    }
+
+    /// Adds a file that is named after its text, so that an unchanged unit keeps its object.
+    pub fn add_unit(&mut self, folder: &str, stem: &str, ending: &str, text: &str) -> String {
+        let path = format!("{folder}/{stem}_{:.8}.{ending}", hash::sha256(text.as_bytes()));
+        self.files.set(&path, text);
+        path
+    }
+}

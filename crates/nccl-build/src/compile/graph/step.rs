@@ -1,0 +1,162 @@
+//! One command as plain data.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{account::Pass, manifest::resolve_link};
+
+const SOURCE_ENDINGS: [&str; 5] = [".cc", ".cpp", ".cxx", ".c", ".cu"];
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Tool {
+    Cxx,
+    Nvcc,
+    Clang,
+    /// By its path, or by its name on `PATH`.
+    Other(String),
+}
+
+/// What a step is for. It is set once, when the step is described.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Role {
+    /// Code for the CPU, and the programs beside the library.
+    Host,
+    Device,
+    /// It links libnccl, or archives it.
+    Library,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    Precompile,
+    Compile,
+    DeviceLink,
+    /// The first input, with the GPU images of the others in place of its own. It starts no program.
+    InsertImages,
+    /// The input, with its GPU code hidden from any later device link. It starts no program.
+    HideDeviceCode,
+    Link,
+    Archive,
+    /// Lists the headers of a source, for make.
+    Scan,
+    Other,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Word {
+    /// Any path in it starts at the step's folder.
+    Text(String),
+    Input(String),
+    Output,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub role: Role,
+    pub kind: Kind,
+    pub tool: Tool,
+    pub folder: String,
+    pub words: Vec<Word>,
+    /// Those that the build files set for it.
+    pub variables: BTreeMap<String, String>,
+    pub output: String,
+    /// Outputs that it needs, and that its words do not name.
+    pub after: Vec<String>,
+    /// An estimate of its CPU time, if a pass knows better than its kind does.
+    pub seconds: Option<f64>,
+    pub made_by: Option<Pass>,
+    /// The outputs of the described steps whose work it does.
+    pub stands_for: Vec<String>,
+}
+
+pub(crate) fn is_source(name: &str) -> bool {
+    SOURCE_ENDINGS.iter().any(|end| name.ends_with(end))
+}
+
+pub(crate) fn texts<T: ToString>(words: impl IntoIterator<Item = T>) -> impl Iterator<Item = Word> {
+    words.into_iter().map(|word| Word::Text(word.to_string()))
+}
+
+/// `path` as seen from `folder`.
+pub(crate) fn relative(path: &str, folder: &str) -> String {
+    let parts = |path| str::split(path, '/').filter(|part: &&str| !part.is_empty()).collect::<Vec<_>>();
+    let (to, from) = (parts(path), parts(folder));
+    let shared = to.iter().zip(&from).take_while(|(one, other)| one == other).count();
+    match [&vec![".."; from.len() - shared], &to[shared..]].concat().join("/") {
+        _ if path.starts_with('/') => path.to_owned(),
+        same if same.is_empty() => ".".into(),
+        relative => relative,
+    }
+}
+
+/// `path`, which starts at `folder`, from the root. Nothing if it is absolute or leads outside.
+pub(crate) fn from_root(path: &str, folder: &str) -> Option<String> {
+    resolve_link(&format!("{folder}/_"), path).map(|path| path.trim_start_matches('/').into())
+}
+
+impl Step {
+    pub fn new(role: Role, kind: Kind, tool: Tool, folder: &str, words: Vec<Word>, output: String) -> Self {
+        let (folder, (variables, after, seconds, made_by, stands_for)) = (folder.into(), Default::default());
+        Self { role, kind, tool, folder, words, variables, output, after, seconds, made_by, stands_for }
+    }
+
+    /// In CPU seconds. Only the ratios matter, and a wrong one only costs time.
+    pub fn cost(&self) -> f64 {
+        self.seconds.unwrap_or(match (self.kind, self.role) {
+            (Kind::Compile, Role::Device) => 3.0 * (1 + self.gencode().len()) as f64,
+            (Kind::Precompile | Kind::Other, _) => 6.0,
+            _ => 1.0,
+        })
+    }
+
+    /// The files that must be made before it runs.
+    pub fn needs(&self) -> impl Iterator<Item = &str> {
+        self.inputs().chain(self.after.iter().map(String::as_str))
+    }
+
+    pub fn inputs(&self) -> impl Iterator<Item = &str> {
+        self.words.iter().filter_map(|word| if let Word::Input(path) = word { Some(&**path) } else { None })
+    }
+
+    pub fn flags(&self) -> impl Iterator<Item = &str> {
+        self.words.iter().filter_map(|word| if let Word::Text(text) = word { Some(&**text) } else { None })
+    }
+
+    pub fn source(&self) -> Option<&str> {
+        self.inputs().next().filter(|_| self.kind == Kind::Compile)
+    }
+
+    /// The folders that its flags add to the search for headers, in order, each from the step's folder.
+    pub fn include_folders(&self) -> Vec<&str> {
+        let (mut folders, mut flags) = (Vec::new(), self.flags());
+        while let Some(flag) = flags.next() {
+            match ["-isystem", "-iquote", "-idirafter", "-I"]
+                .iter()
+                .find_map(|option| flag.strip_prefix(option))
+            {
+                Some("") => folders.extend(flags.next()),
+                attached => folders.extend(attached.map(|folder| folder.trim_start_matches('='))),
+            }
+        }
+        folders
+    }
+
+    /// The same command for other files.
+    pub fn with_files(&self, inputs: impl IntoIterator<Item = String>, output: String) -> Self {
+        let first = self.words.iter().position(|word| matches!(word, Word::Input(_))).unwrap_or(0);
+        let mut words: Vec<_> =
+            self.words.iter().filter(|word| !matches!(word, Word::Input(_))).cloned().collect();
+        words.splice(first..first, inputs.into_iter().map(Word::Input));
+        Self { words, output, ..self.clone() }
+    }
+
+    pub fn gencode(&self) -> Vec<&str> {
+        self.flags().filter_map(|flag| flag.strip_prefix("-gencode=")).collect()
+    }
+
+    pub fn set_gencode(&mut self, gencode: &[String]) {
+        self.words.retain(|word| !matches!(word, Word::Text(flag) if flag.starts_with("-gencode=")));
+        self.words.extend(texts(gencode.iter().map(|value| format!("-gencode={value}"))));
+    }
+}

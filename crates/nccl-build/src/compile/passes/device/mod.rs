@@ -1,0 +1,142 @@
+//! The passes over device code, which all work on what NCCL's generators wrote.
+
+mod costs;
+pub(crate) mod cubins;
+mod generated;
+mod regroup;
+mod select;
+#[cfg(all(test, unix))]
+pub(crate) mod tests;
+mod variables;
+
+use std::collections::BTreeMap;
+
+use generated::Generated;
+use select::Selected;
+
+use crate::{
+    compile::graph::Graph,
+    model::{
+        account::{Pass, PassRecord},
+        archs::Archs,
+        kernels::{Family, Kernels},
+    },
+};
+
+pub(crate) struct Request<'a> {
+    pub kernels: &'a Kernels,
+    pub archs: &'a Archs,
+    pub cuda: (u32, u32),
+    /// The passes that must not run, and why.
+    pub barred: &'a BTreeMap<Pass, String>,
+}
+
+pub(crate) struct Improved {
+    pub graph: Graph,
+    pub records: Vec<PassRecord>,
+    /// What the library will hold, unless `select` declined.
+    pub selected: Option<(Kernels, Selected)>,
+}
+
+struct State<'a> {
+    request: &'a Request<'a>,
+    graph: Graph,
+    generated: Result<Generated, String>,
+    outcomes: BTreeMap<Pass, Result<String, String>>,
+}
+
+impl State<'_> {
+    fn allowed(&self, pass: Pass) -> Result<(), String> {
+        self.request.barred.get(&pass).cloned().map_or(Ok(()), Err)
+    }
+
+    /// Keeps what a pass does only if it gets to its end.
+    fn apply(
+        &mut self,
+        pass: Pass,
+        apply: impl FnOnce(&mut Graph, &mut Generated) -> Result<String, String>,
+    ) {
+        let outcome = self.allowed(pass).and(self.generated.clone()).and_then(|mut generated| {
+            let mut graph = self.graph.clone();
+            let done = apply(&mut graph, &mut generated)?;
+            (self.graph, self.generated) = (graph, Ok(generated));
+            Ok(done)
+        });
+        self.outcomes.insert(pass, outcome);
+    }
+
+    fn select(&mut self) -> Option<(Kernels, Selected)> {
+        let Request { archs, cuda, .. } = *self.request;
+        let has_symmetric = self.generated.iter().any(|generated| generated.symmetric_table.is_some());
+        let algorithms = self.allowed(Pass::SelectAlgorithms);
+        let symmetric = if has_symmetric {
+            self.allowed(Pass::SelectSymmetric)
+        } else {
+            Err("this source has no symmetric kernels".into())
+        };
+        let (mut kernels, mut selected) = (self.request.kernels.clone(), None);
+        for (family, outcome) in
+            [(Family::CollNet, &algorithms), (Family::Nvls, &algorithms), (Family::Symmetric, &symmetric)]
+        {
+            kernels = kernels.clone().family(
+                family,
+                kernels.has(family) || outcome.is_err() && (family != Family::Symmetric || has_symmetric),
+            );
+        }
+        let request = select::Request {
+            kernels: &kernels,
+            archs,
+            cuda,
+            steers: algorithms.is_ok(),
+            steers_symmetric: symmetric.is_ok(),
+        };
+        self.apply(Pass::Select, |graph, generated| {
+            let (kept, all) = selected.insert(select::apply(graph, generated, &request)?).function_counts;
+            Ok(format!("{kept} of {all} device functions"))
+        });
+
+        let count = self
+            .generated
+            .iter()
+            .flat_map(Generated::definitions)
+            .filter(|each| each.form == generated::Form::Symmetric)
+            .count();
+        let state = |family| format!("{family} {}", if kernels.has(family) { "kept" } else { "left out" });
+        let after_select =
+            self.outcomes[&Pass::Select].clone().map_err(|_| "it needs the pass select".to_owned());
+        self.outcomes.extend([
+            (
+                Pass::SelectAlgorithms,
+                after_select
+                    .clone()
+                    .and(algorithms)
+                    .map(|()| [Family::CollNet, Family::Nvls].map(state).join(", ")),
+            ),
+            (Pass::SelectSymmetric, after_select.and(symmetric).map(|()| format!("{count} kernels"))),
+        ]);
+        selected.map(|selected| (kernels, selected))
+    }
+
+    fn regroup(&mut self) {
+        if let Some(header) = variables::header_with_variable(&self.graph) {
+            self.generated = Err(format!("{header} defines a device variable"));
+        }
+        let may_regroup = self.allowed(Pass::Regroup).map_err(|_| "it needs the pass regroup".to_owned());
+        let mut cubins = 0;
+        self.apply(Pass::Cubins, |graph, generated| {
+            cubins = may_regroup.and_then(|()| cubins::apply(graph, generated))?;
+            Ok(format!("{cubins} cubins"))
+        });
+        self.apply(Pass::Regroup, |graph, generated| {
+            Ok(format!("{} units", cubins + regroup::apply(graph, &generated.files)))
+        });
+    }
+}
+
+pub(crate) fn improve(graph: Graph, request: &Request<'_>) -> Improved {
+    let mut state = State { request, generated: Generated::read(&graph), graph, outcomes: BTreeMap::new() };
+    let selected = state.select();
+    state.regroup();
+    let records = state.outcomes.into_iter().map(|(pass, outcome)| pass.record(outcome)).collect();
+    Improved { graph: state.graph, records, selected }
+}

@@ -1,0 +1,232 @@
+//! A plan, with the source and the tools that carry it out.
+
+use std::{cell::OnceCell, collections::BTreeMap};
+
+use super::{flags, route::Route};
+use crate::{
+    assets,
+    error::{Error, ErrorKind, Result},
+    hash,
+    model::{
+        archs::{self, Archs},
+        kernels::Kernels,
+        recipe::{Addition, BitcodeRecipe, Recipe},
+        version,
+    },
+    settings::Context,
+    source::{Source, makefiles, patch::Patch},
+    tools::{caches::CompilerCaches, cuda::Toolkit, gpus, host::HostCompiler, llvm::Llvm},
+};
+
+/// nvcc hands these to its stages.
+const NVCC_VARIABLES: &str = "PTXAS_FLAGS CUDAFE_FLAGS OCG_FLAGS NVVM_FLAGS NVLINK_FLAGS";
+
+pub(crate) struct Resolved {
+    /// Of the library, with none of the additions.
+    pub recipe: Recipe,
+    pub additions: Vec<Addition>,
+    pub route: Route,
+    pub archs: Archs,
+    /// What was asked for.
+    pub kernels: Kernels,
+    pub source: Source,
+    pub toolkit: Toolkit,
+    pub cxx: HostCompiler,
+    pub llvm: Option<Llvm>,
+    pub compiler_caches: CompilerCaches,
+    /// What `compile::commands_sha256` has found.
+    pub commands_sha256: OnceCell<Option<String>>,
+}
+
+/// The selection with the needs of crates in it, or the default.
+pub(crate) fn asked_kernels(context: &Context) -> Result<Kernels> {
+    let settings = &context.settings;
+    let default =
+        || if settings.dev_defaults { Kernels::smoke().joined(&settings.needs) } else { Kernels::default() };
+    match settings.selection()? {
+        Some(selected) if settings.stock && selected != Kernels::all() => Err(Error::new(
+            format!("a stock build holds every kernel, and the selection is `{selected}`"),
+            "unset NCCL_SRC_KERNELS (or --kernels), or set it to `all`; or build without NCCL_SRC_STOCK (or --stock)",
+        )),
+        _ if settings.stock => Ok(Kernels::all()),
+        selected => Ok(selected.unwrap_or_else(default)),
+    }
+}
+
+/// The source, the Makefile's options that change something, and the route that builds them.
+pub(crate) fn source_and_route(context: &Context) -> Result<(Source, BTreeMap<String, String>, Route)> {
+    let source = Source::identify(context).map_err(|error| error.of_kind(ErrorKind::Source))?;
+    for name in source.stray_options(context) {
+        context.report.warn(format!(
+            "the variable {name} has no effect here; pass it as NCCL_SRC_OPTIONS={name}=VALUE (or --option)"
+        ));
+    }
+    for name in NVCC_VARIABLES.split(' ').filter(|name| context.settings.hidden_variables.contains(*name)) {
+        context
+            .report
+            .warn(format!("the variable {name} is hidden from nvcc; list it in NCCL_SRC_PASS_ENV to use it"));
+    }
+    let hidden = &context.settings.hidden_variables;
+    if let Some(cxx) = context
+        .settings
+        .tools
+        .cxx
+        .as_ref()
+        .filter(|cxx| hidden.contains("CUDAHOSTCXX") && cxx.variable != "CUDAHOSTCXX")
+    {
+        context.report.warn(format!(
+            "{} wins over CUDAHOSTCXX, since nvcc must use the compiler of the host code",
+            cxx.variable
+        ));
+    }
+    let options = source.options(context)?;
+    let route = Route::choose(context, &source, &options)?;
+    context.report.note(format!("build system: {} ({})", route.build_system, route.reason));
+    let settings = &context.settings;
+    for (is_asked, what, name) in
+        [(settings.bitcode, "device bitcode", "bitcode"), (settings.ltoir, "LTO-IR", "ltoir")]
+    {
+        if is_asked && *version::parse(&source.version) < [2, 29, 2][..] {
+            let cause = format!("NCCL {} has no {what}", source.version);
+            return Err(Error::new(cause, format!("use NCCL 2.29.2 or later, or build without `{name}`")));
+        }
+    }
+    settings.extras.iter().try_for_each(|folder| makefiles::check_extra(source.tree(context)?, folder))?;
+    if settings.no_library && settings.static_library {
+        return Err(Error::new("--no-library and the static library are both asked for", "leave one out"));
+    } else if settings.no_library && settings.kernels.is_some() {
+        context.report.warn("the kernel selection has no effect, since no library is built");
+    }
+    Ok((source, options, route))
+}
+
+/// Refuses what this toolkit cannot build.
+pub(crate) fn check_toolkit(context: &Context, toolkit: &Toolkit, source: Option<&Source>) -> Result<()> {
+    let cuda = version::dotted(&toolkit.version);
+    if let Some(source) = source.filter(|source| toolkit.release().0 >= 13 && source.predates_cuda_13()) {
+        let images = context.settings.archs.iter().flat_map(|named| &named.request.images);
+        // The later one has sm_100, and the earlier is the closer to such a release.
+        let older = if { images }.any(|image| image.code.number >= 100) { "12.9" } else { "12.4" };
+        return Err(Error::new(
+            format!("NCCL {} is too old for CUDA {cuda}, which needs C++17", source.version),
+            format!("run `cargo nccl toolchain install {older}`, and set NCCL_SRC_TOOLCHAIN={older}"),
+        ));
+    }
+    if context.settings.fast_compile && !toolkit.has_modern_flags() {
+        let cause = format!("fast compile needs CUDA 12.9 or later, and this is {cuda}");
+        return Err(Error::new(cause, "unset NCCL_SRC_FAST_COMPILE, or use a newer CUDA"));
+    }
+    Ok(())
+}
+
+/// Refuses what this compiler's C library cannot build.
+pub(crate) fn check_compiler(context: &Context, cxx: &HostCompiler, source: &Source) -> Result<()> {
+    const NEWEST_NEEDED: &str = "pthread_setattr_default_np";
+    if *cxx.glibc() >= [2, 18][..] || source.tree(context)?.sources_with(NEWEST_NEEDED).is_empty() {
+        return Ok(());
+    }
+    let (path, glibc) = (cxx.path.display(), version::dotted(&cxx.glibc()));
+    Err(Error::new(
+        format!(
+            "NCCL {} needs glibc 2.18 or later for {NEWEST_NEEDED}, and {path} has {glibc}",
+            source.version
+        ),
+        "use a newer sysroot (conda: sysroot_linux-64=2.28), or unset CXX and build with --portable",
+    ))
+}
+
+impl Resolved {
+    pub fn new(context: &Context) -> Result<Self> {
+        Self::find_all(context).map_err(|error| error.of_kind(ErrorKind::Setting))
+    }
+
+    fn find_all(context: &Context) -> Result<Self> {
+        let (settings, of_a_tool) = (&context.settings, |error: Error| error.of_kind(ErrorKind::Tool));
+        let kernels = asked_kernels(context)?;
+        let (source, options, route) = source_and_route(context)?;
+        let toolkit = Toolkit::find(context).map_err(of_a_tool)?;
+        check_toolkit(context, &toolkit, Some(&source))?;
+        let archs = gpus::architectures(context, Some(&toolkit.support(context)?))?;
+        let cxx = HostCompiler::find(context, &toolkit).map_err(of_a_tool)?;
+        check_compiler(context, &cxx, &source).map_err(of_a_tool)?;
+        let llvm = settings.bitcode.then(|| Llvm::find(context)).transpose().map_err(of_a_tool)?;
+        // NVIDIA's choice is sm_90, the first with all the features that the device API uses.
+        let bitcode_arch = archs.0.iter().map(|image| image.arch.number).max().unwrap_or(90).min(90);
+        let bitcode_arch = options.get("BITCODE_LIB_ARCH").cloned().unwrap_or(format!("sm_{bitcode_arch}"));
+        let ltoir = settings.ltoir.then(|| Addition::Ltoir(bitcode_arch.clone()));
+        let additions =
+            ltoir.into_iter().chain(settings.extras.iter().cloned().map(Addition::Extra)).collect();
+        let mut recipe = Recipe {
+            engine: assets::engine_id(),
+            version: source.version.clone(),
+            version_suffix: options.get("NCCL_SUFFIX").unwrap_or(&source.suffix).clone(),
+            label: settings.label.clone(),
+            commit: source.commit.clone(),
+            no_library: settings.no_library,
+            source_sha256: source.sha256.clone(),
+            target: settings.target.triple.clone(),
+            archs: archs.to_string(),
+            gencode: archs.gencode(),
+            // They get a body whatever the architectures are, unless a pass can leave them out.
+            fp8_multimem_gencode: Vec::from_iter(
+                (toolkit.release() >= (12, 8) && !settings.stock)
+                    .then(|| archs::makefile_fp8_multimem(toolkit.release() >= (12, 9)).gencode()),
+            ),
+            kernels: if settings.no_library { String::new() } else { kernels.to_string() },
+            stock: settings.stock,
+            patches: source.user_patches.iter().map(Patch::record).collect(),
+            fast_compile: settings.fast_compile,
+            debug_info: settings.debug_info,
+            portable: settings.portable,
+            static_library: settings.static_library,
+            bitcode: llvm.as_ref().map(|llvm| BitcodeRecipe {
+                llvm_version: version::dotted(&llvm.version),
+                arch: bitcode_arch,
+            }),
+            options,
+            cuda_version: version::dotted(&toolkit.version),
+            cuda_components_sha256: toolkit.components_sha256()?,
+            host_compiler: cxx.identity.clone(),
+            ..Recipe::default()
+        };
+        recipe.version_suffix += &recipe.label_suffix();
+        let mut resolved = Self {
+            recipe,
+            additions,
+            route: route.clone(),
+            archs,
+            kernels,
+            commands_sha256: if source.has_known_build_files() {
+                Some(String::new()).into()
+            } else {
+                OnceCell::new()
+            },
+            source,
+            toolkit,
+            cxx,
+            llvm,
+            compiler_caches: CompilerCaches::find(context).map_err(of_a_tool)?,
+        };
+        resolved.take_route(context, route);
+        Ok(resolved)
+    }
+
+    /// The key of the library with its first additions.
+    pub fn key_after(&self, additions: usize) -> String {
+        self.additions[..additions].iter().fold(self.recipe.clone(), Recipe::with).key()
+    }
+
+    /// Fills in all that depends on the route.
+    pub fn take_route(&mut self, context: &Context, route: Route) {
+        let recipe = &mut self.recipe;
+        recipe.build_system = route.build_system;
+        recipe.flags = flags::of(context, recipe, &self.cxx, &self.compiler_caches);
+        recipe.environment =
+            flags::environment(context, recipe, &self.toolkit, &self.cxx, self.source.folder.as_deref());
+        let neighbours = self.source.neighbours.iter().map(|path| path.as_os_str().as_encoded_bytes());
+        recipe.environment.extend(
+            neighbours.map(|path| (format!("beside the source {:.8}", hash::sha256(path)), String::new())),
+        );
+        self.route = route;
+    }
+}

@@ -1,0 +1,196 @@
+//! Adds our fixes and the guard to the user's source.
+
+use std::collections::BTreeMap;
+
+use super::{guard, label};
+use crate::{
+    error::{Error, ErrorKind, Result},
+    files,
+    model::{
+        account::{Account, FixRecord, Pass},
+        faults::FAULTS,
+        recipe::{PatchRecord, Recipe},
+        release::Release,
+    },
+    source::{
+        fixes::{Fix, Need, Outcome},
+        tree::Tree,
+    },
+};
+
+/// The fixes through which NCCL asks the guard, and the passes that rest on them.
+const STEERING: [(&str, Pass); 2] = [("0001-", Pass::SelectAlgorithms), ("0009-", Pass::SelectSymmetric)];
+
+/// How much of ours the source gets. Each level but the first says why. All keep the fixes that right results
+/// or this toolchain need.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Level {
+    #[default]
+    Everything,
+    /// Those fixes, and the entry guard.
+    Essentials(String),
+    /// Those fixes alone.
+    Unguarded(String),
+}
+
+pub(crate) struct Amended {
+    pub tree: Tree,
+    pub fixes: Vec<FixRecord>,
+    pub applied: Vec<PatchRecord>,
+    /// For each hook that the guard needs, the files that have it. Or why there is no guard.
+    pub hooked: Result<Vec<Vec<String>>, String>,
+    /// The passes that this source rules out, and why.
+    pub barred: BTreeMap<Pass, String>,
+    /// A line for each thing of ours that this build should have, and lacks.
+    pub missing: Vec<String>,
+    /// Why the symmetric kernels may give wrong results, if they may.
+    pub faulty_symmetric: Option<String>,
+    /// Why no library of this source can be trusted, if none can.
+    pub faulty: Option<String>,
+}
+
+/// For a library that could give wrong results.
+pub(crate) fn refusal(why: &str, fix: &str) -> Error {
+    let cause = format!("this NCCL could give wrong results, since {why}");
+    Error::new(cause, fix)
+        .or("build it as it is, with NCCL_SRC_STOCK (or --stock)")
+        .of_kind(ErrorKind::Source)
+}
+
+pub(crate) const MEND_BY_HAND: &str =
+    "make that change by hand; nccl-src's folder `patches` has it, with its reason";
+
+fn is_needed(fix: &Fix, recipe: &Recipe) -> bool {
+    match fix.need() {
+        None => false,
+        Some(Need::RightResults | Need::SymmetricKernels) => true,
+        Some(Need::Toolchain(need)) => match need.strip_prefix("CUDA ") {
+            Some(version) => recipe.cuda_version.starts_with(&format!("{version}.")),
+            None => recipe.host_compiler.starts_with(need) || recipe.options.contains_key(need),
+        },
+    }
+}
+
+/// A pinned release that came after NVIDIA mended the fault lacks it, however its code looks.
+fn is_known_to_be_mended(fix: &Fix, recipe: &Recipe) -> bool {
+    let is_release = Release::with_sha256(&recipe.source_sha256).is_some();
+    is_release && FAULTS.iter().any(|fault| fault.is_mended_by(fix.name) && !fault.is_in(&recipe.version))
+}
+
+/// These weak stand-ins for CUDA's functions can win over the static runtime, which always matches here.
+fn empty_runtime_stubs(tree: &mut Tree) {
+    for name in tree.sources_with("cudaErrorStubLibrary") {
+        if tree.text(&name).contains("weak") && !tree.text(&name).contains("#include") {
+            tree.set(&name, "");
+        }
+    }
+}
+
+/// The guard switches LL128 off in the communicator's table of bandwidths, and else has to refuse.
+fn refusal_of_older_ptx(tree: &Tree, recipe: &Recipe) -> Option<String> {
+    let older = recipe.ptx_below(90)?;
+    let has_table =
+        |bytes: &[u8]| files::contains(bytes, "startMagic") && files::contains(bytes, "bandwidths[");
+    (!tree.0.values().any(|bytes| has_table(bytes))).then(|| {
+        format!(
+            "a GPU of sm_90 or later that runs the PTX for compute_{older} will refuse every call, since LL128 \
+             cannot be switched off in this source; add its architecture to NCCL_SRC_ARCHS"
+        )
+    })
+}
+
+impl Amended {
+    pub fn new(users: &Tree, recipe: &Recipe, level: &Level) -> Self {
+        let (fixes, applied, barred, missing, faulty_symmetric, faulty) = Default::default();
+        let (tree, hooked) = (users.clone(), Err("--stock was given".into()));
+        let mut amended = Self { tree, fixes, applied, hooked, barred, missing, faulty_symmetric, faulty };
+        if recipe.stock {
+            return amended;
+        }
+        let hooked = match level {
+            Level::Unguarded(why) => Err(why.clone()),
+            _ => guard::add_hooks(&mut users.clone(), false).map(drop),
+        };
+        for fix in &Fix::all() {
+            let steered =
+                STEERING.iter().find(|(start, _)| fix.name.starts_with(start)).map(|(_, pass)| *pass);
+            let withdrawn = match level {
+                _ if steered.is_some() && hooked.is_err() => hooked.as_ref().err(),
+                Level::Essentials(why) | Level::Unguarded(why) if !is_needed(fix, recipe) => Some(why),
+                _ => None,
+            };
+            let why_not = amended.add(fix, withdrawn, recipe);
+            match (steered, why_not) {
+                (Some(pass), Some(why)) => _ = amended.barred.insert(pass, why),
+                (None, Some(why)) => amended.do_without(fix, why, recipe),
+                (_, None) => {}
+            }
+        }
+        let steers = !amended.barred.contains_key(&Pass::SelectAlgorithms);
+        amended.hooked = hooked.and_then(|()| guard::add_hooks(&mut amended.tree, steers));
+        amended.barred.extend(amended.hooked.clone().err().map(|why| (Pass::Select, why)));
+        guard::add_steering_header(&mut amended.tree, amended.hooked.is_ok(), steers);
+        empty_runtime_stubs(&mut amended.tree);
+        label::label_sources(&mut amended.tree, recipe);
+        amended.missing.extend(match &amended.hooked {
+            Ok(_) => refusal_of_older_ptx(users, recipe),
+            Err(why) => Some(format!(
+                "every kernel is built, since no selection can be made safe in this source: {why}"
+            )),
+        });
+        amended
+    }
+
+    /// Refuses a library that could choose a kernel that is faulty, or that has no body in the code that a GPU runs.
+    pub fn check_trust(&self, account: &Account, recipe: &Recipe) -> Result<()> {
+        if let Some(why) = &self.faulty {
+            return Err(refusal(why, MEND_BY_HAND));
+        }
+        let has_sources = |text| !self.tree.sources_with(text).is_empty();
+        let unsteered = account.reason_against(Pass::SelectSymmetric).filter(|_| has_sources("ncclSym"));
+        if let Some((why, declined)) = self.faulty_symmetric.as_ref().zip(unsteered) {
+            let why = format!("{why}, and its symmetric kernels cannot be left out: {declined}");
+            return Err(refusal(&why, MEND_BY_HAND));
+        }
+        let older = recipe.ptx_below(90).or(recipe.ptx_below(100).filter(|_| has_sources("_Tma")));
+        let unguarded = self.hooked.as_ref().err().map(String::as_str);
+        older.zip(unguarded.or(unsteered)).map_or(Ok(()), |(arch, why)| {
+            let why =
+                format!("a newer GPU could choose a kernel that the PTX for compute_{arch} lacks: {why}");
+            Err(refusal(&why, "name each GPU's own architecture in NCCL_SRC_ARCHS (or --arch), with no PTX"))
+        })
+    }
+
+    /// Applies a fix unless it is withdrawn, and records what happened. Returns why the source goes without it.
+    fn add(&mut self, fix: &Fix, withdrawn: Option<&String>, recipe: &Recipe) -> Option<String> {
+        let mut fixed = self.tree.clone();
+        let (outcome, why_not) = match (fix.apply(&mut fixed), withdrawn) {
+            (Outcome::NotNeeded, _) => ("not needed", None),
+            (Outcome::NotFound, _) if is_known_to_be_mended(fix, recipe) => ("not needed", None),
+            (Outcome::NotFound, _) => ("not found", Some("found no place in this source".to_owned())),
+            (Outcome::Applied, Some(why)) => ("withdrawn", Some(format!("was withdrawn, since {why}"))),
+            (Outcome::Applied, None) => {
+                self.tree = fixed;
+                self.applied.push(fix.record());
+                ("applied", None)
+            }
+        };
+        self.fixes.push(FixRecord { name: fix.name.into(), outcome: outcome.into() });
+        why_not.map(|why| format!("our fix {} {why}", fix.name))
+    }
+
+    fn do_without(&mut self, fix: &Fix, why: String, recipe: &Recipe) {
+        match fix.need() {
+            Some(Need::RightResults) => _ = self.faulty.get_or_insert(why),
+            Some(Need::SymmetricKernels) => _ = self.faulty_symmetric.get_or_insert(why),
+            Some(Need::Toolchain(need)) if is_needed(fix, recipe) => {
+                self.missing.push(format!("{why}, and is needed for {need}"))
+            }
+            Some(Need::Toolchain(_)) => {}
+            None => {
+                let faults = FAULTS.iter().filter(|fault| fault.is_mended_by(fix.name));
+                self.missing.extend(faults.map(|fault| format!("{why}; without it, {}", fault.effect)))
+            }
+        }
+    }
+}

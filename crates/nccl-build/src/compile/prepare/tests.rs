@@ -1,0 +1,227 @@
+//! Our fixes, on the vendored release and on altered copies of it.
+
+use super::fixes::*;
+use crate::{
+    compile::passes::device::tests::vendored_source,
+    model::{faults::FAULTS, recipe::Recipe, tested::TestedRelease},
+    source::{
+        fixes::{Fix, Outcome},
+        makefiles::is_makefile,
+        patch::Style,
+        tokens,
+        tree::Tree,
+    },
+};
+
+/// A file's tokens with spaces between, less our `#line` directives.
+fn code(tree: &Tree, name: &str) -> String {
+    let all = tokens::of(&tree.0[name]);
+    let lines = tokens::lines(&all).filter(|line| line.get(1).is_none_or(|word| word.text != "line"));
+    lines.flatten().map(|token| token.text).collect::<Vec<_>>().join(" ")
+}
+
+#[track_caller]
+fn altered(edits: &[(&str, &str, &str)]) -> Tree {
+    let mut tree = vendored_source();
+    for (name, old, new) in edits {
+        assert!(tree.text(name).contains(old), "{name} has no `{old}`");
+        tree.set(name, &tree.text(name).replace(old, new));
+    }
+    tree
+}
+
+fn amended(tree: &Tree) -> Amended {
+    Amended::new(tree, &Recipe::default(), &Level::Everything)
+}
+
+/// The number and outcome of each fix that was not applied.
+fn unapplied(amended: &Amended) -> Vec<(&str, &str)> {
+    let fixes = amended.fixes.iter().filter(|fix| fix.outcome != "applied");
+    fixes.map(|fix| (&fix.name[..4], &*fix.outcome)).collect()
+}
+
+#[test]
+fn on_the_release_each_fix_goes_where_its_patch_says_and_only_once() {
+    let (mut by_tokens, mut by_lines) = (vendored_source(), vendored_source());
+    for fix in Fix::all() {
+        match fix.patch() {
+            Some(patch) => _ = patch.apply(&mut by_lines, Style::Exact).unwrap(),
+            None => _ = fix.apply(&mut by_lines),
+        }
+        assert_eq!(fix.apply(&mut by_tokens), Outcome::Applied, "{}", fix.name);
+        assert_eq!(fix.apply(&mut by_lines), Outcome::NotNeeded, "{}", fix.name);
+    }
+    for name in by_lines.0.keys().filter(|name| by_lines.0[*name] != by_tokens.0[*name]) {
+        assert_eq!(code(&by_tokens, name), code(&by_lines, name), "{name}");
+    }
+}
+
+#[test]
+fn a_users_change_wins_over_an_optional_fix_and_a_needed_one_is_named() {
+    let tree = altered(&[
+        ("src/device/prims_simple.h", "unroll\n          // Loop over peers", "unroll 8\n"),
+        ("src/sym_kernels.cc", "comm->nvlsResources->nHeads));", "4));"),
+        ("src/gin/gin_host_proxy.cc", "&q[idx].qword[k].raw", "&(q + idx)->qword[k].raw"),
+        ("src/proxy.cc", "if (ncclSocketAccept(", "if (stop || ncclSocketAccept("),
+    ]);
+    let recipe =
+        Recipe { host_compiler: "clang 20".into(), cuda_version: "12.0.140".into(), ..Recipe::default() };
+    let amended = Amended::new(&tree, &recipe, &Level::Everything);
+    assert_eq!(
+        unapplied(&amended),
+        [("0003", "not needed"), ("0004", "not found"), ("0005", "not found"), ("0019", "not found")]
+    );
+    let [toolchain, hang] = &amended.missing[..] else { panic!("{:?}", amended.missing) };
+    assert!(toolchain.ends_with("needed for clang") && hang.ends_with("hangs the job"), "{toolchain}{hang}");
+    assert!(!amended.tree.text("src/device/primitives.h").contains("NCCL_SRC"));
+}
+
+#[test]
+fn a_hint_to_unroll_is_no_part_of_a_place_however_it_is_spelled() {
+    for (spelling, definitions) in [
+        ("_Pragma(\"unroll\")", ""),
+        ("# pragma   unroll // all of it", ""),
+        ("LOOP_HINT", "#define SAY(text) _Pragma(#text)\n#define ALL SAY(unroll)\n#define LOOP_HINT ALL"),
+        ("SAY(unroll)", "#define SAY(text) _Pragma(#text)"),
+        ("SITE_UNROLL()", "#include <site.h>"),
+    ] {
+        let line = format!("{spelling}\n");
+        let files = ["src/device/prims_simple.h", "src/device/op128.h"];
+        let mut tree = altered(&files.map(|name| (name, "#pragma unroll\n", &*line)));
+        tree.set("src/device/hints.h", definitions);
+        assert_eq!(unapplied(&amended(&tree)), [], "{spelling}");
+    }
+    for other in ["", "#pragma unroll 2\n"] {
+        assert_eq!(unapplied(&amended(&altered(&[("src/device/op128.h", "#pragma unroll\n", other)]))), []);
+    }
+}
+
+#[test]
+fn a_tuner_and_a_mask_that_are_written_another_way_are_steered_and_a_fault_that_is_gone_needs_no_fix() {
+    let mut tree = altered(&[
+        ("src/enqueue.cc", "float minTime = FLT_MAX;", "float minTime = 1e30f;"),
+        ("src/enqueue.cc", "collCostTable;", "collCostTable + 0;"),
+        ("src/enqueue.cc", "recChannels <= info->nMaxChannels", "fits(recChannels)"),
+        ("src/sym_kernels.cc", "kernelMask_user()", "forcedKernels()"),
+        ("src/sym_kernels.cc", "kmask", "candidates"),
+        (
+            "src/transport/net_ib/init.cc",
+            "if (portAttr.active_speed_ex)",
+            "if (portAttr.active_speed_ex > 0)",
+        ),
+        (
+            "src/include/nccl_device/gin/proxy/gin_proxy_device_host_common.h",
+            "((packed)) {",
+            "((packed, aligned(16))) {",
+        ),
+    ]);
+    let moved = tree.0.remove("src/enqueue.cc").unwrap();
+    tree.0.insert("src/enqueue/calls.cc".into(), moved);
+    let amended = amended(&tree);
+    assert_eq!((unapplied(&amended), amended.barred.len()), (vec![("0004", "not needed")], 0));
+    for (name, expected) in [
+        (
+            "enqueue/calls.cc",
+            "ncclSrcHolds ( comm , aggBeg - > func , aggBeg - > opDev . op , aggBeg - > datatype , NCCL_ALGO_NVLS )",
+        ),
+        ("enqueue/calls.cc", "collnetEnable & & ncclSrcHolds ( comm , info - > func"),
+        ("enqueue/calls.cc", "ncclSrcCheckFunction ( comm , agg . devFuncId )"),
+        ("sym_kernels.cc", "candidates = ncclSrcMaskSymmetric ( comm , candidates , red , ty ) ;"),
+        ("transport/net_ib/init.cc", "if ( ncclSrcSpeed ( portAttr , 0 ) > 0 )"),
+    ] {
+        assert!(code(&amended.tree, &format!("src/{name}")).contains(expected), "{name}: {expected}");
+    }
+}
+
+#[test]
+fn a_fix_for_a_wrong_result_that_finds_no_place_marks_what_cannot_be_trusted() {
+    for (edit, fix, is_symmetric) in [
+        (("src/device/op128.h", "uint32_t extra;", "uint32_t extra = 0;"), "0010", true),
+        (("src/device/op128.h", "part", "words"), "0010", true),
+        (("src/device/symmetric/primitives.cuh", "ncclSymkArgsHandler", "Arguments"), "0013", true),
+        (("src/enqueue.cc", "Allowed = 1;", "Allowed = bool(1);"), "0014", true),
+        (("src/rma/rma_proxy.cc", "= task->peerWinOffset;", "= size_t(task->peerWinOffset);"), "0016", false),
+        (("src/rma/rma_proxy.cc", "opSeqs", "numbers"), "0017", false),
+        (
+            ("src/rma/rma_proxy.cc", "desc->request = NULL;", "second(rmaProxyCtx->opSeqs[0]++);"),
+            "0017",
+            false,
+        ),
+    ] {
+        let amended = amended(&altered(&[edit]));
+        assert_eq!(unapplied(&amended), [(fix, "not found")]);
+        let named = [&amended.faulty_symmetric, &amended.faulty]
+            .map(|why| why.as_ref().is_some_and(|why| why.contains(fix)));
+        assert_eq!(named, [is_symmetric, !is_symmetric], "{fix}");
+    }
+}
+
+#[test]
+fn a_forks_own_cure_is_left_alone_and_a_barrier_with_a_flag_acquires() {
+    let mut tree = altered(&[
+        (
+            "src/rma/rma_proxy.cc",
+            "= task->srcWinOffset;",
+            "= startOf(task->srcWinHost) + task->srcWinOffset;",
+        ),
+        (
+            "src/device/symmetric/generate.py",
+            "      \"  ncclSymkRun_",
+            "      \"  cudaGridDependencySynchronize();\"\n\"ncclSymkRun_",
+        ),
+    ]);
+    assert_eq!(unapplied(&amended(&tree)), [("0013", "not needed"), ("0016", "not needed")]);
+
+    tree.0.retain(|name, _| !name.starts_with("src/device/symmetric/"));
+    tree.set(
+        "src/device/own.cuh",
+        "void barrierWait(Cta, bool acquire) { go(); }\nvoid run() { it.barrierWait(cta, false); }",
+    );
+    assert!(code(&amended(&tree).tree, "src/device/own.cuh").contains("{ acquire = true ; go"));
+}
+
+#[test]
+fn no_level_drops_a_fix_for_a_wrong_result_and_each_says_what_it_withdrew() {
+    for level in [Level::Essentials("why".into()), Level::Unguarded("why".into())] {
+        let amended = Amended::new(&vendored_source(), &Recipe::default(), &level);
+        let kept = amended.applied.iter().map(|fix| &fix.name[..4]).collect::<Vec<_>>().join(" ");
+        assert_eq!(kept, "0002 0007 0010 0013 0014 0015 0016 0017");
+        assert!(unapplied(&amended).iter().all(|(_, outcome)| *outcome == "withdrawn"));
+        assert!(
+            amended.missing.iter().any(|line| line.contains("0019") && line.contains("withdrawn, since why"))
+        );
+    }
+}
+
+#[test]
+fn older_ptx_that_would_be_refused_at_run_time_is_named_now() {
+    let recipe = Recipe { gencode: vec!["arch=compute_80,code=compute_80".into()], ..Recipe::default() };
+    assert_eq!(Amended::new(&vendored_source(), &recipe, &Level::Everything).missing, [""; 0]);
+    let tree = altered(&[("src/include/comm.h", "bandwidths[", "rates[")]);
+    assert!(Amended::new(&tree, &recipe, &Level::Everything).missing[0].contains("will refuse every call"));
+}
+
+#[test]
+fn the_list_of_files_is_that_of_the_release() {
+    let (tree, tested) = (vendored_source(), TestedRelease::of("2.29.7").unwrap());
+    let known = tested.known_files();
+    for (name, digest) in &known {
+        assert_eq!(*digest, TestedRelease::digest(&tree.0[*name]), "{name}");
+    }
+    let is_compiled = |name: &str| name.starts_with("src/") && name.ends_with(".cc");
+    for name in tree.0.keys().filter(|name| is_makefile(name) || is_compiled(name)) {
+        assert!(known.contains_key(name.as_str()), "{name}");
+    }
+    assert_eq!(tested.headers_sha256(&tree), tested.units().headers_sha256);
+}
+
+#[test]
+fn each_known_fault_names_a_fix_that_exists_and_a_release_that_has_it() {
+    for fault in &FAULTS {
+        assert_eq!(fault.fix.is_some(), Fix::all().iter().any(|fix| fault.is_mended_by(fix.name)), "{fault}");
+        assert!(
+            fault.is_in("2.29.7") && fault.mended_in.is_none_or(|release| !fault.is_in(release)),
+            "{fault}"
+        );
+    }
+}

@@ -1,0 +1,149 @@
+//! Turns a step into the command that runs: the build files' flags, then ours, then the user's.
+
+use std::path::{Path, PathBuf};
+
+use crate::{
+    compile::{
+        graph::{Kind, Role, Step, Tool, Word, relative},
+        prepare::label::NOTE_SOURCE,
+    },
+    files, hash,
+    model::recipe::Flags,
+    platform::linker,
+};
+
+pub(crate) struct Commands {
+    pub root: PathBuf,
+    pub nvcc: PathBuf,
+    pub cxx: PathBuf,
+    pub clang: PathBuf,
+    pub flags: Flags,
+    /// Nothing is changed but for the user's own flags.
+    pub is_stock: bool,
+    pub is_gcc: bool,
+    pub has_debug_info: bool,
+    /// The user's folder, which debug info names in place of our copy.
+    pub debug_source: Option<PathBuf>,
+    /// What it names for any other source, and for generated files.
+    pub debug_source_dir: String,
+    /// This nvcc has no `--frandom-seed`.
+    pub needs_anchor: bool,
+    /// nvcc cannot parse the C++ library of GCC 14 and later as C++11, which older releases ask for.
+    pub needs_cxx14: bool,
+}
+
+/// What clang needs beyond NVIDIA's flags.
+fn clang_flags(folder: &str) -> Vec<String> {
+    let glue = relative("glue/bitcode", folder);
+    let flags = format!(
+        "-fuse-cuid=none -Wno-unknown-cuda-version -I{glue}/empty -include {glue}/prelude.h \
+         -DNCCL_OS_LINUX -D_NV_RSQRT_SPECIFIER="
+    );
+    flags.split(' ').map(str::to_owned).collect()
+}
+
+impl Commands {
+    fn program<'a>(&'a self, tool: &'a Tool) -> &'a Path {
+        match tool {
+            Tool::Cxx => &self.cxx,
+            Tool::Nvcc => &self.nvcc,
+            Tool::Clang => &self.clang,
+            Tool::Other(program) => Path::new(program),
+        }
+    }
+
+    fn for_host(&self, step: &Step, words: &mut Vec<String>) {
+        let flags = &self.flags;
+        words.retain(|word| self.has_debug_info || word != "-g");
+        words.extend_from_slice(&flags.cxx);
+        if self.has_debug_info {
+            let source = self
+                .debug_source
+                .as_ref()
+                .map_or(self.debug_source_dir.clone(), |path| path.display().to_string());
+            for top in [self.root.display().to_string(), relative("", &step.folder)] {
+                words.push(format!("-fdebug-prefix-map={top}/source={source}"));
+                words.push(format!("-fdebug-prefix-map={top}/build={}/build", self.debug_source_dir));
+            }
+        }
+        if step.kind != Kind::Link {
+            return words.extend_from_slice(&flags.user_cxx);
+        }
+        if !self.is_stock && step.role == Role::Library {
+            words.push(relative(NOTE_SOURCE, &step.folder));
+        }
+        words.push(linker::BUILD_ID.into());
+        // The Makefile names some libraries before the objects, where a linker may drop them as unused.
+        let before_objects = words.iter().take_while(|word| !word.ends_with(".o") && !self.is_stock);
+        let early: Vec<_> = before_objects.filter(|word| word.starts_with("-l")).cloned().collect();
+        words.extend([&early[..], &flags.link, &flags.user_cxx, &flags.user_link].concat());
+        // A sanitizer's runtime is linked into the program, and so is undefined in a library.
+        if words.iter().any(|word| word.starts_with("-fsanitize=")) {
+            words.retain(|word| word != linker::NO_UNDEFINED);
+        }
+    }
+
+    /// By itself, nvcc puts the source's absolute path and a random number into the names of symbols.
+    fn fixed_names(&self, step: &Step) -> Vec<String> {
+        let identity =
+            format!("{} {}", step.source().unwrap_or_default(), files::name_of(Path::new(&step.output)));
+        let seed = u32::from_str_radix(&hash::sha256(identity.as_bytes())[..7], 16).expect("it is hex");
+        let mut flags = vec![format!("-Xcudafe=--orig_src_path_name=unit_{seed}.cu")];
+        if self.needs_anchor {
+            let anchor = relative("glue/compilers/anchor.h", &step.folder);
+            flags.extend(["-include".into(), anchor, format!("-DNCCL_SRC_ANCHOR=ncclUnit{seed}")]);
+        } else {
+            flags.push(format!("--frandom-seed={seed}"));
+        }
+        flags
+    }
+
+    fn for_nvcc(&self, step: &Step, words: &mut Vec<String>) {
+        let flags = &self.flags;
+        if let Some(compiler) = words.iter_mut().skip_while(|word| *word != "-ccbin").nth(1) {
+            *compiler = self.cxx.display().to_string();
+        }
+        let too_old = words.iter_mut().filter(|word| self.needs_cxx14 && *word == "-std=c++11");
+        too_old.for_each(|standard| *standard = "-std=c++14".into());
+        match step.kind {
+            Kind::Compile if self.is_stock => words.extend_from_slice(&flags.nvcc),
+            Kind::Compile => words.extend([flags.nvcc.clone(), self.fixed_names(step)].concat()),
+            Kind::DeviceLink if !self.is_stock => {
+                words.extend_from_slice(&flags.device_link);
+                words.push(format!("-I{}", relative("cuda/include", &step.folder)));
+            }
+            _ => {}
+        }
+        words.splice(..0, flags.user_nvcc_prepend.clone());
+        words.extend_from_slice(&flags.user_nvcc_append);
+    }
+
+    /// The program and its arguments.
+    pub fn of(&self, step: &Step) -> Vec<String> {
+        let word = |word: &Word| match word {
+            Word::Text(text) => text.clone(),
+            // nvcc would first wrap each cubin in an object, which takes longer than the link.
+            Word::Input(path) if path.ends_with(".cubin") => {
+                format!("-Xnvlink={}", relative(path, &step.folder))
+            }
+            Word::Input(path) => relative(path, &step.folder),
+            Word::Output => relative(&step.output, &step.folder),
+        };
+        let mut words: Vec<_> = step.words.iter().map(word).collect();
+        // Tracking serves only g++'s errors. If a pass's step fails, those of the original steps are shown.
+        if self.is_gcc && step.made_by.is_some() && step.kind <= Kind::Compile {
+            let route = if step.tool == Tool::Nvcc { "-Xcompiler=" } else { "" };
+            words.push(format!("{route}-ftrack-macro-expansion=0"));
+        }
+        match step.tool {
+            Tool::Nvcc => self.for_nvcc(step, &mut words),
+            Tool::Cxx if step.kind != Kind::Other || step.flags().any(|flag| flag == "-c") => {
+                self.for_host(step, &mut words);
+            }
+            Tool::Clang => _ = words.splice(..0, clang_flags(&step.folder)),
+            _ => {}
+        }
+        words.insert(0, self.program(&step.tool).display().to_string());
+        words
+    }
+}

@@ -1,0 +1,162 @@
+//! Carries out one step: takes its output from the object cache, or runs its command.
+
+use std::path::{Path, PathBuf};
+
+use super::{commands::Commands, objects::Objects, processes::Processes};
+use crate::{
+    compile::graph::{Kind, Step, Tool, relative},
+    error::{Error, Result},
+    files, hash,
+    platform::{fatbin, linker},
+    tools::caches::CompilerCaches,
+};
+
+pub(crate) enum Failure {
+    /// A command ran, and printed this.
+    Step(Box<Step>, String),
+    Other(Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
+    }
+}
+
+pub(crate) struct Runner<'a> {
+    pub commands: &'a Commands,
+    pub processes: &'a Processes<'a>,
+    pub objects: Objects,
+    pub caches: &'a CompilerCaches,
+    /// Where sccache finds a source under a path that names no tree.
+    pub sccache_units: Option<PathBuf>,
+}
+
+fn is_kept(step: &Step) -> bool {
+    [Kind::Precompile, Kind::Compile, Kind::DeviceLink].contains(&step.kind)
+}
+
+/// The names in a dependency file that a compiler wrote for make.
+pub(crate) fn listed_in(text: &str) -> Vec<String> {
+    let text = text.replace("\\\n", " ").replace("\\ ", "\0").replace("\\#", "#").replace("$$", "$");
+    let names = text.split_once(':').unwrap_or_default().1.split_whitespace();
+    names.map(|name| name.replace('\0', " ")).collect()
+}
+
+impl Runner<'_> {
+    fn announce(&self, verb: &str, step: &Step) -> Result<()> {
+        let name = files::name_of(Path::new(step.source().unwrap_or(&step.output)));
+        self.processes.log.line(&format!("[nccl-src] {verb} {name}"))
+    }
+
+    /// Puts the step's output in place, if it was kept and all that it was made from is unchanged.
+    pub fn reuse(&self, step: &Step) -> Result<bool> {
+        let is_reused = is_kept(step)
+            && !self.commands.is_stock
+            && self.objects.restore(step, &self.commands.of(step))?;
+        if is_reused { self.announce("reused", step).map(|()| true) } else { Ok(false) }
+    }
+
+    /// The command as it starts, with what does not shape its output.
+    fn launched(&self, step: &Step, mut arguments: Vec<String>) -> Result<Vec<String>> {
+        match step.kind {
+            Kind::Link => arguments.push(linker::TRACE.into()),
+            Kind::Compile | Kind::Precompile => {
+                let source = relative(step.source().unwrap_or_default(), &step.folder);
+                // nvcc resolves its source's path, and sccache hashes that.
+                if let Some(folder) = self.sccache_units.as_ref().filter(|_| step.tool == Tool::Nvcc) {
+                    let text = format!("#include \"{source}\"\n");
+                    let unit = folder.join(format!("{:.16}.cu", hash::sha256(text.as_bytes())));
+                    files::write_if_changed(&unit, text.as_bytes())?;
+                    arguments
+                        .iter_mut()
+                        .filter(|word| **word == source)
+                        .for_each(|word| *word = unit.display().to_string());
+                    arguments.push("-I.".into());
+                }
+                let cache = if step.tool == Tool::Nvcc { &self.caches.nvcc } else { &self.caches.cxx };
+                arguments.splice(..0, cache.iter().map(|program| program.display().to_string()));
+                let list = relative(&step.output, &step.folder) + ".read";
+                arguments.extend(["-MD".into(), "-MF".into(), list]);
+            }
+            _ => {}
+        }
+        Ok(arguments)
+    }
+
+    fn edit_object(&self, step: &Step) -> Result<(), Failure> {
+        let root = &self.commands.root;
+        let inputs = step.inputs().map(|input| files::read(&root.join(input))).collect::<Result<Vec<_>>>()?;
+        let edited = match step.kind {
+            Kind::InsertImages => fatbin::with_images(&inputs[0], &inputs[1..]),
+            _ => fatbin::without_device_code(&inputs[0]),
+        };
+        let unknown =
+            || Failure::Step(step.clone().into(), "error: its GPU code has an unknown format".into());
+        Ok(files::write_atomically(&root.join(&step.output), &edited.ok_or_else(unknown)?, false)?)
+    }
+
+    /// Returns the CPU seconds that it took.
+    pub fn run(&self, step: &Step) -> Result<f64, Failure> {
+        if [Kind::InsertImages, Kind::HideDeviceCode].contains(&step.kind) {
+            return self.edit_object(step).map(|()| 0.0);
+        }
+        let root = &self.commands.root;
+        let (folder, output, arguments) =
+            (root.join(&step.folder), root.join(&step.output), self.commands.of(step));
+        files::create_dir(output.parent().unwrap_or(root))?;
+        if is_kept(step) {
+            // It may be a link to a kept file, which a compiler would write through.
+            files::remove(&output)?;
+        }
+        let launched = self.launched(step, arguments.clone())?;
+        let mut command = self.processes.command(Path::new(&launched[0]));
+        command.args(&launched[1..]).current_dir(&folder).envs(&step.variables);
+        if step.kind == Kind::DeviceLink {
+            // It runs without nvcc's profile, which would say where its tools are.
+            self.processes.search_first(&mut command, &self.processes.cuda_tools);
+        }
+        let ended = self.processes.run_in_slot(command)?;
+
+        let (mut read, mut said) = (Vec::new(), String::new());
+        for line in ended.said.lines() {
+            match (step.kind == Kind::Link).then(|| linker::traced_in(line, &folder)).flatten() {
+                Some(file) => read.push(file),
+                None => said += &format!("{line}\n"),
+            }
+        }
+        self.processes.log.step(&launched, &said, &step.output, &ended)?;
+        if !ended.succeeded {
+            return Err(Failure::Step(step.clone().into(), said));
+        }
+        if step.kind == Kind::DeviceLink {
+            read.extend(step.inputs().map(|input| relative(input, &step.folder)));
+        } else if is_kept(step) {
+            let listed = files::read(&root.join(format!("{}.read", step.output)))?;
+            let is_real = |name: &String| {
+                !name.ends_with(".gch")
+                    && self.sccache_units.iter().all(|units| !Path::new(name).starts_with(units))
+            };
+            read.extend(listed_in(&String::from_utf8_lossy(&listed)).into_iter().filter(is_real));
+        }
+        let rows = self.objects.digests_after_use(step, read);
+        if is_kept(step) && !self.commands.is_stock {
+            self.objects.store(step, &arguments, &rows)?;
+        }
+        self.announce("compiled", step)?;
+        Ok(ended.cpu_seconds)
+    }
+
+    pub fn reuse_or_run(&self, step: &Step) -> Result<f64, Failure> {
+        if self.reuse(step)? { Ok(0.0) } else { self.run(step) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_dependency_file_may_name_awkward_paths() {
+        let names = super::listed_in("a.o : a.cc /my\\ dir/b\\#.h \\\n  c$$.h\n");
+        assert_eq!(names, ["a.cc", "/my dir/b#.h", "c$.h"]);
+    }
+}

@@ -1,0 +1,116 @@
+//! Reads what a library or program needs, and removes what ties one to its build.
+
+use object::{
+    LittleEndian, Object, ObjectSection, ObjectSymbol,
+    elf::{DT_RPATH, DT_RUNPATH, Dyn64, SHF_ALLOC},
+    pod,
+    read::{
+        archive::ArchiveFile,
+        elf::{ElfFile64, SectionHeader},
+    },
+};
+
+use crate::{
+    hash,
+    model::{identity::OWNER, manifest::Requirements, version},
+};
+
+/// Both CPUs that CUDA runs on are 64-bit and little-endian.
+type Elf<'a> = ElfFile64<'a, LittleEndian>;
+
+fn section<'a>(elf: &Elf<'a>, name: &str) -> Option<&'a [u8]> {
+    elf.section_by_name(name)?.data().ok()
+}
+
+/// What a shared library leaves for the loader to find.
+pub(crate) fn undefined_symbols(bytes: &[u8]) -> Vec<String> {
+    let Ok(elf) = Elf::parse(bytes) else { return Vec::new() };
+    let undefined = elf.dynamic_symbols().filter(|symbol| symbol.is_undefined() && !symbol.is_weak());
+    undefined.filter_map(|symbol| Some(symbol.name().ok()?.to_owned())).collect()
+}
+
+/// The newest version of glibc and of the C++ library that a file names. In a program those are what it
+/// needs, and in such a library itself they are what it gives.
+pub(crate) fn system_versions(bytes: &[u8]) -> Option<Requirements> {
+    let mut newest = Requirements::new();
+    let strings = section(&Elf::parse(bytes).ok()?, ".dynstr")?;
+    for name in strings.split(|&byte| byte == 0).filter_map(|name| str::from_utf8(name).ok()) {
+        let Some((library @ ("GLIBC" | "GLIBCXX" | "CXXABI"), number)) = name.split_once('_') else {
+            continue;
+        };
+        if version::parse(number) > version::parse(newest.get(library).map_or("", String::as_str)) {
+            newest.insert(library.to_owned(), number.to_owned());
+        }
+    }
+    Some(newest)
+}
+
+/// A hash of what is loaded from a library or program, or linked from an archive. Stripping does not change it.
+pub(crate) fn loaded_sha256(bytes: &[u8]) -> Option<String> {
+    let of_elf = |bytes: &[u8], is_member: bool| {
+        let elf = Elf::parse(bytes).ok()?;
+        let loaded = elf
+            .sections()
+            .filter(|section| section.elf_section_header().sh_flags(LittleEndian).contains(SHF_ALLOC));
+        let hashes = loaded
+            .map(|section| Some(format!("{} {}\n", section.address(), hash::sha256(section.data().ok()?))));
+        let linked = elf.symbols().filter(|symbol| is_member && symbol.is_global());
+        hashes.chain(linked.map(|symbol| Some(symbol.name().ok()?.to_owned()))).collect::<Option<String>>()
+    };
+    let described = match ArchiveFile::parse(bytes) {
+        Ok(archive) => archive.members().map(|member| of_elf(member.ok()?.data(bytes).ok()?, true)).collect(),
+        Err(_) => of_elf(bytes, false),
+    };
+    Some(hash::sha256(described?.as_bytes()))
+}
+
+/// conda's compilers put their own folder into all that they link, and no flag stops them.
+fn remove_rpath(bytes: &mut [u8]) -> Option<()> {
+    let elf = Elf::parse(&*bytes).ok()?;
+    let start_of = |name: &str| Some(elf.section_by_name(name)?.file_range()?.0 as usize);
+    let (dynamic, strings) = (start_of(".dynamic")?, start_of(".dynstr")?);
+    let entries: &[Dyn64<LittleEndian>] = pod::slice_from_all_bytes(section(&elf, ".dynamic")?).ok()?;
+    let (paths, kept): (Vec<Dyn64<_>>, Vec<_>) =
+        entries.iter().partition(|entry| [DT_RPATH, DT_RUNPATH].contains(&entry.d_tag.get(LittleEndian)));
+    for entry in &paths {
+        let text = bytes.get_mut(strings + entry.d_val.get(LittleEndian) as usize..)?;
+        text.split_mut(|&byte| byte == 0).next()?.fill(0);
+    }
+    let table = [pod::bytes_of_slice(&kept), &vec![0; size_of_val(&paths[..])]].concat();
+    bytes[dynamic..][..table.len()].copy_from_slice(&table);
+    Some(())
+}
+
+/// Clears each member's time, owner and mode, which not every `ar` does by itself.
+fn normalise_archive(bytes: &mut [u8]) -> Option<()> {
+    const HEADER_BYTES: usize = 60;
+    let mut rest = bytes.starts_with(b"!<arch>\n").then(|| &mut bytes[8..])?;
+    while let Some((header, after)) = rest.split_at_mut_checked(HEADER_BYTES) {
+        // The table of long names has none of these.
+        if !header.starts_with(b"//") {
+            header[16..48].copy_from_slice(format!("{:<12}{:<6}{:<6}{:<8}", 0, 0, 0, 644).as_bytes());
+        }
+        let size: usize = str::from_utf8(&header[48..58]).ok()?.trim().parse().ok()?;
+        rest = after.get_mut(size.next_multiple_of(2)..)?;
+    }
+    Some(())
+}
+
+/// Removes what ties an archive, a library or a program to this machine and this moment.
+pub(crate) fn untie(bytes: &mut [u8], keeps_rpath: bool) {
+    if normalise_archive(bytes).is_none() && !keeps_rpath {
+        remove_rpath(bytes);
+    }
+}
+
+/// C++ for a note, which is loaded with the library, so that `strip` keeps it.
+pub(crate) fn note_in_cxx(mut json: Vec<u8>) -> String {
+    json.resize((json.len() + 1).next_multiple_of(4), 0);
+    let sizes_and_type = ["nccl-src\0".len() as u32, json.len() as u32, 1].map(u32::to_le_bytes).concat();
+    let bytes: String =
+        [&sizes_and_type, OWNER, &json].concat().iter().map(|byte| format!("{byte},")).collect();
+    format!(
+        "__attribute__((section(\".note.nccl-src\"), used, aligned(4)))\n\
+         static const unsigned char nccl_src_identity[] = {{{bytes}}};\n"
+    )
+}

@@ -1,0 +1,21 @@
+//! The names of NCCL's libraries, from the top of a prefix.
+
+/// What the linker looks for.
+pub(crate) const SHARED: &str = "lib/libnccl.so";
+pub(crate) const STATIC: &str = "lib/libnccl_static.a";
+/// What `pkg-config --static` names as -lnccl.
+pub(crate) const STATIC_ALIAS: &str = "lib/libnccl.a";
+
+/// The file itself.
+pub(crate) fn library(version: &str) -> String {
+    format!("{SHARED}.{version}")
+}
+
+/// What the loader looks for.
+pub(crate) fn loaded(version: &str) -> String {
+    library(version.split('.').next().unwrap_or_default())
+}
+
+pub(crate) fn is_shared_library(name: &str) -> bool {
+    name.ends_with(".so") || name.contains(".so.")
+}
