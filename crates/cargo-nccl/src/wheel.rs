@@ -9,7 +9,9 @@ use std::{
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use nccl_build::{
     Error,
-    internal::{Contents, FileRecord, IoResultExt, MANIFEST_PATH, Manifest, Result, SOURCE_DIR, sha256},
+    internal::{
+        Contents, FileRecord, IoResultExt, MANIFEST_PATH, Manifest, Result, SOURCE_DIR, resolve_link, sha256,
+    },
 };
 use zip::{DateTime, ZipArchive, ZipWriter, write::SimpleFileOptions};
 
@@ -147,13 +149,24 @@ impl Package {
     }
 }
 
+/// The record of the file that `name` is, or that it leads to.
+fn behind_links<'a>(manifest: &'a Manifest, name: &str) -> Option<&'a FileRecord> {
+    let target = |name: &String| match manifest.files.get(name)? {
+        FileRecord::Link { link } => resolve_link(name, link),
+        FileRecord::File { .. } => None,
+    };
+    manifest
+        .files
+        .get(&std::iter::successors(Some(name.to_owned()), target).take(manifest.files.len() + 1).last()?)
+}
+
 /// What in a package of ours differs from its manifest, and how many files were checked.
 pub fn verify(package: &mut Package, manifest: &Manifest) -> (Vec<String>, usize) {
     let listed = package.record();
     let is_packed = |name: &&String| is_essential(name) || listed.contains(&format!("{PACKAGE}/{name},"));
     let names: Vec<_> = manifest.files.keys().filter(is_packed).collect();
     let differs = |name: &&&String| {
-        let record = manifest.behind_links(name);
+        let record = behind_links(manifest, name);
         let found = package
             .read(name)
             .map(|bytes| FileRecord::File { sha256: sha256(&bytes), size: bytes.len() as u64 });

@@ -60,6 +60,17 @@ macro_rules! values {
     )+};
 }
 
+macro_rules! givens {
+    ($given:ident: $($(#[$doc:meta])* $name:ident($parameter:ident: $type:ty) => $change:expr;)+) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, $parameter: $type) -> Self {
+            let $given = &mut self.given;
+            $change;
+            self
+        }
+    )+};
+}
+
 impl Build {
     /// A build that prints nothing. In a build script it follows Cargo's target and jobserver.
     pub fn new() -> Self {
@@ -130,93 +141,44 @@ impl Build {
         self.set(table::BUILD_SYSTEM, build_system.to_string())
     }
 
-    /// What to compile (`NCCL_SRC_KERNELS`).
-    pub fn kernels(mut self, kernels: Kernels) -> Self {
-        self.given.kernels = Some(kernels);
-        self
-    }
-
     /// Adds calls that the library must serve, whatever is selected. The term `declared` stands for them.
     pub fn needs(mut self, needs: Kernels) -> Self {
         self.given.needs = Some(self.given.needs.unwrap_or_else(Kernels::none).joined(&needs));
         self
     }
 
-    /// Also builds `libnccl_static.a`, and makes the link metadata name it.
-    pub fn static_library(mut self, static_library: bool) -> Self {
-        self.given.static_library = static_library;
-        self
-    }
-
-    /// Also builds `libnccl_device.bc`.
-    pub fn bitcode(mut self, bitcode: bool) -> Self {
-        self.given.bitcode = bitcode;
-        self
-    }
-
-    /// Builds only the headers, and the device files and extras that are asked for.
-    pub fn no_library(mut self, no_library: bool) -> Self {
-        self.given.no_library = no_library;
-        self
-    }
-
-    /// Also builds this folder of the source, such as a plugin's, beside those in `NCCL_SRC_EXTRAS`.
-    pub fn extra(mut self, folder: impl Into<String>) -> Self {
-        self.given.extras.push(folder.into());
-        self
-    }
-
-    /// The most compilers to run at once. Free memory may lower it.
-    pub fn jobs(mut self, jobs: usize) -> Self {
-        self.given.jobs = Some(jobs);
-        self
-    }
-
-    /// The Rust target triple to build for.
-    pub fn target(mut self, target: impl Into<String>) -> Self {
-        self.given.target = Some(target.into());
-        self
-    }
-
-    /// A folder to look for the source archive in, before the cache and the network.
-    pub fn vendor_dir(mut self, vendor_dir: impl Into<PathBuf>) -> Self {
-        self.given.vendor_dir = Some(vendor_dir.into());
-        self
-    }
-
-    /// Adds a patch file, or a folder of them (`NCCL_SRC_PATCHES`).
-    pub fn patch(mut self, path: impl Into<PathBuf>) -> Self {
-        self.given.patches.push(path.into());
-        self
+    givens! { given:
+        /// What to compile (`NCCL_SRC_KERNELS`).
+        kernels(kernels: Kernels) => given.kernels = Some(kernels);
+        /// Also builds `libnccl_static.a`, and makes the link metadata name it.
+        static_library(static_library: bool) => given.static_library = static_library;
+        /// Also builds `libnccl_device.bc`.
+        bitcode(bitcode: bool) => given.bitcode = bitcode;
+        /// Builds only the headers, and the device files and extras that are asked for.
+        no_library(no_library: bool) => given.no_library = no_library;
+        /// Also builds this folder of the source, such as a plugin's, beside those in `NCCL_SRC_EXTRAS`.
+        extra(folder: impl Into<String>) => given.extras.push(folder.into());
+        /// The most compilers to run at once. Free memory may lower it.
+        jobs(jobs: usize) => given.jobs = Some(jobs);
+        /// The Rust target triple to build for.
+        target(target: impl Into<String>) => given.target = Some(target.into());
+        /// A folder to look for the source archive in, before the cache and the network.
+        vendor_dir(folder: impl Into<PathBuf>) => given.vendor_dir = Some(folder.into());
+        /// Adds a patch file, or a folder of them (`NCCL_SRC_PATCHES`).
+        patch(path: impl Into<PathBuf>) => given.patches.push(path.into());
+        /// Adds a flag for host code, after those in `CXXFLAGS`.
+        cxxflag(flag: impl Into<String>) => given.flags.cxx.push(flag.into());
+        /// Adds a flag for linking, after those in `LDFLAGS`.
+        ldflag(flag: impl Into<String>) => given.flags.link.push(flag.into());
+        /// Adds a flag for nvcc, after those in `NVCC_APPEND_FLAGS`.
+        nvccflag(flag: impl Into<String>) => given.flags.nvcc_append.push(flag.into());
+        /// Also writes a compilation database that names the files of the source folder.
+        compile_commands(path: impl Into<PathBuf>) => given.compile_commands = Some(path.into());
     }
 
     /// Sets an option of NCCL's Makefile, such as `TRACE` to `1`, beside those in `NCCL_SRC_OPTIONS`.
     pub fn option(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         self.given.options.push(format!("{}={}", name.as_ref(), value.as_ref()));
-        self
-    }
-
-    /// Adds a flag for host code, after those in `CXXFLAGS`.
-    pub fn cxxflag(mut self, flag: impl Into<String>) -> Self {
-        self.given.flags.cxx.push(flag.into());
-        self
-    }
-
-    /// Adds a flag for linking, after those in `LDFLAGS`.
-    pub fn ldflag(mut self, flag: impl Into<String>) -> Self {
-        self.given.flags.link.push(flag.into());
-        self
-    }
-
-    /// Adds a flag for nvcc, after those in `NVCC_APPEND_FLAGS`.
-    pub fn nvccflag(mut self, flag: impl Into<String>) -> Self {
-        self.given.flags.nvcc_append.push(flag.into());
-        self
-    }
-
-    /// Also writes a compilation database that names the files of the source folder.
-    pub fn compile_commands(mut self, path: impl Into<PathBuf>) -> Self {
-        self.given.compile_commands = Some(path.into());
         self
     }
 

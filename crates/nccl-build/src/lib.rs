@@ -57,7 +57,7 @@ pub mod internal {
             account::Account,
             faults::{FAULTS, Fault},
             identity::{Identity, OWNER},
-            manifest::{FileRecord, MANIFEST_PATH, Manifest},
+            manifest::{FileRecord, MANIFEST_PATH, Manifest, resolve_link},
             recipe::{PatchRecord, Recipe},
             release::Release,
             version::parse as parse_version,

@@ -34,32 +34,20 @@ pub struct Identity {
 impl Identity {
     pub(crate) fn new(recipe: &Recipe, account: &Account, src_sha256: String) -> Self {
         let unneeded = account.fixes.iter().filter(|fix| fix.outcome == "not needed");
-        let options = recipe.options_text();
-        let Recipe {
-            version,
-            version_suffix,
-            label,
-            commit,
-            patches,
-            archs,
-            kernels,
-            fast_compile,
-            cuda_version,
-            ..
-        } = recipe.clone();
+        let (options, recipe) = (recipe.options_text(), recipe.clone());
         Self {
-            version,
-            version_suffix,
-            label,
-            commit,
+            version: recipe.version,
+            version_suffix: recipe.version_suffix,
+            label: recipe.label,
+            commit: recipe.commit,
             src_sha256,
-            patches,
+            patches: recipe.patches,
             unneeded_fixes: unneeded.map(|fix| fix.name.clone()).collect(),
             options,
-            archs,
-            kernels,
-            fast_compile,
-            cuda_version,
+            archs: recipe.archs,
+            kernels: recipe.kernels,
+            fast_compile: recipe.fast_compile,
+            cuda_version: recipe.cuda_version,
         }
     }
 }

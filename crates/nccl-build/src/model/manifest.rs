@@ -31,7 +31,7 @@ impl Entry {
 pub(crate) type Entries = BTreeMap<String, Entry>;
 
 /// Where a link at `path` leads, unless that is outside the folder.
-pub(crate) fn resolve_link(path: &str, target: &str) -> Option<String> {
+pub fn resolve_link(path: &str, target: &str) -> Option<String> {
     let mut parts: Vec<_> = path.split('/').collect();
     parts.pop();
     for part in target.split('/') {
@@ -48,7 +48,7 @@ pub(crate) fn resolve_link(path: &str, target: &str) -> Option<String> {
 pub type Requirements = BTreeMap<String, String>;
 
 /// The record of one build.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     /// The version of this file's format.
     pub format: u32,
@@ -115,35 +115,13 @@ impl FileRecord {
 
 impl Manifest {
     pub(crate) fn new(recipe: &Recipe, entries: &Entries) -> Self {
-        Self {
-            format: FORMAT,
-            key: recipe.key(),
-            plan: recipe.clone(),
-            account: Account::default(),
-            reproducible: false,
-            links: Vec::new(),
-            requires: BTreeMap::new(),
-            folders: Vec::new(),
-            extra_files: BTreeMap::new(),
-            loaded_sha256: BTreeMap::new(),
-            stripped: BTreeSet::new(),
-            files: entries.iter().map(|(name, entry)| (name.clone(), FileRecord::of(entry))).collect(),
-        }
+        let files = entries.iter().map(|(name, entry)| (name.clone(), FileRecord::of(entry))).collect();
+        Self { format: FORMAT, key: recipe.key(), plan: recipe.clone(), files, ..Self::default() }
     }
 
     /// The path of the shared library in the prefix.
     pub fn library(&self) -> String {
         format!("lib/libnccl.so.{}", self.plan.version)
-    }
-
-    /// The record of the file that `name` is, or that it leads to.
-    pub fn behind_links(&self, name: &str) -> Option<&FileRecord> {
-        let target = |name: &String| match self.files.get(name)? {
-            FileRecord::Link { link } => resolve_link(name, link),
-            FileRecord::File { .. } => None,
-        };
-        self.files
-            .get(&std::iter::successors(Some(name.to_owned()), target).take(self.files.len() + 1).last()?)
     }
 
     /// Refuses one that is damaged or too new.
@@ -153,11 +131,8 @@ impl Manifest {
             format: u32,
         }
         let damaged = |why: String| {
-            Error::new(
-                format!("the manifest is damaged: {why}"),
-                "remove its prefix, and build or copy it again",
-            )
-            .of_kind(ErrorKind::Damaged)
+            let cause = format!("the manifest is damaged: {why}");
+            Error::new(cause, "remove its prefix, and build or copy it again").of_kind(ErrorKind::Damaged)
         };
         let unreadable = |error: serde_json::Error| damaged(error.to_string());
         let Version { format } = serde_json::from_slice(bytes).map_err(unreadable)?;

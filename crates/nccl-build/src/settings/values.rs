@@ -91,10 +91,8 @@ pub(super) fn options(text: &str) -> Result<BTreeMap<String, String>> {
         let (name, value) = assignment.split_once('=').unwrap_or((assignment, ""));
         if name.is_empty() || value.is_empty() {
             let name = if name.is_empty() { "TRACE" } else { name };
-            return Err(Error::new(
-                format!("`{assignment}` is not NAME=VALUE"),
-                format!("write it like {name}=1"),
-            ));
+            let cause = format!("`{assignment}` is not NAME=VALUE");
+            return Err(Error::new(cause, format!("write it like {name}=1")));
         }
         // A Makefile hands values to a shell as they are.
         if !assignment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_=./+-:@, ".contains(&byte)) {

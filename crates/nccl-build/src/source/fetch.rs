@@ -24,15 +24,11 @@ pub(crate) fn check(bytes: &[u8], expected: &str, location: &Location) -> Result
         return Ok(());
     }
     Err(if bytes.trim_ascii_start().starts_with(b"<") {
-        Error::new(
-            format!("{location} is an HTML page, not an archive, and so has the wrong sha256"),
-            "check the address, and whether a proxy or login page is in the way",
-        )
+        let cause = format!("{location} is an HTML page, not an archive, and so has the wrong sha256");
+        Error::new(cause, "check the address, and whether a proxy or login page is in the way")
     } else {
-        Error::new(
-            format!("checksum mismatch: {location} has sha256 {actual}, but {expected} was expected"),
-            "get the file again; if it is meant to differ, set NCCL_SRC_SHA256",
-        )
+        let cause = format!("checksum mismatch: {location} has sha256 {actual}, but {expected} was expected");
+        Error::new(cause, "get the file again; if it is meant to differ, set NCCL_SRC_SHA256")
     })
 }
 

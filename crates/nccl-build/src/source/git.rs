@@ -72,10 +72,8 @@ fn git(context: &Context, repository: &Path, revision: &Revision, arguments: &[&
         return Ok(output.stdout);
     }
     let said = revision.without_secrets(&String::from_utf8_lossy(&output.stderr));
-    Err(Error::new(
-        format!("git cannot get {revision}: {}", said.trim().replace('\n', "\n  ")),
-        "check the URL, the name and your credentials with `git ls-remote URL`",
-    ))
+    let cause = format!("git cannot get {revision}: {}", said.trim().replace('\n', "\n  "));
+    Err(Error::new(cause, "check the URL, the name and your credentials with `git ls-remote URL`"))
 }
 
 /// The error for a repository that answers, and lists no such name.

@@ -169,10 +169,8 @@ impl Prober<'_> {
         self.probe(&path).map_err(|why| {
             let fitting = self.first_that_fits().0;
             let fix = fitting.map(|other| format!("set {variable}={}, or unset it", other.path.display()));
-            Error::new(
-                format!("{variable} is {}, which {why}", path.display()),
-                fix.unwrap_or(self.install_hint()),
-            )
+            let cause = format!("{variable} is {}, which {why}", path.display());
+            Error::new(cause, fix.unwrap_or(self.install_hint()))
         })
     }
 }

@@ -22,10 +22,8 @@ pub(crate) fn named(context: &Context, Named { variable, value }: &Named) -> Res
         which(context, value)
     };
     found.ok_or_else(|| {
-        Error::new(
-            format!("{variable} is `{}`, but there is no such program", value.display()),
-            format!("install it, correct {variable}, or unset it"),
-        )
+        let cause = format!("{variable} is `{}`, but there is no such program", value.display());
+        Error::new(cause, format!("install it, correct {variable}, or unset it"))
     })
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::fallback::{Approach, Setback};
+use super::fallback::{Approach, Outcome, Setback};
 use crate::{
     compile::{
         describe::{self, Description, Undescribed, make},
@@ -20,7 +20,7 @@ use crate::{
         },
         workspace::Workspace,
     },
-    error::{Error, Result},
+    error::Error,
     model::{
         account::{Account, Pass},
         kernels::{Family, Kernels},
@@ -35,12 +35,15 @@ use crate::{
 pub(crate) const NO_LIBRARY: &str = "no library is built";
 
 pub(crate) struct Attempt {
+    /// The source with none of our changes.
+    pub users: Tree,
     pub amended: Amended,
     /// `None` if plain make builds it.
     pub description: Option<Description>,
     pub described: Graph,
     pub improved: Graph,
-    /// The Makefile's own filter, if that is in use.
+    /// What the library holds, and the Makefile's own filter if that sees to it.
+    held: Kernels,
     pub only_funcs: String,
     /// With what the library will hold.
     pub recipe: Recipe,
@@ -53,28 +56,16 @@ fn barred_by(settings: &Settings, recipe: &Recipe, caches: &CompilerCaches) -> B
     let flag = host::flag_that_changes_text(cxx_flags, &Words::default()).map(|flag| format!("flag {flag}"));
     let variable = settings.tools.environment.passed.first().map(|name| format!("variable {name}"));
     let nvcc_flag = settings.flags.nvcc().find(|flag| cubins::changes_images(flag));
+    let with_cache = "a compiler cache keeps nothing that was compiled with one";
+    let changes_text = variable.or(flag).map(|what| format!("the {what} may change what the sources say"));
     let reasons = [
         (Pass::Cubins, caches.nvcc.as_ref().map(|_| "not every compiler cache takes a cubin".to_owned())),
         (Pass::Cubins, nvcc_flag.map(|flag| format!("your flags pass {flag} to nvcc"))),
-        (
-            Pass::Precompile,
-            caches.cxx.as_ref().map(|_| "a compiler cache keeps nothing that was compiled with one".into()),
-        ),
+        (Pass::Precompile, caches.cxx.as_ref().map(|_| with_cache.into())),
         (Pass::Precompile, (!flags::is_gcc(recipe)).then(|| "it is for g++".into())),
-        (
-            Pass::MergeHosts,
-            variable.or(flag).map(|what| format!("the {what} may change what the sources say")),
-        ),
+        (Pass::MergeHosts, changes_text),
     ];
     reasons.into_iter().filter_map(|(pass, why)| Some((pass, why?))).collect()
-}
-
-/// Takes the static library out, unless a program is linked with it.
-fn drop_static_library(steps: &mut Vec<Step>) {
-    let needed: Vec<_> = steps.iter().flat_map(Step::needs).map(str::to_owned).collect();
-    steps.retain(|step| {
-        (step.role, step.kind) != (Role::Library, Kind::Archive) || needed.contains(&step.output)
-    });
 }
 
 /// The user's source with all that we add to it, and the kernels that it holds unless a pass selects.
@@ -91,130 +82,112 @@ pub(crate) fn amended_source(users: &Tree, resolved: &Resolved, level: &Level) -
 }
 
 impl Attempt {
-    pub(super) fn new(
-        workspace: &Workspace<'_>,
-        resolved: &Resolved,
-        approach: &Approach,
-    ) -> Result<Self, Setback> {
-        let (users, mut recipe) = (resolved.source.tree(workspace.context)?, resolved.recipe.clone());
-        let (amended, mut held) = amended_source(users, resolved, &approach.level);
-        let only_funcs = make::only_funcs(&held);
-        let (filter, known) =
-            (if approach.filters { &*only_funcs } else { "" }, resolved.commands_sha256.get());
+    pub(super) fn new(workspace: &Workspace<'_>, resolved: &Resolved, approach: &Approach) -> Outcome<Self> {
+        let mut attempt = Self::described(workspace, resolved, approach)?;
+        if resolved.recipe.no_library {
+            return Ok(attempt);
+        }
+        let (mut asked, warnings) = (resolved.kernels.clone(), &mut attempt.account.warnings);
+        warnings.splice(..0, attempt.amended.missing.clone());
+        if let Some(why) = &attempt.amended.faulty_symmetric
+            && asked.has(Family::Symmetric)
+        {
+            let left_out = "the symmetric kernels are left out, as they could give wrong results";
+            warnings.push(format!("{left_out}: {why}"));
+            asked = asked.family(Family::Symmetric, false);
+        }
+        if attempt.description.is_some() {
+            attempt.improve(&workspace.context.settings, resolved, approach, &asked)?;
+        }
+
+        let Self { amended, recipe, account, held, .. } = &mut attempt;
+        if !recipe.stock {
+            amended.check_trust(account, recipe)?;
+        }
+        if amended.hooked.is_ok() && *held != asked && !asked.has_every_call() {
+            account.warnings.push(format!("the library holds more than was asked for: {held}"));
+        }
+        account.fixes.clone_from(&amended.fixes);
+        (recipe.kernels, recipe.unguarded) = (held.to_string(), amended.hooked.is_err());
+        if account.has(Pass::SelectSymmetric) {
+            recipe.fp8_multimem_gencode = resolved.archs.fp8_multimem(recipe.cuda_release()).0.gencode();
+            recipe.fp8_multimem_gencode.retain(|_| held.has(Family::Symmetric));
+        }
+        Ok(attempt)
+    }
+
+    fn described(workspace: &Workspace<'_>, resolved: &Resolved, approach: &Approach) -> Outcome<Self> {
+        let (users, mut recipe) = (resolved.source.tree(workspace.context)?.clone(), resolved.recipe.clone());
+        let (amended, held) = amended_source(&users, resolved, &approach.level);
+        let only_funcs = if recipe.no_library { String::new() } else { make::only_funcs(&held) };
+        let filter = if approach.filters { &only_funcs } else { "" };
+        let known = resolved.commands_sha256.get().and_then(Option::as_deref);
         let description = match recipe.stock && !recipe.no_library {
             true => Err(Undescribed::Unfit("--stock was given".into())),
-            false => describe::describe(workspace, &amended.tree, filter, known.and_then(Option::as_deref)),
+            false => describe::describe(workspace, &amended.tree, filter, known),
         };
-        let (description, account) = match description {
-            Ok(description) => (Some(description), Account::without_passes(NO_LIBRARY)),
+        let mut account = Account::without_passes(NO_LIBRARY);
+        let description = match description {
+            Ok(description) => Some(description),
             Err(Undescribed::Unfit(why)) if recipe.no_library => {
                 let cause = format!("the headers cannot be made alone, since {why}");
                 return Err(Error::new(cause, "build the library too").into());
             }
             Err(Undescribed::Unfit(why)) => {
-                let warnings =
-                    Vec::from_iter((!recipe.stock).then(|| format!("building with plain make, since {why}")));
-                (
-                    None,
-                    Account {
-                        warnings,
-                        ..Account::without_passes(&format!("plain make builds this, since {why}"))
-                    },
-                )
+                account = Account::without_passes(&format!("plain make builds this, since {why}"));
+                account
+                    .warnings
+                    .extend((!recipe.stock).then(|| format!("building with plain make, since {why}")));
+                None
             }
-            Err(Undescribed::Broken(error)) if !resolved.source.is_pristine => {
-                return Err(Setback::PortFailed(error));
-            }
-            Err(Undescribed::Broken(error) | Undescribed::Other(error)) => return Err(error.into()),
+            Err(Undescribed::Broken(why)) if !resolved.source.is_pristine => Err(Setback::PortFailed(why))?,
+            Err(Undescribed::Broken(error) | Undescribed::Other(error)) => Err(error)?,
         };
         let mut described = description.as_ref().unwrap_or(&Description::default()).graph(&amended.tree);
-        // The build files write the headers while they are described.
-        described.steps.retain(|_| !recipe.no_library);
-        if !recipe.static_library {
-            drop_static_library(&mut described.steps);
-        }
+        // The headers are written by now. A program may be linked with the static library.
+        let needed: Vec<_> = described.steps.iter().flat_map(Step::needs).map(str::to_owned).collect();
+        described.steps.retain(|step| {
+            let is_static = (step.role, step.kind) == (Role::Library, Kind::Archive);
+            !recipe.no_library && (!is_static || recipe.static_library || needed.contains(&step.output))
+        });
         recipe.version_suffix = label::version_suffix(&described.files.text("build/include/nccl.h"), &recipe);
         recipe.patches.splice(..0, amended.applied.clone());
         let improved = described.clone();
-        let mut attempt = Self { amended, description, described, improved, only_funcs, recipe, account };
-        if attempt.recipe.no_library {
-            attempt.only_funcs.clear();
-            return Ok(attempt);
-        }
-
-        let (mut asked, mut warnings) = (resolved.kernels.clone(), attempt.amended.missing.clone());
-        if let Some(why) = attempt.amended.faulty_symmetric.as_ref().filter(|_| asked.has(Family::Symmetric))
-        {
-            warnings
-                .push(format!("the symmetric kernels are left out, as they could give wrong results: {why}"));
-            asked = asked.family(Family::Symmetric, false);
-        }
-        if attempt.description.is_some() {
-            let mut barred =
-                barred_by(&workspace.context.settings, &resolved.recipe, &resolved.compiler_caches);
-            barred.extend(attempt.amended.barred.clone().into_iter().chain(approach.dropped.clone()));
-            let selected = attempt.improve(users, resolved, &asked, barred)?;
-            let wants_less = attempt.amended.hooked.is_ok() && !asked.has_every_call();
-            if selected.is_none() && wants_less && !approach.filters {
-                return Err(Setback::Unselected(attempt.account.passes[0].reason.clone()));
-            }
-            held = selected.unwrap_or(held);
-        }
-
-        let Self { amended, recipe, account, .. } = &mut attempt;
-        if !recipe.stock {
-            amended.check_trust(account, recipe)?;
-        }
-        let holds_more = amended.hooked.is_ok() && held != asked && !asked.has_every_call();
-        account.warnings.splice(..0, warnings);
-        account
-            .warnings
-            .extend(holds_more.then(|| format!("the library holds more than was asked for: {held}")));
-        account.fixes.clone_from(&amended.fixes);
-        (recipe.kernels, recipe.unguarded) = (held.to_string(), amended.hooked.is_err());
-        if account.has(Pass::SelectSymmetric) {
-            let archs =
-                held.has(Family::Symmetric).then(|| resolved.archs.fp8_multimem(recipe.cuda_release()).0);
-            recipe.fp8_multimem_gencode = archs.unwrap_or_default().gencode();
-        }
-        Ok(attempt)
+        Ok(Self { users, amended, description, described, improved, held, only_funcs, recipe, account })
     }
 
-    /// Runs the passes. Returns the kernels that are left, unless `select` declined.
     fn improve(
         &mut self,
-        users: &Tree,
-        resolved: &Resolved,
+        settings: &Settings,
+        plan: &Resolved,
+        tried: &Approach,
         asked: &Kernels,
-        mut barred: BTreeMap<Pass, String>,
-    ) -> Result<Option<Kernels>, Setback> {
-        let is_compiled = |name: &String| {
-            self.described.steps.iter().any(|step| step.source() == Some(&format!("source/{name}")))
-        };
+    ) -> Outcome<()> {
+        let mut barred = barred_by(settings, &plan.recipe, &plan.compiler_caches);
+        barred.extend(self.amended.barred.clone().into_iter().chain(tried.dropped.clone()));
+        let compiled: Vec<_> = self.described.steps.iter().filter_map(Step::source).collect();
+        let is_compiled = |name: &String| compiled.contains(&&*format!("source/{name}"));
         let unused = self.amended.hooked.iter().flatten().find(|files| !files.iter().any(is_compiled));
         match unused.map(|files| format!("{} is not compiled", files[0])) {
             Some(why) if !asked.has_every_call() => return Err(Setback::GuardUnfit(why)),
             why => barred.extend(why.map(|why| (Pass::Select, why))),
         }
-        let request = device::Request {
-            kernels: asked,
-            archs: &resolved.archs,
-            cuda: self.recipe.cuda_release(),
-            barred: &barred,
-        };
-        let device::Improved { mut graph, mut records, selected } =
-            device::improve(self.described.clone(), &request);
-        records.extend(host::improve(&mut graph, users, &self.recipe.version, &barred));
-        (self.improved, self.account.passes) = (graph, records);
+        let (archs, cuda) = (&plan.archs, self.recipe.cuda_release());
+        let request = device::Request { kernels: asked, archs, cuda, barred: &barred };
+        let mut done = device::improve(self.described.clone(), &request);
+        done.records.extend(host::improve(&mut done.graph, &self.users, &self.recipe.version, &barred));
+        (self.improved, self.account.passes) = (done.graph, done.records);
 
-        let Some((kernels, selected)) = selected else { return Ok(None) };
-        (self.only_funcs, self.account.function_counts) = (String::new(), Some(selected.function_counts));
-        if !selected.unknown_calls.is_empty() && !asked.has_every_call() {
-            let calls = Vec::from_iter(selected.unknown_calls).join(" ");
-            self.account.warnings.push(format!(
-                "no selection can name these calls of this source, so they are built: {calls}"
-            ));
-        }
-        Ok(Some(kernels))
+        let Some((held, selected)) = done.selected else {
+            let may_filter = self.amended.hooked.is_ok() && !asked.has_every_call() && !tried.filters;
+            let why = self.account.passes[0].reason.clone();
+            return if may_filter { Err(Setback::Unselected(why)) } else { Ok(()) };
+        };
+        (self.held, self.only_funcs) = (held, String::new());
+        self.account.function_counts = Some(selected.function_counts);
+        let calls = Vec::from_iter(selected.unknown_calls).join(" ");
+        let warning = format!("no selection can name these calls of this source, so they are built: {calls}");
+        self.account.warnings.extend((!calls.is_empty() && !asked.has_every_call()).then_some(warning));
+        Ok(())
     }
 }

@@ -75,10 +75,8 @@ pub(super) fn with_placeholders(steps: &[Step], commands: &Commands) -> String {
 pub(crate) fn write(with_placeholders: &str, source: &Path, prefix: &Path, path: &Path) -> Result<()> {
     let in_json = |folder: &Path| {
         let not_text = || {
-            Error::new(
-                format!("a compilation database cannot name {}", folder.display()),
-                "use a folder whose path is UTF-8",
-            )
+            let cause = format!("a compilation database cannot name {}", folder.display());
+            Error::new(cause, "use a folder whose path is UTF-8")
         };
         let quoted = json!(files::normalise(folder).to_str().ok_or_else(not_text)?).to_string();
         Ok::<_, Error>(quoted[1..quoted.len() - 1].to_owned())

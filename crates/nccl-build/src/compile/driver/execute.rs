@@ -2,7 +2,12 @@
 
 use std::{fs, path::Path};
 
-use super::{attempt::Attempt, database, fallback::Setback, outputs, soundness};
+use super::{
+    attempt::Attempt,
+    database,
+    fallback::{Outcome, Setback},
+    outputs, soundness,
+};
 use crate::{
     compile::{
         describe::make,
@@ -40,11 +45,8 @@ fn run(
 ) -> Result<(Vec<Step>, Hashed), Failure> {
     let Workspace { context, recipe, tree, jobs, .. } = workspace;
     let start_bitcode = || llvm.map_or(Ok(Vec::new()), |llvm| bitcode::start(workspace, runner, llvm));
-    let announce = || {
-        context
-            .report
-            .phase("Compiling", format!("NCCL with {jobs} job{}", if *jobs == 1 { "" } else { "s" }))
-    };
+    let plural = if *jobs == 1 { "" } else { "s" };
+    let announce = || context.report.phase("Compiling", format!("NCCL with {jobs} job{plural}"));
     let done = if let Some(description) = &attempt.description {
         description.lay_out(&tree.root, &attempt.improved)?;
         // First, since clang is the tool most likely to be at odds with the toolkit.
@@ -65,14 +67,9 @@ fn run(
 }
 
 /// Whether a step that failed compiles once our fixes and hooks are out of the source.
-fn compiles_without_ours(
-    workspace: &Workspace<'_>,
-    users: &Tree,
-    amended: &Tree,
-    failed: &Step,
-) -> Result<bool> {
-    let mut changed = users.clone();
-    changed.0.retain(|name, bytes| amended.0.get(name) != Some(bytes));
+fn compiles_without_ours(workspace: &Workspace<'_>, attempt: &Attempt, failed: &Step) -> Result<bool> {
+    let mut changed = attempt.users.clone();
+    changed.0.retain(|name, bytes| attempt.amended.tree.0.get(name) != Some(bytes));
     if changed.0.is_empty() || failed.kind != Kind::Compile {
         return Ok(false);
     }
@@ -81,42 +78,30 @@ fn compiles_without_ours(
     Ok(workspace.runner(&Tree::default())?.run(failed).is_ok())
 }
 
-/// `users` is the source with none of our changes, and `fork` its folder.
-fn blame(
-    workspace: &Workspace<'_>,
-    attempt: &Attempt,
-    (users, fork): (&Tree, &Path),
-    mut failed: Step,
-    mut said: String,
-) -> Result<Setback> {
+/// `fork` is the user's folder, which errors name.
+fn blame(workspace: &Workspace<'_>, attempt: &Attempt, fork: &Path, failure: Failure) -> Result<Setback> {
     let (tree, is_the_machines) = (&workspace.tree, |said: &str| diagnose::known_cause(said).is_some());
-    if let Some((pass, description)) =
-        failed.made_by.zip(attempt.description.as_ref()).filter(|_| !is_the_machines(&said))
+    let (mut failed, mut said) = failure.of_step()?;
+    if let (Some(pass), Some(description)) = (failed.made_by, &attempt.description)
+        && !is_the_machines(&said)
     {
         description.lay_out(&tree.root, &attempt.described)?;
-        let mut originals = attempt.described.steps.clone();
+        let (mut originals, runner) =
+            (attempt.described.steps.clone(), workspace.runner(&attempt.described.files)?);
         originals.retain(|step| failed.stands_for.contains(&step.output));
-        match schedule::run(
-            &workspace.runner(&attempt.described.files)?,
-            &originals,
-            workspace.jobs,
-            &Reporter::silent(),
-        ) {
-            Ok(()) => {
-                return Ok(Setback::PassFailed(
-                    pass,
-                    "a step that it made has failed; see the build's log".into(),
-                ));
-            }
-            Err(Failure::Step(step, its_words)) => (failed, said) = (*step, its_words),
-            Err(Failure::Other(error)) => return Err(error),
-        }
+        let Err(failure) = schedule::run(&runner, &originals, workspace.jobs, &Reporter::silent()) else {
+            return Ok(Setback::PassFailed(
+                pass,
+                "a step that it made has failed; see the build's log".into(),
+            ));
+        };
+        (failed, said) = failure.of_step()?;
     }
     if failed.tool == Tool::Nvcc {
         // A broken nvcc fails here as soon as it would in a trial, which says more about why.
         workspace.try_nvcc()?;
     }
-    if !is_the_machines(&said) && compiles_without_ours(workspace, users, &attempt.amended.tree, &failed)? {
+    if !is_the_machines(&said) && compiles_without_ours(workspace, attempt, &failed)? {
         let name = failed.source().unwrap_or_default().trim_start_matches("source/");
         return Ok(Setback::OursDoNotCompile(name.into(), diagnose::first_complaint(&said).into()));
     }
@@ -127,26 +112,20 @@ fn blame(
 /// `key` is that of the plan that the build began with.
 pub(crate) fn execute(
     workspace: &Workspace<'_>,
-    resolved: &Resolved,
+    plan: &Resolved,
     attempt: Attempt,
     key: &str,
-) -> Result<Built, Setback> {
-    let (tree, build_dir) = (&workspace.tree, workspace.tree.build_dir());
-    let (users, fork) =
-        (resolved.source.tree(workspace.context)?, resolved.source.folder.clone().unwrap_or_default());
-    let note = label::note(users, &attempt.recipe, &attempt.account);
+) -> Outcome<Built> {
+    let (Workspace { tree, commands, .. }, build_dir) = (workspace, workspace.tree.build_dir());
+    let note = label::note(&attempt.users, &attempt.recipe, &attempt.account);
     files::write_atomically(&tree.root.join(label::NOTE_SOURCE), note.as_bytes(), false)?;
     let runner = workspace.runner(&attempt.described.files)?;
-    let (steps, build_files) = match run(workspace, &runner, &attempt, resolved.llvm.as_ref()) {
-        Ok(done) => done,
-        Err(Failure::Step(step, said)) => {
-            return Err(blame(workspace, &attempt, (users, &fork), *step, said)?);
-        }
-        Err(Failure::Other(error)) => return Err(error.into()),
-    };
-    let Attempt { amended, mut recipe, account, only_funcs, .. } = attempt;
+    let fork = plan.source.folder.clone().unwrap_or_default();
+    let (steps, build_files) = run(workspace, &runner, &attempt, plan.llvm.as_ref())
+        .map_err(|failure| blame(workspace, &attempt, &fork, failure).unwrap_or_else(Setback::Final))?;
+    let Attempt { users, amended, mut recipe, account, only_funcs, .. } = attempt;
     if !only_funcs.is_empty() {
-        soundness::check_function_table(&build_dir, &amended.tree, &resolved.kernels)
+        soundness::check_function_table(&build_dir, &amended.tree, &plan.kernels)
             .map_err(Setback::GuardUnfit)?;
     }
     let library = fs::read(build_dir.join(names::library(&recipe.version))).unwrap_or_default();
@@ -156,11 +135,10 @@ pub(crate) fn execute(
     // Under plain make, nothing has said before what the suffix is.
     let header = fs::read_to_string(build_dir.join("include/nccl.h")).unwrap_or_default();
     recipe.version_suffix = label::version_suffix(&header, &recipe);
-    let outputs =
-        outputs::gather(&workspace.commands, &recipe, [&amended.tree, users], &resolved.toolkit, &steps)?;
-    let commands = database::with_placeholders(&steps, &workspace.commands);
+    let outputs = outputs::gather(commands, &recipe, [&amended.tree, &users], &plan.toolkit, &steps)?;
+    let commands = database::with_placeholders(&steps, commands);
     let read = [runner.objects.outside_inputs(), build_files].concat();
-    let inputs = Inputs::new(read, &tree.root, &resolved.toolkit.places());
+    let inputs = Inputs::new(read, &tree.root, &plan.toolkit.places());
     files::remove(&build_dir)?;
     Ok(Built { contents: Contents::assemble(key, &recipe, account, outputs), inputs, commands })
 }

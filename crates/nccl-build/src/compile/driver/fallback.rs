@@ -38,6 +38,8 @@ pub(crate) enum Setback {
     Final(Error),
 }
 
+pub(crate) type Outcome<T> = Result<T, Setback>;
+
 impl From<Error> for Setback {
     fn from(error: Error) -> Self {
         Self::Final(error)

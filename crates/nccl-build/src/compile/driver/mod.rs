@@ -10,7 +10,7 @@ mod soundness;
 use std::collections::BTreeSet;
 
 use attempt::Attempt;
-use fallback::{Approach, Setback};
+use fallback::{Approach, Outcome};
 
 use super::{
     plan::Resolved,
@@ -24,7 +24,7 @@ pub(super) fn until_done<T>(
     cache: &Cache,
     resolved: &mut Resolved,
     purpose: Purpose,
-    finish: impl Fn(&Workspace<'_>, &Resolved, Attempt) -> Result<T, Setback>,
+    finish: impl Fn(&Workspace<'_>, &Resolved, Attempt) -> Outcome<T>,
 ) -> Result<T> {
     let (report, compiles) = (&context.report, purpose == Purpose::Build && !resolved.recipe.no_library);
     let (mut approach, mut said) = (Approach::first(resolved.route.clone()), BTreeSet::new());

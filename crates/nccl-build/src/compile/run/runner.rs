@@ -17,6 +17,15 @@ pub(crate) enum Failure {
     Other(Error),
 }
 
+impl Failure {
+    pub fn of_step(self) -> Result<(Step, String)> {
+        match self {
+            Self::Step(step, said) => Ok((*step, said)),
+            Self::Other(error) => Err(error),
+        }
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         Self::Other(error)

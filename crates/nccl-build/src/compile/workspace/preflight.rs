@@ -73,10 +73,8 @@ impl Trial<'_> {
         if succeeded {
             Ok(())
         } else if said.contains("undefined") && said.contains("std::") {
-            Err(Error::new(
-                format!("{cxx} does not link the C++ library"),
-                "set CXX to a C++ compiler, such as g++ or clang++",
-            ))
+            let cause = format!("{cxx} does not link the C++ library");
+            Err(Error::new(cause, "set CXX to a C++ compiler, such as g++ or clang++"))
         } else {
             let complaint =
                 said.lines().find(|line| line.contains("ld: ")).unwrap_or(process::first_complaint(&said));

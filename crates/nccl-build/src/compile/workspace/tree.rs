@@ -60,10 +60,8 @@ impl WorkTree {
         }
         // We made no such link, and would remove files through it.
         if root.is_symlink() {
-            return Err(Error::new(
-                format!("{} is a link", root.display()),
-                "remove it, or use another cache",
-            ));
+            let cause = format!("{} is a link", root.display());
+            return Err(Error::new(cause, "remove it, or use another cache"));
         }
 
         ["run", "links"].iter().try_for_each(|name| files::remove(&root.join(name)))?;

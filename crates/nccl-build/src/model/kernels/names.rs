@@ -35,10 +35,8 @@ pub(super) fn look_up(word: &str, what: &str, known: &[Spellings]) -> Result<usi
     known.iter().position(|entry| spellings_of(*entry).any(|s| s == normal)).ok_or_else(|| {
         let nearest = known.iter().min_by_key(|entry| distance(entry)).map_or("", |entry| entry.0);
         let names: Vec<_> = known.iter().map(|entry| entry.0).collect();
-        Error::new(
-            format!("`{word}` is not a known {what}; did you mean `{nearest}`?"),
-            format!("use one of {}", names.join(", ")),
-        )
+        let cause = format!("`{word}` is not a known {what}; did you mean `{nearest}`?");
+        Error::new(cause, format!("use one of {}", names.join(", ")))
     })
 }
 

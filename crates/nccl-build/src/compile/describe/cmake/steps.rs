@@ -19,6 +19,11 @@ use crate::{
 };
 
 const LIBRARY: &str = "nccl";
+const STATIC_LIBRARY: &str = "nccl_static";
+
+fn words(text: &str) -> Vec<String> {
+    text.split_whitespace().map(str::to_owned).collect()
+}
 
 struct Port<'a> {
     reply: &'a Reply,
@@ -49,24 +54,16 @@ impl<'a> Port<'a> {
     /// It runs in its target's source folder, as under the Makefile, which gives __FILE__ the same value.
     fn compile(&mut self, mut source: Source) -> String {
         self.tested.iter().for_each(|tested| source.as_the_makefile_has_it(tested, self.root));
-        let (tool, flags, mode) = match &*source.language {
-            "CUDA" => (
-                Tool::Nvcc,
-                source.device_flags(&self.recipe.gencode),
-                if source.is_symmetric() { "-dw" } else { "-dc" },
-            ),
-            _ => (Tool::Cxx, source.flags.clone(), "-c"),
+        let (tool, mode) = match &*source.language {
+            "CUDA" => (Tool::Nvcc, if source.is_symmetric() { "-dw" } else { "-dc" }),
+            language => (Tool::Cxx, if language == "C" { "-xc -c" } else { "-c" }),
         };
-        let language = match &*source.language {
-            "C" => vec!["-xc".into()],
-            "CUDA" if !source.path.ends_with(".cu") => vec!["-x=cu".into()],
-            _ => Vec::new(),
-        };
+        let flags = if tool == Tool::Nvcc { source.device_flags(&self.recipe.gencode) } else { source.flags };
         let name = source.path.trim_start_matches(self.root).trim_start_matches("/source/src");
         let output = format!("{}/build/obj/{}{name}.o", self.root, source.target.0);
         let macros: Vec<_> = source.macros.iter().map(|definition| format!("-D{definition}")).collect();
-        let files = [mode.into(), source.path.clone(), "-o".into(), output];
-        self.add(tool, &source.target.1, &[&macros, &source.includes, &flags, &language, &files], &[])
+        let files = [source.path, "-o".into(), output];
+        self.add(tool, &source.target.1, &[&macros, &source.includes, &flags, &words(mode), &files], &[])
     }
 
     /// With those of the object libraries that it takes in. Says too whether there is device code.
@@ -79,32 +76,27 @@ impl<'a> Port<'a> {
         if let Some(tested) = self.tested.as_ref().filter(|_| target.name == LIBRARY) {
             corrections::link_as_the_makefile(&mut sources, tested, self.root, self.tree);
         }
-        let is_ready_made = |path: &String| {
-            path.ends_with(".o") && !self.reply.targets.iter().any(|any| any.artifacts.contains(path))
-        };
-        let ready_made: Vec<_> = others.into_iter().map(|source| source.path).filter(is_ready_made).collect();
+        let is_made = |path: &String| self.reply.targets.iter().any(|any| any.artifacts.contains(path));
+        let mut ready_made: Vec<_> = others.into_iter().map(|source| source.path).collect();
+        ready_made.retain(|path| path.ends_with(".o") && !is_made(path));
         let mut objects: Vec<_> = sources.iter().map(|source| self.compile(source.clone())).collect();
         let is_relocatable =
             |(source, _): &(&Source, String)| source.language == "CUDA" && !source.is_symmetric();
         let (models, linked): (Vec<_>, Vec<_>) =
             sources.iter().zip(objects.clone()).filter(is_relocatable).unzip();
         if let Some(model) = models.first() {
-            let (flags, mode) =
-                (model.device_flags(&self.recipe.gencode), ["-dlink".into(), KEEP_KERNELS.into()]);
-            let output = ["-o".into(), format!("{}/build/obj/{}/device_link.o", self.root, target.name)];
-            objects.push(self.add(Tool::Nvcc, &model.target.1, &[&flags, &mode, &linked, &output], &[]));
+            let flags = model.device_flags(&self.recipe.gencode);
+            let mode = words(&format!("-dlink {KEEP_KERNELS} -o"));
+            let output = format!("{}/build/obj/{}/device_link.o", self.root, target.name);
+            objects.push(self.add(Tool::Nvcc, &model.target.1, &[&flags, &linked, &mode, &[output]], &[]));
         }
         ([objects, ready_made].concat(), !models.is_empty())
     }
 
     fn archive(&mut self, target: &Target, output: String, objects: &[String]) -> String {
         let flags = if target.kind == "STATIC_LIBRARY" { &target.link[0][..] } else { &[] };
-        self.add(
-            Tool::Other(self.reply.archiver.clone()),
-            &target.build_dir,
-            &[&["qcs".into(), output], flags, objects],
-            &[],
-        )
+        let archiver = Tool::Other(self.reply.archiver.clone());
+        self.add(archiver, &target.build_dir, &[&["qcs".into(), output], flags, objects], &[])
     }
 
     fn link(&mut self, target: &Target, after: &[String]) -> String {
@@ -117,22 +109,16 @@ impl<'a> Port<'a> {
             _ if target.name != LIBRARY => shared(&output),
             _ => {
                 // The port would compile the host code again for this. The Makefile archives the same objects.
-                let model =
-                    self.reply.targets.iter().find(|other| other.name == "nccl_static").unwrap_or(target);
-                self.archive(model, format!("{build_dir}/{}", names::STATIC), &objects);
+                let model = self.reply.targets.iter().find(|other| other.name == STATIC_LIBRARY);
+                self.archive(model.unwrap_or(target), format!("{build_dir}/{}", names::STATIC), &objects);
                 output = format!("{build_dir}/{}", names::library(version));
                 [shared(&names::loaded(version)), vec![linker::NO_UNDEFINED.into()]].concat()
             }
         };
-        let runtime = [
-            format!("{}/cuda/lib64/libcudart_static.a", self.root),
-            "-lpthread".into(),
-            "-lrt".into(),
-            "-ldl".into(),
-        ];
-        let runtime =
-            if has_device_code || target.link[1].contains(&runtime[0]) { &runtime[..] } else { &[] };
-        let parts = [&target.link[0][..], &kind, &["-o".into(), output], &objects, &target.link[1], runtime];
+        let mut runtime = words(&format!("{}/cuda/lib64/libcudart_static.a -lpthread -lrt -ldl", self.root));
+        let needs_runtime = has_device_code || target.link[1].contains(&runtime[0]);
+        runtime.retain(|_| needs_runtime);
+        let parts = [&target.link[0][..], &kind, &["-o".into(), output], &objects, &target.link[1], &runtime];
         self.add(Tool::Cxx, &target.build_dir, &parts, after)
     }
 
@@ -147,14 +133,11 @@ impl<'a> Port<'a> {
             return None;
         }
         // CMake lists objects too, and a `.rule` for each command.
-        let is_file = |source: &&Source| ![".o", ".rule"].iter().any(|end| source.path.ends_with(end));
-        let missing = target
-            .sources
-            .iter()
-            .filter(is_file)
-            .filter(|source| source.is_generated && !Path::new(&source.path).exists());
-        self.generated
-            .extend(missing.map(|source| source.path.replace(&format!("{}/build/", self.root), "")));
+        for Source { path, .. } in target.sources.iter().filter(|source| source.is_generated) {
+            let is_missing =
+                ![".o", ".rule"].iter().any(|end| path.ends_with(end)) && !Path::new(path).exists();
+            self.generated.extend(is_missing.then(|| path.replace(&format!("{}/build/", self.root), "")));
+        }
         let needed = self.reply.targets.iter().filter(|other| target.dependencies.contains(&other.id));
         let after: Vec<_> = needed.filter_map(|other| self.add_target(other)).collect();
         let is_linked = !["OBJECT_LIBRARY", "INTERFACE_LIBRARY"].contains(&&*target.kind);
@@ -177,17 +160,13 @@ pub(super) fn of(
     let (root, tested) = (&root.to_string_lossy(), TestedRelease::of(&recipe.version));
     let (steps, generated, added) = Default::default();
     let mut port = Port { reply, root, recipe, tested, tree, steps, generated, added };
-    let is_beside_it = |target: &&Target| {
-        let is_installed = |path: &String| {
-            ["bin", "lib"].iter().any(|top| path.starts_with(&format!("{root}/build/{top}/")))
-        };
-        target.source_dir.starts_with(&library.source_dir)
-            && target.name != "nccl_static"
-            && target.artifacts.iter().any(is_installed)
-    };
-    [library]
-        .into_iter()
-        .chain(reply.targets.iter().filter(is_beside_it))
-        .for_each(|target| _ = port.add_target(target));
+    port.add_target(library);
+    for target in reply.targets.iter().filter(|target| target.source_dir.starts_with(&library.source_dir)) {
+        let is_in =
+            |top| target.artifacts.iter().any(|path| path.starts_with(&format!("{root}/build/{top}/")));
+        if (is_in("bin") || is_in("lib")) && target.name != STATIC_LIBRARY {
+            port.add_target(target);
+        }
+    }
     Ok((port.steps, port.generated))
 }
