@@ -190,12 +190,8 @@ impl Artifacts {
         for (key, value) in self.metadata()? {
             println!("cargo:{key}={value}");
         }
-        for folder in self
-            .lib_dirs()
-            .iter()
-            .map(|folder| folder.to_string_lossy())
-            .filter(|folder| fits_on_a_line(folder))
-        {
+        let folders = self.lib_dirs().into_iter().map(|folder| folder.display().to_string());
+        for folder in folders.filter(|folder| fits_on_a_line(folder)) {
             println!("cargo:rustc-link-search=native={folder}");
         }
         for library in self.link_libs() {

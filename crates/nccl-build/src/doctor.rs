@@ -118,12 +118,8 @@ pub(crate) fn run(context: &Context, wants_offer: bool) -> (Vec<Finding>, Option
     let whole =
         || plan::source_and_route(context).and_then(|found| found.0.tree(context).map(drop).map(|()| found));
     let found = findings.add("source", whole, |(source, ..)| {
-        format!(
-            "NCCL {}{}, with {} of your patches",
-            source.version,
-            source.suffix,
-            source.user_patches.len()
-        )
+        let Source { version, suffix, user_patches, .. } = source;
+        format!("NCCL {version}{suffix}, with {} of your patches", user_patches.len())
     });
     let mut recipe = Recipe { portable: settings.portable, stock: settings.stock, ..Recipe::default() };
     if let Some((source, options, route)) = &found {
@@ -137,11 +133,9 @@ pub(crate) fn run(context: &Context, wants_offer: bool) -> (Vec<Finding>, Option
     let kernels =
         findings.add("kernels", || plan::asked_kernels(context), Kernels::to_string).unwrap_or_default();
 
-    let toolkit = findings.add(
-        "nvcc",
-        || Toolkit::find(context),
-        |toolkit| format!("{} (CUDA {})", shown(&toolkit.nvcc), version::dotted(&toolkit.version)),
-    );
+    let describe =
+        |found: &Toolkit| format!("{} (CUDA {})", shown(&found.nvcc), version::dotted(&found.version));
+    let toolkit = findings.add("nvcc", || Toolkit::find(context), describe);
     let support = toolkit.as_ref().and_then(|toolkit| toolkit.support(context).ok());
     let archs =
         findings.add("architectures", || gpus::architectures(context, support.as_ref()), ToString::to_string);
@@ -154,11 +148,8 @@ pub(crate) fn run(context: &Context, wants_offer: bool) -> (Vec<Finding>, Option
         if let Some(cxx) = findings.add("C++ compiler", fitting, describe) {
             (recipe.cuda_version, recipe.host_compiler) =
                 (version::dotted(&toolkit.version), cxx.identity.clone());
-            findings.add(
-                "trial compile",
-                || trial(context, toolkit, &cxx, &recipe),
-                |()| "compiled and linked with your flags".into(),
-            );
+            let tried = || trial(context, toolkit, &cxx, &recipe);
+            findings.add("trial compile", tried, |()| "compiled and linked with your flags".into());
         }
     }
     if let Some(tree) =
@@ -179,11 +170,8 @@ pub(crate) fn run(context: &Context, wants_offer: bool) -> (Vec<Finding>, Option
 
     let is_make = route.is_some_and(|route| route.build_system == BuildSystem::Make);
     findings.add_tool("CMake", !is_make, builders::find_cmake(context).map(shown));
-    findings.add_tool(
-        "Ninja or Make",
-        !is_make,
-        builders::find_generator(context).map(|generator| shown(generator.program)),
-    );
+    let generator = builders::find_generator(context).map(|generator| shown(generator.program));
+    findings.add_tool("Ninja or Make", !is_make, generator);
     findings.add_tool("Make", is_make, builders::find_make(context).map(shown));
     findings.add_tool("Python", true, builders::find_python(context).map(shown));
 

@@ -78,10 +78,8 @@ fn gather(tree: &WorkTree, source: &Tree, before: &Entries) -> Result<Entries> {
             let Some(place) = place.filter(|place| before.get(place) != Some(&entry)) else { continue };
             let leads_outside =
                 matches!(&entry, Entry::Link(target) if resolve_link(&place, target).is_none());
-            made.insert(
-                place,
-                if leads_outside { Entry::File(files::read(&top.join(&path))?) } else { entry },
-            );
+            let entry = if leads_outside { Entry::File(files::read(&top.join(&path))?) } else { entry };
+            made.insert(place, entry);
         }
     }
     Ok(made)
@@ -146,10 +144,8 @@ pub(super) fn build(
         Err(Error::new(format!("the extra {folder} {what}"), fix).of_kind(ErrorKind::Compile))
     };
     if entries.is_empty() {
-        return refused(
-            "made no library, program or header".into(),
-            "make that the first target of its Makefile",
-        );
+        let fix = "make that the first target of its Makefile";
+        return refused("made no library, program or header".into(), fix);
     } else if let Some(name) = entries.keys().find(|name| before.contains_key(*name)) {
         return refused(format!("would replace {name}"), "give its output another name, or build it apart");
     }
@@ -159,10 +155,8 @@ pub(super) fn build(
         elf::untie(bytes, recipe.flags.user_link.iter().any(|flag| linker::is_rpath(flag)));
         let names_the_tree = files::contains(bytes, &tree.root.to_string_lossy());
         if names_the_tree && !files::contains(bytes, ".nv_fatbin") {
-            workspace
-                .context
-                .report
-                .warn(format!("{name} names the folder that it was built in, which does not last"));
+            let warning = format!("{name} names the folder that it was built in, which does not last");
+            workspace.context.report.warn(warning);
         }
         // By itself, nvcc puts random numbers into the names of symbols.
         reproducible &= !names_the_tree && !files::contains(bytes, ".nv_fatbin");

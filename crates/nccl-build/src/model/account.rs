@@ -17,15 +17,10 @@ pub(crate) enum Pass {
 }
 
 impl Pass {
-    pub const ALL: [Self; 7] = [
-        Self::Select,
-        Self::SelectAlgorithms,
-        Self::SelectSymmetric,
-        Self::Regroup,
-        Self::Cubins,
-        Self::MergeHosts,
-        Self::Precompile,
-    ];
+    pub const ALL: [Self; 7] = {
+        use Pass::*;
+        [Select, SelectAlgorithms, SelectSymmetric, Regroup, Cubins, MergeHosts, Precompile]
+    };
 
     /// `outcome` says what it did, or why it declined.
     pub fn record(self, outcome: Result<String, String>) -> PassRecord {
@@ -36,16 +31,8 @@ impl Pass {
 
 impl fmt::Display for Pass {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = [
-            "select",
-            "select-algorithms",
-            "select-symmetric",
-            "regroup",
-            "cubins",
-            "merge-hosts",
-            "precompile",
-        ];
-        f.write_str(names[*self as usize])
+        let names = "select select-algorithms select-symmetric regroup cubins merge-hosts precompile";
+        f.write_str(names.split(' ').nth(*self as usize).expect("each has a name"))
     }
 }
 

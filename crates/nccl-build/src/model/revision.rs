@@ -32,13 +32,9 @@ impl Revision {
         }
         let is_special = |c: char| c.is_whitespace() || c.is_control() || ":*?[\\^~".contains(c);
         if name.starts_with(['-', '+']) || name.contains(is_special) || name.contains("@{") {
-            return Err(Error::new(
-                format!(
-                    "NCCL_SRC_REV (or --rev) is `{}`, which does not name one commit",
-                    name.escape_debug()
-                ),
-                "give a tag, a branch, a commit, or refs/pull/N/head",
-            ));
+            let name = name.escape_debug();
+            let cause = format!("NCCL_SRC_REV (or --rev) is `{name}`, which does not name one commit");
+            return Err(Error::new(cause, "give a tag, a branch, a commit, or refs/pull/N/head"));
         }
         Ok(Self { url, name })
     }

@@ -35,10 +35,8 @@ pub(crate) fn vendor(context: &Context, folder: &Path) -> Result<(PathBuf, Strin
     files::write_if_changed(&path, &bytes)?;
     match (&context.settings.source.origin, &source.commit) {
         (Origin::Git(revision), Some(commit)) => {
-            files::write_if_changed(
-                &folder.join(git::record_name(revision)),
-                format!("{commit}\n").as_bytes(),
-            )?;
+            let record = folder.join(git::record_name(revision));
+            files::write_if_changed(&record, format!("{commit}\n").as_bytes())?;
         }
         _ => fetch::keep_in_cache(context, &bytes, &source.sha256),
     }
@@ -104,13 +102,8 @@ pub(crate) fn build(context: &Context, prefix: &Path) -> Result<Artifacts> {
     };
     if let Some(Prebuilt { contents, toolkit }) = Prebuilt::requested(context)? {
         Prefix::lock(prefix, report)?.install(&contents)?;
-        return Ok(Artifacts::new(
-            settings,
-            prefix,
-            contents.manifest,
-            toolkit,
-            Provenance::CachedOrPrebuilt,
-        ));
+        let provenance = Provenance::CachedOrPrebuilt;
+        return Ok(Artifacts::new(settings, prefix, contents.manifest, toolkit, provenance));
     }
 
     context.check(|_| true)?;
@@ -136,11 +129,8 @@ pub(crate) fn build(context: &Context, prefix: &Path) -> Result<Artifacts> {
     built.inputs.of_the_user().for_each(|path| report.emit(Event::PathRead(path)));
     locked.install(&built.contents)?;
     if let Some(error) = failure {
-        report.warn(format!(
-            "{} holds {}, which is all that was built",
-            prefix.display(),
-            built.contents.manifest.summary()
-        ));
+        let held = built.contents.manifest.summary();
+        report.warn(format!("{} holds {held}, which is all that was built", prefix.display()));
         return Err(error);
     }
     database.map_or(Ok(()), |(path, source)| database::write(&built.commands, source, prefix, path))?;

@@ -81,10 +81,8 @@ fn source_differences(context: &Context, held: &Recipe, location: &Location) -> 
             Some(("NCCL_SRC_ARCHIVE", hash::sha256(&fetch::read_file(path, SOURCE_LIMITS.bytes)?)))
         }
         Origin::Archive(archive @ Location::Url(url)) => {
-            let pinned = Release::all()
-                .iter()
-                .find(|release| release.url == *url)
-                .map(|release| release.sha256.clone());
+            let release = Release::all().iter().find(|release| release.url == *url);
+            let pinned = release.map(|release| release.sha256.clone());
             // Fetching with the library's checksum shows whether the address serves that source.
             let served = || {
                 fetch::fetch(context, archive, &held.source_sha256, SOURCE_LIMITS.bytes)
@@ -95,10 +93,8 @@ fn source_differences(context: &Context, held: &Recipe, location: &Location) -> 
     };
     for (variable, sha256) in named.into_iter().chain(given.map(|sha256| ("NCCL_SRC_SHA256", sha256))) {
         if sha256 != held.source_sha256 {
-            lacks.push(format!(
-                "the source in {variable}, {sha256:.12} (it was built from {:.12})",
-                held.source_sha256
-            ));
+            let had = &held.source_sha256;
+            lacks.push(format!("the source in {variable}, {sha256:.12} (it was built from {had:.12})"));
         }
     }
     let patches = source::read_patches(context)?;

@@ -23,10 +23,6 @@ pub(crate) fn is_rpath(flag: &str) -> bool {
 /// The file in a line of the trace, which is `FILE`, `FILE(MEMBER)`, `(FILE)MEMBER` or `-lNAME (FILE)`.
 pub(crate) fn traced_in(line: &str, folder: &std::path::Path) -> Option<String> {
     let is_file = |part: &&str| !part.is_empty() && folder.join(part).is_file();
-    [line]
-        .into_iter()
-        .chain(line.split(['(', ')']))
-        .find(is_file)
-        .filter(|_| !line.contains(": "))
-        .map(str::to_owned)
+    let mut parts = [line].into_iter().chain(line.split(['(', ')']));
+    parts.find(is_file).filter(|_| !line.contains(": ")).map(str::to_owned)
 }

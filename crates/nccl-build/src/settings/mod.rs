@@ -270,10 +270,9 @@ impl Settings {
 
         // Setters add to the variable's options, and win for a name that both have.
         let mut options = reader.parsed("options", table::OPTIONS, values::options).unwrap_or_default();
-        given
-            .options
-            .iter()
-            .for_each(|text| options.extend(reader.checked("options", values::options(text))));
+        for text in &given.options {
+            options.extend(reader.checked("options", values::options(text)));
+        }
         let tools = read_tools(reader, &target, user_cache_dir.as_deref());
         let hidden = variables
             .iter()

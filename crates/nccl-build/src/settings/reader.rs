@@ -59,10 +59,8 @@ fn meant_by(variable: &str) -> String {
         "prefix" | "no-library" | "compile-commands" => format!("give --{word} to the command line"),
         _ => {
             let nearest = nearest(variable, SETTINGS.iter().map(|setting| setting.variable));
-            format!(
-                "did you mean {}?",
-                by_flag.map(|setting| setting.variable).or(nearest).unwrap_or_default()
-            )
+            let meant = by_flag.map(|setting| setting.variable).or(nearest).unwrap_or_default();
+            format!("did you mean {meant}?")
         }
     }
 }

@@ -103,10 +103,6 @@ pub(super) fn options(text: &str) -> Result<BTreeMap<String, String>> {
         let value = on_or_off(value).map_or(value.to_owned(), |on| u8::from(on).to_string());
         Ok((name.to_owned(), value))
     };
-    assignments
-        .iter()
-        .map(|text| text.trim_matches(is_separator))
-        .filter(|text| !text.is_empty())
-        .map(option)
-        .collect()
+    let trimmed = assignments.iter().map(|text| text.trim_matches(is_separator));
+    trimmed.filter(|text| !text.is_empty()).map(option).collect()
 }

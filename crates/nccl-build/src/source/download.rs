@@ -102,10 +102,8 @@ fn attempt(context: &Context, url: &str, limit: u64) -> Result<Vec<u8>, Failure>
                 } else {
                     error.to_string()
                 };
-                return Err(Failure::Passing(format!(
-                    "the transfer stopped after {} bytes: {why}",
-                    bytes.len()
-                )));
+                let count = bytes.len();
+                return Err(Failure::Passing(format!("the transfer stopped after {count} bytes: {why}")));
             }
         }
         context.report.emit(Event::Download(bytes.len() as u64, total));

@@ -123,11 +123,8 @@ fn fetch_into(context: &Context, repository: &Path, revision: &Revision) -> Resu
 
 fn fetched(context: &Context, revision: &Revision) -> Result<Commit> {
     context.report.phase("Fetching", revision.to_string());
-    let repository = private_temporary_dir(context)?.join(format!(
-        "git-{}-{:?}",
-        std::process::id(),
-        std::thread::current().id()
-    ));
+    let name = format!("git-{}-{:?}", std::process::id(), std::thread::current().id());
+    let repository = private_temporary_dir(context)?.join(name);
     files::remove(&repository)?;
     let commit = fetch_into(context, &repository, revision);
     files::remove(&repository).and(commit)

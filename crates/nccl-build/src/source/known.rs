@@ -38,10 +38,8 @@ impl TestedRelease {
         let added = tree.0.keys().find(|name| is_makefile(name) && !known.contains_key(name.as_str()));
         let changed = known.iter().find(is_changed).map(|(name, _)| format!("{name} was changed"));
         let missing = known.keys().find(|name| !tree.0.contains_key(**name));
-        missing
-            .map(|name| format!("{name} is missing"))
-            .or(changed)
-            .or(added.map(|name| format!("{name} is new")))
+        let missing = missing.map(|name| format!("{name} is missing"));
+        missing.or(changed).or(added.map(|name| format!("{name} is new")))
     }
 
     /// Of the files that its host sources may include.

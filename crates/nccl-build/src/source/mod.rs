@@ -79,13 +79,10 @@ impl Archive {
                 (pinned.ok_or_else(needs_checksum)?.sha256.clone(), None)
             }
             (Location::Url(url), Some(given)) if *url == release.url && given != release.sha256 => {
-                return Err(Error::new(
-                    format!(
-                        "NCCL_SRC_SHA256 is {given}, but release {} has {}",
-                        release.version, release.sha256
-                    ),
-                    "unset it, or name the archive that it belongs to with NCCL_SRC_ARCHIVE",
-                ));
+                let Release { version, sha256, .. } = release;
+                let cause = format!("NCCL_SRC_SHA256 is {given}, but release {version} has {sha256}");
+                let fix = "unset it, or name the archive that it belongs to with NCCL_SRC_ARCHIVE";
+                return Err(Error::new(cause, fix));
             }
             (Location::Url(_), Some(given)) => (given, None),
             (Location::File(path), given) => {
@@ -114,10 +111,8 @@ impl Archive {
     /// Its files, and the commit that it names.
     fn unpack(&self, context: &Context) -> Result<(Tree, Option<String>)> {
         let tree = self.bytes(context).and_then(|bytes| {
-            Ok((
-                Tree::from_archive(&bytes).map_err(|error| error.within(&self.location))?,
-                archive::commit(&bytes),
-            ))
+            let tree = Tree::from_archive(&bytes).map_err(|error| error.within(&self.location))?;
+            Ok((tree, archive::commit(&bytes)))
         });
         tree.map_err(|error| error.of_kind(ErrorKind::Source))
     }
@@ -214,13 +209,9 @@ impl Source {
             let tree = read_folder(context, folder, &user_patches)?;
             let sha256 = tree.sha256();
             if let Some(given) = settings.sha256.as_ref().filter(|given| **given != sha256) {
-                return Err(Error::new(
-                    format!(
-                        "NCCL_SRC_SHA256 is {given}, but the files of {} have {sha256}",
-                        folder.display()
-                    ),
-                    "unset it, or set it to that checksum to pin the folder",
-                ));
+                let folder = folder.display();
+                let cause = format!("NCCL_SRC_SHA256 is {given}, but the files of {folder} have {sha256}");
+                return Err(Error::new(cause, "unset it, or set it to that checksum to pin the folder"));
             }
             (sha256, None, Some(folder.clone()), Some(tree))
         } else {
@@ -303,12 +294,8 @@ impl Source {
     /// The Makefile's options that are set as bare variables, and so have no effect.
     pub fn stray_options<'a>(&self, context: &'a Context) -> BTreeSet<&'a String> {
         let settings = &context.settings;
-        let own = self
-            .tree
-            .get()
-            .into_iter()
-            .flat_map(makefiles::own_options)
-            .filter(|name| !settings.options.contains_key(name));
+        let own = self.tree.get().into_iter().flat_map(makefiles::own_options);
+        let own = own.filter(|name| !settings.options.contains_key(name));
         own.filter_map(|name| settings.hidden_variables.get(&name)).chain(&settings.stray_options).collect()
     }
 
@@ -325,9 +312,7 @@ impl Source {
         }
         let named = context.settings.source.release.as_ref().filter(|release| release.sha256 == self.sha256);
         let release = Release::with_sha256(&self.sha256).or(named);
-        release.map_or_else(
-            || format!("nccl-{}-{}.tar.gz", self.version, &self.sha256[..12]),
-            Release::file_name,
-        )
+        let own_name = format!("nccl-{}-{:.12}.tar.gz", self.version, self.sha256);
+        release.map_or(own_name, Release::file_name)
     }
 }

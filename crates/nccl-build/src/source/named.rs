@@ -71,12 +71,8 @@ pub(super) fn beside(tree: &Tree, counts: impl Fn(&str) -> bool) -> BTreeSet<Str
         !["", ".", "..", "build"].contains(&top) && !is_inside(top)
     };
     let paths = paths_in_build_files(tree, counts);
-    paths
-        .iter()
-        .filter_map(|path| Some(path.rsplit_once("../")?.1))
-        .filter(leaves)
-        .map(str::to_owned)
-        .collect()
+    let above = paths.iter().filter_map(|path| Some(path.rsplit_once("../")?.1));
+    above.filter(leaves).map(str::to_owned).collect()
 }
 
 /// The files that the build files which `counts` name by absolute paths.

@@ -61,13 +61,9 @@ impl Tally {
             return Ok(());
         }
         let (largest, _) = self.by_top.iter().max_by_key(|(_, bytes)| **bytes).expect("one was just added");
-        Err(Error::new(
-            format!(
-                "the source is larger than the limit of {} MiB, most of it in {largest}",
-                SOURCE_LIMITS.bytes >> 20
-            ),
-            "move what is not source elsewhere, or put a CACHEDIR.TAG file in its folder",
-        ))
+        let limit = SOURCE_LIMITS.bytes >> 20;
+        let cause = format!("the source is larger than the limit of {limit} MiB, most of it in {largest}");
+        Err(Error::new(cause, "move what is not source elsewhere, or put a CACHEDIR.TAG file in its folder"))
     }
 }
 
@@ -127,11 +123,8 @@ impl Tree {
         let inside = |folder: &Path, prefix: &str| -> Result<Vec<_>> {
             fs::read_dir(folder).cannot("read", folder)?;
             let named = |path: PathBuf| (format!("{prefix}{}", files::name_of(&path)), path);
-            Ok(files::children(folder)
-                .into_iter()
-                .map(named)
-                .filter(|(name, _)| !filter::is_noise(name))
-                .collect())
+            let all = files::children(folder).into_iter().map(named);
+            Ok(all.filter(|(name, _)| !filter::is_noise(name)).collect())
         };
         let (mut tree, mut tally) = (Self::default(), Tally::default());
         let mut waiting = inside(root, "")?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::{
     compile::{
         describe::make::{self, stand_ins},
-        graph::{Kind, Role, Step, Tool, texts},
+        graph::{Kind, Step, Tool, texts},
         run::runner::{Failure, Runner},
         workspace::Workspace,
     },
@@ -53,7 +53,7 @@ fn clean(module: &str) -> String {
 fn step(tool: Tool, arguments: &str, output: &str, after: &[&Step]) -> Step {
     let words = texts(arguments.split_whitespace().chain(["-o", output])).collect();
     let after = after.iter().map(|step| step.output.clone()).collect();
-    Step { after, ..Step::new(Role::Device, Kind::Other, tool, "build", words, format!("build/{output}")) }
+    Step { after, ..Step::of_device(Kind::Other, tool, words, format!("build/{output}")) }
 }
 
 fn llvm_tool(program: &Path) -> Tool {

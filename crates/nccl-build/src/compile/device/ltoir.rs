@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::{
     compile::{
-        graph::{Kind, Role, Step, Tool, Word, texts},
+        graph::{Kind, Step, Tool, Word, texts},
         workspace::Workspace,
     },
     error::{Error, Result},
@@ -35,14 +35,7 @@ pub(crate) fn build(workspace: &Workspace<'_>, tree: &Tree, arch: &str) -> Resul
          -DCUDA_MAJOR={major} -DCUDA_MINOR={minor} -o device.fatbin"
     );
     let words = texts(flags.split_whitespace()).chain([Word::Input(format!("source/{FOLDER}{source}"))]);
-    let step = Step::new(
-        Role::Device,
-        Kind::Compile,
-        Tool::Nvcc,
-        "build",
-        words.collect(),
-        "build/device.fatbin".into(),
-    );
+    let step = Step::of_device(Kind::Compile, Tool::Nvcc, words.collect(), "build/device.fatbin".into());
     let arguments = workspace.commands.of(&step);
     let mut nvcc = workspace.processes.command(Path::new(&arguments[0]));
     nvcc.current_dir(&build_dir).args(arguments[1..].iter().filter(|word| *word != "--objdir-as-tempdir"));

@@ -43,12 +43,8 @@ fn flags_of(step: &Step, commands: &Commands) -> Vec<String> {
         } else if argument == "-o" {
             arguments.next();
         } else if is_nvcc {
-            flags.extend(
-                ["-D", "-U", "-std"]
-                    .iter()
-                    .any(|start| argument.starts_with(start))
-                    .then(|| argument.clone()),
-            );
+            let is_read = ["-D", "-U", "-std"].iter().any(|start| argument.starts_with(start));
+            flags.extend(is_read.then(|| argument.clone()));
         } else if !is_source && argument != "-c" && !argument.contains("-prefix-map=") {
             flags.push(argument.clone());
         }

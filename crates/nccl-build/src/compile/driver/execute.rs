@@ -90,10 +90,8 @@ fn blame(workspace: &Workspace<'_>, attempt: &Attempt, fork: &Path, failure: Fai
             (attempt.described.steps.clone(), workspace.runner(&attempt.described.files)?);
         originals.retain(|step| failed.stands_for.contains(&step.output));
         let Err(failure) = schedule::run(&runner, &originals, workspace.jobs, &Reporter::silent()) else {
-            return Ok(Setback::PassFailed(
-                pass,
-                "a step that it made has failed; see the build's log".into(),
-            ));
+            let why = "a step that it made has failed; see the build's log";
+            return Ok(Setback::PassFailed(pass, why.into()));
         };
         (failed, said) = failure.of_step()?;
     }
@@ -106,7 +104,7 @@ fn blame(workspace: &Workspace<'_>, attempt: &Attempt, fork: &Path, failure: Fai
         return Ok(Setback::OursDoNotCompile(name.into(), diagnose::first_complaint(&said).into()));
     }
     let said = diagnose::with_users_paths(&said, &tree.root.join(&failed.folder), &tree.source_dir(), fork);
-    Err(diagnose::error("compiling NCCL", &said, diagnose::COMPILER_LINES, &workspace.processes.log.path))
+    Err(diagnose::of_compiler("compiling NCCL", &said, &workspace.processes.log.path))
 }
 
 /// `key` is that of the plan that the build began with.

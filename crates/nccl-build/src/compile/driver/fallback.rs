@@ -113,10 +113,8 @@ mod tests {
                 next(approach.clone(), setback).ok()
             }) {
                 (approach, retries) = (next, retries + 1);
-                assert!(
-                    retries <= MOST_RETRIES && (first.may_change || approach.route == first),
-                    "{approach:?}"
-                );
+                assert!(retries <= MOST_RETRIES, "{approach:?}");
+                assert!(first.may_change || approach.route == first);
             }
             longest = longest.max(retries);
         }

@@ -16,7 +16,7 @@ use super::{
     plan::Resolved,
     workspace::{Purpose, Workspace},
 };
-use crate::{error::Result, event::Event, settings::Context, store::cache::Cache};
+use crate::{error::Result, event::Event, model::account::Account, settings::Context, store::cache::Cache};
 
 /// Hands `finish` each try, until it succeeds. `resolved` then has the route that was taken.
 pub(super) fn until_done<T>(
@@ -29,17 +29,10 @@ pub(super) fn until_done<T>(
     let (report, compiles) = (&context.report, purpose == Purpose::Build && !resolved.recipe.no_library);
     let (mut approach, mut said) = (Approach::first(resolved.route.clone()), BTreeSet::new());
     let mut announce = |attempt: &Attempt| {
-        attempt
-            .account
-            .warnings
-            .iter()
-            .filter(|line| said.insert(line.to_string()))
-            .for_each(|line| report.warn(line));
-        let declined = attempt
-            .account
-            .passes
-            .iter()
-            .filter(|pass| !pass.applied && compiles && attempt.description.is_some());
+        let Account { warnings, passes, .. } = &attempt.account;
+        warnings.iter().filter(|line| said.insert(line.to_string())).for_each(|line| report.warn(line));
+        let ran_passes = compiles && attempt.description.is_some();
+        let declined = passes.iter().filter(|pass| ran_passes && !pass.applied);
         let declined = declined.map(|pass| format!("the pass {}: {}", pass.name, pass.reason));
         declined.filter(|line| said.insert(line.clone())).for_each(|line| report.phase("Skipping", line));
     };

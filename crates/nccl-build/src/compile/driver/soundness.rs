@@ -33,11 +33,8 @@ pub(super) fn check_function_table(build_dir: &Path, source: &Tree, kernels: &Ke
 /// The Makefile's link lets a symbol stay undefined. `is_selected` says whether the pass `select` was applied.
 pub(super) fn is_sound(library: &[u8], is_selected: bool, is_guarded: bool) -> Result<(), Setback> {
     let is_ours = |symbol: &String| symbol.contains("DevKernel_") || symbol.contains("ncclSrc");
-    match elf::undefined_symbols(library)
-        .into_iter()
-        .find(is_ours)
-        .map(|name| format!("it left {name} undefined"))
-    {
+    let undefined = elf::undefined_symbols(library).into_iter().find(is_ours);
+    match undefined.map(|name| format!("it left {name} undefined")) {
         Some(why) if is_selected => Err(Setback::PassFailed(Pass::Select, why)),
         Some(why) if is_guarded => Err(Setback::GuardUnfit(why)),
         _ => Ok(()),
@@ -61,10 +58,7 @@ mod tests {
         generate.args(["-c", &source.text("src/device/generate.py")]).arg(folder.path());
         assert!(generate.arg(only_funcs(&Kernels::smoke())).status().unwrap().success());
         assert_eq!(check("smoke"), Ok(()));
-        assert_eq!(
-            check("smoke reduce:sum:f16"),
-            Err("its generator made no function for Reduce Sum f16".into())
-        );
+        assert!(check("smoke reduce:sum:f16").unwrap_err().ends_with("no function for Reduce Sum f16"));
     }
 
     #[test]

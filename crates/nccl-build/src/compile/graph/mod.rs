@@ -27,10 +27,8 @@ impl Graph {
         let flags: Vec<_> = step.flags().collect();
         let language =
             step.source().map(|source| source.rsplit('.').next().filter(|end| !end.starts_with("cp")));
-        format!(
-            "{:?}",
-            (&step.tool, &step.folder, flags, &step.variables, language, self.readers(&step.output))
-        )
+        let readers = self.readers(&step.output);
+        format!("{:?}", (&step.tool, &step.folder, flags, &step.variables, language, readers))
     }
 
     /// Removes the steps that make `old`. Whatever read one of those reads `new`, where the first stood.

@@ -101,6 +101,11 @@ impl Step {
         Self { role, kind, tool, folder, words, variables, output, after, seconds, made_by, stands_for }
     }
 
+    /// One of ours, which runs in the build folder.
+    pub fn of_device(kind: Kind, tool: Tool, words: Vec<Word>, output: String) -> Self {
+        Self::new(Role::Device, kind, tool, "build", words, output)
+    }
+
     /// In CPU seconds. Only the ratios matter, and a wrong one only costs time.
     pub fn cost(&self) -> f64 {
         self.seconds.unwrap_or(match (self.kind, self.role) {

@@ -22,12 +22,8 @@ use crate::{
 pub(crate) const HOST_ONLY: &str = "host ";
 
 fn words(parts: &[(bool, &str)]) -> Vec<String> {
-    parts
-        .iter()
-        .filter(|(on, _)| *on)
-        .flat_map(|(_, flags)| flags.split_whitespace())
-        .map(str::to_owned)
-        .collect()
+    let chosen = parts.iter().filter(|(on, _)| *on);
+    chosen.flat_map(|(_, flags)| flags.split_whitespace()).map(str::to_owned).collect()
 }
 
 pub(crate) fn is_gcc(recipe: &Recipe) -> bool {

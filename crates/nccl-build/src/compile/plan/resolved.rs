@@ -67,17 +67,10 @@ pub(crate) fn source_and_route(context: &Context) -> Result<(Source, BTreeMap<St
             .warn(format!("the variable {name} is hidden from nvcc; list it in NCCL_SRC_PASS_ENV to use it"));
     }
     let hidden = &context.settings.hidden_variables;
-    if let Some(cxx) = context
-        .settings
-        .tools
-        .cxx
-        .as_ref()
-        .filter(|cxx| hidden.contains("CUDAHOSTCXX") && cxx.variable != "CUDAHOSTCXX")
-    {
-        context.report.warn(format!(
-            "{} wins over CUDAHOSTCXX, since nvcc must use the compiler of the host code",
-            cxx.variable
-        ));
+    let cxx = context.settings.tools.cxx.as_ref().map(|cxx| &cxx.variable);
+    if let Some(name) = cxx.filter(|name| hidden.contains("CUDAHOSTCXX") && *name != "CUDAHOSTCXX") {
+        let why = "nvcc must use the compiler of the host code";
+        context.report.warn(format!("{name} wins over CUDAHOSTCXX, since {why}"));
     }
     let options = source.options(context)?;
     let route = Route::choose(context, &source, &options)?;
@@ -126,13 +119,10 @@ pub(crate) fn check_compiler(context: &Context, cxx: &HostCompiler, source: &Sou
         return Ok(());
     }
     let (path, glibc) = (cxx.path.display(), version::dotted(&cxx.glibc()));
-    Err(Error::new(
-        format!(
-            "NCCL {} needs glibc 2.18 or later for {NEWEST_NEEDED}, and {path} has {glibc}",
-            source.version
-        ),
-        "use a newer sysroot (conda: sysroot_linux-64=2.28), or unset CXX and build with --portable",
-    ))
+    let nccl = &source.version;
+    let cause = format!("NCCL {nccl} needs glibc 2.18 or later for {NEWEST_NEEDED}, and {path} has {glibc}");
+    let fix = "use a newer sysroot (conda: sysroot_linux-64=2.28), or unset CXX and build with --portable";
+    Err(Error::new(cause, fix))
 }
 
 impl Resolved {

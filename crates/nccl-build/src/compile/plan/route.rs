@@ -60,10 +60,8 @@ impl Route {
             (Some(Make), ..) => (Make, "as asked".into()),
             (Some(CMake), Some(why), _) => {
                 let cause = format!("the build system `cmake` cannot build this: {why}");
-                return Err(Error::new(
-                    cause,
-                    "set NCCL_SRC_BUILD_SYSTEM (or --build-system) to auto or make",
-                ));
+                let fix = "set NCCL_SRC_BUILD_SYSTEM (or --build-system) to auto or make";
+                return Err(Error::new(cause, fix));
             }
             (Some(CMake), None, changed) => {
                 changed.inspect(|why| {

@@ -57,10 +57,8 @@ impl Commands {
         words.retain(|word| self.has_debug_info || word != "-g");
         words.extend_from_slice(&flags.cxx);
         if self.has_debug_info {
-            let source = self
-                .debug_source
-                .as_ref()
-                .map_or(self.debug_source_dir.clone(), |path| path.display().to_string());
+            let fork = self.debug_source.as_deref().map(Path::display);
+            let source = fork.map_or(self.debug_source_dir.clone(), |path| path.to_string());
             for top in [self.root.display().to_string(), relative("", &step.folder)] {
                 words.push(format!("-fdebug-prefix-map={top}/source={source}"));
                 words.push(format!("-fdebug-prefix-map={top}/build={}/build", self.debug_source_dir));

@@ -8,8 +8,8 @@ use crate::{
 };
 
 /// One file's errors can run to thousands of lines. The log has them all.
-pub(crate) const COMPILER_LINES: usize = 200;
-pub(crate) const BUILD_TOOL_LINES: usize = 6;
+const COMPILER_LINES: usize = 200;
+const BUILD_TOOL_LINES: usize = 6;
 const MEMORY_FIX: &str = "run fewer jobs (--jobs, or CARGO_BUILD_JOBS), or give the build more memory";
 const SOURCE_FIX: &str = "if you changed the source or the flags, look there; otherwise run `cargo nccl doctor`, \
     and try --stock to see whether NCCL's own build fails too";
@@ -108,7 +108,15 @@ pub(crate) fn first_complaint(said: &str) -> &str {
     complaints(said).first().copied().unwrap_or_default()
 }
 
-pub(crate) fn error(doing: &str, said: &str, most_lines: usize, log: &Path) -> Error {
+pub(crate) fn of_compiler(doing: &str, said: &str, log: &Path) -> Error {
+    error(doing, said, COMPILER_LINES, log)
+}
+
+pub(crate) fn of_build_tool(doing: &str, said: &str, log: &Path) -> Error {
+    error(doing, said, BUILD_TOOL_LINES, log)
+}
+
+fn error(doing: &str, said: &str, most_lines: usize, log: &Path) -> Error {
     let shown = || complaints(said).iter().take(most_lines).map(|line| format!("\n  {line:.400}")).collect();
     let (detail, fix) = known_cause(said).unwrap_or_else(|| (shown(), SOURCE_FIX));
     Error::new(format!("{doing} failed:{detail}\nlog: {}", log.display()), fix).of_kind(ErrorKind::Compile)

@@ -101,11 +101,8 @@ impl Objects {
     /// The rows for the files that a step has read, and for the folders where a new header could hide one.
     pub fn digests_after_use(&self, step: &Step, read: Vec<String>) -> Vec<(String, String)> {
         let variables = Self::searched_by(|name| step.variables.get(name).map(String::as_str));
-        let searched = step
-            .include_folders()
-            .into_iter()
-            .chain(variables)
-            .chain(self.searched.iter().map(String::as_str));
+        let users = self.searched.iter().map(String::as_str);
+        let searched = step.include_folders().into_iter().chain(variables).chain(users);
         let folders =
             searched.filter(|folder| step.kind <= Kind::Compile && inputs::may_gain_headers(folder));
         let names: BTreeSet<_> = read.into_iter().chain(folders.map(|folder| format!("{folder}/"))).collect();

@@ -77,10 +77,8 @@ impl Runner<'_> {
                     let text = format!("#include \"{source}\"\n");
                     let unit = folder.join(format!("{:.16}.cu", hash::sha256(text.as_bytes())));
                     files::write_if_changed(&unit, text.as_bytes())?;
-                    arguments
-                        .iter_mut()
-                        .filter(|word| **word == source)
-                        .for_each(|word| *word = unit.display().to_string());
+                    let named = arguments.iter_mut().filter(|word| **word == source);
+                    named.for_each(|word| *word = unit.display().to_string());
                     arguments.push("-I.".into());
                 }
                 let cache = if step.tool == Tool::Nvcc { &self.caches.nvcc } else { &self.caches.cxx };

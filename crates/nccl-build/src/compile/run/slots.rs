@@ -16,10 +16,8 @@ pub(crate) fn within_memory(wanted: usize, report: &Reporter) -> usize {
     let available = system.available_memory().min(in_container.unwrap_or(u64::MAX));
     let jobs = wanted.min((available / BYTES_PER_JOB).max(1) as usize);
     if jobs < wanted {
-        report.note(format!(
-            "jobs: {jobs} and not {wanted}, as {} MiB of memory is available",
-            available >> 20
-        ));
+        let mib = available >> 20;
+        report.note(format!("jobs: {jobs} and not {wanted}, as {mib} MiB of memory is available"));
     }
     jobs
 }

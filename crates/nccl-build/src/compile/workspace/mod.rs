@@ -134,7 +134,7 @@ impl<'a> Workspace<'a> {
         command.env("SUNPRO_DEPENDENCIES", self.tree.build_dir().join("read.d"));
         let ended = self.processes.run_logged(command, doing)?;
         let said = ended.said.replace(&format!("{}/", self.tree.source_dir().display()), "");
-        let failed = || diagnose::error(doing, &said, diagnose::COMPILER_LINES, &self.processes.log.path);
+        let failed = || diagnose::of_compiler(doing, &said, &self.processes.log.path);
         ended.succeeded.then_some(()).ok_or_else(failed)
     }
 }

@@ -50,16 +50,12 @@ impl Trial<'_> {
             probe += &format!("#include <{header}>\n");
             libraries.push(link.clone());
         }
-        let flags: Vec<_> = [&flags.cxx, &flags.link, &flags.user_cxx, &flags.user_link, &libraries]
-            .into_iter()
-            .flatten()
-            .collect();
+        let lists = [&flags.cxx, &flags.link, &flags.user_cxx, &flags.user_link, &libraries];
+        let flags: Vec<_> = lists.into_iter().flatten().collect();
         files::write_atomically(&scratch.join("probe.cc"), probe.as_bytes(), false)?;
         let mut command = process::command(context, self.cxx);
-        command
-            .current_dir(scratch)
-            .env("TMPDIR", scratch)
-            .args(["-shared", "-fPIC", "probe.cc", "-o", "probe.so"]);
+        command.current_dir(scratch).env("TMPDIR", scratch);
+        command.args(["-shared", "-fPIC", "probe.cc", "-o", "probe.so"]);
         command.args(
             (!flags.iter().any(|flag| flag.starts_with("-fsanitize="))).then_some(linker::NO_UNDEFINED),
         );
@@ -120,16 +116,7 @@ pub(crate) fn disk_space(folder: &Path, kernels: &Kernels, images: usize) -> Res
     let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
     // The precompiled header is the largest file.
     files::check_size_limit(256 << 20).cannot("compile in", existing)?;
-    match platform::free_bytes(existing) {
-        Some(free) if free < needed => Err(Error::new(
-            format!(
-                "too little disk space in {}: {} MiB is free, and this build needs about {} MiB",
-                existing.display(),
-                free >> 20,
-                needed >> 20
-            ),
-            DISK_FULL_FIX,
-        )),
-        _ => Ok(()),
-    }
+    let Some(free) = platform::free_bytes(existing).filter(|free| *free < needed) else { return Ok(()) };
+    let sizes = format!("{} MiB is free, and this build needs about {} MiB", free >> 20, needed >> 20);
+    Err(Error::new(format!("too little disk space in {}: {sizes}", existing.display()), DISK_FULL_FIX))
 }

@@ -68,10 +68,8 @@ impl WorkTree {
         let run_dir = root.join("run");
         files::create_dir(&run_dir)?;
         // The Makefile finds what lies beside the user's folder beside our copy too.
-        files::children(&root)
-            .iter()
-            .filter(|path| path.is_symlink())
-            .try_for_each(|path| files::remove(path))?;
+        let mut old_links = files::children(&root).into_iter().filter(|path| path.is_symlink());
+        old_links.try_for_each(|path| files::remove(&path))?;
         for path in &resolved.source.neighbours {
             let name = files::name_of(path);
             if OWN_NAMES.split(' ').any(|own| own == name) {

@@ -73,12 +73,8 @@ impl Archs {
             number: thor.filter(|_| [101, 110].contains(&sm.number)).unwrap_or(sm.number),
             ..sm
         };
-        let archs = Self(
-            images
-                .into_iter()
-                .map(|image| Image { code: named(image.code), arch: named(image.arch), ..image })
-                .collect(),
-        );
+        let renamed = |image: Image| Image { code: named(image.code), arch: named(image.arch), ..image };
+        let archs = Self(images.into_iter().map(renamed).collect());
         support.map_or(Ok(()), |support| archs.check(support))?;
         Ok(archs)
     }

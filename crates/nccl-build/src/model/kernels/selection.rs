@@ -75,11 +75,8 @@ impl Kernels {
 
     /// The preset `smoke`: all-reduce sum of f32 by ring and tree, for tests.
     pub fn smoke() -> Self {
-        Self { families: BTreeSet::new(), ..Self::none() }.with(
-            Collective::AllReduce,
-            &[Op::Sum],
-            &[DataType::F32],
-        )
+        let plain = Self { families: BTreeSet::new(), ..Self::none() };
+        plain.with(Collective::AllReduce, &[Op::Sum], &[DataType::F32])
     }
 
     /// Adds calls. An empty list means all ops, or all types. Both matter only to reductions.

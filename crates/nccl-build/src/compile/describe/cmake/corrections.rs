@@ -29,10 +29,8 @@ impl Source {
     /// The symmetric kernels have fewer threads, and so more registers for each.
     pub fn device_flags(&self, gencode: &[String]) -> Vec<String> {
         let limit = if self.is_symmetric() { "maxrregcount=128" } else { "maxrregcount=96" };
-        let own = self
-            .flags
-            .iter()
-            .filter(|flag| !flag.starts_with("--generate-code=") && !flag.starts_with("-arch="));
+        let is_arch = |flag: &str| flag.starts_with("--generate-code=") || flag.starts_with("-arch=");
+        let own = self.flags.iter().filter(|flag| !is_arch(flag));
         let start = ["-ccbin".into(), "c++".into()]
             .into_iter()
             .chain(gencode.iter().map(|value| format!("-gencode={value}")));

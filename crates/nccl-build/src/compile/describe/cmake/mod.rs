@@ -48,12 +48,7 @@ pub(super) fn steps(workspace: &Workspace<'_>, source: &Tree, cmake: Command) ->
     let Workspace { recipe, tree, processes, .. } = workspace;
     let (build_dir, mut generate) = (tree.build_dir(), processes.command(Path::new(cmake.get_program())));
     let broken = |said: &str| {
-        Undescribed::Broken(diagnose::error(
-            "configuring NCCL",
-            said,
-            diagnose::BUILD_TOOL_LINES,
-            &processes.log.path,
-        ))
+        Undescribed::Broken(diagnose::of_build_tool("configuring NCCL", said, &processes.log.path))
     };
     let run = |command| {
         let ended = processes.run_logged(command, "CMake")?;

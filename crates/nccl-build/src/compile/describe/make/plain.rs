@@ -62,11 +62,6 @@ pub(crate) fn run_plainly(
     if ended.succeeded {
         return Ok((steps.into_inner().expect("no step panics"), build_files));
     }
-    let own = diagnose::error(
-        "running NCCL's Makefile",
-        &ended.said,
-        diagnose::BUILD_TOOL_LINES,
-        &processes.log.path,
-    );
+    let own = diagnose::of_build_tool("running NCCL's Makefile", &ended.said, &processes.log.path);
     Err(failure.into_inner().expect("no step panics").unwrap_or(own.into()))
 }

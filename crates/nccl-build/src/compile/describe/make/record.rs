@@ -33,10 +33,8 @@ pub(crate) fn record(workspace: &Workspace<'_>, mut make: Command) -> Result<Lis
         if step.kind == Kind::Link && call.sources().next().is_some() {
             return Ok(Answer::RunAsItIs);
         }
-        let source = step
-            .source()
-            .filter(|name| name.starts_with("build/"))
-            .map(|name| fs::read(root.join(name)).ok());
+        let generated = step.source().filter(|name| name.starts_with("build/"));
+        let source = generated.map(|name| fs::read(root.join(name)).ok());
         // Made elsewhere, so that the watcher sees no opening of ours.
         let blank = blanks.with_file_name(files::name_of(&placeholder(&step.output)));
         files::write_atomically(&blank, b"", false)?;
@@ -86,10 +84,8 @@ pub(crate) fn record(workspace: &Workspace<'_>, mut make: Command) -> Result<Lis
         fs::read_link(root.join("build").join(name)).is_ok_and(|target| target.starts_with(&blanks))
     };
     if let Some(name) = files::list(&root.join("build"))?.iter().find(|name| is_stray(name)) {
-        return Err(Unfit(format!(
-            "the Makefile makes {} as a copy of what it has compiled",
-            name.display()
-        )));
+        let name = name.display();
+        return Err(Unfit(format!("the Makefile makes {name} as a copy of what it has compiled")));
     } else if !ended.succeeded {
         let complaint = diagnose::first_complaint(&ended.said).replace(&format!("{}/", root.display()), "");
         return Err(Unfit(format!("the Makefile failed while it was recorded: {complaint}")));

@@ -95,11 +95,8 @@ impl<F: Fn(&Call, Step) -> Result<Answer> + Sync> Server<'_, F> {
         let step = call.to_step(&self.commands.root);
         let quoted =
             |words: &[String]| shlex::try_join(words.iter().map(String::as_str)).expect("none holds a NUL");
-        let as_it_is = format!(
-            "PATH={}\nexec {}",
-            quoted(std::slice::from_ref(&self.search_path)),
-            quoted(&self.commands.of(&step))
-        );
+        let search_path = quoted(std::slice::from_ref(&self.search_path));
+        let as_it_is = format!("PATH={search_path}\nexec {}", quoted(&self.commands.of(&step)));
         let (kind, output) = (step.kind, self.commands.root.join(&step.output));
         Ok(match kind {
             // Every build starts in an empty folder, so make has no use for the list.
@@ -128,10 +125,8 @@ impl<F: Fn(&Call, Step) -> Result<Answer> + Sync> Server<'_, F> {
         let written = files::write_atomically(&answer, line.as_deref().unwrap_or("exit 1").as_bytes(), false);
         // A later script may get the same id.
         let mut pipe = open_pipe(&wait).cannot("open", &wait)?;
-        files::remove(&wait)
-            .and(pipe.write_all(b"\n").cannot("write", &wait))
-            .and(written)
-            .and(line.map(drop))
+        let woken = files::remove(&wait).and(pipe.write_all(b"\n").cannot("write", &wait));
+        woken.and(written).and(line.map(drop))
     }
 }
 

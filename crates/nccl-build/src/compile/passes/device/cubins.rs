@@ -121,14 +121,7 @@ pub(super) fn apply(graph: &mut Graph, generated: &mut Generated) -> Result<usiz
     let stub_link = link.with_files(with_stubs.clone(), "build/units/device_link.o".into());
 
     let edit = |kind, inputs: Vec<String>, output| {
-        Step::new(
-            Role::Device,
-            kind,
-            Tool::Nvcc,
-            "build",
-            inputs.into_iter().map(Word::Input).collect(),
-            output,
-        )
+        Step::of_device(kind, Tool::Nvcc, inputs.into_iter().map(Word::Input).collect(), output)
     };
     graph.steps.retain(|step| step.output != link.output);
     graph.replace(&old, std::slice::from_ref(&stubs.output));
@@ -141,11 +134,8 @@ pub(super) fn apply(graph: &mut Graph, generated: &mut Generated) -> Result<usiz
             .for_each(|word| *word = Word::Input(hidden.clone()));
         added.push(edit(Kind::HideDeviceCode, vec![object], hidden));
     }
-    added.push(edit(
-        Kind::InsertImages,
-        [vec![stub_link.output.clone()], fatbins].concat(),
-        link.output.clone(),
-    ));
+    let inputs = [vec![stub_link.output.clone()], fatbins].concat();
+    added.push(edit(Kind::InsertImages, inputs, link.output.clone()));
     graph.steps.extend(
         added.into_iter().chain([stubs, stub_link]).map(|step| Step { made_by: Some(Pass::Cubins), ..step }),
     );

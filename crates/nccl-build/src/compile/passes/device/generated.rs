@@ -101,6 +101,10 @@ impl Definition {
     }
 }
 
+fn nesting(token: &Token<'_>) -> i32 {
+    i32::from(matches!(token.text, "{" | "(")) - i32::from(matches!(token.text, "}" | ")"))
+}
+
 impl File {
     /// Nothing if it holds anything but definitions.
     fn parse(step: &Step, text: &str) -> Option<Self> {
@@ -116,13 +120,7 @@ impl File {
                 Some("if" | "ifdef" | "ifndef") => 1,
                 Some("endif") => -1,
                 Some(_) => 0,
-                None => line
-                    .iter()
-                    .map(|token| {
-                        i32::from(matches!(token.text, "{" | "("))
-                            - i32::from(matches!(token.text, "}" | ")"))
-                    })
-                    .sum(),
+                None => line.iter().map(nesting).sum(),
             };
             if depth == 0 {
                 let block = std::mem::take(&mut block);
@@ -140,10 +138,8 @@ impl File {
 
 impl Generated {
     pub fn read(graph: &Graph) -> Result<Self, String> {
-        let sources = graph
-            .steps
-            .iter()
-            .filter_map(|step| Some((step, step.source().filter(|name| name.starts_with("build/"))?)));
+        let sources = graph.steps.iter().filter_map(|step| Some((step, step.source()?)));
+        let sources = sources.filter(|(_, name)| name.starts_with("build/"));
         let holding = |role: Role, symbol: &str| {
             let holds =
                 |name: &str| graph.files.0.get(name).is_some_and(|bytes| files::contains(bytes, symbol));

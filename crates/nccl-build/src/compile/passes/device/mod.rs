@@ -95,23 +95,14 @@ impl State<'_> {
             Ok(format!("{kept} of {all} device functions"))
         });
 
-        let count = self
-            .generated
-            .iter()
-            .flat_map(Generated::definitions)
-            .filter(|each| each.form == generated::Form::Symmetric)
-            .count();
+        let definitions = self.generated.iter().flat_map(Generated::definitions);
+        let count = definitions.filter(|each| each.form == generated::Form::Symmetric).count();
         let state = |family| format!("{family} {}", if kernels.has(family) { "kept" } else { "left out" });
+        let states = [Family::CollNet, Family::Nvls].map(state).join(", ");
         let after_select =
             self.outcomes[&Pass::Select].clone().map_err(|_| "it needs the pass select".to_owned());
         self.outcomes.extend([
-            (
-                Pass::SelectAlgorithms,
-                after_select
-                    .clone()
-                    .and(algorithms)
-                    .map(|()| [Family::CollNet, Family::Nvls].map(state).join(", ")),
-            ),
+            (Pass::SelectAlgorithms, after_select.clone().and(algorithms).and(Ok(states))),
             (Pass::SelectSymmetric, after_select.and(symmetric).map(|()| format!("{count} kernels"))),
         ]);
         selected.map(|selected| (kernels, selected))

@@ -119,10 +119,8 @@ impl Unit<'_> {
         }
         let of_role = |is_function: bool| -> String {
             let definitions = self.members.iter().map(|(_, definition)| definition);
-            definitions
-                .filter(|each| (each.form == Form::Function) == is_function)
-                .map(|each| &*each.text)
-                .collect()
+            let wanted = definitions.filter(|each| (each.form == Form::Function) == is_function);
+            wanted.map(|each| &*each.text).collect()
         };
         [preamble, of_role(false), of_role(true)].concat()
     }

@@ -33,10 +33,8 @@ pub(crate) struct Selected {
 }
 
 fn family_of(algorithm: &str) -> Option<Family> {
-    [("NVLS", Family::Nvls), ("COLLNET", Family::CollNet)]
-        .iter()
-        .find(|(start, _)| algorithm.starts_with(start))
-        .map(|found| found.1)
+    let families = [("NVLS", Family::Nvls), ("COLLNET", Family::CollNet)];
+    families.iter().find(|(start, _)| algorithm.starts_with(start)).map(|found| found.1)
 }
 
 /// The ids of the functions that the selection needs, from rows such as `7, // AllReduce Sum f32 RING LL`.
@@ -126,11 +124,8 @@ fn min_arch_array<'a>(slots: impl Iterator<Item = &'a str>, kept: &BTreeMap<&str
 /// The table, and after it the function that answers the guard.
 fn symmetric_table(text: &str, kept: &BTreeMap<&str, &Definition>) -> Result<String, String> {
     let prefix = if text.contains("ncclSymkKernelList[") { "ncclSymk" } else { "ncclSym" };
-    let list = text
-        .split_once(&format!("{prefix}KernelList["))
-        .and_then(|(_, rest)| rest.split_once('}'))
-        .unwrap_or_default()
-        .0;
+    let (_, rest) = text.split_once(&format!("{prefix}KernelList[")).unwrap_or_default();
+    let (list, _) = rest.split_once('}').unwrap_or_default();
     let call = |name: &str| format!("{prefix}{name}({prefix}KernelId(id), devOp, ncclDataType_t(type))");
     let lookup =
         match ["GetKernelIndex", "GetKernelPtr"].map(|name| text.contains(&format!("{prefix}{name}("))) {
@@ -143,10 +138,8 @@ fn symmetric_table(text: &str, kept: &BTreeMap<&str, &Definition>) -> Result<Str
             ),
             _ => return Err("the symmetric kernels' table has no function that looks one up".into()),
         };
-    let slots = tokens::of(list.as_bytes())
-        .into_iter()
-        .map(|token| token.text)
-        .filter(|word| symmetric_name(word).is_some());
+    let words = tokens::of(list.as_bytes()).into_iter().map(|token| token.text);
+    let slots = words.filter(|word| symmetric_name(word).is_some());
     Ok(format!(
         "{}\n{}int ncclSrcSymmetricMinArch(int id, int devOp, int type) {{\n{}{lookup}  return index < 0 ? {LEFT_OUT} : minArchs[index];\n}}\n",
         with_uses_replaced(text, |word| (symmetric_name(word).is_some() && !kept.contains_key(word))
@@ -237,11 +230,8 @@ pub(super) fn apply(
         }
         let definitions: String = file.definitions.iter().map(|definition| &*definition.text).collect();
         graph.files.set(file.step.source().unwrap_or_default(), &(file.preamble.clone() + &definitions));
-        graph
-            .steps
-            .iter_mut()
-            .filter(|step| step.output == file.step.output)
-            .for_each(|step| step.clone_from(&file.step));
+        let own = graph.steps.iter_mut().filter(|step| step.output == file.step.output);
+        own.for_each(|step| step.clone_from(&file.step));
         generated.files.push(file);
     }
     rewrite_tables(graph, generated, request)?;

@@ -25,11 +25,8 @@ static GENERATED: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
     let (folder, source) = (tempfile::tempdir().unwrap(), vendored_source());
     for (script, below) in [("src/device/generate.py", ""), ("src/device/symmetric/generate.py", "symmetric")]
     {
-        let run = Command::new("python3")
-            .arg("-c")
-            .arg(&*source.text(script))
-            .arg(folder.path().join(below))
-            .status();
+        let mut python = Command::new("python3");
+        let run = python.args(["-c", &source.text(script)]).arg(folder.path().join(below)).status();
         assert!(run.unwrap().success());
     }
     let names = files::list(folder.path()).unwrap().into_iter().filter(|name| !name.ends_with("rules.mk"));
@@ -67,10 +64,8 @@ fn improved_with(kernels: &Kernels, arch: &str, barred: &[Pass], change: impl Fn
     let improved = improve(graph, &Request { kernels, archs: &archs, cuda: (13, 0), barred: &barred });
     let Graph { steps, files } = &improved.graph;
     for input in steps.iter().flat_map(|step| step.inputs()) {
-        assert!(
-            files.0.contains_key(input) || steps.iter().filter(|step| step.output == input).count() == 1,
-            "{input}"
-        );
+        let makers = steps.iter().filter(|step| step.output == input).count();
+        assert!(files.0.contains_key(input) || makers == 1, "{input}");
     }
     assert!(
         steps.iter().all(|step| step.kind == Kind::Link || !improved.graph.readers(&step.output).is_empty())
@@ -85,11 +80,8 @@ fn improved(kernels: &str, arch: &str) -> Improved {
 impl Improved {
     /// The text of each source that is compiled, by its step's output.
     fn units(&self) -> BTreeMap<&str, String> {
-        self.graph
-            .steps
-            .iter()
-            .filter_map(|step| Some((&*step.output, self.graph.files.text(step.source()?).into_owned())))
-            .collect()
+        let Graph { steps, files } = &self.graph;
+        steps.iter().filter_map(|step| Some((&*step.output, files.text(step.source()?).into()))).collect()
     }
 
     fn declined(&self, pass: Pass) -> Option<&str> {
@@ -165,11 +157,8 @@ fn every_selected_call_has_a_function_and_the_guard_marks_the_rest() {
                 let served = kernels.serves(collective, op, data_type);
                 assert!(served || !kernels.names(collective, op, data_type));
                 for row in ring_rows(collective, op, data_type) {
-                    assert_eq!(
-                        is_real(ids[row].parse().unwrap()),
-                        served,
-                        "{kernels}: {collective} {op} {data_type}"
-                    );
+                    let id = ids[row].parse().unwrap();
+                    assert_eq!(is_real(id), served, "{kernels}: {collective} {op} {data_type}");
                 }
             }
         }
@@ -190,11 +179,8 @@ fn every_selected_call_has_a_function_and_the_guard_marks_the_rest() {
         assert_eq!((entries.len(), marks.len()), (50, 50));
         for (entry, mark) in entries.iter().zip(marks) {
             let is_real = symmetric.contains(entry.trim_start_matches("(void*)ncclSymkDevKernel_"));
-            assert_eq!(
-                (is_real, is_real),
-                (entry != "(void*)nullptr", mark != "ncclSrcLeftOut"),
-                "{kernels}: {entry}"
-            );
+            assert_eq!(is_real, entry != "(void*)nullptr", "{kernels}: {entry}");
+            assert_eq!(is_real, mark != "ncclSrcLeftOut", "{kernels}: {entry}");
             assert!(!entry.contains("MC") || mark == "90", "{entry} {mark}");
         }
         let wanted =
@@ -267,12 +253,8 @@ fn nvls_functions_get_a_unit_each_where_their_loops_are_unrolled_and_none_before
 fn fp8_multimem_kernels_are_built_for_the_family_that_has_them_or_not_at_all() {
     let gencode = |arch| -> Vec<String> {
         let steps = improved("all_reduce:sum:f8e4m3", arch).graph.steps;
-        steps
-            .iter()
-            .filter(|step| step.output.contains("multimem"))
-            .flat_map(|step| step.gencode())
-            .map(str::to_owned)
-            .collect()
+        let multimem = steps.iter().filter(|step| step.output.contains("multimem"));
+        multimem.flat_map(|step| step.gencode()).map(str::to_owned).collect()
     };
     assert_eq!([gencode("90"), gencode("90,100")], [&[][..], &["arch=compute_100f,code=sm_100f"]]);
     let marks = improved("all_reduce:sum:f8e4m3", "90,100").array("ncclSymkKernelList", "minArchs");
@@ -286,11 +268,9 @@ fn what_cannot_be_steered_around_is_kept_for_each_call_that_the_guard_lets_throu
     assert_eq!(barred.map(|pass| built.declined(pass)), [Some("barred"); 2]);
     assert_eq!(built.selected.as_ref().unwrap().0, "all_reduce:max:i32 +collnet".parse().unwrap());
     let functions = built.defined("DEFINE_ncclDevFunc(");
-    assert!(
-        ["i32_NVLS", "u32_NVLS", "u32_COLLNET_CHAIN"]
-            .iter()
-            .all(|end| functions.contains(&format!("AllReduce_MinMax_{end}_SIMPLE")))
-    );
+    for end in ["i32_NVLS", "u32_NVLS", "u32_COLLNET_CHAIN"] {
+        assert!(functions.contains(&format!("AllReduce_MinMax_{end}_SIMPLE")), "{end}");
+    }
     assert_eq!(built.defined("void ncclSymkDevKernel_").len(), 50);
 }
 
@@ -371,59 +351,30 @@ fn a_pass_declines_when_what_it_relies_on_does_not_hold_and_then_changes_nothing
         let link = graph.steps.iter_mut().find(|step| step.kind == Kind::DeviceLink).unwrap();
         link.words.retain(|word| *word != Word::Input("build/device_table.cu.o".into()));
     };
+    let edit = |name, old, new| -> Change { Box::new(replacing(name, old, new)) };
+    let (table, symmetric, source) = ("host_table.cc", "symmetric/sym_kernels_host.cc", "sendrecv.cu");
+    use Pass::*;
     let cases: [(&str, Change, Pass, &str); 14] = [
-        (
-            "90",
-            Box::new(replacing("host_table.cc", ", // SendRecv", " + 0, // SendRecv")),
-            Pass::Select,
-            "which call",
-        ),
-        (
-            "90",
-            Box::new(replacing(
-                "symmetric/sym_kernels_host.cc",
-                "KernelList[] = {",
-                "KernelList[] = {\n#if 1\n#endif",
-            )),
-            Pass::Select,
-            "come and go",
-        ),
-        ("90", with_flag("-G"), Pass::Cubins, "pass -G"),
-        ("90", with_flag("-dlto"), Pass::Cubins, "pass -dlto"),
-        ("90", with_flag("-Xcompiler=-flto"), Pass::Cubins, "pass -Xcompiler=-flto"),
-        ("90", with_flag("-gencode=arch=compute_80,code=sm_80"), Pass::Cubins, "same architectures"),
-        ("90", Box::new(unlinked), Pass::Cubins, "no one device link"),
-        ("90", Box::new(replacing("host_table.cc", ", // SendRecv", ",")), Pass::Select, "which call"),
-        (
-            "90",
-            Box::new(replacing("sendrecv.cu", "Func(SendRecv", "Func(Other")),
-            Pass::Select,
-            "defines ncclDevFunc_SendRecv",
-        ),
-        (
-            "90",
-            Box::new(replacing("symmetric/sym_kernels_host.cc", "GetKernelIndex", "Find")),
-            Pass::Select,
-            "looks one up",
-        ),
-        ("90", Box::new(replacing("host_table.cc", "RowToId", "Rows")), Pass::Regroup, "ncclDevFuncRowToId"),
-        (
-            "90",
-            Box::new(replacing("sendrecv.cu", "DEFINE_ncclDevFunc", "int x;\nDEFINE_ncclDevFunc")),
-            Pass::Regroup,
-            "sendrecv.cu holds more",
-        ),
-        ("90", Box::new(with_variable), Pass::Regroup, "all_reduce.h defines a device variable"),
-        ("9.0+PTX", Box::new(|_| {}), Pass::Cubins, "PTX"),
+        ("90", edit(table, ", // SendRecv", " + 0, // SendRecv"), Select, "which call"),
+        ("90", edit(symmetric, "KernelList[] = {", "KernelList[] = {\n#if 1\n#endif"), Select, "come and go"),
+        ("90", with_flag("-G"), Cubins, "pass -G"),
+        ("90", with_flag("-dlto"), Cubins, "pass -dlto"),
+        ("90", with_flag("-Xcompiler=-flto"), Cubins, "pass -Xcompiler=-flto"),
+        ("90", with_flag("-gencode=arch=compute_80,code=sm_80"), Cubins, "same architectures"),
+        ("90", Box::new(unlinked), Cubins, "no one device link"),
+        ("90", edit(table, ", // SendRecv", ","), Select, "which call"),
+        ("90", edit(source, "Func(SendRecv", "Func(Other"), Select, "defines ncclDevFunc_SendRecv"),
+        ("90", edit(symmetric, "GetKernelIndex", "Find"), Select, "looks one up"),
+        ("90", edit(table, "RowToId", "Rows"), Regroup, "ncclDevFuncRowToId"),
+        ("90", edit(source, "DEFINE_ncclDevF", "int x;\nDEFINE_ncclDevF"), Regroup, "sendrecv.cu holds more"),
+        ("90", Box::new(with_variable), Regroup, "all_reduce.h defines a device variable"),
+        ("9.0+PTX", Box::new(|_| {}), Cubins, "PTX"),
     ];
     for (arch, change, pass, why) in cases {
         let built = improved_with(&Kernels::smoke(), arch, &[], change);
         assert!(built.declined(pass).unwrap().contains(why), "{:?}", built.records);
         assert!(built.graph.steps.iter().all(|step| step.made_by != Some(pass)));
-        assert_eq!(
-            built.defined("DEFINE_ncclDevFunc(").len(),
-            if pass == Pass::Cubins || why.contains("variable") { 6 } else { 673 },
-            "{why}"
-        );
+        let expected = if pass == Pass::Cubins || why.contains("variable") { 6 } else { 673 };
+        assert_eq!(built.defined("DEFINE_ncclDevFunc(").len(), expected, "{why}");
     }
 }

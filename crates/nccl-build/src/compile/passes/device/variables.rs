@@ -73,11 +73,8 @@ mod tests {
             ("__device__ constexpr int four = 4; static __device__ int f() { return 1; }", false),
             ("auto f = [&] __device__ { return 1; };\n#define INLINE __device__ inline\nint x;", false),
         ] {
-            assert_eq!(
-                super::defines_variable(&crate::source::tokens::of(text.as_bytes())),
-                expected,
-                "{text}"
-            );
+            let code = crate::source::tokens::of(text.as_bytes());
+            assert_eq!(super::defines_variable(&code), expected, "{text}");
         }
     }
 }

@@ -80,15 +80,9 @@ fn merge(graph: &mut Graph, pinned: &Pinned) -> Result<(String, Vec<String>), St
         };
         unchanged.filter_map(compiles).collect()
     };
-    let all = units
-        .with_header
-        .iter()
-        .map(|unit| (unit, true))
-        .chain(units.without_header.iter().map(|unit| (unit, false)));
-    let all: Vec<_> = all
-        .map(|(unit, has_header)| (steps_of(unit), has_header))
-        .filter(|(members, _)| !members.is_empty())
-        .collect();
+    let with_header = units.with_header.iter().map(|unit| (steps_of(unit), true));
+    let all = with_header.chain(units.without_header.iter().map(|unit| (steps_of(unit), false)));
+    let all: Vec<_> = all.filter(|(members, _)| !members.is_empty()).collect();
     for (members, _) in &all {
         pinned.check_flags(&members[0], &units.macros)?;
         if let Some(other) = members.iter().find(|other| graph.likeness(other) != graph.likeness(&members[0]))
