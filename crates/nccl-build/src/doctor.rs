@@ -170,7 +170,7 @@ pub(crate) fn run(context: &Context, wants_offer: bool) -> (Vec<Finding>, Option
 
     let is_make = route.is_some_and(|route| route.build_system == BuildSystem::Make);
     findings.add_tool("CMake", !is_make, builders::find_cmake(context).map(shown));
-    let generator = builders::find_generator(context).map(|generator| shown(generator.program));
+    let generator = builders::find_generator(context, true).map(|generator| shown(generator.program));
     findings.add_tool("Ninja or Make", !is_make, generator);
     findings.add_tool("Make", is_make, builders::find_make(context).map(shown));
     findings.add_tool("Python", true, builders::find_python(context).map(shown));

@@ -239,11 +239,19 @@ fn the_manual_and_the_help_have_every_setting() {
         let row = manual
             .lines()
             .find(|line| line.starts_with('|') && line.contains(&format!("`{}`", setting.variable)));
-        contains_all(
-            row.unwrap_or_else(|| panic!("no row for {}", setting.variable)),
-            &[setting.flag, setting.setter],
-        );
-        contains_all(&help, &[setting.flag]);
-        contains_all(&setters, &[setting.setter]);
+        let row = row.unwrap_or_else(|| panic!("no row for {}", setting.variable));
+        let cells: Vec<_> = row.split('|').collect();
+        if !setting.flag.is_empty() {
+            contains_all(cells[2], &[&format!("`{}`", setting.flag)]);
+            assert!(help.split_whitespace().any(|word| word == setting.flag), "{}", setting.flag);
+        }
+        if !setting.setter.is_empty() {
+            contains_all(cells[3], &[&format!("`{}`", setting.setter)]);
+            let declares = |line: &str| {
+                line.trim().trim_start_matches("pub fn ").split([' ', ':', '(']).next()
+                    == Some(setting.setter)
+            };
+            assert!(setters.lines().any(declares), "{}", setting.setter);
+        }
     }
 }

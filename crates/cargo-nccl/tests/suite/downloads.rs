@@ -114,15 +114,30 @@ fn faults_that_last_are_named_and_leave_nothing_behind() {
 }
 
 #[test]
-fn a_proxy_is_used() {
-    let (origin, proxy) = (Server::new(vec![Reply::Status(404)]), Server::new(vec![good()]));
-    let user = User(scratch());
-    user.vendor(&origin)
-        .env("NO_PROXY", "")
-        .env("no_proxy", "")
-        .env("HTTP_PROXY", format!("http://{}", proxy.address))
-        .succeeds();
-    assert_eq!((origin.requests().len(), proxy.requests().len()), (0, 1));
+fn the_proxy_of_the_urls_scheme_is_used_unless_no_proxy_names_the_host() {
+    for (variable, exempt, is_used) in [
+        ("HTTP_PROXY", "", true),
+        ("all_proxy", "example.com, 10.0.0.0/8", true),
+        ("HTTPS_PROXY", "", false),
+        ("http_proxy", "example.com, 127.0.0.0/8", false),
+        ("HTTP_PROXY", "*", false),
+    ] {
+        let (origin, proxy, user) = (Server::new(vec![good()]), Server::new(vec![good()]), User(scratch()));
+        let mut vendor = user.vendor(&origin);
+        for name in ["http_proxy", "https_proxy", "all_proxy", "no_proxy"] {
+            vendor.env_remove(name).env_remove(name.to_uppercase());
+        }
+        vendor
+            .env("NO_PROXY", exempt)
+            .env(variable, format!("http://you:p%40ss@{}", proxy.address))
+            .succeeds();
+        assert_eq!(
+            (origin.requests().len(), proxy.requests().len()),
+            (!is_used as usize, is_used as usize),
+            "{variable}"
+        );
+        assert!(proxy.requests().iter().all(|request| request.contains("Basic eW91OnBAc3M=")));
+    }
 }
 
 #[test]

@@ -23,6 +23,7 @@ mod packing;
 mod passes;
 mod plain_make;
 mod planning;
+mod ports;
 mod prebuilt;
 mod preflight;
 mod project;

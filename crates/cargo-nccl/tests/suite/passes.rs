@@ -45,6 +45,8 @@ fn with_ptx_the_units_are_objects_and_the_library_loads() {
 /// Builds `smoke` with no setting but those that save time, loads the library, and asks its guard.
 /// Returns the passes that declined.
 pub fn builds_and_is_right(fork: &Fork, version_code: u32) -> Vec<String> {
+    // A cached build would skip no pass, so no earlier one may fit.
+    write(&fork.source.join("note.txt"), format!("{:?}", std::time::SystemTime::now()));
     let said = fork.build().arg("--static").env("CXXFLAGS", "-O0").log();
     assert_eq!(c_program_through_flags(&fork.path("out")), format!("NCCL {version_code}\n"));
     contains_all(&guard::answers(&fork.path("out"), "90"), &guard::REFUSES_AND_RECOVERS);
@@ -55,8 +57,7 @@ pub fn builds_and_is_right(fork: &Fork, version_code: u32) -> Vec<String> {
     );
     has_the_real_kernel(&fork.library(), "sm_90");
     let declined: Vec<_> = declined(&fork.manifest()).into_iter().map(str::to_owned).collect();
-    let is_said =
-        |name: &String| said.contains(&format!("Skipping the pass {name}: ")) || said.contains("Cached");
+    let is_said = |name: &String| said.contains(&format!("Skipping the pass {name}: "));
     assert!(declined.iter().all(is_said), "{said}");
     declined
 }

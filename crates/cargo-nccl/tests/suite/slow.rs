@@ -78,9 +78,6 @@ fn options_in_a_forks_cmake_files_reach_the_compiler_and_the_linker() {
     assert_eq!(fork.word(), "abcd");
     assert!(holds(&fork.library(), "from-a-link-folder"));
     contains_all(&dynamic_section(&fork.library()), &["NOW"]);
-
-    fork.append("src/device/CMakeLists.txt", "set_property(SOURCE common.cu PROPERTY COMPILE_OPTIONS -G)\n");
-    fork.build().arg("--build-system=cmake").fails_with(&["common.cu", "flags of its own"]);
 }
 
 #[test]

@@ -88,7 +88,7 @@ pub(crate) fn find_make(context: &Context) -> Result<PathBuf> {
     wanted.among(context, ["make", "gmake"].iter().filter_map(|name| search::which(context, name)))
 }
 
-pub(crate) fn find_generator(context: &Context) -> Result<Generator> {
+pub(crate) fn find_generator(context: &Context, suits_ninja: bool) -> Result<Generator> {
     let fix = "run `cargo nccl toolchain install cmake`, which brings Ninja, or install ninja or make";
     let ninja = || {
         let wanted = Wanted { name: "Ninja", marker: "", oldest: &[1, 10], fix };
@@ -103,6 +103,7 @@ pub(crate) fn find_generator(context: &Context) -> Result<Generator> {
             format!("CMAKE_GENERATOR is `{other}`, which cannot build NCCL"),
             "set it to `Ninja` or `Unix Makefiles`, or unset it",
         )),
+        None if !suits_ninja => make(),
         None => ninja()
             .or_else(|_: Error| make())
             .map_err(|_| Error::new("neither Ninja nor Make was found", fix).of_kind(ErrorKind::Tool)),

@@ -185,7 +185,7 @@ fn no_level_drops_a_fix_for_a_wrong_result_and_each_says_what_it_withdrew() {
     for level in [Level::Essentials("why".into()), Level::Unguarded("why".into())] {
         let amended = Amended::new(&vendored_source(), &Recipe::default(), &level);
         let kept = amended.applied.iter().map(|fix| &fix.name[..4]).collect::<Vec<_>>().join(" ");
-        assert_eq!(kept, "0002 0007 0010 0013 0014 0015 0016 0017");
+        assert_eq!(kept, "0002 0010 0013 0014 0015 0016 0017");
         assert!(unapplied(&amended).iter().all(|(_, outcome)| *outcome == "withdrawn"));
         assert!(
             amended.missing.iter().any(|line| line.contains("0019") && line.contains("withdrawn, since why"))

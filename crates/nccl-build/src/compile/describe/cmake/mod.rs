@@ -20,7 +20,9 @@ use crate::{
 pub(super) fn command(workspace: &Workspace<'_>) -> Result<Command> {
     let Workspace { context, recipe, tree, commands, .. } = workspace;
     let cmake = builders::find_cmake(context).map_err(|error| error.or("set NCCL_SRC_BUILD_SYSTEM=make"))?;
-    let (target, generator) = (&context.settings.target, builders::find_generator(context)?);
+    // The port of 2.28 names some outputs twice, which Ninja refuses.
+    let suits_ninja = !recipe.version.starts_with("2.28.");
+    let (target, generator) = (&context.settings.target, builders::find_generator(context, suits_ninja)?);
     let shown = |path: &Path| path.display().to_string();
     let mut definitions = vec![
         ("CMAKE_MODULE_PATH", shown(&tree.glue_dir().join("cmake"))),
@@ -46,7 +48,7 @@ pub(super) fn command(workspace: &Workspace<'_>) -> Result<Command> {
 
 pub(super) fn steps(workspace: &Workspace<'_>, source: &Tree, cmake: Command) -> Result<Listed, Undescribed> {
     let Workspace { recipe, tree, processes, .. } = workspace;
-    let (build_dir, mut generate) = (tree.build_dir(), processes.command(Path::new(cmake.get_program())));
+    let (build_dir, program) = (tree.build_dir(), Path::new(cmake.get_program()).to_owned());
     let broken = |said: &str| {
         Undescribed::Broken(diagnose::of_build_tool("configuring NCCL", said, &processes.log.path))
     };
@@ -58,8 +60,10 @@ pub(super) fn steps(workspace: &Workspace<'_>, source: &Tree, cmake: Command) ->
     run(cmake)?;
     let reply = Reply::read(&tree.source_dir(), &build_dir)?;
     let (steps, generated) = steps::of(&reply, &tree.root, recipe, source).map_err(|why| broken(&why))?;
-    if !generated.is_empty() {
-        generate.current_dir(&build_dir).args(["--build", ".", "--target"]).args(generated);
+    for (name, rules) in generated {
+        let mut generate = processes.command(&program);
+        generate.current_dir(&build_dir).args(["--build", ".", "--target", &name, "--"]);
+        generate.args(rules.filter(|path| Path::new(path).exists()).map(|path| format!("-f{path}")));
         run(generate)?;
     }
 

@@ -25,6 +25,9 @@ fn words(text: &str) -> Vec<String> {
     text.split_whitespace().map(str::to_owned).collect()
 }
 
+/// What CMake must build first: targets, and files. For a file, where its generator for make writes the rule.
+type Generated = Vec<(String, Option<String>)>;
+
 struct Port<'a> {
     reply: &'a Reply,
     root: &'a str,
@@ -32,8 +35,7 @@ struct Port<'a> {
     tested: Option<TestedRelease>,
     tree: &'a Tree,
     steps: Vec<Step>,
-    /// What CMake must build first: targets of commands, and the files of other commands.
-    generated: Vec<String>,
+    generated: Generated,
     /// The file that each target gives, by its id.
     added: BTreeMap<&'a str, Option<String>>,
 }
@@ -129,14 +131,16 @@ impl<'a> Port<'a> {
         }
         self.added.insert(&target.id, None);
         if target.kind == "UTILITY" {
-            self.generated.push(target.name.clone());
+            self.generated.push((target.name.clone(), None));
             return None;
         }
         // CMake lists objects too, and a `.rule` for each command.
         for Source { path, .. } in target.sources.iter().filter(|source| source.is_generated) {
             let is_missing =
                 ![".o", ".rule"].iter().any(|end| path.ends_with(end)) && !Path::new(path).exists();
-            self.generated.extend(is_missing.then(|| path.replace(&format!("{}/build/", self.root), "")));
+            let rules = format!("{}/CMakeFiles/{}.dir/build.make", target.build_dir, target.name);
+            let file = path.replace(&format!("{}/build/", self.root), "");
+            self.generated.extend(is_missing.then_some((file, Some(rules))));
         }
         let needed = self.reply.targets.iter().filter(|other| target.dependencies.contains(&other.id));
         let after: Vec<_> = needed.filter_map(|other| self.add_target(other)).collect();
@@ -153,7 +157,7 @@ pub(super) fn of(
     root: &Path,
     recipe: &Recipe,
     tree: &Tree,
-) -> Result<(Vec<Step>, Vec<String>), String> {
+) -> Result<(Vec<Step>, Generated), String> {
     let is_library = |target: &&Target| target.name == LIBRARY && target.kind == "SHARED_LIBRARY";
     let library =
         reply.targets.iter().find(is_library).ok_or("error: the CMake port has no shared library `nccl`")?;
@@ -168,5 +172,6 @@ pub(super) fn of(
             port.add_target(target);
         }
     }
-    Ok((port.steps, port.generated))
+    let has_kernels = port.steps.iter().any(|step| step.tool == Tool::Nvcc);
+    has_kernels.then_some((port.steps, port.generated)).ok_or("error: the CMake port compiles no CUDA".into())
 }
