@@ -32,7 +32,7 @@ pub(super) struct Target {
     /// Such as `SHARED_LIBRARY` or `UTILITY`.
     pub kind: String,
     pub source_dir: String,
-    /// Relative paths in `link` start here.
+    /// Relative paths in `link` start here. Ninja runs every command in the top folder.
     pub build_dir: String,
     pub artifacts: Vec<String>,
     pub dependencies: Vec<String>,
@@ -60,7 +60,7 @@ fn words<'a>(fragments: impl Iterator<Item = &'a Value>) -> Vec<String> {
     fragments.flat_map(|part| shlex::split(&text(&part["fragment"])).unwrap_or_default()).collect()
 }
 
-fn target(json: &Value, source_dir: &Path, build_dir: &Path) -> Target {
+fn target(json: &Value, source_dir: &Path, build_dir: &Path, is_ninja: bool) -> Target {
     let path = |top: &Path, path: &Value| files::normalise(&top.join(text(path))).display().to_string();
     let (name, own_dir) = (text(&json["name"]), path(source_dir, &json["paths"]["source"]));
     let source = |source: &Value| {
@@ -90,7 +90,7 @@ fn target(json: &Value, source_dir: &Path, build_dir: &Path) -> Target {
     Target {
         id: text(&json["id"]),
         kind: text(&json["type"]),
-        build_dir: path(build_dir, &json["paths"]["build"]),
+        build_dir: path(build_dir, if is_ninja { &Value::Null } else { &json["paths"]["build"] }),
         artifacts: items(&json["artifacts"]).map(|each| path(build_dir, &each["path"])).collect(),
         dependencies: items(&json["dependencies"]).map(|each| text(&each["id"])).collect(),
         sources: items(&json["sources"]).map(source).collect(),
@@ -123,14 +123,21 @@ impl Reply {
             ["codemodel-v2", "cache-v2", "cmakeFiles-v1"].map(|kind| follow(&index[kind]));
         let (model, cache, read) = (model?, cache?, read?);
         let targets = items(&model["configurations"][0]["targets"]);
-        let archiver = items(&cache["entries"]).filter(|entry| entry["name"] == "CMAKE_AR");
+        let value = |name: &str| -> String {
+            items(&cache["entries"])
+                .filter(|entry| entry["name"] == name)
+                .map(|entry| text(&entry["value"]))
+                .collect()
+        };
         let outside =
             items(&read["inputs"]).filter(|file| file["isExternal"] == true && file["isCMake"] != true);
         Ok(Self {
             targets: targets
-                .map(|each| Ok(target(&follow(each)?, source_dir, build_dir)))
+                .map(|each| {
+                    Ok(target(&follow(each)?, source_dir, build_dir, value("CMAKE_GENERATOR") == "Ninja"))
+                })
                 .collect::<Result<_>>()?,
-            archiver: archiver.map(|entry| text(&entry["value"])).collect(),
+            archiver: value("CMAKE_AR"),
             build_files: outside.map(|file| text(&file["path"]).into()).collect(),
         })
     }
