@@ -24,7 +24,7 @@ use crate::{
 const BYTES_PER_SECOND: f64 = 25e3;
 /// With fewer, a precompiled header costs more than it saves.
 const FEWEST_READERS: usize = 3;
-/// Some of our fixes spare the units headers that they do not use.
+/// With this, a fix of ours spares the units code that they do not use.
 const IS_UNIT: &str = "-DNCCL_SRC_UNIT";
 
 /// A source's macros must not reach the next one.
