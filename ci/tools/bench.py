@@ -18,6 +18,7 @@ import take_turns
 from take_turns import Cost, Task
 
 REPOSITORY = Path(__file__).resolve().parents[2]
+HOST_PATCH = REPOSITORY / "ci/patches/ranks-share-a-gpu.patch"
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,12 @@ class Row:
     cache_of: str | None = None
     # It builds what ci/tools/alter.sh makes of the source.
     is_altered: bool = False
+    # It has a patch to host code, and takes device code from NVIDIA's library.
+    has_donor: bool = False
 
 
-DEFAULT, LLM, THREE_ARCHS = "--kernels=default", "--kernels=llm", "--arch=80,100"
+DEFAULT, LLM = "--kernels=default", "--kernels=llm"
+THREE_ARCHS, ALL_ARCHS = "--arch=80,100", "--arch=all"
 # What `cargo nccl trace` finds for Transformers' Trainer.
 TRAINER = "--kernels=all_reduce:sum:i32,f32 all_gather broadcast"
 OURS = {
@@ -53,6 +57,8 @@ OURS = {
     "trainer": Row((TRAINER,), 0.09, cpu_limit=0.07, wall_limit=0.13),
     "trainer-altered": Row((TRAINER,), 0.09, cpu_limit=0.09, is_altered=True),
     "smoke": Row(("--kernels=smoke",), 0.05, "cmake", 0.50),
+    "donor": Row((), 0.06, cpu_limit=0.07, has_donor=True),
+    "donor-all-archs": Row((ALL_ARCHS,), 0.2, has_donor=True),
     "llm-plus": Row((f"{LLM} all_reduce:max:i64",), 1, "llm", 0.25, cache_of="llm"),
     "hit": Row((DEFAULT,), 1, "default", cache_of="default"),
 }
@@ -89,6 +95,7 @@ class Bench:
         self.cli = str((args.cargo_nccl or self.build_cli()).resolve())
         self.archive = args.archive or self.ask("vendor", str(REPOSITORY / "vendor"))["path"]
         self.altered: Path | None = args.altered
+        self.donor: Path = args.donor.resolve()
         plan = self.ask("plan", f"--arch={self.arch}", "--stock")
         self.cxx = plan["cxx"]
         self.cuda = self.toolkit_for_upstream(Path(plan["nvcc"]).parents[1])
@@ -194,6 +201,8 @@ class Bench:
             f"--source-dir={self.altered_source()}" if row.is_altered else f"--archive={self.archive}"
         )
         command += [source, f"--jobs={self.jobs}", f"--prefix={folder}"]
+        if row.has_donor:
+            command += [f"--kernels-from={self.donor}", f"--patches={HOST_PATCH}"]
         command += [f"--cache={self.out}/{row.cache_of or name}.cache"]
         return Task(command, folder / "bench.log", row.weight)
 
@@ -241,6 +250,8 @@ def main() -> None:
     parser.add_argument("--cargo-nccl", type=Path, help="a built cargo-nccl")
     parser.add_argument("--archive", type=os.path.abspath, help="another source than the vendored one")
     parser.add_argument("--altered", type=Path, help="a folder that ci/tools/alter.sh has worked on")
+    wheel = REPOSITORY / "target/test-tools/nccl-wheel"
+    parser.add_argument("--donor", type=Path, default=wheel, help="NVIDIA's library of that release")
     args = parser.parse_args()
     for name in args.rows:
         if name not in ROWS:

@@ -127,6 +127,9 @@ pub struct BuildArgs {
     /// What to compile: default, all, pytorch, llm, smoke, declared, or terms such as "llm all_reduce:max:i64 -nvls" [env: NCCL_SRC_KERNELS]
     #[arg(long, value_name = "TERMS", allow_hyphen_values = true)]
     kernels: Vec<String>,
+    /// Take unchanged device code from this library, prefix, bundle, wheel or Python environment [env: NCCL_SRC_KERNELS_FROM]
+    #[arg(long, value_name = "PATH")]
+    kernels_from: Option<PathBuf>,
     /// Also build libnccl_static.a
     #[arg(long = "static")]
     static_library: bool,
@@ -199,6 +202,9 @@ pub struct SourceArgs {
     /// A tag, branch, commit or refs/pull/N/head of that repository [env: NCCL_SRC_REV]
     #[arg(long, value_name = "REV")]
     rev: Option<String>,
+    /// A commit or refs/pull/N/head to cherry-pick on top of --rev [env: NCCL_SRC_PICKS]
+    #[arg(long, value_name = "REV")]
+    pick: Vec<String>,
     /// The archive's checksum [env: NCCL_SRC_SHA256]
     #[arg(long, value_name = "HEX")]
     sha256: Option<String>,
@@ -307,6 +313,7 @@ impl SourceArgs {
         build = set(build, Build::archive, self.archive.as_ref());
         build = set(build, Build::git, self.git.as_ref());
         build = set(build, Build::rev, self.rev.as_ref());
+        build = self.pick.iter().fold(build, Build::pick);
         build = set(build, Build::sha256, self.sha256.as_ref());
         build = set(build, Build::offline, self.offline.then_some(true));
         Ok(set(build, Build::cache, self.cache.as_ref()))
@@ -346,6 +353,7 @@ impl BuildArgs {
         }
         build = set(build, Build::archs, (!self.arch.is_empty()).then(|| self.arch.join(" ")));
         build = set(build, Build::kernels, kernels.transpose()?);
+        build = set(build, Build::kernels_from, self.kernels_from.as_ref());
         build = set(build, Build::stock, self.stock.then_some(true));
         build = set(build, Build::fast_compile, self.fast_compile.then_some(true));
         build = set(build, Build::debug_info, self.debug_info.then_some(true));

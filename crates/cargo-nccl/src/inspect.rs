@@ -4,14 +4,17 @@ use std::{fs, path::Path};
 
 use nccl_build::{
     Error,
-    internal::{Account, Contents, Fault, IoResultExt, MANIFEST_PATH, Manifest, PatchRecord, Recipe, Result},
+    internal::{
+        self, Account, Contents, DonorRecord, Fault, IoResultExt, LIBRARY, MANIFEST_PATH, Manifest, Package,
+        PatchRecord, Pick, Recipe, Result,
+    },
 };
 use serde_json::{Value, json};
 
 use crate::{
-    elf, installed,
+    elf, faults,
     output::{Output, table},
-    wheel::{self, Package},
+    wheel,
 };
 
 type Rows = Vec<(&'static str, String)>;
@@ -20,12 +23,23 @@ fn yes_no(on: bool) -> String {
     if on { "yes" } else { "no" }.to_owned()
 }
 
-fn origin_rows(label: &Option<String>, commit: &Option<String>, patches: &[PatchRecord]) -> Rows {
+fn origin_rows(
+    [label, commit]: [&Option<String>; 2],
+    picks: &[Pick],
+    patches: &[PatchRecord],
+    donor: &Option<DonorRecord>,
+) -> Rows {
     let named = [("label", label), ("commit", commit)]
         .into_iter()
         .filter_map(|(name, value)| Some((name, value.clone()?)));
     named
+        .chain(
+            picks
+                .iter()
+                .map(|pick| ("pick", format!("{} {}", pick.id, pick.subject.replace(char::is_control, " ")))),
+        )
         .chain(patches.iter().map(|patch| ("patch", format!("{} {}", patch.sha256, patch.file_name()))))
+        .chain(donor.iter().map(|donor| ("donor", format!("{} {}", donor.sha256, donor.version))))
         .collect()
 }
 
@@ -33,7 +47,7 @@ pub fn rows(key: &str, plan: &Recipe, account: &Account) -> Rows {
     let bitcode =
         plan.bitcode.as_ref().map(|bitcode| format!("{}, LLVM {}", bitcode.arch, bitcode.llvm_version));
     let mut rows = vec![("NCCL", plan.full_version()), ("source", plan.source_sha256.clone())];
-    rows.extend(origin_rows(&plan.label, &plan.commit, &plan.patches));
+    rows.extend(origin_rows([&plan.label, &plan.commit], &plan.picks, &plan.patches, &plan.donor));
     let unapplied = account.fixes.iter().filter(|fix| fix.outcome != "applied");
     rows.extend(unapplied.map(|fix| ("fix", format!("{}: {}", fix.outcome, fix.name))));
     rows.extend((!plan.options.is_empty()).then(|| ("options", plan.options_text())));
@@ -59,6 +73,10 @@ pub fn rows(key: &str, plan: &Recipe, account: &Account) -> Rows {
     rows.extend(
         passes.map(|pass| ("pass", format!("{} {}: {}", pass.name, verb(pass.applied), pass.reason))),
     );
+    let verb = |taken| if taken { "taken" } else { "compiled" };
+    rows.extend(
+        account.modules.iter().map(|it| ("module", format!("{} {}: {}", it.name, verb(it.taken), it.reason))),
+    );
     rows
 }
 
@@ -72,7 +90,7 @@ pub fn require_intact(prefix: &Path, problems: &[String]) -> Result<()> {
 
 /// Prints the result, with what is told of the library wherever it lies.
 fn show(library: &[u8], mut json: Value, mut rows: Rows, output: &Output) -> Result<()> {
-    let (id, (_, faults)) = (elf::build_id(library), installed::known_faults(library).unwrap_or_default());
+    let (id, (_, faults)) = (elf::build_id(library), faults::known_faults(library).unwrap_or_default());
     rows.extend(id.clone().map(|id| ("build id", id)));
     rows.extend(faults.iter().map(|fault| ("known fault", fault.to_string())));
     let fault = |it: &&Fault| json!({ "effect": it.effect, "mended_in": it.mended_in, "fix": it.fix });
@@ -85,12 +103,12 @@ fn library(path: &Path, bytes: &[u8], output: &Output) -> Result<()> {
         let cause = format!("{} is damaged: it lacks parts that its headers name", path.display());
         return Err(Error::new(cause, "copy or build it again"));
     }
-    let (identity, logged) = (installed::identity(bytes), installed::logged_version(bytes));
+    let (identity, logged) = (internal::identity(bytes), internal::logged_version(bytes));
     let is_stripped = !elf::has_symbols(bytes);
     let mut rows = match (&identity, logged) {
         (Some(it), _) => {
             let mut rows = vec![("NCCL", format!("{}{}", it.version, it.version_suffix))];
-            rows.extend(origin_rows(&it.label, &it.commit, &it.patches));
+            rows.extend(origin_rows([&it.label, &it.commit], &it.picks, &it.patches, &it.donor));
             rows.extend((!it.options.is_empty()).then(|| ("options", it.options.clone())));
             rows.extend([
                 ("src", it.src_sha256.clone()),
@@ -142,7 +160,7 @@ fn manifest(
 }
 
 fn package(path: &Path, mut package: Package, output: &Output) -> Result<()> {
-    match (package.read(MANIFEST_PATH), package.read(wheel::LIBRARY)) {
+    match (package.read(MANIFEST_PATH), package.read(LIBRARY)) {
         (Some(text), bytes) => {
             let found = Manifest::parse(&text)?;
             let checked = wheel::verify(&mut package, &found);
@@ -173,7 +191,7 @@ fn prefix(path: &Path, output: &Output) -> Result<()> {
 pub fn run(path: &Path, output: &Output) -> Result<()> {
     let is_ours =
         |folder: &Path| Path::new(MANIFEST_PATH).parent().is_some_and(|ours| folder.join(ours).exists());
-    let installed = installed::library_in(path);
+    let installed = internal::library_in(path);
     let folder = installed
         .as_deref()
         .filter(|_| !is_ours(path))
@@ -192,6 +210,6 @@ pub fn run(path: &Path, output: &Output) -> Result<()> {
         return library(file, &bytes, output);
     }
     let bundle = Contents::from_bundle(&bytes)?;
-    let (found, bytes) = (&bundle.manifest, bundle.file(wheel::LIBRARY).unwrap_or_default());
+    let (found, bytes) = (&bundle.manifest, bundle.file(LIBRARY).unwrap_or_default());
     manifest(path, found, bytes, (Vec::new(), found.files.len()), output)
 }

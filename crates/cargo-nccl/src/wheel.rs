@@ -1,25 +1,14 @@
 //! A Python wheel with the name and layout of NVIDIA's, so that it can take its place.
 
-use std::{
-    fs,
-    io::{self, Cursor, Read, Write},
-    path::{Path, PathBuf},
-};
+use std::io::{self, Cursor, Write};
 
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use nccl_build::{
-    Error,
-    internal::{
-        Contents, FileRecord, IoResultExt, MANIFEST_PATH, Manifest, Result, SOURCE_DIR, resolve_link, sha256,
-    },
+use nccl_build::internal::{
+    Contents, FileRecord, LIBRARY, MANIFEST_PATH, Manifest, PACKAGE, Package, SOURCE_DIR, record_line,
+    resolve_link, sha256,
 };
-use zip::{DateTime, ZipArchive, ZipWriter, write::SimpleFileOptions};
+use zip::{DateTime, ZipWriter, write::SimpleFileOptions};
 
 use crate::elf::needed_libraries;
-
-const PACKAGE: &str = "nvidia/nccl";
-/// Wheels hold no links, so the library goes in once, under the name that programs load.
-pub const LIBRARY: &str = "lib/libnccl.so.2";
 
 pub fn cuda_major(manifest: &Manifest) -> &str {
     manifest.plan.cuda_version.split('.').next().unwrap_or_default()
@@ -97,58 +86,6 @@ pub fn left_out(contents: &Contents) -> Vec<String> {
     contents.manifest.files.keys().filter(is_left_out).cloned().collect()
 }
 
-/// The files of NCCL's package, in a wheel or where that was installed.
-pub enum Package {
-    Packed(ZipArchive<fs::File>),
-    Installed(PathBuf),
-}
-
-impl Package {
-    pub fn in_wheel(path: &Path) -> Result<Self> {
-        let damaged =
-            |error| Error::new(format!("{} is not a whole wheel: {error}", path.display()), "get it again");
-        ZipArchive::new(fs::File::open(path).cannot("read", path)?).map(Self::Packed).map_err(damaged)
-    }
-
-    /// `None` unless an installer has put `folder` there.
-    pub fn installed_at(folder: &Path) -> Option<Self> {
-        let site =
-            folder.canonicalize().ok().filter(|real| real.ends_with(PACKAGE))?.ancestors().nth(2)?.to_owned();
-        let mut package = Self::Installed(site);
-        package.record().contains(MANIFEST_PATH).then_some(package)
-    }
-
-    fn read_at(&mut self, path: &str) -> Option<Vec<u8>> {
-        const LARGEST_FILE: u64 = 4 << 30;
-        let mut bytes = Vec::new();
-        match self {
-            Self::Packed(zip) => {
-                zip.by_name(path).ok()?.take(LARGEST_FILE).read_to_end(&mut bytes).ok().map(|_| bytes)
-            }
-            Self::Installed(site) => fs::read(site.join(path)).ok(),
-        }
-    }
-
-    pub fn read(&mut self, name: &str) -> Option<Vec<u8>> {
-        self.read_at(&format!("{PACKAGE}/{name}"))
-    }
-
-    /// The installer's list of the files.
-    fn record(&mut self) -> String {
-        let names: Vec<_> = match self {
-            Self::Packed(zip) => zip.file_names().map(str::to_owned).collect(),
-            Self::Installed(site) => {
-                let inside = fs::read_dir(site).into_iter().flatten().flatten();
-                inside.map(|entry| format!("{}/RECORD", entry.file_name().display())).collect()
-            }
-        };
-        let records = names
-            .iter()
-            .filter(|name| name.starts_with("nvidia_nccl") && name.ends_with(".dist-info/RECORD"));
-        records.filter_map(|name| String::from_utf8(self.read_at(name)?).ok()).collect()
-    }
-}
-
 /// The record of the file that `name` is, or that it leads to.
 fn behind_links<'a>(manifest: &'a Manifest, name: &str) -> Option<&'a FileRecord> {
     let target = |name: &String| match manifest.files.get(name)? {
@@ -220,11 +157,7 @@ pub fn write(contents: &Contents) -> io::Result<Vec<u8>> {
     files.push((format!("{info}/WHEEL"), wheel.into_bytes(), false));
     files.sort_by_key(|(name, ..)| name.starts_with(&info));
 
-    let mut record = String::new();
-    for (name, bytes, _) in &files {
-        let digest = URL_SAFE_NO_PAD.encode(ring::digest::digest(&ring::digest::SHA256, bytes));
-        record += &format!("{name},sha256={digest},{}\n", bytes.len());
-    }
+    let mut record: String = files.iter().map(|(name, bytes, _)| record_line(name, bytes) + "\n").collect();
     record += &format!("{info}/RECORD,,\n");
     files.push((format!("{info}/RECORD"), record.into_bytes(), false));
 

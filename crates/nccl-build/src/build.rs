@@ -122,6 +122,8 @@ impl Build {
         git: String => GIT;
         /// A tag, branch, commit or `refs/pull/N/head` of that repository (`NCCL_SRC_REV`).
         rev: String => REV;
+        /// A library of the same release to take unchanged device code from (`NCCL_SRC_KERNELS_FROM`).
+        kernels_from: PathBuf => KERNELS_FROM;
         /// Text that joins the version that NCCL logs (`NCCL_SRC_LABEL`).
         label: String => LABEL;
         /// A bundle (path or URL) or prefix to use instead of compiling (`NCCL_SRC_PREBUILT`).
@@ -166,6 +168,8 @@ impl Build {
         vendor_dir(folder: impl Into<PathBuf>) => given.vendor_dir = Some(folder.into());
         /// Adds a patch file, or a folder of them (`NCCL_SRC_PATCHES`).
         patch(path: impl Into<PathBuf>) => given.patches.push(path.into());
+        /// Adds a commit or `refs/pull/N/head` to cherry-pick on top of the repository's commit (`NCCL_SRC_PICKS`).
+        pick(rev: impl Into<String>) => given.picks.push(rev.into());
         /// Adds a flag for host code, after those in `CXXFLAGS`.
         cxxflag(flag: impl Into<String>) => given.flags.cxx.push(flag.into());
         /// Adds a flag for linking, after those in `LDFLAGS`.

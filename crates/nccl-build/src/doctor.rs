@@ -8,6 +8,7 @@ use crate::{
         prepare::fixes::{self, Amended, Level},
         workspace::preflight::{self, Trial},
     },
+    donor::{self, Donor},
     error::{Error, Result},
     files,
     model::{
@@ -18,7 +19,7 @@ use crate::{
     pipeline::prebuilt::Prebuilt,
     settings::Context,
     source::Source,
-    tools::{builders, caches::CompilerCaches, cuda::Toolkit, gpus, host::HostCompiler, llvm::Llvm, paths},
+    tools::{builders, caches::CompilerCaches, cuda::Toolkit, host::HostCompiler, llvm::Llvm, paths},
 };
 
 /// The result of one check.
@@ -130,15 +131,21 @@ pub(crate) fn run(context: &Context, wants_offer: bool) -> (Vec<Finding>, Option
     if let Some(route) = &route {
         findings.add("build system", || Ok(()), |()| format!("{} ({})", route.build_system, route.reason));
     }
-    let kernels =
-        findings.add("kernels", || plan::asked_kernels(context), Kernels::to_string).unwrap_or_default();
+    let donor = Donor::requested(context);
+    let whole_donor = donor.as_ref().ok().and_then(Option::as_ref);
+    let kernels = findings
+        .add("kernels", || plan::asked_kernels(context, whole_donor), Kernels::to_string)
+        .unwrap_or_default();
 
     let describe =
         |found: &Toolkit| format!("{} (CUDA {})", shown(&found.nvcc), version::dotted(&found.version));
     let toolkit = findings.add("nvcc", || Toolkit::find(context), describe);
     let support = toolkit.as_ref().and_then(|toolkit| toolkit.support(context).ok());
-    let archs =
-        findings.add("architectures", || gpus::architectures(context, support.as_ref()), ToString::to_string);
+    let archs = findings.add(
+        "architectures",
+        || plan::architectures(context, whole_donor, support.as_ref()),
+        ToString::to_string,
+    );
     if let Some(toolkit) = &toolkit {
         let describe = |cxx: &HostCompiler| format!("{} ({})", shown(&cxx.path), cxx.identity);
         let fitting = || {
@@ -163,6 +170,16 @@ pub(crate) fn run(context: &Context, wants_offer: bool) -> (Vec<Finding>, Option
         let trusted =
             || amended.faulty.iter().try_for_each(|why| Err(fixes::refusal(why, fixes::MEND_BY_HAND)));
         findings.add("fixes", trusted, |()| ["applied", "not needed", "not found"].map(count).join(", "));
+    }
+    if settings.donor.is_some() {
+        (recipe.fast_compile, recipe.no_library) = (settings.fast_compile, settings.no_library);
+        recipe.target.clone_from(&settings.target.triple);
+        let compared = whole_donor.zip(source.as_ref()).filter(|_| !recipe.cuda_version.is_empty());
+        let fits = |(donor, source)| {
+            donor::check(donor, &recipe).and_then(|()| donor::source_of(context, donor, source).map(drop))
+        };
+        let fitting = || donor.as_ref().map_err(Error::clone).and_then(|_| compared.map_or(Ok(()), fits));
+        findings.add("donor", fitting, |()| whole_donor.iter().map(|donor| &*donor.record.version).collect());
     }
     let fits =
         || toolkit.iter().try_for_each(|toolkit| plan::check_toolkit(context, toolkit, source.as_ref()));

@@ -21,6 +21,7 @@ mod build;
 mod build_script;
 mod compile;
 mod doctor;
+mod donor;
 mod error;
 mod event;
 mod files;
@@ -56,9 +57,9 @@ pub mod internal {
         model::{
             account::Account,
             faults::{FAULTS, Fault},
-            identity::{Identity, OWNER},
+            identity::{Identity, identity, logged_version},
             manifest::{FileRecord, MANIFEST_PATH, Manifest, resolve_link},
-            recipe::{PatchRecord, Recipe},
+            recipe::{DonorRecord, PatchRecord, Pick, Recipe},
             release::Release,
             version::parse as parse_version,
         },
@@ -67,6 +68,7 @@ pub mod internal {
         store::{
             cache::CacheItem,
             contents::{Contents, SOURCE_DIR},
+            package::{LIBRARY, PACKAGE, Package, library_in, record_line},
             sbom::SBOM_PATH,
             toolchains::{MARKER, Toolchains},
         },

@@ -10,7 +10,7 @@ use nccl_build::{
     internal::{self, Finding, Holds, Offer, Release, Result, is_program, parse_version},
 };
 
-use crate::{elf::Linkage, installed};
+use crate::{elf::Linkage, faults};
 
 const SYMBOLS: &str = "NCCL functions";
 
@@ -122,8 +122,8 @@ fn for_pytorch(kernels: &Kernels) -> Result<String> {
 
 /// Of the NCCL that `path` is or holds today.
 fn known_faults(path: &Path) -> Option<Result<String>> {
-    let library = installed::library_in(path).unwrap_or(path.to_owned());
-    let (version, faults) = installed::known_faults(&internal::read(&library).ok()?)?;
+    let library = internal::library_in(path).unwrap_or(path.to_owned());
+    let (version, faults) = faults::known_faults(&internal::read(&library).ok()?)?;
     let lines: String = faults.iter().map(|fault| format!("\n           {fault}")).collect();
     let cause = format!("{} is NCCL {version}, which has these known faults:{lines}", library.display());
     Some(match faults.is_empty() {

@@ -4,29 +4,37 @@ use std::{fs, process::Command};
 
 use crate::{fork::Fork, support::*};
 
-/// A miniature whose source is a repository, with a branch `main`.
-struct Repository(Fork);
+/// A fork whose source is a repository, with a branch `main`.
+pub struct Repository(pub Fork);
 
 impl Repository {
-    fn new() -> Self {
-        let repository = Self(Fork::miniature());
+    pub fn new() -> Self {
+        Self::of(Fork::miniature())
+    }
+
+    pub fn of(fork: Fork) -> Self {
+        let repository = Self(fork);
         repository.git(&["init", "--quiet", "--initial-branch=main"]);
         repository
     }
 
-    fn git(&self, arguments: &[&str]) -> String {
+    pub fn git(&self, arguments: &[&str]) -> String {
         let author = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
         command("git").current_dir(&self.0.source).args(author).args(arguments).succeeds().trim().to_owned()
     }
 
-    fn commit(&self, old: &str, new: &str) -> String {
+    pub fn commit(&self, old: &str, new: &str) -> String {
         self.0.edit("src/probe.cc", &format!("WORD \"{old}\""), &format!("WORD \"{new}\""));
+        self.commit_all(new)
+    }
+
+    pub fn commit_all(&self, subject: &str) -> String {
         self.git(&["add", "--all", "--force"]);
-        self.git(&["commit", "--quiet", "--message", new]);
+        self.git(&["commit", "--quiet", "--message", subject]);
         self.git(&["rev-parse", "HEAD"])
     }
 
-    fn run(&self, subcommand: &str, rev: &str) -> Command {
+    pub fn run(&self, subcommand: &str, rev: &str) -> Command {
         let mut run = cli(&[subcommand, &format!("--rev={rev}"), "--git"]);
         run.arg(&self.0.source).current_dir(self.0.path("")).env("NCCL_SRC_ARCHS", "90");
         run.env("NCCL_SRC_CACHE", Fork::cache_of_miniatures())

@@ -14,6 +14,8 @@ pub(crate) enum Pass {
     Cubins,
     MergeHosts,
     Precompile,
+    /// It runs only with a donor, and has the list of modules as its record.
+    Take,
 }
 
 impl Pass {
@@ -31,7 +33,7 @@ impl Pass {
 
 impl fmt::Display for Pass {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = "select select-algorithms select-symmetric regroup cubins merge-hosts precompile";
+        let names = "select select-algorithms select-symmetric regroup cubins merge-hosts precompile take";
         f.write_str(names.split(' ').nth(*self as usize).expect("each has a name"))
     }
 }
@@ -51,6 +53,15 @@ pub struct FixRecord {
     pub outcome: String,
 }
 
+/// Device code that the GPU loads as one piece.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModuleRecord {
+    pub name: String,
+    /// From the donor. Otherwise it is compiled.
+    pub taken: bool,
+    pub reason: String,
+}
+
 /// The passes and fixes of a build. Both lists are empty in a manifest that has neither.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -58,6 +69,8 @@ pub struct FixRecord {
 pub struct Account {
     pub passes: Vec<PassRecord>,
     pub fixes: Vec<FixRecord>,
+    /// Empty without a donor.
+    pub modules: Vec<ModuleRecord>,
     /// How many collective device functions are compiled, and how many the source has, if that is known.
     pub function_counts: Option<(usize, usize)>,
     /// Where the library is not what was asked for. Each use of the cached build repeats them.

@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     account::Account,
-    recipe::{PatchRecord, Recipe},
+    recipe::{DonorRecord, PatchRecord, Pick, Recipe},
 };
 
 /// The owner of our ELF note, padded as the format demands. JSON follows it.
-pub const OWNER: &[u8] = b"nccl-src\0\0\0\0";
+pub(crate) const OWNER: &[u8] = b"nccl-src\0\0\0\0";
 
 /// The part of a plan that tells one library from another.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -19,6 +19,10 @@ pub struct Identity {
     pub version_suffix: String,
     pub label: Option<String>,
     pub commit: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub picks: Vec<Pick>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub donor: Option<DonorRecord>,
     /// Of the files in `src`, with the user's patches. An archive and its unpacked folder give the same.
     pub src_sha256: String,
     pub patches: Vec<PatchRecord>,
@@ -40,6 +44,8 @@ impl Identity {
             version_suffix: recipe.version_suffix,
             label: recipe.label,
             commit: recipe.commit,
+            picks: recipe.picks,
+            donor: recipe.donor,
             src_sha256,
             patches: recipe.patches,
             unneeded_fixes: unneeded.map(|fix| fix.name.clone()).collect(),
@@ -50,4 +56,20 @@ impl Identity {
             cuda_version: recipe.cuda_version,
         }
     }
+}
+
+/// From the note in a library of ours.
+pub fn identity(library: &[u8]) -> Option<Identity> {
+    memchr::memmem::find_iter(library, OWNER).find_map(|start| {
+        serde_json::from_slice(library[start + OWNER.len()..].split(|&byte| byte == 0).next()?).ok()
+    })
+}
+
+/// What any NCCL logs, such as `2.29.7-site1+cuda13.0`.
+pub fn logged_version(library: &[u8]) -> Option<&str> {
+    const START: &str = "NCCL version ";
+    memchr::memmem::find_iter(library, START).find_map(|start| {
+        let text = str::from_utf8(library[start + START.len()..].split(|&byte| byte == 0).next()?).ok()?;
+        text.contains("+cuda").then_some(text)
+    })
 }

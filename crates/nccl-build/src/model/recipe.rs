@@ -39,7 +39,12 @@ pub struct Recipe {
     pub label: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub commit: Option<String>,
+    /// The commits that were put on top of that one.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub picks: Vec<Pick>,
     pub source_sha256: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub donor: Option<DonorRecord>,
     pub patches: Vec<PatchRecord>,
     pub build_system: BuildSystem,
     /// The Makefile's options that differ from their defaults.
@@ -73,6 +78,23 @@ pub struct Recipe {
     pub flags: Flags,
     /// Hashes of all else that the compilers see: variables, wrapper scripts, and files that flags name.
     pub environment: BTreeMap<String, String>,
+}
+
+/// One commit that was cherry-picked.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[allow(missing_docs)]
+pub struct Pick {
+    pub id: String,
+    pub subject: String,
+}
+
+/// The library that device code may be taken from.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DonorRecord {
+    /// As it logs it, such as `2.29.7+cuda13.2`.
+    pub version: String,
+    /// Of the shared library.
+    pub sha256: String,
 }
 
 /// One patch that a build applied.
@@ -180,6 +202,7 @@ impl Recipe {
         let details = [
             (self.build_system == BuildSystem::Make, if self.stock { "stock" } else { "make" }),
             (!options.is_empty(), &options),
+            (self.donor.is_some(), "with a donor"),
             (self.static_library, "static"),
             (self.bitcode.is_some(), "bitcode"),
             (self.ltoir.is_some(), "LTO-IR"),

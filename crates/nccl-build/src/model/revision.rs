@@ -10,6 +10,8 @@ pub(crate) struct Revision {
     /// As git takes it. It may hold a password.
     pub url: String,
     pub name: String,
+    /// What to cherry-pick on top of it.
+    pub picks: Vec<String>,
 }
 
 pub(crate) fn is_commit(name: &str) -> bool {
@@ -23,7 +25,7 @@ pub(crate) fn is_path(url: &str) -> bool {
 
 impl Revision {
     /// Refuses what git would take for an option, a command, or several names.
-    pub fn new(url: String, name: String) -> Result<Self> {
+    pub fn new(url: String, name: String, picks: Vec<String>) -> Result<Self> {
         let is_helper =
             url.split('/').next().is_some_and(|first| first.contains("::") && !first.contains('['));
         if url.starts_with('-') || is_helper || url.contains(char::is_control) {
@@ -31,12 +33,20 @@ impl Revision {
             return Err(Error::new(cause, "give one such as https://github.com/NVIDIA/nccl"));
         }
         let is_special = |c: char| c.is_whitespace() || c.is_control() || ":*?[\\^~".contains(c);
-        if name.starts_with(['-', '+']) || name.contains(is_special) || name.contains("@{") {
-            let name = name.escape_debug();
-            let cause = format!("NCCL_SRC_REV (or --rev) is `{name}`, which does not name one commit");
-            return Err(Error::new(cause, "give a tag, a branch, a commit, or refs/pull/N/head"));
+        let picked = picks.iter().map(|pick| ("NCCL_SRC_PICKS (or --pick)", pick));
+        for (setting, name) in [("NCCL_SRC_REV (or --rev)", &name)].into_iter().chain(picked) {
+            let is_several = name.contains(is_special) || name.contains("@{") || name.contains("..");
+            if name.is_empty() || name.starts_with(['-', '+']) || is_several {
+                let cause = format!("{setting} is `{}`, which does not name one commit", name.escape_debug());
+                return Err(Error::new(cause, "give a tag, a branch, a commit, or refs/pull/N/head"));
+            }
         }
-        Ok(Self { url, name })
+        Ok(Self { url, name, picks })
+    }
+
+    /// Another commit of the repository, with no picks.
+    pub fn at(&self, name: &str) -> Self {
+        Self { url: self.url.clone(), name: name.into(), picks: Vec::new() }
     }
 
     pub fn is_on_disk(&self) -> bool {
@@ -66,6 +76,7 @@ impl Revision {
 
 impl fmt::Display for Revision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of {}", self.name, self.public_url())
+        let picks: String = self.picks.iter().map(|pick| format!(" + {pick}")).collect();
+        write!(f, "{}{picks} of {}", self.name, self.public_url())
     }
 }

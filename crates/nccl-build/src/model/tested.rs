@@ -28,6 +28,7 @@ impl Words {
 pub(crate) struct TestedRelease {
     #[serde(skip)]
     files: BTreeMap<&'static str, &'static str>,
+    pub tree_sha256: String,
     pub link_order: Words,
     pub port_macros: Words,
     pub sources: BTreeMap<String, SourceFlags>,

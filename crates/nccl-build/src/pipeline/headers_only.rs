@@ -68,7 +68,7 @@ pub(super) fn install(context: &Context, prefix: &Path) -> Result<Artifacts> {
             .as_ref()
             .map(|named| Archs(named.request.images.clone()).to_string())
             .unwrap_or_default(),
-        kernels: asked_kernels(context)?.to_string(),
+        kernels: asked_kernels(context, None)?.to_string(),
         bitcode: settings.bitcode.then(|| BitcodeRecipe { llvm_version: String::new(), arch: String::new() }),
         ltoir: settings.ltoir.then(String::new),
         ..Recipe::default()

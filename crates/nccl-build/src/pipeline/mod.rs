@@ -18,7 +18,7 @@ use crate::{
     model::{account::Account, recipe::Recipe},
     plan::Plan,
     settings::{Context, Origin},
-    source::{Source, fetch, git, makefiles},
+    source::{Source, fetch, makefiles},
     store::{
         cache::Cache,
         contents::Contents,
@@ -29,17 +29,15 @@ use crate::{
 pub(crate) fn vendor(context: &Context, folder: &Path) -> Result<(PathBuf, String)> {
     context.check(|subject| subject == "source")?;
     let source = Source::identify(context)?;
+    let vendored = source.commits().iter().map(|commit| commit.vendor(folder)).collect::<Result<Vec<_>>>()?;
+    if let Some(path) = vendored.last() {
+        return Ok((path.clone(), source.sha256));
+    }
     let no_archive = || Error::new("a source folder (NCCL_SRC_DIR) has no archive to vendor", "unset it");
     let bytes = source.archive.as_ref().ok_or_else(no_archive)?.bytes(context)?;
     let path = folder.join(source.archive_name(context));
     files::write_if_changed(&path, &bytes)?;
-    match (&context.settings.source.origin, &source.commit) {
-        (Origin::Git(revision), Some(commit)) => {
-            let record = folder.join(git::record_name(revision));
-            files::write_if_changed(&record, format!("{commit}\n").as_bytes())?;
-        }
-        _ => fetch::keep_in_cache(context, &bytes, &source.sha256),
-    }
+    fetch::keep_in_cache(context, &bytes, &source.sha256);
     Ok((path, source.sha256))
 }
 
@@ -67,7 +65,7 @@ pub(crate) fn plan(context: &Context) -> Result<Plan> {
     // A plan is of use on a machine that lacks the build tools too.
     let (recipe, account) = foreseen.or_else(|error| {
         let why = format!("not checked, since {}", error.problem().lines().next().unwrap_or_default());
-        let is_refused = error.kind() == ErrorKind::Source;
+        let is_refused = [ErrorKind::Source, ErrorKind::Damaged].contains(&error.kind());
         if is_refused { Err(error) } else { Ok((resolved.recipe.clone(), Account::without_passes(&why))) }
     })?;
     let recipe = resolved.additions.iter().fold(recipe, Recipe::with);

@@ -2,14 +2,15 @@
 //! A setting that is left unset asks for nothing.
 
 use crate::{
+    donor::Donor,
     error::{Error, Result},
     event::Event,
     hash,
     model::{
-        archs::{Dialect, Image, Request},
+        archs::{Dialect, Request},
         kernels::Kernels,
         location::Location,
-        recipe::Recipe,
+        recipe::{Pick, Recipe},
         release::Release,
         version,
     },
@@ -49,12 +50,6 @@ fn read(context: &Context, location: &Location) -> Result<Contents> {
     Contents::from_bundle(&bytes).map_err(|error| error.within(location))
 }
 
-/// Machine code for sm_80 also serves sm_86, but is not what someone who asks for sm_90a means.
-fn covers(held: &Image, wanted: &Image) -> bool {
-    let is_plain_code = !held.is_ptx && !wanted.is_ptx && wanted.code.suffix.is_none();
-    held == wanted || is_plain_code && held.runs_on(wanted.code.number)
-}
-
 fn source_differences(context: &Context, held: &Recipe, location: &Location) -> Result<Vec<String>> {
     let settings = &context.settings.source;
     let mut lacks = Vec::new();
@@ -67,9 +62,17 @@ fn source_differences(context: &Context, held: &Recipe, location: &Location) -> 
     let named = match &settings.origin {
         Origin::Release => None,
         Origin::Git(revision) => {
-            let (wanted, had) =
-                (git::resolve(context, revision)?.id, held.commit.as_deref().unwrap_or("none"));
+            let commits = git::resolve(context, revision)?;
+            let (wanted, had) = (&commits[0].id, held.commit.as_deref().unwrap_or("none"));
             lacks.extend((wanted != had).then(|| format!("commit {wanted} (it has {had})")));
+            let picks = &commits[commits.len() - 1].picks;
+            let ids = |picks: &[Pick]| {
+                Vec::from_iter(picks.iter().map(|pick| format!("{:.12}", pick.id))).join(", ")
+            };
+            let differ = !picks.is_empty() && *picks != held.picks;
+            lacks.extend(
+                differ.then(|| format!("just the picks {} (it has [{}])", ids(picks), ids(&held.picks))),
+            );
             None
         }
         Origin::Folder(folder) => Some((
@@ -117,7 +120,7 @@ fn output_differences(context: &Context, held: &Recipe) -> Result<Vec<String>> {
     }
     let images = Request::parse(&held.archs, Dialect::Ours)?.images;
     for wanted in gpus::requested(context, None)?.unwrap_or_default().0 {
-        if !images.iter().any(|image| covers(image, &wanted)) {
+        if !images.iter().any(|image| image.covers(&wanted)) {
             lacks.push(format!("architecture {wanted} (it has {})", held.archs));
         }
     }
@@ -128,6 +131,10 @@ fn output_differences(context: &Context, held: &Recipe) -> Result<Vec<String>> {
         lacks.extend(
             (!terms.is_empty()).then(|| format!("kernels {} (it has {})", terms.join(" "), held.kernels)),
         );
+    }
+    if let Some(donor) = Donor::requested(context)?.filter(|donor| Some(&donor.record) != held.donor.as_ref())
+    {
+        lacks.push(format!("the donor in NCCL_SRC_KERNELS_FROM, {:.12}", donor.record.sha256));
     }
     let missing = settings.extras.iter().filter(|folder| !held.extras.contains(folder));
     lacks.extend(missing.map(|folder| format!("the extra {folder}")));

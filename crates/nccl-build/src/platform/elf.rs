@@ -1,7 +1,7 @@
 //! Reads what a library or program needs, and removes what ties one to its build.
 
 use object::{
-    LittleEndian, Object, ObjectSection, ObjectSymbol,
+    Architecture, LittleEndian, Object, ObjectSection, ObjectSymbol,
     elf::{DT_RPATH, DT_RUNPATH, Dyn64, SHF_ALLOC},
     pod,
     read::{
@@ -20,6 +20,15 @@ type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
 fn section<'a>(elf: &Elf<'a>, name: &str) -> Option<&'a [u8]> {
     elf.section_by_name(name)?.data().ok()
+}
+
+/// As the name of a target starts.
+pub(crate) fn cpu(bytes: &[u8]) -> &'static str {
+    match Elf::parse(bytes).map(|elf| elf.architecture()) {
+        Ok(Architecture::X86_64) => "x86_64",
+        Ok(Architecture::Aarch64) => "aarch64",
+        _ => "another CPU",
+    }
 }
 
 /// What a shared library leaves for the loader to find.

@@ -1,5 +1,6 @@
 //! All that differs between systems: calls to the kernel, file names, the linker's flags and binary formats.
 
+pub(crate) mod cubin;
 pub(crate) mod elf;
 pub(crate) mod fatbin;
 pub(crate) mod linker;

@@ -54,6 +54,7 @@ pub(crate) struct Given {
     pub target: Option<String>,
     pub options: Vec<String>,
     pub patches: Vec<PathBuf>,
+    pub picks: Vec<String>,
     pub flags: UserFlags,
     pub vendor_dir: Option<PathBuf>,
     pub compile_commands: Option<PathBuf>,
@@ -98,6 +99,7 @@ pub(crate) struct Settings {
     /// `None` when the user made no selection. The needs are not in it yet.
     pub kernels: Option<Kernels>,
     pub needs: Kernels,
+    pub donor: Option<PathBuf>,
     /// `None` for `auto`.
     pub build_system: Option<BuildSystem>,
     pub options: BTreeMap<String, String>,
@@ -256,7 +258,7 @@ impl Settings {
         let (watched, problems) = Default::default();
         let reader = &mut Reader { variables, given: &given.values, in_build_script, watched, problems };
 
-        let source = source::read(reader, &given.patches, given.vendor_dir.clone());
+        let source = source::read(reader, &given.patches, &given.picks, given.vendor_dir.clone());
         let release =
             source.release.clone().or(matches!(source.origin, Origin::Release).then(Release::default));
         let triple = given.target.as_deref().or(reader.cargo_variable("TARGET"));
@@ -285,6 +287,7 @@ impl Settings {
             archs: read_archs(reader),
             kernels: given.kernels.clone().or_else(|| reader.parsed("kernels", table::KERNELS, str::parse)),
             needs: given.needs.clone().unwrap_or_else(Kernels::none),
+            donor: reader.path(table::KERNELS_FROM),
             build_system: reader.parsed("options", table::BUILD_SYSTEM, values::build_system).flatten(),
             options,
             stray_options,

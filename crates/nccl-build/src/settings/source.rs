@@ -41,16 +41,16 @@ pub(crate) struct SourceSettings {
     pub download_timeout: Duration,
 }
 
-fn read_revision(reader: &mut Reader<'_>) -> Option<Revision> {
+fn read_revision(reader: &mut Reader<'_>, picks: &[String]) -> Option<Revision> {
     let mut url = reader.text(table::GIT)?;
     if revision::is_path(&url) && !url.starts_with('-') {
         url = reader.path(table::GIT).as_deref().map(Path::display)?.to_string();
     }
     let name = reader.text(table::REV).unwrap_or("HEAD".into());
-    reader.checked("source", Revision::new(url, name).map(Some))
+    reader.checked("source", Revision::new(url, name, picks.to_vec()).map(Some))
 }
 
-fn read_origin(reader: &mut Reader<'_>) -> Origin {
+fn read_origin(reader: &mut Reader<'_>, picks: &[String]) -> Origin {
     // A setter for any wins over the variables of all.
     let given = [table::ARCHIVE, table::SOURCE_DIR, table::GIT].map(|setting| reader.is_given(setting));
     let [archive, folder, git] = given.map(|is_given| is_given || !given.contains(&true));
@@ -63,7 +63,9 @@ fn read_origin(reader: &mut Reader<'_>) -> Origin {
             .then(|| reader.path(table::SOURCE_DIR))
             .flatten()
             .map(|path| ("folder (NCCL_SRC_DIR)", Origin::Folder(path))),
-        git.then(|| read_revision(reader)).flatten().map(|at| ("repository (NCCL_SRC_GIT)", Origin::Git(at))),
+        git.then(|| read_revision(reader, picks))
+            .flatten()
+            .map(|at| ("repository (NCCL_SRC_GIT)", Origin::Git(at))),
     ]
     .into_iter()
     .flatten();
@@ -98,11 +100,22 @@ fn network_environment(reader: &Reader<'_>) -> Variables {
 pub(super) fn read(
     reader: &mut Reader<'_>,
     patches: &[PathBuf],
+    picks: &[String],
     vendor_dir: Option<PathBuf>,
 ) -> SourceSettings {
     let sha256 = reader.parsed("source", table::SHA256, values::sha256);
     let release = reader.parsed("source", table::VERSION, |name| Release::named(name, sha256.as_deref()));
-    let origin = read_origin(reader);
+    let listed = reader.text(table::PICKS).unwrap_or_default().replace(',', " ");
+    let picks =
+        if picks.is_empty() { listed.split_whitespace().map(Into::into).collect() } else { picks.to_vec() };
+    let origin = read_origin(reader, &picks);
+    if !picks.is_empty() && !matches!(origin, Origin::Git(_)) {
+        let cause = "NCCL_SRC_PICKS (or --pick) is given with no repository";
+        reader.checked::<()>(
+            "source",
+            Err(Error::new(cause, "set NCCL_SRC_GIT and NCCL_SRC_REV (or --git and --rev)")),
+        );
+    }
     let is_named = |path: &PathBuf| !path.as_os_str().is_empty();
     let patches = if patches.is_empty() {
         let paths = reader.os(table::PATCHES).into_iter().flat_map(std::env::split_paths);

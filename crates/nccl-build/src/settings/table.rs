@@ -54,6 +54,8 @@ settings! {
     SOURCE_DIR = "NCCL_SRC_DIR", "--source-dir", "source_dir", Output;
     GIT = "NCCL_SRC_GIT", "--git", "git", Output;
     REV = "NCCL_SRC_REV", "--rev", "rev", Output;
+    PICKS = "NCCL_SRC_PICKS", "--pick", "pick", Output;
+    KERNELS_FROM = "NCCL_SRC_KERNELS_FROM", "--kernels-from", "kernels_from", Output;
     LABEL = "NCCL_SRC_LABEL", "--label", "label", Output;
     LTOIR = "NCCL_SRC_LTOIR", "--ltoir", "ltoir", Output;
     EXTRAS = "NCCL_SRC_EXTRAS", "--extra", "extra", Output;

@@ -10,6 +10,7 @@ pub(crate) mod known;
 pub(crate) mod makefiles;
 mod named;
 pub(crate) mod patch;
+mod requested;
 pub(crate) mod tokens;
 pub(crate) mod tree;
 
@@ -21,102 +22,15 @@ use std::{
 
 use fixes::Fix;
 use patch::{Patch, Style};
+use requested::Archive;
 use tree::Tree;
 
 use crate::{
-    error::{Error, ErrorKind, Result},
+    error::{Error, Result},
     event::Event,
-    hash,
-    model::{location::Location, release::Release, tested::TestedRelease, version},
+    model::{recipe::Pick, release::Release, tested::TestedRelease, version},
     settings::{Context, Origin},
-    store::archive::{self, SOURCE_LIMITS},
 };
-
-/// A source archive, with the checksum that it must have.
-pub(crate) struct Archive {
-    pub location: Location,
-    pub sha256: String,
-    /// Set if it had to be read already. A stream cannot be read again.
-    bytes: Option<Vec<u8>>,
-}
-
-impl Archive {
-    pub fn requested(context: &Context) -> Result<Self> {
-        let settings = &context.settings.source;
-        let release = settings.release.clone().unwrap_or_else(Release::default);
-        let location = match &settings.origin {
-            Origin::Archive(location) => location.clone(),
-            Origin::Release => Location::Url(release.url.clone()),
-            Origin::Git(revision) => {
-                let commit = git::resolve(context, revision)?;
-                let location = Location::File(format!("commit {}", commit.id).into());
-                settings
-                    .sha256
-                    .iter()
-                    .try_for_each(|given| fetch::check(&commit.archive, given, &location))?;
-                return Ok(Self {
-                    location,
-                    sha256: hash::sha256(&commit.archive),
-                    bytes: Some(commit.archive),
-                });
-            }
-            Origin::Folder(_) => {
-                return Err(Error::new("a source folder (NCCL_SRC_DIR) has no archive", "unset it"));
-            }
-        };
-        let (sha256, bytes) = match (&location, settings.sha256.clone()) {
-            (Location::Url(url), None) => {
-                let pinned = Release::all().iter().find(|release| release.url == *url);
-                let needs_checksum = || {
-                    Error::new(
-                        format!("{location} is not the address of a known release, so it needs a checksum"),
-                        format!(
-                            "set NCCL_SRC_SHA256 (or --sha256); {} has {}",
-                            release.version, release.sha256
-                        ),
-                    )
-                };
-                (pinned.ok_or_else(needs_checksum)?.sha256.clone(), None)
-            }
-            (Location::Url(url), Some(given)) if *url == release.url && given != release.sha256 => {
-                let Release { version, sha256, .. } = release;
-                let cause = format!("NCCL_SRC_SHA256 is {given}, but release {version} has {sha256}");
-                let fix = "unset it, or name the archive that it belongs to with NCCL_SRC_ARCHIVE";
-                return Err(Error::new(cause, fix));
-            }
-            (Location::Url(_), Some(given)) => (given, None),
-            (Location::File(path), given) => {
-                context.report.emit(Event::PathRead(path));
-                let bytes = fetch::read_file(path, SOURCE_LIMITS.bytes)?;
-                let actual = hash::sha256(&bytes);
-                match given.or_else(|| Some(settings.release.as_ref()?.sha256.clone())) {
-                    Some(expected) => fetch::check(&bytes, &expected, &location)?,
-                    None if Release::with_sha256(&actual).is_some() => {}
-                    None => context.report.warn(format!(
-                        "{location} is not a known release and has no checksum; pin it with NCCL_SRC_SHA256={actual}"
-                    )),
-                }
-                (actual, Some(bytes))
-            }
-        };
-        Ok(Self { location, sha256, bytes })
-    }
-
-    pub fn bytes(&self, context: &Context) -> Result<Vec<u8>> {
-        self.bytes
-            .clone()
-            .map_or_else(|| fetch::fetch(context, &self.location, &self.sha256, SOURCE_LIMITS.bytes), Ok)
-    }
-
-    /// Its files, and the commit that it names.
-    fn unpack(&self, context: &Context) -> Result<(Tree, Option<String>)> {
-        let tree = self.bytes(context).and_then(|bytes| {
-            let tree = Tree::from_archive(&bytes).map_err(|error| error.within(&self.location))?;
-            Ok((tree, archive::commit(&bytes)))
-        });
-        tree.map_err(|error| error.of_kind(ErrorKind::Source))
-    }
-}
 
 pub(crate) struct Source {
     /// Such as `2.29.7`.
@@ -124,6 +38,7 @@ pub(crate) struct Source {
     pub suffix: String,
     /// Of the archive, or of a folder's files.
     pub sha256: String,
+    /// Before any pick.
     pub commit: Option<String>,
     pub archive: Option<Archive>,
     pub folder: Option<PathBuf>,
@@ -132,12 +47,14 @@ pub(crate) struct Source {
     pub user_patches: Vec<Patch>,
     /// A pinned release with no patch of the user's. Its checksum says all, so a plan need not read it.
     pub is_pristine: bool,
+    /// `None` for a pinned release that has not been read.
+    pub unpatched: Option<Tree>,
     /// With the user's patches.
     tree: OnceCell<Tree>,
 }
 
 /// Applies the user's patches, which may be made against NVIDIA's release or on top of ours.
-fn with_users_patches(context: &Context, tree: &Tree, patches: &[Patch]) -> Result<Tree> {
+pub(crate) fn with_users_patches(context: &Context, tree: &Tree, patches: &[Patch]) -> Result<Tree> {
     let mut with_ours = tree.clone();
     for ours in Fix::all().iter().filter(|fix| !fix.is_optional()).filter_map(Fix::patch) {
         _ = ours.apply(&mut with_ours, Style::Fuzzy);
@@ -220,6 +137,7 @@ impl Source {
             let (tree, named) = (!can_wait).then(|| archive.unpack(context)).transpose()?.unzip();
             // A release says more than its commit does.
             commit = named.flatten().filter(|_| Release::with_sha256(&archive.sha256).is_none());
+            commit = archive.commits.first().map(|named| named.id.clone()).or(commit);
             (archive.sha256.clone(), Some(archive), None, tree)
         };
         if commit.is_some() && tree.as_ref().is_some_and(|tree| tree.0.contains_key(".gitmodules")) {
@@ -228,7 +146,7 @@ impl Source {
         let patched = |tree| {
             if user_patches.is_empty() { Ok(tree) } else { with_users_patches(context, &tree, &user_patches) }
         };
-        let tree = tree.map(patched).transpose()?;
+        let (unpatched, tree) = (tree.clone(), tree.map(patched).transpose()?);
         let (version, suffix) = match (&tree, Release::with_sha256(&sha256)) {
             (None, Some(release)) => (release.nccl_version().to_owned(), String::new()),
             (tree, _) => tree.clone().unwrap_or_default().version()?,
@@ -251,6 +169,7 @@ impl Source {
             neighbours,
             user_patches,
             is_pristine,
+            unpatched,
             tree,
         })
     }
@@ -261,6 +180,15 @@ impl Source {
             _ = self.tree.set(archive.unpack(context)?.0);
         }
         Ok(self.tree.get_or_init(Tree::default))
+    }
+
+    /// The commits of a repository that it is made of. Empty for any other source.
+    pub fn commits(&self) -> &[git::Commit] {
+        self.archive.as_ref().map_or(&[], |archive| &archive.commits)
+    }
+
+    pub fn picks(&self) -> Vec<Pick> {
+        self.commits().last().map(|commit| commit.picks.clone()).unwrap_or_default()
     }
 
     /// Whether the build files are a known release's, which read nothing outside the tree.
@@ -307,9 +235,6 @@ impl Source {
 
     /// The file name that the archive has in a vendor folder.
     pub fn archive_name(&self, context: &Context) -> String {
-        if let (Origin::Git(_), Some(commit)) = (&context.settings.source.origin, &self.commit) {
-            return git::archive_name(commit);
-        }
         let named = context.settings.source.release.as_ref().filter(|release| release.sha256 == self.sha256);
         let release = Release::with_sha256(&self.sha256).or(named);
         let own_name = format!("nccl-{}-{:.12}.tar.gz", self.version, self.sha256);

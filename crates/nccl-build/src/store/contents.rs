@@ -137,7 +137,7 @@ impl Contents {
             entries.insert(names::SHARED.into(), link_to(&names::loaded(version)));
             entries.insert("share/doc/nccl/CUDA-RUNTIME.txt".into(), Entry::File(RUNTIME_NOTICE.into()));
         }
-        entries.insert(sbom::SBOM_PATH.into(), Entry::File(sbom::of(recipe, &entries)));
+        entries.insert(sbom::SBOM_PATH.into(), Entry::File(sbom::of(recipe, &account, &entries)));
         if recipe.static_library {
             entries.insert(names::STATIC_ALIAS.into(), link_to(names::STATIC));
         }

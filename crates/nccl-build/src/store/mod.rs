@@ -5,6 +5,7 @@ pub(crate) mod cache;
 pub(crate) mod contents;
 pub(crate) mod inputs;
 pub(crate) mod install;
+pub(crate) mod package;
 pub(crate) mod sbom;
 mod stripped;
 pub(crate) mod toolchains;

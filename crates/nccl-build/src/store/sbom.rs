@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     files,
     model::{
+        account::Account,
         manifest::{Entries, Entry, FileRecord},
         recipe::Recipe,
     },
@@ -48,12 +49,14 @@ fn source(recipe: &Recipe, entries: &Entries) -> Value {
         "hashes": hashes(&recipe.source_sha256), "licenses": licences(entries),
     });
     if let Some(commit) = &recipe.commit {
-        source["pedigree"] = json!({ "commits": [{ "uid": commit }] });
+        let picks = recipe.picks.iter().map(|pick| json!({ "uid": pick.id, "message": pick.subject }));
+        source["pedigree"] =
+            json!({ "commits": Vec::from_iter([json!({ "uid": commit })].into_iter().chain(picks)) });
     }
     source
 }
 
-pub(super) fn of(recipe: &Recipe, entries: &Entries) -> Vec<u8> {
+pub(super) fn of(recipe: &Recipe, account: &Account, entries: &Entries) -> Vec<u8> {
     let mut components = vec![source(recipe, entries)];
     components.extend(recipe.patches.iter().enumerate().map(|(place, patch)| {
         json!({
@@ -66,6 +69,15 @@ pub(super) fn of(recipe: &Recipe, entries: &Entries) -> Vec<u8> {
         json!({
             "type": "library", "bom-ref": "cudart", "name": "cuda-runtime", "version": recipe.cuda_version,
             "licenses": [{ "license": { "name": "NVIDIA CUDA Toolkit licence", "url": "https://docs.nvidia.com/cuda/eula/" } }],
+        })
+    }));
+    let taken =
+        Vec::from_iter(account.modules.iter().filter(|module| module.taken).map(|module| &*module.name));
+    components.extend(recipe.donor.iter().filter(|_| !taken.is_empty()).map(|donor| {
+        json!({
+            "type": "library", "bom-ref": "donor", "name": "nccl-donor", "version": donor.version,
+            "description": "A library that device code was taken from. Its licence covers that code",
+            "hashes": hashes(&donor.sha256), "properties": properties([("modules", Some(taken.join(" ")))]),
         })
     }));
     let parts: Vec<_> = components.iter().map(|component| component["bom-ref"].clone()).collect();

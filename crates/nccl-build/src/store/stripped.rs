@@ -59,7 +59,7 @@ impl Contents {
         manifest.stripped.extend(stripped.iter().map(|(name, _)| name.clone()));
         entries.extend(stripped.into_iter().map(|(name, bytes)| (name, Entry::File(bytes))));
         entries.retain(|name, _| keeps(name));
-        let bill = sbom::of(&manifest.plan, &entries);
+        let bill = sbom::of(&manifest.plan, &manifest.account, &entries);
         entries.entry(sbom::SBOM_PATH.into()).and_modify(|entry| *entry = Entry::File(bill));
         manifest.files = entries.iter().map(|(name, entry)| (name.clone(), FileRecord::of(entry))).collect();
         Self::new(manifest, entries)

@@ -90,6 +90,11 @@ impl Description {
         Some(hash::sha256(text.replace(root.to_str()?, "").as_bytes()))
     }
 
+    /// The symbolic links that the build files made.
+    pub fn links(&self) -> impl Iterator<Item = &String> {
+        self.made.iter().filter(|(_, made)| matches!(made, Made::Link(_))).map(|(name, _)| name)
+    }
+
     pub fn graph(&self, source: &Tree) -> Graph {
         let made = self.made.iter().filter_map(|(name, made)| match made {
             Made::Text(text) => Some((name.clone(), text.as_bytes().into())),

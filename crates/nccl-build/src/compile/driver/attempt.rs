@@ -7,9 +7,10 @@ use super::fallback::{Approach, Outcome, Setback};
 use crate::{
     compile::{
         describe::{self, Description, Undescribed, make},
+        device::offer,
         graph::{Graph, Kind, Role, Step},
         passes::{
-            device::{self, cubins},
+            device::{self, cubins, take::Offer},
             host,
         },
         plan::{Resolved, flags},
@@ -20,6 +21,7 @@ use crate::{
         },
         workspace::Workspace,
     },
+    donor::unfit,
     error::Error,
     model::{
         account::{Account, Pass},
@@ -96,8 +98,12 @@ impl Attempt {
             warnings.push(format!("{left_out}: {why}"));
             asked = asked.family(Family::Symmetric, false);
         }
-        if attempt.description.is_some() {
-            attempt.improve(&workspace.context.settings, resolved, approach, &asked)?;
+        if let Some(description) = &attempt.description {
+            let offer_of = |donor| {
+                offer::of(donor, workspace, resolved, &approach.level, (description, &attempt.described))
+            };
+            let offer = resolved.donor.as_ref().map(offer_of).transpose()?;
+            attempt.improve(&workspace.context.settings, resolved, approach, &asked, offer.as_ref())?;
         }
 
         let Self { amended, recipe, account, held, .. } = &mut attempt;
@@ -133,6 +139,11 @@ impl Attempt {
                 let cause = format!("the headers cannot be made alone, since {why}");
                 return Err(Error::new(cause, "build the library too").into());
             }
+            Err(Undescribed::Unfit(why)) if resolved.donor.is_some() => {
+                let why =
+                    format!("plain make must build this source, and takes nothing from it, since {why}");
+                return Err(unfit(why, "change the Makefile").into());
+            }
             Err(Undescribed::Unfit(why)) => {
                 account = Account::without_passes(&format!("plain make builds this, since {why}"));
                 account
@@ -162,6 +173,7 @@ impl Attempt {
         plan: &Resolved,
         tried: &Approach,
         asked: &Kernels,
+        offer: Option<&Offer<'_>>,
     ) -> Outcome<()> {
         let mut barred = barred_by(settings, &plan.recipe, &plan.compiler_caches);
         barred.extend(self.amended.barred.clone().into_iter().chain(tried.dropped.clone()));
@@ -173,10 +185,17 @@ impl Attempt {
             why => barred.extend(why.map(|why| (Pass::Select, why))),
         }
         let (archs, cuda) = (&plan.archs, self.recipe.cuda_release());
-        let request = device::Request { kernels: asked, archs, cuda, barred: &barred };
-        let mut done = device::improve(self.described.clone(), &request);
+        let request = device::Request { kernels: asked, archs, cuda, barred: &barred, offer };
+        let mut done = device::improve(&self.described, &request);
         done.records.extend(host::improve(&mut done.graph, &self.users, &self.recipe.version, &barred));
         (self.improved, self.account.passes) = (done.graph, done.records);
+        self.account.warnings.extend(done.modules.first().and_then(|collectives| match collectives.taken {
+            true => self.recipe.debug_info.then(|| "device code that is taken gets no line numbers".into()),
+            false => {
+                Some(format!("the collectives are compiled and not taken, since {}", collectives.reason))
+            }
+        }));
+        self.account.modules = done.modules;
 
         let Some((held, selected)) = done.selected else {
             let may_filter = self.amended.hooked.is_ok() && !asked.has_every_call() && !tried.filters;

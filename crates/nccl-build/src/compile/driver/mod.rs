@@ -29,8 +29,15 @@ pub(super) fn until_done<T>(
     let (report, compiles) = (&context.report, purpose == Purpose::Build && !resolved.recipe.no_library);
     let (mut approach, mut said) = (Approach::first(resolved.route.clone()), BTreeSet::new());
     let mut announce = |attempt: &Attempt| {
-        let Account { warnings, passes, .. } = &attempt.account;
+        let Account { warnings, passes, modules, .. } = &attempt.account;
         warnings.iter().filter(|line| said.insert(line.to_string())).for_each(|line| report.warn(line));
+        let taken = modules.iter().filter(|module| module.taken).count();
+        if compiles && taken > 0 {
+            report.phase(
+                "Taking",
+                format!("{taken} of {} modules of device code from the donor", modules.len()),
+            );
+        }
         let ran_passes = compiles && attempt.description.is_some();
         let declined = passes.iter().filter(|pass| ran_passes && !pass.applied);
         let declined = declined.map(|pass| format!("the pass {}: {}", pass.name, pass.reason));

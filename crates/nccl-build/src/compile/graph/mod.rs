@@ -43,6 +43,20 @@ impl Graph {
         }
     }
 
+    /// Whatever read `old` reads `new` in its place.
+    pub fn rename_input(&mut self, old: &str, new: &[String]) {
+        let old = Word::Input(old.into());
+        for step in &mut self.steps {
+            let renamed =
+                |word| if word == old { new.iter().cloned().map(Word::Input).collect() } else { vec![word] };
+            step.words = std::mem::take(&mut step.words).into_iter().flat_map(renamed).collect();
+        }
+    }
+
+    pub fn compiling(&self, source: &str) -> Option<&Step> {
+        self.steps.iter().find(|step| step.source() == Some(source))
+    }
+
     /// Adds a file that is named after its text, so that an unchanged unit keeps its object.
     pub fn add_unit(&mut self, folder: &str, stem: &str, ending: &str, text: &str) -> String {
         let path = format!("{folder}/{stem}_{:.8}.{ending}", hash::sha256(text.as_bytes()));

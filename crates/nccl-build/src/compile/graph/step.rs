@@ -1,6 +1,6 @@
 //! One command as plain data.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt::Display};
 
 use serde::{Deserialize, Serialize};
 
@@ -132,6 +132,12 @@ impl Step {
         self.inputs().next().filter(|_| self.kind == Kind::Compile)
     }
 
+    /// Whether it compiles an object that needs no device link.
+    pub fn is_whole(&self) -> bool {
+        self.kind == Kind::Compile
+            && (self.role != Role::Device || self.flags().any(|flag| flag == "-rdc=false"))
+    }
+
     /// The folders that its flags add to the search for headers, in order, each from the step's folder.
     pub fn include_folders(&self) -> Vec<&str> {
         let (mut folders, mut flags) = (Vec::new(), self.flags());
@@ -160,7 +166,7 @@ impl Step {
         self.flags().filter_map(|flag| flag.strip_prefix("-gencode=")).collect()
     }
 
-    pub fn set_gencode(&mut self, gencode: &[String]) {
+    pub fn set_gencode(&mut self, gencode: &[impl Display]) {
         self.words.retain(|word| !matches!(word, Word::Text(flag) if flag.starts_with("-gencode=")));
         self.words.extend(texts(gencode.iter().map(|value| format!("-gencode={value}"))));
     }

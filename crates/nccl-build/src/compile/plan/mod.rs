@@ -4,5 +4,7 @@ pub(crate) mod flags;
 mod resolved;
 mod route;
 
-pub(crate) use resolved::{Resolved, asked_kernels, check_compiler, check_toolkit, source_and_route};
+pub(crate) use resolved::{
+    Resolved, architectures, asked_kernels, check_compiler, check_toolkit, source_and_route,
+};
 pub(crate) use route::Route;

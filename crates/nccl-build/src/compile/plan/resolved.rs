@@ -5,10 +5,11 @@ use std::{cell::OnceCell, collections::BTreeMap};
 use super::{flags, route::Route};
 use crate::{
     assets,
+    donor::{self, Donor},
     error::{Error, ErrorKind, Result},
     hash,
     model::{
-        archs::{self, Archs},
+        archs::{self, Archs, Support},
         kernels::Kernels,
         recipe::{Addition, BitcodeRecipe, Recipe},
         version,
@@ -30,6 +31,7 @@ pub(crate) struct Resolved {
     /// What was asked for.
     pub kernels: Kernels,
     pub source: Source,
+    pub donor: Option<Donor>,
     pub toolkit: Toolkit,
     pub cxx: HostCompiler,
     pub llvm: Option<Llvm>,
@@ -38,11 +40,11 @@ pub(crate) struct Resolved {
     pub commands_sha256: OnceCell<Option<String>>,
 }
 
-/// The selection with the needs of crates in it, or the default.
-pub(crate) fn asked_kernels(context: &Context) -> Result<Kernels> {
+/// The selection with the needs of crates in it, or else the donor's, or the default.
+pub(crate) fn asked_kernels(context: &Context, donor: Option<&Donor>) -> Result<Kernels> {
     let settings = &context.settings;
-    let default =
-        || if settings.dev_defaults { Kernels::smoke().joined(&settings.needs) } else { Kernels::default() };
+    let smaller = donor.map(Donor::kernels).transpose()?.or(settings.dev_defaults.then(Kernels::smoke));
+    let default = || smaller.map_or_else(Kernels::default, |kernels| kernels.joined(&settings.needs));
     match settings.selection()? {
         Some(selected) if settings.stock && selected != Kernels::all() => Err(Error::new(
             format!("a stock build holds every kernel, and the selection is `{selected}`"),
@@ -51,6 +53,17 @@ pub(crate) fn asked_kernels(context: &Context) -> Result<Kernels> {
         _ if settings.stock => Ok(Kernels::all()),
         selected => Ok(selected.unwrap_or_else(default)),
     }
+}
+
+pub(crate) fn architectures(
+    context: &Context,
+    donor: Option<&Donor>,
+    support: Option<&Support>,
+) -> Result<Archs> {
+    donor.map_or_else(
+        || gpus::architectures(context, support),
+        |donor| donor::architectures(context, donor, support),
+    )
 }
 
 /// The source, the Makefile's options that change something, and the route that builds them.
@@ -132,11 +145,12 @@ impl Resolved {
 
     fn find_all(context: &Context) -> Result<Self> {
         let (settings, of_a_tool) = (&context.settings, |error: Error| error.of_kind(ErrorKind::Tool));
-        let kernels = asked_kernels(context)?;
+        let donor = Donor::requested(context)?;
+        let kernels = asked_kernels(context, donor.as_ref())?;
         let (source, options, route) = source_and_route(context)?;
         let toolkit = Toolkit::find(context).map_err(of_a_tool)?;
         check_toolkit(context, &toolkit, Some(&source))?;
-        let archs = gpus::architectures(context, Some(&toolkit.support(context)?))?;
+        let archs = architectures(context, donor.as_ref(), Some(&toolkit.support(context)?))?;
         let cxx = HostCompiler::find(context, &toolkit).map_err(of_a_tool)?;
         check_compiler(context, &cxx, &source).map_err(of_a_tool)?;
         let llvm = settings.bitcode.then(|| Llvm::find(context)).transpose().map_err(of_a_tool)?;
@@ -152,6 +166,8 @@ impl Resolved {
             version_suffix: options.get("NCCL_SUFFIX").unwrap_or(&source.suffix).clone(),
             label: settings.label.clone(),
             commit: source.commit.clone(),
+            picks: source.picks(),
+            donor: donor.as_ref().map(|donor| donor.record.clone()),
             no_library: settings.no_library,
             source_sha256: source.sha256.clone(),
             target: settings.target.triple.clone(),
@@ -192,12 +208,14 @@ impl Resolved {
                 OnceCell::new()
             },
             source,
+            donor,
             toolkit,
             cxx,
             llvm,
             compiler_caches: CompilerCaches::find(context).map_err(of_a_tool)?,
         };
         resolved.take_route(context, route);
+        resolved.donor.iter().try_for_each(|donor| donor::check(donor, &resolved.recipe))?;
         Ok(resolved)
     }
 

@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 use super::{commands::Commands, objects::Objects, processes::Processes};
 use crate::{
     compile::graph::{Kind, Step, Tool, relative},
+    donor::unfit,
     error::{Error, Result},
     files, hash,
+    model::account::Pass,
     platform::{fatbin, linker},
     tools::caches::CompilerCaches,
 };
@@ -94,6 +96,13 @@ impl Runner<'_> {
     fn edit_object(&self, step: &Step) -> Result<(), Failure> {
         let root = &self.commands.root;
         let inputs = step.inputs().map(|input| files::read(&root.join(input))).collect::<Result<Vec<_>>>()?;
+        let is_taken = (step.kind, step.made_by) == (Kind::InsertImages, Some(Pass::Take));
+        if let Some(kernel) = is_taken.then(|| fatbin::unmatched_kernel(&inputs[0], &inputs[1])).flatten() {
+            let why = format!(
+                "it was not built from its release as that is: it has no {kernel} with the same parameters"
+            );
+            return Err(unfit(why, "name another").into());
+        }
         let edited = match step.kind {
             Kind::InsertImages => fatbin::with_images(&inputs[0], &inputs[1..]),
             _ => fatbin::without_device_code(&inputs[0]),

@@ -58,6 +58,12 @@ impl Image {
         }
     }
 
+    /// Machine code for sm_80 also serves sm_86, but is not what someone who asks for sm_90a means.
+    pub fn covers(&self, wanted: &Self) -> bool {
+        let is_plain_code = !self.is_ptx && !wanted.is_ptx && wanted.code.suffix.is_none();
+        self == wanted || is_plain_code && self.runs_on(wanted.code.number)
+    }
+
     pub fn runs_on(&self, gpu: u32) -> bool {
         (self.code.number..=self.last_gpu()).contains(&gpu)
     }

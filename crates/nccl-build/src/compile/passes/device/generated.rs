@@ -106,6 +106,10 @@ fn nesting(token: &Token<'_>) -> i32 {
 }
 
 impl File {
+    pub fn is_symmetric(&self) -> bool {
+        self.definitions.iter().all(|definition| definition.form == Form::Symmetric)
+    }
+
     /// Nothing if it holds anything but definitions.
     fn parse(step: &Step, text: &str) -> Option<Self> {
         let (all, mut file) = (
@@ -175,7 +179,7 @@ impl Generated {
         Ok(Self { files, device_table: device_table.clone(), host_table: host_table.into(), symmetric_table })
     }
 
-    pub fn definitions(&self) -> impl Iterator<Item = &Definition> {
+    pub fn definitions(&self) -> impl Iterator<Item = &Definition> + Clone {
         self.files.iter().flat_map(|file| &file.definitions)
     }
 

@@ -1,10 +1,12 @@
 //! The passes over device code, which all work on what NCCL's generators wrote.
 
+mod changes;
 mod costs;
 pub(crate) mod cubins;
 mod generated;
 mod regroup;
 mod select;
+pub(crate) mod take;
 #[cfg(all(test, unix))]
 pub(crate) mod tests;
 mod variables;
@@ -17,7 +19,7 @@ use select::Selected;
 use crate::{
     compile::graph::Graph,
     model::{
-        account::{Pass, PassRecord},
+        account::{ModuleRecord, Pass, PassRecord},
         archs::Archs,
         kernels::{Family, Kernels},
     },
@@ -29,11 +31,13 @@ pub(crate) struct Request<'a> {
     pub cuda: (u32, u32),
     /// The passes that must not run, and why.
     pub barred: &'a BTreeMap<Pass, String>,
+    pub offer: Option<&'a take::Offer<'a>>,
 }
 
 pub(crate) struct Improved {
     pub graph: Graph,
     pub records: Vec<PassRecord>,
+    pub modules: Vec<ModuleRecord>,
     /// What the library will hold, unless `select` declined.
     pub selected: Option<(Kernels, Selected)>,
 }
@@ -108,13 +112,25 @@ impl State<'_> {
         selected.map(|selected| (kernels, selected))
     }
 
-    fn regroup(&mut self) {
+    /// `described` is the graph before any pass.
+    fn take(&mut self, described: &Graph, offer: &take::Offer<'_>) -> Vec<ModuleRecord> {
+        match (self.allowed(Pass::Take), &mut self.generated) {
+            (Ok(()), Ok(generated)) => take::apply(&mut self.graph, generated, described, offer),
+            (Err(why), _) => take::declined(why),
+            (_, Err(why)) => take::declined(why.clone()),
+        }
+    }
+
+    fn regroup(&mut self, are_collectives_taken: bool) {
         if let Some(header) = variables::header_with_variable(&self.graph) {
             self.generated = Err(format!("{header} defines a device variable"));
         }
         let may_regroup = self.allowed(Pass::Regroup).map_err(|_| "it needs the pass regroup".to_owned());
         let mut cubins = 0;
         self.apply(Pass::Cubins, |graph, generated| {
+            if are_collectives_taken {
+                return Ok("0 cubins, since the collectives are taken".into());
+            }
             cubins = may_regroup.and_then(|()| cubins::apply(graph, generated))?;
             Ok(format!("{cubins} cubins"))
         });
@@ -124,10 +140,12 @@ impl State<'_> {
     }
 }
 
-pub(crate) fn improve(graph: Graph, request: &Request<'_>) -> Improved {
-    let mut state = State { request, generated: Generated::read(&graph), graph, outcomes: BTreeMap::new() };
+pub(crate) fn improve(described: &Graph, request: &Request<'_>) -> Improved {
+    let (generated, graph) = (Generated::read(described), described.clone());
+    let mut state = State { request, generated, graph, outcomes: BTreeMap::new() };
     let selected = state.select();
-    state.regroup();
+    let modules = request.offer.map(|offer| state.take(described, offer)).unwrap_or_default();
+    state.regroup(modules.first().is_some_and(|collectives| collectives.taken));
     let records = state.outcomes.into_iter().map(|(pass, outcome)| pass.record(outcome)).collect();
-    Improved { graph: state.graph, records, selected }
+    Improved { graph: state.graph, records, modules, selected }
 }

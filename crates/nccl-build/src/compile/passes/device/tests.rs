@@ -61,7 +61,8 @@ fn improved_with(kernels: &Kernels, arch: &str, barred: &[Pass], change: impl Fn
     let (archs, barred) = (archs(arch), barred.iter().map(|pass| (*pass, "barred".to_owned())).collect());
     let mut graph = described(&archs);
     change(&mut graph);
-    let improved = improve(graph, &Request { kernels, archs: &archs, cuda: (13, 0), barred: &barred });
+    let improved =
+        improve(&graph, &Request { kernels, archs: &archs, cuda: (13, 0), barred: &barred, offer: None });
     let Graph { steps, files } = &improved.graph;
     for input in steps.iter().flat_map(|step| step.inputs()) {
         let makers = steps.iter().filter(|step| step.output == input).count();

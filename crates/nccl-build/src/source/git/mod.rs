@@ -1,0 +1,153 @@
+//! The source of one commit, fetched by the user's own git and kept as an archive.
+
+mod picks;
+mod repository;
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+use repository::Repository;
+
+use super::fetch;
+use crate::{
+    error::{Error, ErrorKind, Result},
+    files, hash,
+    model::{
+        recipe::Pick,
+        revision::{Revision, is_commit},
+    },
+    settings::Context,
+    store::{archive, cache::Cache},
+};
+
+pub(crate) struct Commit {
+    pub id: String,
+    /// A gzipped tar, which names the commit in its header.
+    pub archive: Vec<u8>,
+    /// Those that it was made of.
+    pub picks: Vec<Pick>,
+    /// What it was asked for by.
+    revision: Revision,
+}
+
+impl Commit {
+    /// Its id, and then a line for each pick.
+    fn write_record(&self, folder: &Path) -> Result<()> {
+        let picks: String = self.picks.iter().map(|pick| format!("{} {}\n", pick.id, pick.subject)).collect();
+        files::write_if_changed(
+            &folder.join(record_name(&self.revision)),
+            format!("{}\n{picks}", self.id).as_bytes(),
+        )
+    }
+
+    /// Returns the path of its archive.
+    pub fn vendor(&self, folder: &Path) -> Result<PathBuf> {
+        let path = folder.join(archive_name(&self.id));
+        files::write_if_changed(&path, &self.archive).and_then(|()| self.write_record(folder)).map(|()| path)
+    }
+}
+
+fn archive_name(commit: &str) -> String {
+    format!("nccl-git-{commit}.tar.gz")
+}
+
+/// The file that says which commit a name stood for.
+fn record_name(revision: &Revision) -> String {
+    format!("nccl-git-{:.12}.commit", hash::sha256(revision.to_string().as_bytes()))
+}
+
+/// The cache names an archive by a checksum, and that of a commit's is not known beforehand.
+fn name_in_cache(commit: &str) -> String {
+    hash::sha256(format!("git {commit}").as_bytes())
+}
+
+fn kept(context: &Context, revision: &Revision, id: &str) -> Option<Commit> {
+    let settings = &context.settings;
+    let vendored = settings.source.vendor_dir.iter().map(|folder| folder.join(archive_name(id)));
+    let cached = settings.cache_dir.iter().map(|folder| Cache::at(folder).archive(&name_in_cache(id)));
+    let is_whole = |bytes: &Vec<u8>| {
+        archive::commit(bytes).as_deref() == Some(id)
+            && archive::unpack(bytes, "", archive::SOURCE_LIMITS).is_ok()
+    };
+    let archive = vendored.chain(cached).filter_map(|path| fs::read(path).ok()).find(is_whole)?;
+    Some(Commit { id: id.to_owned(), archive, picks: Vec::new(), revision: revision.clone() })
+}
+
+fn recorded_in(context: &Context, folder: Option<PathBuf>, revision: &Revision) -> Option<Commit> {
+    let text = fs::read_to_string(folder?.join(record_name(revision))).ok()?;
+    let (id, picks) = text.split_once('\n').unwrap_or((&text, ""));
+    let picks = picks.lines().filter_map(|line| line.split_once(' '));
+    let picks = picks.map(|(id, subject)| Pick { id: id.into(), subject: subject.into() }).collect();
+    Some(Commit { picks, ..kept(context, revision, Some(id.trim()).filter(|id| is_commit(id))?)? })
+}
+
+fn fetched(context: &Context, revision: &Revision) -> Result<Commit> {
+    context.report.phase("Fetching", revision.to_string());
+    let repository = Repository::new(context, revision)?;
+    let (id, picks) = match revision.picks.is_empty() {
+        true => (repository.fetch_one(&revision.name, false)?, Vec::new()),
+        false => picks::apply(&repository)?,
+    };
+    Ok(Commit { archive: repository.archive(&id)?, id, picks, revision: revision.clone() })
+}
+
+/// The commit that `revision` names. If it has picks, the commit that they make of it comes second.
+pub(crate) fn resolve(context: &Context, revision: &Revision) -> Result<Vec<Commit>> {
+    let named = resolve_one(context, &revision.at(&revision.name))?;
+    let on_top = Revision { name: named.id.clone(), ..revision.clone() };
+    let picked = (!revision.picks.is_empty()).then(|| resolve_one(context, &on_top)).transpose()?;
+    Ok([named].into_iter().chain(picked).collect())
+}
+
+/// A name is asked for anew each time. Only where that cannot be done does an earlier answer count.
+fn resolve_one(context: &Context, revision: &Revision) -> Result<Commit> {
+    let (settings, report, name) = (&context.settings, &context.report, revision.name.to_lowercase());
+    let records = settings.cache_dir.as_deref().map(|folder| Cache::at(folder).revisions());
+    let earlier = || recorded_in(context, settings.source.vendor_dir.clone(), revision);
+    let is_fixed = is_commit(&name) && revision.picks.iter().all(|pick| is_commit(pick));
+    let known = || match revision.picks.is_empty() {
+        true => kept(context, revision, &name),
+        false => earlier().or_else(|| recorded_in(context, records.clone(), revision)),
+    };
+    if let Some(commit) = is_fixed.then(known).flatten() {
+        return Ok(commit);
+    }
+    let vendored = earlier();
+    let (commit, origin) = match (settings.source.offline, vendored) {
+        (true, Some(commit)) => (commit, ", as the vendor folder has it"),
+        (true, None) if !revision.is_on_disk() => {
+            let unavailable = || {
+                Error::new(
+                    format!("{revision} is needed, but the build is offline and has no copy"),
+                    "run `cargo nccl vendor` with the same --git, --rev and --pick where there is a network",
+                )
+            };
+            (recorded_in(context, records, revision).ok_or_else(unavailable)?, ", as it was last fetched")
+        }
+        (offline, vendored) => match fetched(context, revision) {
+            Ok(commit) => {
+                fetch::keep_in_cache(context, &commit.archive, &name_in_cache(&commit.id));
+                _ = records.map(|folder| commit.write_record(&folder));
+                (commit, "")
+            }
+            // The repository has answered, and the picks do not fit.
+            Err(error) if error.kind() == ErrorKind::Source => return Err(error),
+            Err(error) => {
+                let earlier =
+                    vendored.or_else(|| recorded_in(context, records.filter(|_| offline), revision));
+                let commit = earlier.ok_or(error.clone())?;
+                report.warn(format!("using the copy of commit {}, since {}", commit.id, error.problem()));
+                (commit, ", as it was last fetched")
+            }
+        },
+    };
+    match &commit.picks[..] {
+        [] => report.phase("Resolved", format!("{} to commit {}{origin}", revision.name, commit.id)),
+        picks => picks
+            .iter()
+            .for_each(|pick| report.phase("Picked", format!("{} {}{origin}", pick.id, pick.subject))),
+    }
+    Ok(commit)
+}
