@@ -129,6 +129,13 @@ impl Cuda {
         Ok(())
     }
 
+    /// It makes nothing of the graph, which another stream's global capture would forbid.
+    pub fn drop_capture(&self, lane: Lane) -> Result<()> {
+        let mut graph = null_mut();
+        driver!(self, "cuStreamEndCapture", lane.stream => Handle, &mut graph => *mut Handle);
+        Ok(())
+    }
+
     /// Returns the graph, ready to run.
     pub fn end_capture(&self, lane: Lane) -> Result<Handle> {
         let (mut graph, mut ready) = (null_mut(), null_mut());

@@ -120,7 +120,7 @@ impl Ranks {
         let captured = || self.each.iter().map(|(lane, _)| *lane).filter(|_| in_capture);
         captured().try_for_each(|lane| self.cuda.begin_capture(lane, Capture::Global))?;
         self.nccl.succeeded(self.together(1, register))?;
-        captured().try_for_each(|lane| self.cuda.destroy(self.cuda.end_capture(lane)?))?;
+        captured().try_for_each(|lane| self.cuda.drop_capture(lane))?;
         Ok(Some(memory.clone()))
     }
 

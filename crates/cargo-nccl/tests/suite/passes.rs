@@ -79,7 +79,7 @@ fn an_altered_release_with_another_tuner_gets_every_fix_and_every_pass_over_devi
     }
     let plan = fork.plan();
     assert_eq!((declined(&plan), &plan["build_system"]), (FOR_TESTED_HEADERS.into(), &"make".into()));
-    assert!(plan["fixes"].as_array().unwrap().iter().all(|fix| fix["outcome"] == "applied"), "{plan}");
+    assert_eq!(plan["fixes"], Fork::new().plan()["fixes"]);
     assert_eq!(builds_and_is_right(&fork, 23107), FOR_TESTED_HEADERS);
     contains_all(
         &guard::answers(&fork.path("out"), "90"),

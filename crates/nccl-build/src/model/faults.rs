@@ -30,7 +30,8 @@ const fn fault(
 
 /// All of them. Wrong results come first.
 #[rustfmt::skip]
-pub static FAULTS: [Fault; 12] = [
+pub static FAULTS: [Fault; 13] = [
+    fault("2.31", "", "0021", "an average in a reduce-scatter between nodes can give the sum"),
     fault("2.28", "2.30.7", "0013", "a symmetric kernel can read its input before the kernel that writes it has ended"),
     fault("2.27", "2.30.7", "0015", "a symmetric kernel can read a peer's input before it is visible"),
     fault("2.27", "2.30.3", "0010", "a symmetric kernel misreads 1-byte and 2-byte types at a misaligned address"),

@@ -34,16 +34,19 @@ fn amended(tree: &Tree) -> Amended {
     Amended::new(tree, &Recipe::default(), &Level::Everything)
 }
 
-/// The number and outcome of each fix that was not applied.
+/// The one fix for a fault that only later releases have.
+const LATER: &str = "0021";
+
+/// The number and outcome of each other fix that was not applied.
 fn unapplied(amended: &Amended) -> Vec<(&str, &str)> {
-    let fixes = amended.fixes.iter().filter(|fix| fix.outcome != "applied");
+    let fixes = amended.fixes.iter().filter(|fix| fix.outcome != "applied" && !fix.name.starts_with(LATER));
     fixes.map(|fix| (&fix.name[..4], &*fix.outcome)).collect()
 }
 
 #[test]
 fn on_the_release_each_fix_goes_where_its_patch_says_and_only_once() {
     let (mut by_tokens, mut by_lines) = (vendored_source(), vendored_source());
-    for fix in Fix::all() {
+    for fix in Fix::all().iter().filter(|fix| !fix.name.starts_with(LATER)) {
         match fix.patch() {
             Some(patch) => _ = patch.apply(&mut by_lines, Style::Exact).unwrap(),
             None => _ = fix.apply(&mut by_lines),
@@ -157,6 +160,24 @@ fn a_fix_for_a_wrong_result_that_finds_no_place_marks_what_cannot_be_trusted() {
 }
 
 #[test]
+fn a_tuner_with_a_model_for_pat_never_offers_it_for_an_average() {
+    let source = "enum { ncclSuccess, ncclFuncReduceScatter, ncclDevSum, ncclDevPreMulSum, ncclDevSumPostDiv };
+        struct Call { int func, devRedOp; }; struct Cost { int valid = 1; };
+        int ncclTuningPatModelSim(Call* const call, Cost* const cost) { return ncclSuccess; }
+        int offers(Call call) { Cost cost; ncclTuningPatModelSim(&call, &cost); return cost.valid; }
+        int main() { return 4 * offers({1, ncclDevSum}) + 2 * offers({1, ncclDevPreMulSum}) + offers({1, ncclDevSumPostDiv}); }";
+    let (folder, mut tree) = (tempfile::tempdir().unwrap(), vendored_source());
+    let fix = Fix::all().into_iter().find(|fix| fix.name.starts_with(LATER)).unwrap();
+    assert_eq!(fix.apply(&mut tree), Outcome::NotNeeded);
+    tree.set("src/model.cc", source);
+    assert_eq!([(); 2].map(|()| fix.apply(&mut tree)), [Outcome::Applied, Outcome::NotNeeded]);
+    std::fs::write(folder.path().join("a.cc"), &*tree.text("src/model.cc")).unwrap();
+    let run =
+        std::process::Command::new("sh").current_dir(&folder).args(["-c", "c++ a.cc && ./a.out"]).status();
+    assert_eq!(run.unwrap().code(), Some(4));
+}
+
+#[test]
 fn a_forks_own_cure_is_left_alone_and_a_barrier_with_a_flag_acquires() {
     let mut tree = altered(&[
         (
@@ -219,9 +240,7 @@ fn the_list_of_files_is_that_of_the_release() {
 fn each_known_fault_names_a_fix_that_exists_and_a_release_that_has_it() {
     for fault in &FAULTS {
         assert_eq!(fault.fix.is_some(), Fix::all().iter().any(|fix| fault.is_mended_by(fix.name)), "{fault}");
-        assert!(
-            fault.is_in("2.29.7") && fault.mended_in.is_none_or(|release| !fault.is_in(release)),
-            "{fault}"
-        );
+        assert_eq!(fault.is_in("2.29.7"), fault.fix != Some(LATER), "{fault}");
+        assert!(fault.mended_in.is_none_or(|release| !fault.is_in(release)), "{fault}");
     }
 }
