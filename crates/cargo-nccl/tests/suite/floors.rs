@@ -97,7 +97,7 @@ fn a_circle_is_seen_at_any_depth() {
         files.iter().for_each(|(name, text)| write(&folder.path().join(name), text));
         in_circles(imports(folder.path())).len()
     };
-    let first = ("a/b/c.rs", "use crate::{a::{b::d::{self, D}}, x};");
+    let first = ("a/b/c.rs", "use crate::{a::{b::d::{self, D}}, a::b::d::E};");
     assert_eq!(circles([first, ("a/b/d/e.rs", "fn f() { super::super::c::f() }")]), 2);
     assert_eq!(circles([first, ("a/b/d/e.rs", "use super::D;")]), 2);
     assert_eq!(circles([first, ("a/b/d/e.rs", "// use super::D;")]), 0);

@@ -34,6 +34,10 @@ pub(crate) fn is_left_out(path: &str) -> bool {
     is_noise(path) || path.split('/').any(|name| name.starts_with('.'))
 }
 
+pub(crate) fn is_cmake_file(name: &str) -> bool {
+    name.ends_with("CMakeLists.txt") || name.contains(".cmake")
+}
+
 /// A project, prefix or cache inside the source would otherwise see its own output as a change.
 pub(super) fn is_output(folder: &Path) -> bool {
     SIGNS_OF_OUTPUT.iter().any(|sign| fs::symlink_metadata(folder.join(sign)).is_ok())

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::{
-    filter,
+    filter::{self, is_cmake_file},
     makefiles::is_makefile,
     tree::{Tree, VERSION_FILE},
 };
@@ -11,10 +11,6 @@ use crate::model::tested::TestedRelease;
 
 fn is_compiled(name: &str) -> bool {
     [".cc", ".cpp", ".cu"].iter().any(|end| name.ends_with(end))
-}
-
-pub(crate) fn is_cmake_file(name: &str) -> bool {
-    name.ends_with("CMakeLists.txt") || name.contains(".cmake")
 }
 
 fn only_names_a_version(text: &str) -> bool {

@@ -104,11 +104,11 @@ fn find_neighbours(context: &Context, tree: &Tree, folder: Option<&Path>) -> Vec
         let is_in_extra = context.settings.extras.iter().any(|extra| Path::new(name).starts_with(extra));
         is_in_extra
             || makefiles::is_makefile(name)
-            || !makefiles::is_apart(name) && known::is_cmake_file(name)
+            || !makefiles::is_apart(name) && filter::is_cmake_file(name)
     };
-    let (mut read, mut neighbours) = (named::absolute(tree, counts), BTreeSet::new());
+    let (mut read, mut neighbours) = (named::absolute(&tree.0, counts), BTreeSet::new());
     if let Some(parent) = folder.and_then(|folder| Some(folder.canonicalize().ok()?.parent()?.to_owned())) {
-        for path in named::beside(tree, counts) {
+        for path in named::beside(&tree.0, counts) {
             neighbours.insert(parent.join(path.split('/').next().unwrap_or_default()));
             read.insert(parent.join(path));
         }

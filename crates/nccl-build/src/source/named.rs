@@ -1,11 +1,15 @@
 //! What a tree's files name beyond its plain source: files with a leading dot, and files outside it.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
+    rc::Rc,
 };
 
-use super::{known::is_cmake_file, tree::Tree};
+use super::filter::is_cmake_file;
+
+/// A tree's, by name.
+type Files = BTreeMap<String, Rc<[u8]>>;
 
 pub(super) fn is_build_file(name: &str) -> bool {
     is_cmake_file(name)
@@ -58,28 +62,28 @@ impl DotNames {
     }
 }
 
-fn paths_in_build_files(tree: &Tree, counts: impl Fn(&str) -> bool) -> Vec<String> {
-    let names = tree.0.keys().filter(|name| is_build_file(name) && counts(name));
-    names.flat_map(|name| paths_in(&tree.text(name))).collect()
+fn paths_in_build_files(files: &Files, counts: impl Fn(&str) -> bool) -> Vec<String> {
+    let names = files.keys().filter(|name| is_build_file(name) && counts(name));
+    names.flat_map(|name| paths_in(&String::from_utf8_lossy(&files[name]))).collect()
 }
 
 /// The paths that the build files which `counts` reach by going up from the top of the source.
-pub(super) fn beside(tree: &Tree, counts: impl Fn(&str) -> bool) -> BTreeSet<String> {
-    let is_inside = |name: &str| tree.0.keys().any(|path| path.split('/').any(|part| part == name));
+pub(super) fn beside(files: &Files, counts: impl Fn(&str) -> bool) -> BTreeSet<String> {
+    let is_inside = |name: &str| files.keys().any(|path| path.split('/').any(|part| part == name));
     let leaves = |rest: &&str| {
         let top = rest.split('/').next().unwrap_or_default();
         !["", ".", "..", "build"].contains(&top) && !is_inside(top)
     };
-    let paths = paths_in_build_files(tree, counts);
+    let paths = paths_in_build_files(files, counts);
     let above = paths.iter().filter_map(|path| Some(path.rsplit_once("../")?.1));
     above.filter(leaves).map(str::to_owned).collect()
 }
 
 /// The files that the build files which `counts` name by absolute paths.
-pub(super) fn absolute(tree: &Tree, counts: impl Fn(&str) -> bool) -> BTreeSet<PathBuf> {
+pub(super) fn absolute(files: &Files, counts: impl Fn(&str) -> bool) -> BTreeSet<PathBuf> {
     let is_the_users =
         |path: &Path| ["/usr", "/bin", "/lib", "/proc", "/sys"].iter().all(|top| !path.starts_with(top));
-    let paths = paths_in_build_files(tree, counts).into_iter().map(PathBuf::from);
+    let paths = paths_in_build_files(files, counts).into_iter().map(PathBuf::from);
     paths.filter(|path| path.is_absolute() && is_the_users(path) && path.is_file()).collect()
 }
 

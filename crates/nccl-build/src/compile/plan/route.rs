@@ -10,7 +10,7 @@ use crate::{
         version,
     },
     settings::Context,
-    source::{Source, known::is_cmake_file},
+    source::{Source, filter::is_cmake_file},
 };
 
 #[derive(Clone, Debug, PartialEq)]

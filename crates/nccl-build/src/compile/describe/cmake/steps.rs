@@ -134,6 +134,8 @@ impl<'a> Port<'a> {
             self.generated.push((target.name.clone(), None));
             return None;
         }
+        let needed = self.reply.targets.iter().filter(|other| target.dependencies.contains(&other.id));
+        let after: Vec<_> = needed.filter_map(|other| self.add_target(other)).collect();
         // CMake lists objects too, and a `.rule` for each command.
         for Source { path, .. } in target.sources.iter().filter(|source| source.is_generated) {
             let is_missing =
@@ -142,8 +144,6 @@ impl<'a> Port<'a> {
             let file = path.replace(&format!("{}/build/", self.root), "");
             self.generated.extend(is_missing.then_some((file, Some(rules))));
         }
-        let needed = self.reply.targets.iter().filter(|other| target.dependencies.contains(&other.id));
-        let after: Vec<_> = needed.filter_map(|other| self.add_target(other)).collect();
         let is_linked = !["OBJECT_LIBRARY", "INTERFACE_LIBRARY"].contains(&&*target.kind);
         let output = is_linked.then(|| self.link(target, &after)[self.root.len() + 1..].to_owned());
         self.added.insert(&target.id, output.clone());
