@@ -108,17 +108,21 @@ fn the_donor_gives_the_architectures_and_kernels_and_our_fixes_still_hold() {
 
 #[test]
 fn a_comment_in_a_shared_header_takes_every_module() {
-    let (fork, donor) = (Fork::new(), ours());
+    let fork = Fork::new();
     fork.edit(SHARED_HEADER, "#define NCCL_STEPS 8", "/* A\n new */\n#define NCCL_STEPS 8 // comment.");
-    let mut build = cli(&["build", "--prefix=out", "--kernels-from"]);
-    // Another header has each host source compiled by itself, which is quicker without optimising.
-    build.arg(&donor).arg("--source-dir").arg(&fork.source).env("CXXFLAGS", "-O0");
-    build.current_dir(fork.path("")).succeeds();
-    let manifest = fork.manifest();
-    assert_eq!((compiled(&manifest), manifest["modules"].as_array().unwrap().len()), (vec![], 4));
-    let (held, given) = (images(&fork.library(), "sm_90"), images(&donor.join("lib/libnccl.so"), "sm_90"));
-    assert!(given.iter().all(|image| held.contains(image)) && held.len() == given.len() + 1);
-    assert_eq!(c_program_through_flags(&fork.path("out")), "NCCL 22907\n");
+    let plan = plan_of(&fork, &ours()).json();
+    assert_eq!((compiled(&plan), plan["modules"].as_array().unwrap().len()), (vec![], 4));
+}
+
+#[test]
+fn symmetric_kernels_are_taken_from_a_donor_that_has_our_fixes() {
+    let donor = ours();
+    let prefix = build("taken", &["--kernels-from", donor.to_str().unwrap()]);
+    let [held, given] = [&prefix, &donor].map(|prefix| images(&prefix.join("lib/libnccl.so"), "sm_90"));
+    assert!(
+        given.len() > 1 && given.iter().all(|image| held.contains(image)) && held.len() == given.len() + 1
+    );
+    assert_eq!(c_program_through_flags(&prefix), "NCCL 22907\n");
 }
 
 #[test]

@@ -6,13 +6,13 @@ use crate::{fork::Fork, passes::builds_and_is_right, support::*};
 
 const OWN_TARGETS: &str = r#"
     add_custom_command(OUTPUT made.cc
-        COMMAND ${CMAKE_COMMAND} -E copy ${CMAKE_CURRENT_SOURCE_DIR}/own/made.txt made.cc)
-    add_library(helper STATIC own/helper.c)
+        COMMAND ${CMAKE_COMMAND} -E copy ${PROJECT_SOURCE_DIR}/own/made.txt made.cc)
+    add_library(helper STATIC ../own/helper.c)
     target_compile_options(helper PRIVATE -fPIC $<$<CONFIG:Release>:-DIN_RELEASE=20>)
-    target_sources(nccl PRIVATE made.cc own/kernel.cu)
-    set_source_files_properties(own/kernel.cu PROPERTIES COMPILE_DEFINITIONS KERNEL=ownKernel)
+    target_sources(nccl PRIVATE made.cc ../own/kernel.cu)
+    set_source_files_properties(../own/kernel.cu PROPERTIES COMPILE_DEFINITIONS KERNEL=ownKernel)
     target_link_libraries(nccl PRIVATE helper)
-    add_executable(tool own/tool.cc)
+    add_executable(tool ../own/tool.cc)
     target_link_libraries(tool PRIVATE nccl)
     set_target_properties(tool PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 "#;
@@ -33,7 +33,7 @@ fn a_tree_with_no_makefile_gets_its_own_targets_languages_and_generated_sources(
             "#include <cstdio>\nextern \"C\" int ncclOwn(); int main() { printf(\"%d\", ncclOwn()); }",
         ),
     ] {
-        write(&fork.source.join("src/own").join(name), text);
+        write(&fork.source.join("own").join(name), text);
     }
     contains_all(&fork.build().log(), &["build system: cmake (the source has no Makefile)"]);
     assert_eq!(

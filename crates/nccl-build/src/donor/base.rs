@@ -71,13 +71,16 @@ fn release(context: &Context, source: &Source, mut forms: Vec<(String, Tree)>) -
 /// With none of our fixes.
 pub(crate) fn source_of(context: &Context, donor: &Donor, source: &Source) -> Result<Tree> {
     let forms = earlier_forms(context, source)?;
-    let Some(its) = donor.manifest.as_ref().map(|manifest| &manifest.plan) else {
-        return Ok(release(context, source, forms)?.1);
-    };
+    let its = donor.recipe();
+    let is_of_release = donor.manifest.is_none() || Release::with_sha256(&its.source_sha256).is_some();
     let is_its =
         |(sha256, tree): &(String, Tree)| [sha256, &sha256_as_folder(tree)].contains(&&its.source_sha256);
-    let found = forms.iter().find(|form| is_its(form)).cloned();
-    let Some((_, tree)) = found.or_else(|| release(context, source, forms).ok().filter(is_its)) else {
+    let found = match forms.iter().find(|form| is_its(form)) {
+        Some(form) => Some(form.clone()),
+        None if is_of_release => Some(release(context, source, forms)?),
+        None => release(context, source, forms).ok().filter(is_its),
+    };
+    let Some((_, tree)) = found else {
         let why = format!(
             "it was built from the source {:.12}, which is not at hand to compare with",
             its.source_sha256

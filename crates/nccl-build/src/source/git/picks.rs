@@ -21,7 +21,8 @@ fn is_pull_request(name: &str) -> bool {
 
 /// A pull request's own commits, oldest first. They are those that the repository's branches lacked before it.
 fn commits_of(repository: &Repository<'_>, name: &str, tip: &str) -> Result<Vec<String>> {
-    let mut others = repository.git(&["for-each-ref", "--format=^%(objectname)", "--no-contains", tip])?;
+    let mut others =
+        repository.git(&["for-each-ref", "--format=^%(objectname)", "--no-contains", tip, "refs/all"])?;
     let default = repository.fetch_one("HEAD", true)?;
     if repository.git(&["merge-base", "--is-ancestor", tip, &default]).is_ok() {
         let later = format!("{tip}..{default}");

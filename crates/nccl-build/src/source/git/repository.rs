@@ -105,7 +105,12 @@ impl<'a> Repository<'a> {
             Ok(_) => self.id_of("FETCH_HEAD"),
             // No server takes a shortened commit, and some take none but the tip of a branch.
             Err(error) if name.len() >= 4 && name.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
-                self.fetch_all().and_then(|()| self.id_of(name).map_err(|_| error))
+                self.fetch_all()?;
+                let of_pull_requests = |_| {
+                    self.fetch("--update-shallow", &["+refs/pull/*:refs/pull/*"])
+                        .and_then(|_| self.id_of(name))
+                };
+                self.id_of(name).or_else(of_pull_requests).map_err(|_| error)
             }
             Err(error) => {
                 let listed = self.git(&["ls-remote", "--refs", "--", &self.revision.url]).ok();

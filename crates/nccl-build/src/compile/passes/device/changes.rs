@@ -90,6 +90,11 @@ impl<'a> Changes<'a> {
         Ok(Some(&self.same[path]))
     }
 
+    /// Whatever it includes.
+    pub fn same_file(&mut self, path: &str) -> Result<(), String> {
+        self.includes_of(path).map(drop)
+    }
+
     pub fn same_flags(ours: &Step, base: &Step) -> Result<(), String> {
         let [our_flags, its_flags] = [ours, base].map(|step| step.flags().collect::<Vec<_>>());
         let added = our_flags

@@ -177,6 +177,7 @@ impl Taking<'_> {
             &[sources_of_collectives(&self.offer.base, &its), sources.clone()].concat(),
             false,
         )?;
+        self.changes.same_file(&ours.host_table)?;
         Changes::same_flags(
             &Collectives::find(self.described, &ours)?.link,
             &Collectives::find(&self.offer.base, &its)?.link,
