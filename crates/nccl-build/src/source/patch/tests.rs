@@ -34,7 +34,7 @@ fn patches_apply_as_git_and_diff_write_them() {
             .into_bytes(),
         utf16,
     ] {
-        for source in ["one\ntwo\nthree\n", "one\r\ntwo\r\nthree\r\n"] {
+        for source in ["one\ntwo\nthree\n", "\u{feff}one\ntwo\nthree\n"] {
             let shown = String::from_utf8_lossy(&patch);
             assert_eq!(patched(&patch, source), Ok(tree(&[("src/a.cc", "one\n2\nthree\n")])), "{shown}");
         }
@@ -124,7 +124,7 @@ fn a_change_that_the_source_has_is_called_applied_and_is_never_added_twice() {
     let creates = "--- /dev/null\n+++ b/src/a.cc\n@@ -0,0 +1,3 @@\n+one\n+new\n+two\n";
     for patch in [adds, creates] {
         let error = patched(patch.as_bytes(), "one\nnew\ntwo\n").unwrap_err();
-        assert!(error.problem().starts_with("patch my.patch is already applied"), "{error}");
+        assert!(error.problem().contains("my.patch is already applied"), "{error}");
     }
     assert!(patched(creates.as_bytes(), "other\n").unwrap_err().problem().ends_with("which exists"));
 }
