@@ -63,6 +63,7 @@ pub fn builds_and_is_right(fork: &Fork, version_code: u32) -> Vec<String> {
 }
 
 #[test]
+#[ignore = "takes minutes: ci/matrix runs it"]
 fn an_altered_release_with_another_tuner_gets_every_fix_and_every_pass_over_device_code() {
     assert_eq!(declined(&cli(&["inspect", "--json"]).arg(smoke()).json()), [""; 0]);
     let fork = Fork::new();

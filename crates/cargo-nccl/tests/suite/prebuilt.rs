@@ -57,6 +57,8 @@ fn every_setting_that_changes_the_output_changes_the_key_and_is_refused_or_named
         "NCCL_SRC_STOCK" => ("1".into(), "a stock build"),
         "NCCL_SRC_GIT" => (path("nccl-2.29.7-1"), "lacks:\n  commit "),
         "NCCL_SRC_REV" => ("main".into(), "NCCL_SRC_REV"),
+        "NCCL_SRC_PICKS" => ("main".into(), "NCCL_SRC_PICKS"),
+        "NCCL_SRC_KERNELS_FROM" => (smoke().display().to_string(), "the donor in NCCL_SRC_KERNELS_FROM"),
         "NCCL_SRC_LABEL" => ("site1".into(), "the label site1"),
         "NCCL_SRC_LTOIR" => ("1".into(), "LTO-IR"),
         "NCCL_SRC_EXTRAS" => ("plugins/tuner/basic".into(), "the extra plugins/tuner/basic"),

@@ -235,6 +235,10 @@ impl Resolved {
         recipe.environment.extend(
             neighbours.map(|path| (format!("beside the source {:.8}", hash::sha256(path)), String::new())),
         );
+        // A launcher rules out some passes, and so changes the bytes.
+        let launched = [&self.compiler_caches.cxx, &self.compiler_caches.nvcc].map(Option::is_some);
+        let launched = launched.contains(&true).then(|| format!("{launched:?}"));
+        recipe.environment.extend(launched.map(|which| (format!("{}launcher", flags::HOST_ONLY), which)));
         self.route = route;
     }
 }

@@ -4,7 +4,9 @@ use super::reply::Source;
 use crate::{model::tested::TestedRelease, source::tree::Tree};
 
 /// CMake's own variables, less the prefix `CMAKE_`.
-pub(super) const DEFINITIONS: [&str; 12] = [
+pub(super) const DEFINITIONS: [&str; 13] = [
+    // The C++ compiler stands in for it, and a wrapper around that may add flags that C cannot take.
+    "C_COMPILER_FORCED=ON",
     // To write a generated source, Ninja would first compile every target that its own depends on.
     "ADD_CUSTOM_COMMAND_DEPENDS_EXPLICIT_ONLY=ON",
     "BUILD_TYPE=Release",
