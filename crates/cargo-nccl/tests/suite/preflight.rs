@@ -134,7 +134,10 @@ fn a_compiler_too_new_for_nvcc_is_passed_over_or_named() {
 fn the_clash_with_glibc_2_41_is_named() {
     let machine = Machine::with(&["nvcc", "cmake", "ninja", "python3"]);
     // What glibc 2.41 declares, against a CUDA header that does not expect it.
-    write(&machine.path("math.h"), "extern \"C\" double cospi(double) noexcept(true);\n");
+    write(
+        &machine.path("math.h"),
+        "#ifdef __cplusplus\nextern \"C\" double cospi(double) noexcept(true);\n#endif\n",
+    );
     machine.wrap_gxx("g++", &format!("-include {}", machine.path("math.h").display()));
     machine.run("build").fails_with(&["glibc 2.41", "cospi", "newer CUDA"]);
 }

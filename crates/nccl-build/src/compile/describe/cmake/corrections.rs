@@ -5,7 +5,7 @@ use crate::{model::tested::TestedRelease, source::tree::Tree};
 
 /// CMake's own variables, less the prefix `CMAKE_`.
 pub(super) const DEFINITIONS: [&str; 13] = [
-    // The C++ compiler stands in for it, and a wrapper around that may add flags that C cannot take.
+    // The C++ compiler stands in for it, and has been tried already.
     "C_COMPILER_FORCED=ON",
     // To write a generated source, Ninja would first compile every target that its own depends on.
     "ADD_CUSTOM_COMMAND_DEPENDS_EXPLICIT_ONLY=ON",
