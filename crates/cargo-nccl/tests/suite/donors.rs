@@ -180,6 +180,23 @@ fn each_change_that_reaches_device_code_compiles_the_modules_that_it_reaches() {
 }
 
 #[test]
+fn a_forks_own_checksum_does_not_make_it_the_donors_release() {
+    let fork = Fork::new();
+    fork.edit("makefiles/version.mk", ":= 7", ":= 8");
+    fork.edit(SHARED_HEADER, "NCCL_STEPS 8", "NCCL_STEPS 16");
+    let (archive, donor) = (fork.path("fork.tgz"), fork.path("donor.so"));
+    command("tar").arg("czf").arg(&archive).arg("-C").arg(&fork.source).arg(".").succeeds();
+    let mut library = fs::read(nvidias().join("nvidia/nccl/lib/libnccl.so.2")).unwrap();
+    let version = memchr::memmem::find(&library, b"NCCL version 2.29.7+cuda").unwrap();
+    library[version + "NCCL version 2.29.".len()] = b'8';
+    write(&donor, library);
+    let sha256 = command("sha256sum").arg(&archive).succeeds();
+    let mut plan = plan_with(&donor);
+    plan.args(["--arch=75", "--release=2.29.8", "--sha256", &sha256[..64], "--archive"]).arg(&archive);
+    plan.fails_with(&["needs the source of NCCL 2.29.8 as released"]);
+}
+
+#[test]
 fn a_bundle_a_wheel_and_the_library_in_a_prefix_are_one_donor() {
     let (folder, prefix) = (scratch(), ours());
     let packed = [&[][..], &["--wheel"]].map(|flags| PathBuf::from(pack(&prefix, folder.path(), flags)));

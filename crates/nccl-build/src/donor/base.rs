@@ -30,7 +30,9 @@ fn earlier_forms(context: &Context, source: &Source) -> Result<Vec<(String, Tree
 /// A tree with a release's number need not be that release, so only a checksum or its tag counts.
 fn release(context: &Context, source: &Source, mut forms: Vec<(String, Tree)>) -> Result<(String, Tree)> {
     let (settings, version) = (&context.settings.source, &source.version);
-    let pinned = Release::named(version, None).ok().or(settings.release.clone());
+    // Beside an archive or a repository, the user's checksum is that of their own source.
+    let downloaded = settings.release.clone().filter(|_| matches!(settings.origin, Origin::Release));
+    let pinned = Release::named(version, None).ok().or(downloaded);
     let tag =
         format!("v{}", pinned.as_ref().map_or(format!("{version}-1"), |release| release.version.clone()));
     let revision = if let Origin::Git(revision) = &settings.origin { Some(revision) } else { None };
