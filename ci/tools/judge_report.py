@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 TRANSPORTS = ("P2P", "SHM", "NET/Socket")
-TOLERANCE = 0.01
 
 
 def main() -> None:
@@ -19,9 +18,7 @@ def main() -> None:
             problems.append(f"the log shows no {name}")
     if not ran["symmetric_kernels"] or not any(point["windows"] for point in points):
         problems.append("no symmetric kernel was checked and timed")
-    for point in points:
-        if point["ratio"] > 1 + max(TOLERANCE, point["spread"]):
-            problems.append(f"slower: {point}")
+    problems += [f"slower: {point}" for point in points if point["slower"]]
     counts = {kind: sum(run[kind] for run in report["runs"]) for kind in ("right", "refused")}
     print(counts, ran, f"{len(points)} sizes timed", *problems, sep="\n")
     sys.exit(bool(problems))

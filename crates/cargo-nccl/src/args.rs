@@ -102,17 +102,26 @@ pub struct VerifyArgs {
     /// Draw the timings
     #[arg(long, value_name = "FILE.svg", requires = "against")]
     pub plot: Option<PathBuf>,
-    /// The slowdown that still passes, beyond the spread of the timings
+    /// The slowdown that still passes
     #[arg(long, value_name = "PERCENT", default_value_t = 1.0, requires = "against")]
     pub tolerance: f64,
     /// How many ranks to run [default: one on each GPU, and at least 2]
     #[arg(long, value_parser = clap::value_parser!(u16).range(2..))]
     pub ranks: Option<u16>,
+    /// Be one rank of a job that srun, mpirun or torchrun started
+    #[arg(long, conflicts_with = "ranks")]
+    pub ranks_from_env: bool,
+    /// Where rank 0 waits for the others [default: from the launcher]
+    #[arg(long, value_name = "HOST[:PORT]", requires = "ranks_from_env")]
+    pub meet_at: Option<String>,
+    /// Make only the runs whose names contain this, such as `Tree`, `sockets` or `timing`
+    #[arg(long, value_name = "TEXT")]
+    pub only: Option<String>,
     /// Make each call in every shape in every run, which takes several times as long
     #[arg(long)]
     pub thorough: bool,
-    /// Seconds without progress that count as a hang
-    #[arg(long, default_value_t = 30, value_name = "SECONDS")]
+    /// Seconds without progress that count as a hang, and that a job's ranks wait for each other
+    #[arg(long, default_value_t = 30, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..1 << 32))]
     pub timeout: u64,
 }
 

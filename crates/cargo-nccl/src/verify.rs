@@ -1,4 +1,4 @@
-//! `verify`: whether a library is right on the GPUs of this machine, and as fast as another.
+//! `verify`: whether a library is right on the GPUs of this machine or of a job, and as fast as another.
 
 use std::{path::Path, process::ExitCode};
 
@@ -6,7 +6,7 @@ use nccl_build::{
     Error,
     internal::{self, Manifest, Result},
 };
-use nccl_conformance::{Library, NO_GPU, Options, Status};
+use nccl_conformance::{Crew, Job, Library, NO_GPU, Options, Role, Status};
 use serde_json::json;
 
 use crate::{args::VerifyArgs, output::Output};
@@ -22,49 +22,82 @@ fn title(library: &Library) -> String {
     manifest.map_or_else(|| library.path.display().to_string(), |manifest| manifest.summary())
 }
 
-pub fn run(args: &VerifyArgs, output: &Output) -> Result<ExitCode> {
-    let (library, against) =
-        (library_at(args.prefix.path())?, args.against.as_deref().map(library_at).transpose()?);
+fn options(args: &VerifyArgs) -> Result<Options> {
     if !(0.0..=1000.0).contains(&args.tolerance) {
         return Err(Error::new(
             format!("--tolerance {} is not a percentage", args.tolerance),
             "give one such as 1 or 2.5",
         ));
     }
-    let gpus = match nccl_conformance::gpus() {
-        Ok(gpus) => gpus,
-        Err(why) => {
-            let reason = format!("no GPU ({why})");
-            output.result(
-                json!({ "format": 1, "passed": false, "skipped": reason }),
-                format!("skipped: {reason}"),
-            )?;
-            return Ok(ExitCode::from(NO_GPU));
-        }
-    };
-    let options = Options {
-        library,
-        against,
-        ranks: args.ranks.map_or(gpus.max(2), usize::from),
+    if let (Some(only), Some(_)) = (&args.only, &args.against)
+        && only != "timing"
+    {
+        return Err(Error::new(
+            format!("--only {only} leaves out the timing that --against asks for"),
+            "leave one of them out, or give --only timing",
+        ));
+    }
+    Ok(Options {
+        library: library_at(args.prefix.path())?,
+        against: args.against.as_deref().map(library_at).transpose()?,
         is_thorough: args.thorough,
-        only: String::new(),
+        only: args.only.clone().unwrap_or_default(),
         seed: 1,
         timeout: args.timeout,
         tolerance: args.tolerance / 100.0,
         orders_sockets: false,
         program_links_nccl: false,
-    };
+    })
+}
+
+fn skip(reason: &str, output: &Output) -> Result<ExitCode> {
+    output
+        .result(json!({ "format": 1, "passed": false, "skipped": reason }), format!("skipped: {reason}"))?;
+    Ok(ExitCode::from(NO_GPU))
+}
+
+fn run_in_job(args: &VerifyArgs, output: &Output) -> Result<ExitCode> {
+    let job = Job::from_variables(|name| std::env::var(name).ok(), args.meet_at.as_deref()).map_err(|cause| {
+        Error::new(cause, "start two ranks or more with srun, mpirun or torchrun, and name the host of rank 0 with --meet-at if that is not known")
+    })?;
+    let on_this_rank = |cause: &str, fix: &str| Error::new(format!("rank {}: {cause}", job.rank), fix);
+    let options = options(args).map_err(|error| on_this_rank(error.problem(), error.fix()))?;
+    let fix = "check that every rank starts, has a GPU and can reach rank 0; --meet-at names another address, and --timeout allows more time";
+    match Crew::join(&job, &options).map_err(|cause| on_this_rank(&cause, fix))? {
+        Role::Leads(mut crew) => {
+            let led = lead(args, &options, &mut crew, output);
+            crew.dismiss(*led.as_ref().unwrap_or(&1), "");
+            led.map(ExitCode::from)
+        }
+        Role::Served(NO_GPU, why) if job.rank == 0 => skip(&why, output),
+        // The launcher may end rank 0 before it has said so.
+        Role::Served(1, why) if !why.is_empty() => Err(Error::new(why, fix)),
+        Role::Served(status, _) => Ok(ExitCode::from(status)),
+    }
+}
+
+pub fn run(args: &VerifyArgs, output: &Output) -> Result<ExitCode> {
+    if args.ranks_from_env {
+        return run_in_job(args, output);
+    }
+    let options = options(args)?;
+    match Crew::on_this_machine(&options, args.ranks.map(usize::from)) {
+        Ok(mut crew) => lead(args, &options, &mut crew, output).map(ExitCode::from),
+        Err(why) => skip(&format!("no GPU ({why})"), output),
+    }
+}
+
+/// Runs the checks, reports, and returns the exit status.
+fn lead(args: &VerifyArgs, options: &Options, crew: &mut Crew, output: &Output) -> Result<u8> {
     output.status(
         "Verifying",
-        format!("{} with {} ranks on {gpus} GPU(s)", title(&options.library), options.ranks),
+        format!("{} with {} ranks on {} GPU(s)", title(&options.library), crew.ranks(), crew.gpus),
     );
-    let report = nccl_conformance::verify(&options, gpus, &|run| match run.status {
+    let report = nccl_conformance::verify(options, crew, &|run| match run.status {
         Status::Passed => output.status("Passed", run),
         Status::Skipped => output.status("Skipped", run),
         Status::Failed => output.status("Failed", run),
-    });
-    let report =
-        report.map_err(|cause| Error::new(cause, "leave --against out, or build with one of those calls"))?;
+    })?;
     let json = serde_json::to_value(&report)
         .map_err(|error| Error::new(error.to_string(), "use paths that are UTF-8"))?;
     output.result(json, &report)?;
@@ -76,5 +109,5 @@ pub fn run(args: &VerifyArgs, output: &Output) -> Result<ExitCode> {
         (Some(path), ..) => output.warn(format!("{} was not drawn, since nothing was timed", path.display())),
         _ => {}
     }
-    Ok(ExitCode::from(u8::from(!report.passed)))
+    Ok(report.exit_status())
 }

@@ -24,7 +24,7 @@ fn named(word: &str, names: &[&str]) -> String {
 }
 
 /// Without the op and type that the symbol of a reduction ends with.
-fn symmetric_kernels_in(library: &[u8]) -> BTreeSet<String> {
+pub fn symmetric_kernels_in(library: &[u8]) -> BTreeSet<String> {
     let name = |at: usize| {
         // A mangled name has its length before it.
         let length = library[..at].rsplit(|byte| !byte.is_ascii_digit()).next()?;
@@ -41,21 +41,23 @@ fn symmetric_kernels_in(library: &[u8]) -> BTreeSet<String> {
 }
 
 impl Parts {
-    pub(crate) fn read(&mut self, log: &str) {
+    pub(crate) fn in_log(log: &str) -> Self {
+        let mut ran = Self::default();
         for line in log.lines() {
             let word_after = |mark: &str| line.split_once(mark)?.1.split_whitespace().next();
             if let Some(transport) =
                 word_after(" via ").filter(|_| line.contains(" -> ") || line.contains("CollNet"))
             {
                 // What follows is a device's number or a mode.
-                self.transports.insert(transport.split('/').take(2).collect::<Vec<_>>().join("/"));
+                ran.transports.insert(transport.split('/').take(2).collect::<Vec<_>>().join("/"));
             } else if let Some((algorithm, protocol)) = word_after("-> Algo ").zip(word_after(" proto ")) {
-                self.algorithms.insert(named(algorithm, &ALGORITHMS));
-                self.protocols.insert(named(protocol, &PROTOCOLS));
+                ran.algorithms.insert(named(algorithm, &ALGORITHMS));
+                ran.protocols.insert(named(protocol, &PROTOCOLS));
             } else if let Some(kernel) = word_after("-> Kernel ").filter(|_| line.contains("[Symmetric]")) {
-                self.symmetric_kernels.insert(kernel.to_owned());
+                ran.symmetric_kernels.insert(kernel.to_owned());
             }
         }
+        ran
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
@@ -70,7 +72,7 @@ impl Parts {
     }
 
     /// All the others that NCCL or this library has.
-    pub(crate) fn others(&self, library: &[u8]) -> Self {
+    pub(crate) fn others(&self, symmetric_kernels: &BTreeSet<String>) -> Self {
         let without = |all: &[&str], seen: &BTreeSet<String>| {
             all.iter().map(|name| name.to_string()).filter(|name| !seen.contains(name)).collect()
         };
@@ -82,7 +84,7 @@ impl Parts {
                 .collect(),
             algorithms: without(&ALGORITHMS, &self.algorithms),
             protocols: without(&PROTOCOLS, &self.protocols),
-            symmetric_kernels: &symmetric_kernels_in(library) - &self.symmetric_kernels,
+            symmetric_kernels: symmetric_kernels - &self.symmetric_kernels,
         }
     }
 
@@ -103,8 +105,7 @@ mod tests {
 
     #[test]
     fn only_what_the_log_shows_counts_as_run() {
-        let mut ran = Parts::default();
-        ran.read(
+        let ran = Parts::in_log(
             "n NCCL INFO Channel 00/0 : 0[0] -> 1[0] via P2P/direct pointer\n\
              n NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/Socket/0\n\
              n NCCL INFO Connected via SHM\nn NCCL INFO 8 Bytes -> Algo 0 proto 2 time 1\n\
@@ -122,6 +123,6 @@ mod tests {
             "LL128",
             "AllReduce_AGxLL_R",
         ];
-        assert_eq!(lists(&ran.others(library)), others);
+        assert_eq!(lists(&ran.others(&symmetric_kernels_in(library))), others);
     }
 }

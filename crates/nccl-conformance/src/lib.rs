@@ -4,39 +4,33 @@
 //! The calls are made in worker processes, which are the calling program started again. So that program
 //! must call [`work_if_asked`] before all else.
 
-mod cases;
-mod check;
-mod cuda;
-mod data;
+mod crew;
 mod evidence;
-mod hazards;
-mod layout;
-mod nccl;
 mod plot;
-mod ranks;
 mod report;
+mod settings;
 mod speed;
-mod supervisor;
 mod task;
-mod timing;
+mod verdict;
 mod verification;
+mod worker;
 
 use std::{
     fs,
     path::{Path, PathBuf},
-    process::ExitCode,
 };
 
-use nccl_build::{Kernels, internal::Manifest};
-use task::{Message, Task, Way, Work};
+use nccl_build::{Error, Kernels, internal::Manifest};
 pub use {
+    crew::{Crew, Job, Member, Role},
     evidence::Parts,
     plot::svg,
     report::{Report, Run, Speed, Status},
-    speed::Point,
+    speed::{Finding, Point},
+    worker::work_if_asked,
 };
 
-type Result<T> = std::result::Result<T, String>;
+type Result<T, E = String> = std::result::Result<T, E>;
 
 /// The exit status that test harnesses read as "skipped".
 pub const NO_GPU: u8 = 77;
@@ -85,8 +79,6 @@ pub struct Options {
     pub library: Library,
     /// One to time it against.
     pub against: Option<Library>,
-    /// With fewer GPUs than this, ranks share them.
-    pub ranks: usize,
     /// Each call in every shape, and not in one for each run.
     pub is_thorough: bool,
     /// Only the runs whose names contain this.
@@ -95,7 +87,7 @@ pub struct Options {
     pub seed: u64,
     /// Seconds without progress that count as a hang.
     pub timeout: u64,
-    /// The slowdown that passes beyond the spread, as a share.
+    /// The slowdown that passes, as a share.
     pub tolerance: f64,
     /// This program has a `recv` with which LL128 is safe over sockets.
     pub orders_sockets: bool,
@@ -103,58 +95,28 @@ pub struct Options {
     pub program_links_nccl: bool,
 }
 
-/// How many GPUs there are, or why there is none.
-pub fn gpus() -> Result<usize> {
-    cuda::Cuda::load()?.device_count()
-}
-
 /// Calls `on_run` as each run ends. An error means that the options cannot be followed.
-pub fn verify(options: &Options, gpus: usize, on_run: &dyn Fn(&Run)) -> Result<Report> {
-    let Library { path, kernels, .. } = &options.library;
-    let report = Report {
-        format: 1,
-        library: path.clone(),
-        kernels: kernels.to_string(),
-        gpus,
-        ranks: options.ranks,
-        ..Report::default()
-    };
-    let mut verification = verification::Verification { options, report, on_run };
-    let way = verification.check_all();
+pub fn verify(options: &Options, crew: &mut Crew, on_run: &dyn Fn(&Run)) -> Result<Report, Error> {
+    // Now, since a launcher leaves no time once a rank is lost.
+    let symmetric_kernels =
+        evidence::symmetric_kernels_in(&fs::read(&options.library.path).unwrap_or_default());
+    let mut verification = verification::Verification::new(options, crew, on_run);
+    verification.check_all();
+    let so_far = &verification.report;
     // The time of a wrong result says nothing.
-    if let Some(other) = options.against.as_ref().filter(|_| verification.report.failures().is_empty()) {
-        verification.compare(other, way)?;
+    let is_right = so_far.strays().is_empty() && so_far.runs.iter().all(|run| run.status != Status::Failed);
+    if let Some(other) = options.against.as_ref().filter(|_| is_right) {
+        verification.compare(other)?;
     }
     let mut report = verification.report;
-    report.not_run = report.ran.others(&fs::read(path).unwrap_or_default());
-    report.passed = report.failures().is_empty();
-    Ok(report)
-}
-
-fn work(task: &Task) -> Result<Result<()>> {
-    let ranks = match ranks::Ranks::connect(task)? {
-        Ok(ranks) => ranks,
-        Err(why) => return Ok(Err(why)),
-    };
-    let done = match &task.work {
-        Work::Timing { calls, with_windows } => Ok(timing::run(&ranks, task, calls, *with_windows)?),
-        _ => check::run(&ranks, task)?,
-    };
-    ranks.destroy().map(|()| done)
-}
-
-/// If this process was started as a worker, does its task and returns its exit status.
-/// `order_sockets` is called before LL128 is forced over sockets.
-pub fn work_if_asked(order_sockets: fn()) -> Option<ExitCode> {
-    let task: Task = serde_json::from_str(&std::env::var(task::VARIABLE).ok()?).ok()?;
-    if task.work.forces_ll128() && task.way == Way::Sockets {
-        order_sockets();
+    if report.runs.is_empty() && report.speed.is_none() && report.strays().is_empty() {
+        let cause = format!("no run here has `{}` in its name", options.only);
+        return Err(Error::new(cause, "leave --only out, and see the names; `timing` needs --against"));
     }
-    let last = match work(&task) {
-        Ok(Ok(())) => Message::Done,
-        Ok(Err(why)) => Message::Skipped(why),
-        Err(why) => Message::Failed(why),
-    };
-    last.send();
-    Some(ExitCode::from(u8::from(last != Message::Done)))
+    if report.has_result() || !report.strays().is_empty() {
+        report.skipped = None;
+    }
+    report.passed = report.failures().is_empty() && report.skipped.is_none();
+    report.not_run = report.ran.others(&symmetric_kernels);
+    Ok(report)
 }

@@ -6,7 +6,7 @@ use std::{path::PathBuf, process::ExitCode};
 
 use clap::Parser;
 use nccl_build::Kernels;
-use nccl_conformance::{Library, NO_GPU, Options, Report};
+use nccl_conformance::{Crew, Library, NO_GPU, Options};
 
 /// Check a libnccl against a CPU reference.
 ///
@@ -56,13 +56,13 @@ fn usual_library() -> Result<PathBuf, String> {
     }
 }
 
-fn run(args: Args, gpus: usize) -> Result<Report, String> {
+/// What to print, and the exit status.
+fn run(args: Args) -> Result<(String, u8), String> {
     let mut library = Library::at(&args.library.map_or_else(usual_library, Ok)?)?;
     library.kernels = args.kernels.unwrap_or(library.kernels);
     let options = Options {
         library,
         against: None,
-        ranks: args.ranks.into(),
         is_thorough: !args.quick,
         only: args.only.unwrap_or_default(),
         seed: args.seed,
@@ -71,19 +71,20 @@ fn run(args: Args, gpus: usize) -> Result<Report, String> {
         orders_sockets: true,
         program_links_nccl: cfg!(feature = "nccl-src"),
     };
-    nccl_conformance::verify(&options, gpus, &|run| println!("{run}"))
+    let mut crew = match Crew::on_this_machine(&options, Some(args.ranks.into())) {
+        Ok(crew) => crew,
+        Err(why) => return Ok((format!("skipped: no GPU ({why})"), NO_GPU)),
+    };
+    let report = nccl_conformance::verify(&options, &mut crew, &|run| println!("{run}"))
+        .map_err(|error| error.to_string())?;
+    Ok((report.to_string(), report.exit_status()))
 }
 
 fn main() -> ExitCode {
     if let Some(status) = nccl_conformance::work_if_asked(ordered_recv::enable) {
         return status;
     }
-    let args = Args::parse();
-    let (said, status) = match nccl_conformance::gpus().map(|gpus| run(args, gpus)) {
-        Err(why) => (format!("skipped: no GPU ({why})"), NO_GPU),
-        Ok(Err(why)) => (format!("FAILED: {why}"), 1),
-        Ok(Ok(report)) => (report.to_string(), u8::from(!report.passed)),
-    };
+    let (said, status) = run(Args::parse()).unwrap_or_else(|why| (format!("FAILED: {why}"), 1));
     println!("{said}");
     ExitCode::from(status)
 }

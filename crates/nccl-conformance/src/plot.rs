@@ -77,14 +77,14 @@ pub fn svg(points: &[Point], names: [&str; 2]) -> String {
             text(MARGINS[0], 15.0 + 14.0 * side as f64, "start", name)
         );
     }
-    svg += &text(width - MARGINS[2], 15.0, "end", "dashed: on registered windows; grey: the spread");
+    svg += &text(width - MARGINS[2], 15.0, "end", "dashed: on registered windows; grey: the interval");
     for (column, call) in calls.into_iter().enumerate() {
         let own: Vec<_> = points.iter().filter(|point| point.call == *call).collect();
         let panels = [
             panel(&format!("{call}: microseconds"), &own, true, |point| point.microseconds.into()),
             panel("bus bandwidth, GB/s", &own, true, |point| point.bus_bandwidth.into()),
             panel("ratio of times", &own, false, |point| {
-                vec![point.ratio, point.ratio - point.spread, point.ratio + point.spread]
+                vec![point.ratio, point.interval[0], point.interval[1]]
             }),
         ];
         for (row, panel) in panels.iter().enumerate() {
@@ -101,9 +101,7 @@ mod tests {
 
     #[test]
     fn each_curve_stays_in_its_panel_and_names_stay_text() {
-        let point = |bytes: usize| {
-            Point::new(("all_gather".into(), false, bytes), &[[bytes as f64 / 9.0, 20.0]], 2, 0.01)
-        };
+        let point = |bytes: usize| crate::speed::tests::point(bytes, &[bytes as f64 / 900.0; 6]);
         let svg = svg(&[point(256), point(4096)], ["a<b", "c&d"]);
         assert!(svg.contains(">a&lt;b<") && svg.contains(">c&amp;d<") && svg.contains(">4KiB<"));
         let curves: Vec<_> = svg

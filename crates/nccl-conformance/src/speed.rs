@@ -1,8 +1,38 @@
-//! Compares two libraries' times.
+//! What the rounds of timing say about two libraries.
+
+use std::fmt;
 
 use serde::Serialize;
 
-use crate::timing::median;
+use crate::task::{Round, Timed};
+
+/// The numbers of rounds after which there is a finding, each with Student's t for 99.9% confidence. Dozens of calls
+/// are judged, and one false alarm fails the run. The numbers are even, so that each library is loaded first as often.
+pub const LOOKS: [(usize, f64); 4] = [(6, 6.869), (8, 5.408), (10, 4.781), (12, 4.437)];
+
+pub fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+}
+
+/// Where the interval lies.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Finding {
+    /// Wholly above the tolerance.
+    Slower,
+    /// Wholly within it, or below.
+    NoSlower,
+    /// On both sides of it.
+    CannotTell,
+}
+
+impl fmt::Display for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(["slower", "no slower", "cannot tell"][*self as usize])
+    }
+}
 
 /// One call at one size. Each pair has the library's figure, and then that of the one it is compared with.
 #[derive(Clone, Debug, Serialize)]
@@ -17,39 +47,52 @@ pub struct Point {
     pub microseconds: [f64; 2],
     /// In GB/s, as nccl-tests defines it.
     pub bus_bandwidth: [f64; 2],
-    /// The median of each round's ratio of times. Above 1, the library is slower.
+    /// Each round's ratio of times. Above 1, the library is slower.
+    pub ratios: Vec<f64>,
+    /// Their geometric mean.
     pub ratio: f64,
-    /// Half the range of those ratios.
+    /// Half their range.
     pub spread: f64,
-    /// The ratio is above 1 by more than the spread and the tolerance together.
+    /// The true ratio is in it, with 99.9% confidence.
+    pub interval: [f64; 2],
+    /// What the interval says.
+    pub verdict: Finding,
+    /// Whether that fails the run.
     pub slower: bool,
 }
 
 impl Point {
-    /// `rounds` has each round's pair of times.
-    pub(crate) fn new(
-        (call, windows, bytes): (String, bool, usize),
-        rounds: &[[f64; 2]],
-        ranks: usize,
-        tolerance: f64,
-    ) -> Self {
-        let microseconds =
-            [0, 1].map(|side| median(&mut rounds.iter().map(|pair| pair[side]).collect::<Vec<_>>()));
+    /// Nothing unless there are as many rounds as one of [`LOOKS`] has.
+    pub(crate) fn new(timed: &Timed, rounds: &[Round], ranks: usize, tolerance: f64) -> Option<Self> {
+        let (count, t) = LOOKS.into_iter().find(|(count, _)| *count == rounds.len())?;
+        let Timed { call, windows, bytes } = timed.clone();
+        let microseconds = [0, 1].map(|side| median(rounds.iter().map(|round| round.microseconds[side])));
         let passes = if call == "all_reduce" { 2.0 } else { 1.0 };
         let on_the_bus = bytes as f64 * passes * (ranks - 1) as f64 / ranks as f64;
-        let mut ratios: Vec<_> = rounds.iter().map(|[own, other]| own / other).collect();
-        let (ratio, spread) = (median(&mut ratios), (ratios[ratios.len() - 1] - ratios[0]) / 2.0);
-        let bus_bandwidth = microseconds.map(|time| on_the_bus / time / 1e3);
-        Self {
+
+        let ratios: Vec<_> = rounds.iter().map(|round| round.ratio).collect();
+        let (each, count) = (|| ratios.iter().copied(), count as f64);
+        let mean = each().map(f64::ln).sum::<f64>() / count;
+        let variance = each().map(|ratio| (ratio.ln() - mean).powi(2)).sum::<f64>() / (count - 1.0);
+        let interval = [-t, t].map(|t| (mean + t * (variance / count).sqrt()).exp());
+        let verdict = match interval.map(|end| end > 1.0 + tolerance) {
+            [true, _] => Finding::Slower,
+            [_, false] => Finding::NoSlower,
+            _ => Finding::CannotTell,
+        };
+        Some(Self {
             call,
             windows,
             bytes,
             microseconds,
-            bus_bandwidth,
-            ratio,
-            spread,
-            slower: ratio > 1.0 + spread + tolerance,
-        }
+            bus_bandwidth: microseconds.map(|time| on_the_bus / time / 1e3),
+            ratio: mean.exp(),
+            spread: (each().fold(f64::MIN, f64::max) - each().fold(f64::MAX, f64::min)) / 2.0,
+            ratios,
+            interval,
+            verdict,
+            slower: verdict == Finding::Slower,
+        })
     }
 
     /// The call, and its kind of memory.
@@ -65,19 +108,40 @@ impl Point {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use super::*;
 
+    pub fn point(bytes: usize, ratios: &[f64]) -> Point {
+        let rounds: Vec<_> =
+            ratios.iter().map(|&ratio| Round { microseconds: [100.0 * ratio, 100.0], ratio }).collect();
+        Point::new(&Timed { call: "all_reduce".into(), windows: false, bytes }, &rounds, 4, 0.01).unwrap()
+    }
+
     #[test]
-    fn only_a_slowdown_beyond_the_spread_and_the_tolerance_counts() {
-        let point = |times: [f64; 3]| {
-            Point::new(("all_reduce".into(), false, 1 << 20), &times.map(|time| [time, 100.0]), 4, 0.01)
-        };
-        let slower = [[104.0, 105.0, 106.0], [100.5, 100.6, 100.7], [95.0, 105.0, 110.0], [50.0; 3]]
-            .map(|times| point(times).slower);
-        assert_eq!(slower, [true, false, false, false]);
-        let point = point([104.0, 105.0, 106.0]);
-        assert_eq!((point.microseconds, point.ratio, &*point.size()), ([105.0, 100.0], 1.05, "1 MiB"));
+    fn a_finding_needs_the_whole_interval_on_one_side() {
+        let cases = [
+            [1.028, 1.03, 1.032],
+            [0.999, 1.0, 1.001],
+            [0.5, 0.6, 0.7],
+            [0.95, 1.05, 1.1],
+            [0.97, 1.0, 1.03],
+        ];
+        let findings = cases.map(|ratios| point(1 << 20, &ratios.repeat(2)).verdict.to_string());
+        assert_eq!(findings, ["slower", "no slower", "no slower", "cannot tell", "cannot tell"]);
+        let point = point(1 << 20, &[1.04, 1.05, 1.06].repeat(2));
+        assert_eq!((point.microseconds, &*point.size()), ([105.0, 100.0], "1 MiB"));
         assert!((point.bus_bandwidth[1] - 15.72864).abs() < 1e-9 && (point.spread - 0.01).abs() < 1e-9);
+    }
+
+    #[test]
+    fn the_interval_misses_the_true_ratio_once_in_a_thousand() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut noisy = || (0.05 * ((0..12).map(|_| rng.f64()).sum::<f64>() - 6.0)).exp();
+        for (rounds, _) in LOOKS {
+            let intervals =
+                (0..50_000).map(|_| point(256, &(0..rounds).map(|_| noisy()).collect::<Vec<_>>()).interval);
+            let misses = intervals.filter(|[low, high]| *low > 1.0 || *high < 1.0).count();
+            assert!((25..80).contains(&misses), "{misses} with {rounds} rounds");
+        }
     }
 }

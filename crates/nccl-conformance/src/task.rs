@@ -5,11 +5,9 @@ use std::{fmt, path::PathBuf};
 use nccl_build::{Collective, Collective::*};
 use serde::{Deserialize, Serialize};
 
-use crate::{cases::Depth, hazards::Hazard};
-
-/// Holds a worker's task.
+/// Holds a worker's assignment.
 pub const VARIABLE: &str = "NCCL_SRC_VERIFY_TASK";
-/// Marks a worker's lines, as a library may print to stdout too.
+/// Marks a worker's lines, which share stdout with NCCL's log.
 pub const TAG: &str = "@nccl-src ";
 
 /// What the ranks are made to talk through. NCCL's log says what they did.
@@ -17,14 +15,49 @@ pub const TAG: &str = "@nccl-src ";
 pub enum Way {
     PeerToPeer,
     SharedMemory,
+    /// Each rank claims a host of its own.
     Sockets,
+    /// Each half of the ranks claims a host.
+    TwoHosts,
+    /// Whatever NCCL takes with the settings of a launcher's job.
+    Site,
 }
 
-impl Way {
-    /// How the names of its transports start in NCCL's log.
-    pub fn transport(self) -> &'static str {
-        ["P2P", "SHM", "NET/Socket"][self as usize]
-    }
+/// What programs and machines do around a call, and some releases of NCCL do not bear.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Hazard {
+    /// The kernel before the call lets it start early, and then writes its input.
+    LateInput,
+    /// The windows are registered while a CUDA graph is captured.
+    WindowsInCapture,
+    /// Each port that a rank listens on gets a connection that is closed at once, as in a port scan.
+    StrayConnections,
+}
+
+/// How many of its shapes each collective, op and type gets.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Depth {
+    /// One, in turn.
+    Sample,
+    Full,
+}
+
+/// A call to time: of f32, and a sum where it reduces.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timed {
+    pub call: String,
+    pub windows: bool,
+    /// Of the larger buffer.
+    pub bytes: usize,
+}
+
+/// What one process measured for one call.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Round {
+    /// The library's, and the other's.
+    pub microseconds: [f64; 2],
+    /// The median over pairs of turns.
+    pub ratio: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,29 +71,37 @@ pub enum Work {
     Forced(String, Option<String>),
     /// On memory that is registered as a symmetric window.
     Windows,
+    /// Between other kernels and in replayed graphs, with one wait at the end.
+    InARow {
+        on_windows: bool,
+    },
     Hazard(Hazard),
     Timing {
-        calls: Vec<String>,
-        with_windows: bool,
+        calls: Vec<Timed>,
+        loads_other_first: bool,
     },
 }
 
 impl Work {
     pub fn collectives(&self) -> &'static [Collective] {
         match self {
-            Self::Forced(algorithm, _) if algorithm == "Ring" => {
-                &[AllReduce, Reduce, ReduceScatter, AllGather, Broadcast]
-            }
-            Self::Forced(algorithm, _) if algorithm == "Tree" => &[AllReduce],
-            _ if matches!(self, Self::Forced(..)) || self.is_on_windows() => {
-                &[AllReduce, ReduceScatter, AllGather]
-            }
+            Self::Forced(algorithm, _) => match &**algorithm {
+                "Ring" => &[AllReduce, Reduce, ReduceScatter, AllGather, Broadcast],
+                "Tree" | "NVLSTree" | "CollNetChain" => &[AllReduce],
+                "PAT" => &[ReduceScatter, AllGather],
+                _ => &[AllReduce, ReduceScatter, AllGather],
+            },
+            _ if self.is_on_windows() => &[AllReduce, ReduceScatter, AllGather],
             _ => Collective::ALL,
         }
     }
 
     pub fn is_on_windows(&self) -> bool {
-        matches!(self, Self::Windows | Self::Hazard(Hazard::LateInput | Hazard::WindowsInCapture))
+        use Hazard::*;
+        matches!(
+            self,
+            Self::Windows | Self::InARow { on_windows: true } | Self::Hazard(LateInput | WindowsInCapture)
+        )
     }
 
     pub fn forces_ll128(&self) -> bool {
@@ -78,7 +119,7 @@ impl Work {
             Self::Forced(algorithm, Some(protocol)) => {
                 vec![("NCCL_ALGO", algorithm), ("NCCL_PROTO", protocol)]
             }
-            Self::Forced(algorithms, None) => vec![("NCCL_ALGO", algorithms), ("NCCL_COLLNET_ENABLE", "1")],
+            Self::Forced(algorithm, None) => vec![("NCCL_ALGO", algorithm), ("NCCL_COLLNET_ENABLE", "1")],
             _ => Vec::new(),
         }
     }
@@ -86,7 +127,6 @@ impl Work {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Task {
-    pub library: PathBuf,
     pub kernels: String,
     /// Its code is from before sm_90, and so has no FP8.
     pub is_older_code: bool,
@@ -95,8 +135,17 @@ pub struct Task {
     pub depth: Depth,
     pub seed: u64,
     pub ranks: usize,
-    /// Those that this process drives.
+    /// There are fewer GPUs than ranks.
+    pub shares_gpus: bool,
+    /// The ranks that this process drives.
     pub own: Vec<usize>,
+}
+
+impl Task {
+    /// Any NCCL lets ranks share a GPU if it takes them for different hosts.
+    pub fn gives_each_rank_a_host(&self) -> bool {
+        self.way == Way::Sockets || self.way == Way::Site && self.shares_gpus
+    }
 }
 
 impl fmt::Display for Task {
@@ -104,46 +153,79 @@ impl fmt::Display for Task {
         let variables: Vec<_> =
             self.work.variables().iter().map(|(name, value)| format!("{name}={value}")).collect();
         let what = match self.work {
-            Work::Windows => "registered windows".into(),
-            Work::Hazard(hazard) => hazard.name().into(),
-            Work::Timing { .. } => "timing".into(),
-            _ if variables.is_empty() => "NCCL's own choices".into(),
-            _ => variables.join(" "),
+            Work::Windows => "registered windows",
+            Work::InARow { on_windows: false } => "calls and graph replays with no wait between",
+            Work::InARow { on_windows: true } => "calls and graph replays on windows with no wait between",
+            Work::Hazard(Hazard::LateInput) => "windows with input that is written late",
+            Work::Hazard(Hazard::WindowsInCapture) => "windows registered during a graph's capture",
+            Work::Hazard(Hazard::StrayConnections) => "stray connections",
+            Work::Timing { .. } => "timing",
+            _ if variables.is_empty() => "NCCL's own choices",
+            _ => &variables.join(" "),
         };
-        write!(f, "{}, {what}", ["P2P", "shared memory", "sockets"][self.way as usize])
+        let ways = ["P2P", "shared memory", "sockets", "two hosts", "the job's network"];
+        write!(f, "{}, {what}", ways[self.way as usize])
+    }
+}
+
+/// What a rank's own machine adds to each task. None of it comes over the network.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Post {
+    pub library: PathBuf,
+    pub against: Option<PathBuf>,
+    /// In a job, the rank's number on its node. Otherwise its own number chooses the GPU.
+    pub local_rank: Option<usize>,
+    /// The worker's program is linked to a libnccl of its own.
+    pub program_links_nccl: bool,
+}
+
+/// Why a task cannot be done here.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Obstacle {
+    ExclusiveGpu,
+    RanksCannotShare,
+    Other(String),
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::ExclusiveGpu => "the GPU's compute mode admits no further process",
+            Self::RanksCannotShare => "this NCCL cannot put several ranks of one host on one GPU",
+            Self::Other(why) => why,
+        })
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Message {
     Version(i32),
-    /// Rank 0 makes it, and the supervisor hands it to the others.
-    Id(Vec<u8>),
-    /// What it does next, and the length of its log so far.
-    Begin(String, usize),
+    /// What rank 0 has decided, for all the others.
+    Decided(Vec<u8>),
+    /// What it does next.
+    Begin(String),
     Right,
     Refused,
     /// NCCL has no such algorithm for the call.
     Unavailable,
     /// A call that the release or the GPU lacks.
     Lacks(String),
-    /// The call, whether on windows, its bytes, and its microseconds.
-    Timed(String, bool, usize, f64),
-    /// The task cannot be done here, for this reason.
-    Skipped(String),
+    /// A setting of the user's that would have changed what the task means.
+    SetAside(String),
+    Measured(Timed, Round),
+    Skipped(Obstacle),
     Failed(String),
     Done,
 }
 
 impl Message {
     pub fn begin(what: impl Into<String>) {
-        let log = std::env::var("NCCL_DEBUG_FILE")
-            .unwrap_or_default()
-            .replace("%p", &std::process::id().to_string());
-        Self::Begin(what.into(), std::fs::metadata(log).map_or(0, |file| file.len() as usize)).send();
+        Self::Begin(what.into()).send();
     }
 
     pub fn send(&self) {
-        println!("\n{TAG}{}", serde_json::to_string(self).expect("it is plain data"));
+        // One write, so that no line of NCCL's gets into it.
+        let line = format!("\n{TAG}{}\n", serde_json::to_string(self).expect("it is plain data"));
+        print!("{line}");
     }
 }

@@ -1,237 +1,256 @@
-//! The order of the runs, and what each one shows.
+//! The order of the runs.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::time::{Duration, Instant};
 
-use nccl_build::{Collective, DataType, Family, Op};
+use nccl_build::{Collective::*, DataType, Error, Family, Op};
 
 use crate::{
     Library, Options, Result,
-    cases::Depth,
+    crew::Crew,
     evidence::Parts,
-    hazards::Hazard,
     report::{Report, Run, Speed, Status},
-    speed::Point,
-    supervisor,
-    task::{Message, Task, Way, Work},
+    speed::{Finding, LOOKS, Point},
+    task::{Depth, Hazard, Message, Obstacle, Task, Timed, Way, Work},
+    verdict::{self, Counts, Verdict},
 };
 
-/// An even number, so that each library goes first as often.
-const ROUNDS: usize = 6;
-/// Most machines have none of these for all-reduce, and PAT for the other two.
-const RARE_ALGORITHMS: &str = "PAT,NVLS,NVLSTree,CollNetDirect,CollNetChain";
+/// Of the larger buffer, in bytes.
+const TIMED_SIZES: [usize; 6] = [256, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 256 << 20];
+/// After this, calls that are still in doubt get no more rounds.
+const TIMING_BUDGET: Duration = Duration::from_secs(15);
 
 pub struct Verification<'a> {
-    pub options: &'a Options,
+    options: &'a Options,
+    crew: &'a mut Crew,
+    on_run: &'a dyn Fn(&Run),
+    /// Those that may still be had here, the fastest first.
+    ways: Vec<Way>,
+    started: u64,
     pub report: Report,
-    pub on_run: &'a dyn Fn(&Run),
 }
 
-impl Verification<'_> {
-    fn task(&self, library: &Library, way: Way, work: Work) -> Task {
-        let Options { seed, ranks, is_thorough, .. } = *self.options;
+impl<'a> Verification<'a> {
+    pub fn new(options: &'a Options, crew: &'a mut Crew, on_run: &'a dyn Fn(&Run)) -> Self {
+        let report = Report {
+            format: 1,
+            library: options.library.path.clone(),
+            kernels: options.library.kernels.to_string(),
+            gpus: crew.gpus,
+            ranks: crew.ranks(),
+            members: crew.members.clone(),
+            ..Report::default()
+        };
+        let on_one_machine = [Way::PeerToPeer, Way::SharedMemory, Way::Sockets, Way::TwoHosts];
+        let ways = if crew.members.is_empty() { on_one_machine.into() } else { vec![Way::Site] };
+        Self { options, crew, on_run, ways, started: 0, report }
+    }
+
+    fn task(&self, way: Way, work: Work) -> Task {
+        let Options { seed, is_thorough, library, .. } = self.options;
         let is_full =
-            work == Work::Windows || is_thorough && !matches!(work, Work::Calls { is_blocking: false, .. });
-        let (depth, kernels) =
-            (if is_full { Depth::Full } else { Depth::Sample }, library.kernels.to_string());
-        // Each run then samples other shapes.
-        let seed = seed.wrapping_add(self.report.runs.len() as u64);
+            work == Work::Windows || *is_thorough && !matches!(work, Work::Calls { is_blocking: false, .. });
         Task {
-            library: library.path.clone(),
-            kernels,
+            kernels: library.kernels.to_string(),
             is_older_code: library.is_older_code,
             way,
             work,
-            depth,
-            seed,
-            ranks,
+            depth: if is_full { Depth::Full } else { Depth::Sample },
+            // Each run then samples other shapes.
+            seed: seed.wrapping_add(self.started),
+            ranks: self.report.ranks,
+            shares_gpus: self.report.gpus < self.report.ranks,
             own: Vec::new(),
         }
     }
 
-    /// Why a run that gave no wrong result does not show what it is named for.
-    fn unproven(task: &Task, run: &Run) -> Option<String> {
-        match task.work {
-            _ if run.right == 0 && run.unavailable > 0 => Some("NCCL has no such algorithm here".into()),
-            _ if run.right == 0 && !matches!(task.work, Work::Timing { .. }) => {
-                Some("the library holds no call for it".into())
-            }
-            _ if task.work.is_on_windows() && run.ran.symmetric_kernels.is_empty() => {
-                Some("the results were right, but no symmetric kernel ran".into())
-            }
-            Work::Timing { .. } => None,
-            _ if task.work.is_on_windows() => None,
-            _ => (!run.ran.has_transport(task.way.transport()))
-                .then(|| "the results were right, but NCCL took another transport".into()),
+    /// Nothing if the task is not wanted, or is known to be in vain.
+    fn run(&mut self, task: &Task) -> Option<(Run, Vec<Message>)> {
+        let name = task.to_string();
+        if self.crew.is_broken || !self.ways.contains(&task.way) || !name.contains(&self.options.only) {
+            return None;
         }
-    }
-
-    fn run(&self, task: &Task) -> (Run, Vec<Message>, String) {
-        let started = Instant::now();
-        let (outcome, log) = supervisor::run(task, self.options, self.report.gpus);
-        let said = outcome.clone().unwrap_or_default();
+        self.started += 1;
+        let (started, outcome) = (Instant::now(), self.crew.run(task));
         let [right, refused, unavailable] = [Message::Right, Message::Refused, Message::Unavailable]
-            .map(|kind| said.iter().filter(|message| **message == kind).count());
-        let (name, seconds) = (task.to_string(), started.elapsed().as_secs_f64());
-        let mut run = Run {
-            name,
-            status: Status::Passed,
-            reason: None,
-            right,
-            refused,
-            unavailable,
-            ran: Parts::default(),
-            seconds,
+            .map(|kind| outcome.said.iter().filter(|message| **message == kind).count());
+        let has_collnet = self.options.library.kernels.has(Family::CollNet);
+        let verdict = match (outcome.failure, &outcome.obstacle) {
+            (Some(why), _) => Verdict::Failed(why),
+            (_, Some(Obstacle::Other(why))) => Verdict::Skipped(why.clone()),
+            (_, Some(obstacle)) => Verdict::NoSuchWay(obstacle.to_string()),
+            _ => {
+                verdict::judge(task.way, &task.work, Counts { right, unavailable }, has_collnet, &outcome.log)
+            }
         };
-        run.ran.read(&log);
-        (run.status, run.reason) = match (outcome, Self::unproven(task, &run)) {
-            (Err(why), _) => (Status::Failed, Some(why)),
-            (Ok(said), _) if matches!(said[..], [Message::Skipped(_)]) => (
-                Status::Skipped,
-                said.into_iter()
-                    .find_map(|message| if let Message::Skipped(why) = message { Some(why) } else { None }),
-            ),
-            (_, Some(why)) => (Status::Skipped, Some(why)),
-            _ => (Status::Passed, None),
+        if let Verdict::NoSuchWay(_) = verdict {
+            let cannot_share = outcome.obstacle == Some(Obstacle::RanksCannotShare);
+            self.ways.retain(|way| *way != task.way && !(cannot_share && *way == Way::SharedMemory));
+        }
+        if outcome.obstacle == Some(Obstacle::ExclusiveGpu) {
+            self.report.skipped = Some(Obstacle::ExclusiveGpu.to_string());
+        }
+        for message in &outcome.said {
+            match message {
+                Message::Version(code) => _ = self.report.version.get_or_insert(*code),
+                Message::Lacks(name) => _ = self.report.lacks.insert(name.clone()),
+                Message::SetAside(name) => _ = self.report.set_aside.insert(name.clone()),
+                _ => {}
+            }
+        }
+        let (status, reason) = match verdict {
+            Verdict::Passed => (Status::Passed, None),
+            Verdict::Skipped(why) | Verdict::NoSuchWay(why) => (Status::Skipped, Some(why)),
+            Verdict::Failed(why) => (Status::Failed, Some(why)),
         };
-        (run, said, log)
+        let (ran, seconds) = (Parts::in_log(&outcome.log), started.elapsed().as_secs_f64());
+        Some((Run { name, status, reason, right, refused, unavailable, ran, seconds }, outcome.said))
     }
 
     fn note(&mut self, run: Run) {
+        if run.right > 0 || run.status == Status::Failed {
+            self.report.ran.add(&run.ran);
+        }
         (self.on_run)(&run);
         self.report.runs.push(run);
     }
 
-    /// Returns whether this way cannot be had at all.
+    /// Returns whether it was skipped.
     fn check(&mut self, way: Way, work: Work) -> bool {
-        let (library, options) = (&self.options.library, self.options);
-        let task = self.task(library, way, work);
-        if !task.to_string().contains(&options.only) {
-            return false;
-        }
-        let (mut run, said, log) = self.run(&task);
-        let must_warn = matches!(task.work, Work::Forced(_, None)) && !library.kernels.has(Family::CollNet);
-        if must_warn && run.status == Status::Passed && !log.contains("CollNet is enabled") {
-            (run.status, run.reason) =
-                (Status::Failed, Some("the library did not warn that it has no CollNet".into()));
-        }
-        for message in &said {
-            match message {
-                Message::Version(code) => self.report.version = Some(*code),
-                Message::Lacks(name) => _ = self.report.lacks.insert(name.clone()),
-                _ => {}
-            }
-        }
-        if run.right > 0 || run.status == Status::Failed {
-            self.report.ran.add(&run.ran);
-        }
+        let Some((run, _)) = self.run(&self.task(way, work)) else { return false };
+        let was_skipped = run.status == Status::Skipped;
         self.note(run);
-        matches!(said[..], [Message::Skipped(_)])
+        was_skipped
     }
 
-    /// Returns the fastest way that this library has here.
-    pub fn check_all(&mut self) -> Way {
-        let calls = |is_blocking, tries_refusals| Work::Calls { is_blocking, tries_refusals };
-        let fastest =
-            if self.check(Way::PeerToPeer, calls(true, false)) { Way::Sockets } else { Way::PeerToPeer };
-        if fastest == Way::PeerToPeer {
-            self.check(Way::SharedMemory, calls(true, false));
+    /// Nothing if the ranks have no way to talk.
+    fn fastest(&self) -> Option<Way> {
+        self.ways.first().copied().filter(|way| *way != Way::TwoHosts)
+    }
+
+    fn check_on_fastest(&mut self, work: Work) {
+        while let Some(way) = self.fastest() {
+            // LL128 needs writes of 128 bytes to arrive whole, which sockets and PCIe do not promise.
+            let has_ll128 = match way {
+                Way::Sockets => self.options.orders_sockets,
+                Way::Site => self.report.ran.protocols.contains("LL128"),
+                _ => self.report.ran.protocols.contains("LL128") || self.report.gpus < self.report.ranks,
+            };
+            if has_ll128 || !work.forces_ll128() {
+                self.check(way, work.clone());
+            }
+            if self.ways.contains(&way) {
+                break;
+            }
         }
-        self.check(Way::Sockets, calls(true, true));
+    }
+
+    pub fn check_all(&mut self) {
+        let calls = |is_blocking, tries_refusals| Work::Calls { is_blocking, tries_refusals };
+        let rare = |algorithm: &str| Work::Forced(algorithm.into(), None);
+        let (direct, network) = match self.report.members.is_empty() {
+            true => (Way::PeerToPeer, Way::Sockets),
+            false => (Way::Site, Way::Site),
+        };
+        self.check(Way::PeerToPeer, calls(true, false));
+        self.check(Way::SharedMemory, calls(true, false));
+        self.check(network, calls(true, true));
         // A hang costs the whole timeout, and one that is in every run should cost it only a few times.
         if self.report.runs.iter().any(|run| run.status == Status::Failed) {
-            return fastest;
+            return;
         }
-        if fastest == Way::PeerToPeer && !self.check(fastest, Work::Windows) {
-            self.check(fastest, Work::Hazard(Hazard::LateInput));
-            self.check(fastest, Work::Hazard(Hazard::WindowsInCapture));
+        let has_gpu_each = self.report.gpus >= self.report.ranks;
+        if (has_gpu_each || direct != network) && !self.check(direct, Work::Windows) {
+            self.check(direct, Work::InARow { on_windows: true });
+            self.check(direct, Work::Hazard(Hazard::LateInput));
+            self.check(direct, Work::Hazard(Hazard::WindowsInCapture));
         }
+        self.check(Way::PeerToPeer, Work::InARow { on_windows: false });
+        self.check(network, Work::InARow { on_windows: false });
         self.check(Way::Sockets, Work::Hazard(Hazard::StrayConnections));
-        self.check(Way::Sockets, calls(false, true));
-        for (algorithm, protocol) in ["Ring", "Tree"]
-            .into_iter()
-            .flat_map(|algorithm| ["LL", "LL128", "Simple"].map(|protocol| (algorithm, protocol)))
-        {
-            let work = Work::Forced(algorithm.into(), Some(protocol.into()));
-            // LL128 needs writes of 128 bytes to arrive whole, which sockets and PCIe do not promise.
-            let has_ll128 =
-                self.report.ran.protocols.contains("LL128") || self.report.gpus < self.options.ranks;
-            match (work.forces_ll128(), fastest) {
-                (true, Way::PeerToPeer) if !has_ll128 => {}
-                (true, Way::Sockets) if !self.options.orders_sockets => {}
-                _ => _ = self.check(fastest, work),
+        self.check(network, calls(false, true));
+        for algorithm in ["Ring", "Tree"] {
+            for protocol in ["LL", "LL128", "Simple"] {
+                self.check_on_fastest(Work::Forced(algorithm.into(), Some(protocol.into())));
             }
         }
-        self.check(fastest, Work::Forced(RARE_ALGORITHMS.into(), None));
-        fastest
+        // NCCL has PAT only with one rank on each host, and NVLS_TREE only with several on each of several.
+        self.check(network, rare("PAT"));
+        if has_gpu_each {
+            self.check(direct, rare("NVLS"));
+            if self.report.ranks >= 4 && self.report.ran.algorithms.contains("NVLS") {
+                self.check(Way::TwoHosts, rare("NVLSTree"));
+            }
+            for algorithm in ["NVLSTree", "CollNetDirect", "CollNetChain"] {
+                self.check(Way::Site, rare(algorithm));
+            }
+        }
     }
 
-    /// Times both libraries in turn, each in a new process each time.
-    pub fn compare(&mut self, other: &Library, way: Way) -> Result<()> {
+    fn calls_to_time(&self, other: &Library, way: Way) -> Vec<Timed> {
         let libraries = [&self.options.library, other];
-        let is_held = |call: &Collective| {
-            libraries.iter().all(|library| library.kernels.serves(*call, Op::Sum, DataType::F32))
-        };
-        let calls = [Collective::AllReduce, Collective::AllGather, Collective::ReduceScatter]
-            .into_iter()
-            .filter(is_held);
-        let calls: Vec<_> = calls.map(|call| call.to_string()).collect();
-        if calls.is_empty() {
-            return Err("no call can be timed: both libraries must hold all_reduce:sum:f32, all_gather or reduce_scatter:sum:f32".into());
-        }
-        let work = Work::Timing {
-            calls,
-            with_windows: way == Way::PeerToPeer && !self.report.ran.symmetric_kernels.is_empty(),
-        };
-        let (mut times, mut transports) =
-            (BTreeMap::<_, [Vec<f64>; 2]>::new(), std::collections::BTreeSet::new());
-        for (round, side) in
-            (0..ROUNDS).flat_map(|round| [round % 2, 1 - round % 2].map(|side| (round, side)))
-        {
-            let (mut run, said, _) = self.run(&self.task(libraries[side], way, work.clone()));
-            run.name = format!(
-                "{} of {}, round {} of {ROUNDS}",
-                run.name,
-                ["the library", "the other"][side],
-                round + 1
-            );
-            match run.status {
-                Status::Skipped if way != Way::Sockets => {
-                    self.note(run);
-                    return self.compare(other, Way::Sockets);
-                }
-                Status::Passed => {
-                    (self.on_run)(&Run { reason: Some(format!("{:.0} s", run.seconds)), ..run.clone() })
-                }
-                _ => {
-                    self.note(Run { status: Status::Failed, ..run });
-                    return Ok(());
-                }
-            }
-            transports.extend(run.ran.transports);
-            for message in said {
-                if let Message::Timed(call, windows, bytes, time) = message {
-                    times.entry((call, windows, bytes)).or_default()[side].push(time);
-                }
+        let is_held =
+            |call: &_| libraries.iter().all(|library| library.kernels.serves(*call, Op::Sum, DataType::F32));
+        // Processes that share a GPU take turns on it, and sockets on loopback are slow.
+        let is_slow = self.task(way, Work::Windows).gives_each_rank_a_host();
+        let has_windows = !is_slow && way != Way::SharedMemory;
+        let mut calls = Vec::new();
+        for call in [AllGather, AllReduce, ReduceScatter].into_iter().filter(is_held) {
+            for windows in [false, true].into_iter().filter(|windows| has_windows || !windows) {
+                let sizes = &TIMED_SIZES[..if is_slow { 4 } else { TIMED_SIZES.len() }];
+                calls.extend(sizes.iter().map(|&bytes| Timed { call: call.to_string(), windows, bytes }));
             }
         }
-        let (ranks, tolerance) = (self.options.ranks, self.options.tolerance);
-        let points = times.into_iter().filter(|(_, [own, other])| own.len() == other.len()).map(
-            |(key, [own, other])| {
-                Point::new(
-                    key,
-                    &own.into_iter().zip(other).map(<[f64; 2]>::from).collect::<Vec<_>>(),
-                    ranks,
-                    tolerance,
-                )
-            },
-        );
-        self.report.speed = Some(Speed {
-            against: other.path.clone(),
-            transports,
-            rounds: ROUNDS,
-            tolerance,
-            points: points.collect(),
-        });
+        calls
+    }
+
+    /// Each round is a new process with both libraries in it, since where memory falls in one process favours one.
+    pub fn compare(&mut self, other: &Library) -> Result<(), Error> {
+        let Some(way) = self.fastest() else { return Ok(()) };
+        let mut all: Vec<_> =
+            self.calls_to_time(other, way).into_iter().map(|call| (call, Vec::new())).collect();
+        if all.is_empty() {
+            return Err(Error::new(
+                "no call can be timed: both libraries must hold all_reduce:sum:f32, all_gather or reduce_scatter:sum:f32",
+                "leave --against out, or build with one of those calls",
+            ));
+        }
+        let (ranks, tolerance, started) = (self.report.ranks, self.options.tolerance, Instant::now());
+        let point = |(call, rounds): &(Timed, Vec<_>)| Point::new(call, rounds, ranks, tolerance);
+        let mut speed = Speed { against: other.path.clone(), tolerance, ..Speed::default() };
+        for (rounds, _) in LOOKS {
+            let in_doubt = all
+                .iter()
+                .filter(|timed| point(timed).is_none_or(|point| point.verdict == Finding::CannotTell));
+            let calls: Vec<_> = in_doubt.map(|(call, _)| call.clone()).collect();
+            if calls.is_empty() || speed.rounds > 0 && started.elapsed() > TIMING_BUDGET {
+                break;
+            }
+            while speed.rounds < rounds {
+                let work = Work::Timing { calls: calls.clone(), loads_other_first: speed.rounds % 2 == 1 };
+                let Some((run, said)) = self.run(&self.task(way, work)) else { return Ok(()) };
+                if run.status != Status::Passed {
+                    let has_other_way = !self.ways.contains(&way);
+                    self.note(Run { status: if has_other_way { run.status } else { Status::Failed }, ..run });
+                    return if has_other_way { self.compare(other) } else { Ok(()) };
+                }
+                speed.rounds += 1;
+                speed.transports.extend(run.ran.transports.clone());
+                (self.on_run)(&Run {
+                    reason: Some(format!("round {} ({:.0} s)", speed.rounds, run.seconds)),
+                    ..run
+                });
+                for message in said {
+                    if let Message::Measured(call, round) = message {
+                        all.iter_mut()
+                            .filter(|(own, _)| *own == call)
+                            .for_each(|(_, rounds)| rounds.push(round));
+                    }
+                }
+            }
+            // A release without windows has measured nothing on them.
+            all.retain(|(_, rounds)| !rounds.is_empty());
+        }
+        self.report.speed = Some(Speed { points: all.iter().filter_map(point).collect(), ..speed });
         Ok(())
     }
 }

@@ -9,6 +9,7 @@ use libloading::Library;
 
 use crate::Result;
 
+const COMPUTE_MODE: i32 = 20;
 const COMPUTE_CAPABILITY_MAJOR: i32 = 75;
 
 const STREAM_NON_BLOCKING: u32 = 1;
@@ -59,6 +60,21 @@ impl Cuda {
         let mut count = 0;
         driver!(self, "cuDeviceGetCount", &mut count => *mut i32);
         if count > 0 { Ok(count as usize) } else { Err("the driver lists none".into()) }
+    }
+
+    pub fn uuid(&self, ordinal: usize) -> Result<String> {
+        let (mut device, mut bytes) = (0, [0; 16]);
+        driver!(self, "cuDeviceGet", &mut device => *mut i32, ordinal as i32 => i32);
+        driver!(self, "cuDeviceGetUuid_v2", &mut bytes => *mut [u8; 16], device => i32);
+        Ok(format!("{:032x}", u128::from_be_bytes(bytes)))
+    }
+
+    /// Whether it admits only one process at a time, or none.
+    pub fn is_exclusive(&self, ordinal: usize) -> Result<bool> {
+        let (mut device, mut mode) = (0, 0);
+        driver!(self, "cuDeviceGet", &mut device => *mut i32, ordinal as i32 => i32);
+        driver!(self, "cuDeviceGetAttribute", &mut mode => *mut i32, COMPUTE_MODE => i32, device => i32);
+        Ok(mode != 0)
     }
 
     pub fn open_lane(&self, ordinal: usize) -> Result<Lane> {
@@ -114,12 +130,12 @@ impl Cuda {
         Ok(kernel)
     }
 
-    /// Runs one block of a kernel that has three parameters of 64 bits.
-    pub fn launch_block(&self, lane: Lane, kernel: Handle, arguments: [u64; 3]) -> Result<()> {
+    /// Runs one block of a kernel that has four parameters of 64 bits.
+    pub fn launch_block(&self, lane: Lane, kernel: Handle, arguments: [u64; 4]) -> Result<()> {
         let pointers = arguments.each_ref();
         driver!(
             self, "cuLaunchKernel", kernel => Handle, 1 => u32, 1 => u32, 1 => u32, 512 => u32, 1 => u32, 1 => u32,
-            0 => u32, lane.stream => Handle, &pointers => &[&u64; 3], null_mut() => Handle
+            0 => u32, lane.stream => Handle, &pointers => &[&u64; 4], null_mut() => Handle
         );
         Ok(())
     }

@@ -9,7 +9,8 @@ use std::{
 use libloading::Library;
 use nccl_build::{Collective, Op};
 
-use crate::{Result, cases::Call, cuda::Handle, data};
+use super::{cases::Call, cuda::Handle, data};
+use crate::Result;
 
 pub type Status = i32;
 pub const SUCCESS: Status = 0;

@@ -1,25 +1,32 @@
 //! Makes the calls of a task, and compares each result with the CPU's.
 
+use std::time::Duration;
+
 use nccl_build::{Collective, Kernels};
 
-use crate::{
-    Result,
+use super::{
+    Stop,
     cases::{self, Call, Group},
-    cuda::Capture,
-    hazards::{self, Hazard, LateWriter},
+    copier::Copier,
     layout::Layout,
     nccl::{INVALID_USAGE, SUCCESS, Status},
     ranks::Ranks,
-    task::{Message, Task, Work},
+    skip, stranger,
+};
+use crate::{
+    Result,
+    task::{Hazard, Message, Task, Work},
 };
 
 const FIRST_WITH_FP8: i32 = 22400;
 const FIRST_WITH_PATIENT_BOOTSTRAP: i32 = 22700;
+/// Calls with no wait between. NCCL's buffers and flags go round more than once in as many.
+const IN_A_ROW: usize = 12;
 
 struct Checker<'a> {
-    ranks: &'a Ranks,
+    ranks: &'a Ranks<'a>,
     memory: Vec<u64>,
-    late: Option<LateWriter>,
+    late: Option<Copier>,
 }
 
 /// A call on one rank, with its memory before and after.
@@ -32,11 +39,11 @@ struct Seen {
 
 impl Checker<'_> {
     fn run(&self, group: &Group) -> Result<(Status, Vec<Seen>)> {
-        let (Ranks { nccl, cuda, each }, calls) = (self.ranks, &group.calls);
+        let (Ranks { nccl, cuda, each, .. }, calls) = (self.ranks, &group.calls);
         let text = calls.iter().map(Call::to_string).collect::<Vec<_>>().join(" + ");
         Message::begin(if group.is_graph { format!("a graph of {text}") } else { text });
         let (mut placed, mut lengths) = (Vec::new(), Vec::new());
-        let uploads = self.late.as_ref().map_or(self.memory.clone(), LateWriter::staging);
+        let uploads = self.late.as_ref().map_or(&self.memory, |late| &late.staging);
         for (((lane, place), memory), upload) in each.iter().zip(&self.memory).zip(uploads) {
             let mut offset = 0;
             for call in calls {
@@ -48,24 +55,32 @@ impl Checker<'_> {
             lengths.push(offset);
         }
         if let Some(late) = &self.late {
-            (0..each.len())
-                .try_for_each(|index| late.start(self.ranks, index, self.memory[index], lengths[index]))?;
+            for (index, bytes) in lengths.into_iter().enumerate() {
+                let ends = [self.memory[index], late.staging[index]];
+                late.start(self.ranks, index, ends, bytes as usize, Duration::from_millis(5))?;
+            }
         }
 
-        let captured = || each.iter().map(|(lane, _)| *lane).filter(|_| group.is_graph);
-        captured().try_for_each(|lane| cuda.begin_capture(lane, Capture::Relaxed))?;
-        let status = self.ranks.together(calls.len(), |index, place| {
-            let statuses =
-                calls.iter().zip(&placed[index * calls.len()..]).map(|(call, (address, layout))| {
-                    // SAFETY: the upload above succeeded, so the whole layout is device memory.
-                    unsafe {
-                        nccl.issue(call, place, address + layout.send as u64, address + layout.receive as u64)
-                    }
-                });
-            statuses.max().unwrap_or(SUCCESS)
-        });
-        let graphs = captured().map(|lane| cuda.end_capture(lane)).collect::<Result<Vec<_>>>()?;
-        captured().zip(&graphs).try_for_each(|(lane, graph)| cuda.launch(lane, *graph))?;
+        let issue = || {
+            self.ranks.together(calls.len(), |index, place| {
+                let statuses =
+                    calls.iter().zip(&placed[index * calls.len()..]).map(|(call, (address, layout))| {
+                        // SAFETY: the upload above succeeded, so the whole layout is device memory.
+                        unsafe {
+                            nccl.issue(
+                                call,
+                                place,
+                                address + layout.send as u64,
+                                address + layout.receive as u64,
+                            )
+                        }
+                    });
+                statuses.max().unwrap_or(SUCCESS)
+            })
+        };
+        let (status, graphs) =
+            if group.is_graph { self.ranks.capture(issue)? } else { (issue(), Vec::new()) };
+        self.ranks.launch(&graphs)?;
         self.ranks.wait()?;
         graphs.into_iter().try_for_each(|graph| cuda.destroy(graph))?;
 
@@ -97,6 +112,62 @@ impl Checker<'_> {
         Ok(())
     }
 
+    /// As a program does: a kernel writes the buffers, the call follows, a kernel reads them, and all that again on
+    /// the same memory. Each time has other data, so a call that runs early, late or on old flags is wrong.
+    fn expect_right_in_a_row(&self, copier: &Copier, call: Call, is_graph: bool) -> Result<()> {
+        let (ranks @ Ranks { nccl, cuda, each, .. }, memory) = (self.ranks, &self.memory);
+        Message::begin(format!(
+            "{IN_A_ROW} {} of {call}",
+            if is_graph { "replays of a graph" } else { "calls" }
+        ));
+        let layouts_of = |turn| {
+            let call = Call { seed: call.seed ^ turn as u64, ..call };
+            each.iter().map(|(_, place)| Layout::new(&call, place.rank, place.ranks)).collect::<Vec<_>>()
+        };
+        let turns: Vec<_> = (0..IN_A_ROW).map(layouts_of).collect();
+        let (bytes, first) = (|index: usize| turns[0][index].before.len(), &turns[0]);
+        let staged = |turn: usize, index: usize| copier.staging[index] + (turn * bytes(index)) as u64;
+        let all = || (0..IN_A_ROW).flat_map(|turn| (0..each.len()).map(move |index| (turn, index)));
+        all().try_for_each(|(turn, index)| {
+            cuda.upload(each[index].0, staged(turn, index), &turns[turn][index].before)
+        })?;
+
+        let issue = || {
+            ranks.together(1, |index, place| {
+                let [send, receive] =
+                    [first[index].send, first[index].receive].map(|at| memory[index] + at as u64);
+                // SAFETY: the memory has room for the layout of any call.
+                unsafe { nccl.issue(&call, place, send, receive) }
+            })
+        };
+        let (status, graphs) = if is_graph { ranks.capture(issue)? } else { (SUCCESS, Vec::new()) };
+        nccl.succeeded(status)?;
+        for turn in 0..IN_A_ROW {
+            for (index, (_, place)) in each.iter().enumerate() {
+                // The ranks take turns at being late.
+                let delay = Duration::from_micros(if turn % place.ranks == place.rank { 300 } else { 20 });
+                copier.start(ranks, index, [memory[index], staged(turn, index)], bytes(index), delay)?;
+            }
+            if is_graph {
+                ranks.launch(&graphs)?
+            } else {
+                nccl.succeeded(issue())?
+            }
+            (0..each.len()).try_for_each(|index| {
+                copier.start(ranks, index, [staged(turn, index), memory[index]], bytes(index), Duration::ZERO)
+            })?;
+        }
+        ranks.wait()?;
+        graphs.into_iter().try_for_each(|graph| cuda.destroy(graph))?;
+        for (turn, index) in all() {
+            let ((lane, place), layout) = (each[index], &turns[turn][index]);
+            let checked = layout.check(&call, &cuda.download(lane, staged(turn, index), bytes(index))?);
+            checked.map_err(|why| format!("{why} (on rank {}, in number {})", place.rank, turn + 1))?;
+        }
+        Message::Right.send();
+        Ok(())
+    }
+
     /// The last of `calls` is not in the library, so none of them may run.
     fn expect_refusal(&self, calls: Vec<Call>) -> Result<()> {
         let term = calls[calls.len() - 1].term();
@@ -116,22 +187,24 @@ impl Checker<'_> {
     }
 }
 
-/// The inner error says why it cannot be done here.
-pub fn run(ranks: &Ranks, task: &Task) -> Result<Result<()>> {
-    let (bytes, nccl) = (((2 * task.ranks + 1) * cases::LARGEST).next_multiple_of(2 << 20), &ranks.nccl);
+pub fn run(ranks: &Ranks, task: &Task) -> Result<(), Stop> {
+    let (largest, nccl) = (cases::largest(task.ranks), &ranks.nccl);
+    let bytes = ((2 * task.ranks + 1) * largest).next_multiple_of(2 << 20);
     let is_sm_90_or_later = ranks.each.iter().all(|(lane, _)| lane.is_sm_90_or_later);
     let has = |hazard| task.work == Work::Hazard(hazard);
     if has(Hazard::LateInput) && !is_sm_90_or_later {
-        return Ok(Err("no kernel starts early before sm_90".into()));
+        return Err(skip("no kernel starts early before sm_90"));
     } else if has(Hazard::StrayConnections) && nccl.version() < FIRST_WITH_PATIENT_BOOTSTRAP {
-        return Ok(Err("before 2.27, any stray connection to a bootstrap port ends the job".into()));
+        return Err(skip("before 2.27, any stray connection to a bootstrap port ends the job"));
     }
-    let memory = match task.work.is_on_windows() {
-        true => ranks.allocate_windows(has(Hazard::WindowsInCapture), bytes)?,
-        false => Some(ranks.allocate(bytes)?),
+    let memory = if task.work.is_on_windows() {
+        let memory = ranks.allocate_for_windows(bytes)?.ok_or(skip("this release has no windows"))?;
+        ranks.register_windows(&memory, bytes, has(Hazard::WindowsInCapture))?;
+        memory
+    } else {
+        ranks.allocate(bytes)?
     };
-    let Some(memory) = memory else { return Ok(Err("this release has no windows".into())) };
-    let late = has(Hazard::LateInput).then(|| LateWriter::new(ranks, bytes)).transpose()?;
+    let late = has(Hazard::LateInput).then(|| Copier::new(ranks, bytes)).transpose()?;
     let (checker, kernels) = (
         Checker { ranks, memory, late },
         task.kernels.parse::<Kernels>().map_err(|error| error.to_string())?,
@@ -164,13 +237,26 @@ pub fn run(ranks: &Ranks, task: &Task) -> Result<Result<()>> {
         held.dedup_by_key(|group| group.calls[0].collective);
         for call in held.iter().map(|group| group.calls[0]) {
             if hazard == Hazard::StrayConnections {
-                hazards::scan_own_ports();
+                stranger::scan_own_ports();
             }
             [1024, 1024, 1 << 18]
                 .into_iter()
                 .try_for_each(|count| checker.expect_right(&plain(call, count), false))?;
         }
-        return Ok(Ok(()));
+        return Ok(());
+    }
+    if let Work::InARow { .. } = task.work {
+        let copier = Copier::new(ranks, bytes)?;
+        held.dedup_by_key(|group| group.calls[0].collective);
+        for call in held.iter().map(|group| group.calls[0]) {
+            for (bytes, is_graph) in
+                [(1024, false), (1024, true), (largest / 16, false), (largest / 16, true)]
+            {
+                let count = bytes / cases::size(call.data_type);
+                checker.expect_right_in_a_row(&copier, Call { count, skew: 0, ..call }, is_graph)?;
+            }
+        }
+        return Ok(());
     }
     // Refusals come first, to show that the communicator still works after them.
     if let Work::Calls { tries_refusals: true, .. } = task.work {
@@ -184,5 +270,5 @@ pub fn run(ranks: &Ranks, task: &Task) -> Result<Result<()>> {
         }
         checker.expect_right(&Group { calls: small, is_graph: false }, false)?;
     }
-    held.iter().try_for_each(|group| checker.expect_right(group, task.work.may_be_unavailable())).map(Ok)
+    Ok(held.iter().try_for_each(|group| checker.expect_right(group, task.work.may_be_unavailable()))?)
 }

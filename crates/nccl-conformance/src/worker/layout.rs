@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use nccl_build::Collective::*;
 
-use crate::{
-    Result,
+use super::{
     cases::{self, Call},
     data::{Data, Float},
 };
+use crate::Result;
 
 /// Bytes around each buffer that must not change.
 const MARGIN: usize = 256;
@@ -107,7 +107,7 @@ impl Layout {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cases::{Depth, groups};
+    use crate::{task::Depth, worker::cases::groups};
 
     #[test]
     fn right_results_pass_and_untouched_or_overrun_ones_do_not() {

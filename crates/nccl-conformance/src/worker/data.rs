@@ -5,7 +5,7 @@
 
 use nccl_build::{DataType, DataType::*, Op};
 
-use crate::cases::{Call, size};
+use super::cases::{Call, size};
 
 /// Inputs repeat after this many elements. It is prime, so no chunk size is a multiple of it.
 pub const PERIOD: usize = 4099;

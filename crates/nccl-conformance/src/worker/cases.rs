@@ -3,10 +3,13 @@
 use std::fmt;
 
 use nccl_build::{Collective, DataType, DataType::*, Op};
-use serde::{Deserialize, Serialize};
 
-/// Bytes in the largest call's count.
-pub const LARGEST: usize = 3 << 20;
+use crate::task::Depth;
+
+/// Bytes in the largest call's count. Some buffers hold that for each rank, so more than 8 ranks get less.
+pub fn largest(ranks: usize) -> usize {
+    (3 << 20) / ranks.div_ceil(8)
+}
 
 pub fn size(data_type: DataType) -> usize {
     match data_type {
@@ -75,14 +78,6 @@ pub struct Group {
     pub is_graph: bool,
 }
 
-/// How many of its shapes each collective, op and type gets.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Depth {
-    /// One, in turn.
-    Sample,
-    Full,
-}
-
 /// For each collective, op and type: single calls from one element to megabytes, in place and not, aligned and
 /// not, a group of three, and a call in a graph.
 pub fn groups(collectives: &[Collective], ranks: usize, seed: u64, depth: Depth) -> Vec<Group> {
@@ -91,8 +86,9 @@ pub fn groups(collectives: &[Collective], ranks: usize, seed: u64, depth: Depth)
     for &collective in collectives {
         for &op in if collective.reduces() { Op::ALL } else { &[Op::Sum] } {
             for &data_type in DataType::ALL {
-                let large = rng.usize(LARGEST / 3..LARGEST) / size(data_type);
-                let (small, medium) = (rng.usize(500..1500), rng.usize(3000..30_000));
+                let large = rng.usize(largest(ranks) / 3..largest(ranks)) / size(data_type);
+                let [small, medium] =
+                    [500..1500, 3000..30_000].map(|range| rng.usize(range) / ranks.div_ceil(8));
                 let (flip, root, odd) = (rng.bool(), rng.usize(..ranks), rng.usize(..4) * 2 + 1);
                 let mut call = |count: usize, in_place, root: usize, skew| Call {
                     collective,
