@@ -12,7 +12,7 @@ const PATHS: [&str; 4] = ["NCCL_P2P_DISABLE", "NCCL_SHM_DISABLE", "NCCL_HOSTID",
 const LOOPBACK: [(&str, &str); 3] =
     [("NCCL_SOCKET_IFNAME", "lo"), ("NCCL_IB_DISABLE", "1"), ("NCCL_NET", "Socket")];
 
-/// With these, ranks of one process can share a GPU, if the library allows it at all. Lazy loading, or two
+/// With these, ranks of one host can share a GPU, if the library allows it at all. Lazy loading, or two
 /// streams in one hardware queue, would have one rank's kernel wait for the other's end.
 const SHARING: [(&str, &str); 5] = [
     ("NCCL_MULTI_RANK_GPU_ENABLE", "1"),
@@ -39,7 +39,7 @@ pub fn of(task: &Task) -> BTreeMap<&'static str, Option<String>> {
     );
     set(&task.work.variables(), true);
     set(&LOOPBACK, is_local);
-    set(&SHARING, task.own.len() > 1);
+    set(&SHARING, task.puts_a_hosts_ranks_on_one_gpu());
     set(&[("NCCL_P2P_DISABLE", "1")], task.way == Way::SharedMemory);
     // NCCL would copy the start of each message itself, past a `recv` that keeps the order.
     set(&[("NCCL_SOCKET_INLINE", "0")], is_local && task.work.forces_ll128());

@@ -146,6 +146,16 @@ impl Task {
     pub fn gives_each_rank_a_host(&self) -> bool {
         self.way == Way::Sockets || self.way == Way::Site && self.shares_gpus
     }
+
+    /// Only some libraries allow it.
+    pub fn puts_a_hosts_ranks_on_one_gpu(&self) -> bool {
+        self.shares_gpus && !self.gives_each_rank_a_host()
+    }
+
+    /// Processes that share a GPU take turns on it, which is slow. One process can run all their kernels at once.
+    pub fn is_one_process(&self) -> bool {
+        self.shares_gpus && self.way == Way::PeerToPeer
+    }
 }
 
 impl fmt::Display for Task {

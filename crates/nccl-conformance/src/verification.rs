@@ -191,7 +191,8 @@ impl<'a> Verification<'a> {
         let is_held =
             |call: &_| libraries.iter().all(|library| library.kernels.serves(*call, Op::Sum, DataType::F32));
         // Processes that share a GPU take turns on it, and sockets on loopback are slow.
-        let is_slow = self.task(way, Work::Windows).gives_each_rank_a_host();
+        let task = self.task(way, Work::Windows);
+        let is_slow = way == Way::Sockets || task.shares_gpus && !task.is_one_process();
         let has_windows = !is_slow && way != Way::SharedMemory;
         let mut calls = Vec::new();
         for call in [AllGather, AllReduce, ReduceScatter].into_iter().filter(is_held) {

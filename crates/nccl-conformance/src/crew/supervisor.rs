@@ -125,7 +125,7 @@ impl Crew {
 
     pub(crate) fn run(&mut self, task: &Task) -> Outcome {
         let all: Vec<_> = (0..task.ranks).collect();
-        let per_process = if task.shares_gpus && !task.gives_each_rank_a_host() { task.ranks } else { 1 };
+        let per_process = if task.is_one_process() { task.ranks } else { 1 };
         let mut workers = Vec::new();
         for (own, agent) in all.chunks(per_process).zip(&mut self.agents) {
             agent(&Order::Start(Task { own: own.into(), ..task.clone() }));

@@ -92,7 +92,9 @@ impl<'a> Ranks<'a> {
         let status = if is_alone { init() } else { nccl.in_group(|| _ = init()) };
         let ranks = Self { machine, nccl, cuda, each };
         match ranks.when_done(if status == SUCCESS { IN_PROGRESS } else { status }) {
-            INVALID_USAGE if !is_alone => Err(Stop::Skipped(Obstacle::RanksCannotShare)),
+            INVALID_USAGE if task.puts_a_hosts_ranks_on_one_gpu() => {
+                Err(Stop::Skipped(Obstacle::RanksCannotShare))
+            }
             INVALID_USAGE if task.work.may_be_unavailable() => Err(skip(ranks.nccl.last_error())),
             status => Ok(ranks.nccl.succeeded(status).map(|()| ranks)?),
         }
