@@ -19,7 +19,15 @@ use crate::{
     pipeline::prebuilt::Prebuilt,
     settings::Context,
     source::Source,
-    tools::{builders, caches::CompilerCaches, cuda::Toolkit, host::HostCompiler, llvm::Llvm, paths},
+    tools::{
+        builders,
+        caches::CompilerCaches,
+        cuda::Toolkit,
+        host::HostCompiler,
+        llvm::Llvm,
+        paths,
+        windows::{self, Mingw},
+    },
 };
 
 /// The result of one check.
@@ -82,11 +90,17 @@ fn shown(path: impl AsRef<Path>) -> String {
 }
 
 /// `recipe` has what is known of the source and its options.
-fn trial(context: &Context, toolkit: &Toolkit, cxx: &HostCompiler, recipe: &Recipe) -> Result<()> {
+fn trial(
+    context: &Context,
+    toolkit: &Toolkit,
+    cxx: &HostCompiler,
+    mingw: Option<&Path>,
+    recipe: &Recipe,
+) -> Result<()> {
     let flags = flags::of(context, recipe, cxx, &CompilerCaches::default());
     let scratch = paths::private_temporary_dir(context)?.join(format!("doctor-{}", std::process::id()));
     let (_, nvcc) = paths::plain_toolkit(toolkit, &scratch)?;
-    let trial = Trial { nvcc: &nvcc, cxx: &cxx.path, flags: &flags, options: &recipe.options };
+    let trial = Trial { nvcc: &nvcc, cxx: &cxx.path, mingw, flags: &flags, options: &recipe.options };
     let outcome =
         trial.link_host_code(context, &scratch).and_then(|()| trial.compile_kernel(context, &scratch));
     outcome.and(files::remove(&scratch))
@@ -152,10 +166,18 @@ pub(crate) fn run(context: &Context, wants_offer: bool) -> (Vec<Finding>, Option
             let cxx = HostCompiler::find(context, toolkit)?;
             source.iter().try_for_each(|source| plan::check_compiler(context, &cxx, source)).map(|()| cxx)
         };
-        if let Some(cxx) = findings.add("C++ compiler", fitting, describe) {
+        let (is_windows, mut mingw) = (settings.target.is_windows(), None);
+        if is_windows {
+            let describe = |cxx: &Mingw| format!("{} ({})", shown(&cxx.path), cxx.identity);
+            mingw = findings.add("MinGW", || Mingw::find(context), describe).map(|found| found.path);
+            findings.add("Windows runtime", || windows::find_runtime(context, toolkit), |path| shown(path));
+        }
+        if let Some(cxx) =
+            findings.add("C++ compiler", fitting, describe).filter(|_| is_windows == mingw.is_some())
+        {
             (recipe.cuda_version, recipe.host_compiler) =
                 (version::dotted(&toolkit.version), cxx.identity.clone());
-            let tried = || trial(context, toolkit, &cxx, &recipe);
+            let tried = || trial(context, toolkit, &cxx, mingw.as_deref(), &recipe);
             findings.add("trial compile", tried, |()| "compiled and linked with your flags".into());
         }
     }

@@ -61,6 +61,7 @@ pub mod internal {
             manifest::{FileRecord, MANIFEST_PATH, Manifest, resolve_link},
             recipe::{DonorRecord, PatchRecord, Pick, Recipe},
             release::Release,
+            target::WINDOWS,
             version::parse as parse_version,
         },
         platform::is_program,

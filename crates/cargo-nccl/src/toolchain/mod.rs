@@ -10,7 +10,7 @@ use std::{
 use folder::Folder;
 use nccl_build::{
     Error,
-    internal::{IoResultExt, Result, Toolchains},
+    internal::{IoResultExt, Result, Toolchains, WINDOWS},
 };
 use serde_json::json;
 
@@ -191,9 +191,11 @@ fn install(
     let host = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
     let cross = target.filter(|target| *target != host);
     let has_runtime = |toolchain: &&Toolchain| !toolchain.is_cuda() || toolchain.installer == Installer::Pip;
-    if let Some(target) = cross.filter(|target| *target != AARCH64 || !toolchains.iter().all(has_runtime)) {
+    if let Some(target) =
+        cross.filter(|target| ![AARCH64, WINDOWS].contains(target) || !toolchains.iter().all(has_runtime))
+    {
         let cause = format!("there is no CUDA runtime for {target} to install with {}", names.join(", "));
-        return Err(Error::new(cause, format!("install 13.0 or 13.4 with --target {AARCH64}")));
+        return Err(Error::new(cause, format!("install 13.0 or 13.4 with --target {AARCH64} or {WINDOWS}")));
     }
     let takes_libraries =
         toolchains.iter().all(has_runtime) && toolchains.iter().any(|toolchain| toolchain.is_cuda());
@@ -208,7 +210,9 @@ fn install(
         let mut ready = toolchain.folder.to_owned();
         if toolchain.is_cuda() {
             named("cmake")?.install(managed, output)?;
-            if cross.is_some() {
+            if cross == Some(WINDOWS) {
+                toolchain.install_part(managed, "windows", "cudart", &["--platform=win_amd64"], output)?;
+            } else if cross.is_some() {
                 let platforms = ["--platform=manylinux2014_aarch64", "--platform=manylinux_2_28_aarch64"];
                 toolchain.install_part(managed, "aarch64", "cudart", &platforms, output)?;
                 Folder::link_aarch64_runtime(&folder)?;

@@ -166,6 +166,9 @@ inline char* realpath(char const*, char*) { return errno = ENOENT, nullptr; }
 inline ssize_t readlink(char const*, char*, size_t) { return errno = ENOENT, -1; }
 #define opendir(path) (errno = ENOENT, (DIR*)nullptr)
 
+// Only InfiniBand's code asks for this.
+inline int posix_memalign(void**, size_t, size_t) { return ENOSYS; }
+
 inline int getuid() { return 0; }
 inline void setlinebuf(FILE* stream) { setvbuf(stream, nullptr, _IONBF, 0); }
 inline void* aligned_alloc(size_t alignment, size_t size) { return _aligned_malloc(size, alignment); }

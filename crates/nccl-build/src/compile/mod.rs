@@ -9,6 +9,7 @@ mod passes;
 pub(crate) mod plan;
 pub(crate) mod prepare;
 pub(crate) mod run;
+mod windows;
 pub(crate) mod workspace;
 
 use driver::{attempt, execute::execute};

@@ -121,7 +121,7 @@ impl Manifest {
 
     /// The path of the shared library in the prefix.
     pub fn library(&self) -> String {
-        format!("lib/libnccl.so.{}", self.plan.version)
+        self.plan.library()
     }
 
     /// Refuses one that is damaged or too new.
@@ -172,7 +172,9 @@ impl Manifest {
 
 /// Whether a relative path from an archive, patch or manifest stays inside its folder.
 pub(crate) fn stays_inside(path: &str) -> bool {
-    !path.contains('\0') && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
+    // On Windows, a backslash parts names too, and a colon names a drive.
+    !path.contains(if cfg!(windows) { &['\0', '\\', ':'][..] } else { &['\0'] })
+        && path.split('/').all(|part| !matches!(part, "" | "." | ".."))
 }
 
 #[cfg(test)]

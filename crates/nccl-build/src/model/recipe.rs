@@ -75,6 +75,8 @@ pub struct Recipe {
     pub cuda_version: String,
     pub cuda_components_sha256: String,
     pub host_compiler: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub windows: Option<WindowsRecipe>,
     pub flags: Flags,
     /// Hashes of all else that the compilers see: variables, wrapper scripts, and files that flags name.
     pub environment: BTreeMap<String, String>,
@@ -95,6 +97,17 @@ pub struct DonorRecord {
     pub version: String,
     /// Of the shared library.
     pub sha256: String,
+}
+
+/// What a build for Windows uses beside Linux's tools, which compile its device code.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WindowsRecipe {
+    /// MinGW's g++, with its runtime and its linker.
+    pub compiler: String,
+    /// The file name of CUDA's runtime.
+    pub runtime: String,
+    /// Of that file.
+    pub runtime_sha256: String,
 }
 
 /// One patch that a build applied.
@@ -160,6 +173,15 @@ impl Recipe {
         format!("{}{}", self.version, self.version_suffix)
     }
 
+    /// The path of the shared library in the prefix.
+    pub(crate) fn library(&self) -> String {
+        if self.windows.is_some() {
+            "bin/nccl.dll".into()
+        } else {
+            format!("lib/libnccl.so.{}", self.version)
+        }
+    }
+
     /// The major and minor version of CUDA.
     pub(crate) fn cuda_release(&self) -> (u32, u32) {
         let mut numbers = version::parse(&self.cuda_version).into_iter();
@@ -210,6 +232,7 @@ impl Recipe {
             (self.fast_compile, "fast compile"),
             (self.debug_info, "debug info"),
             (self.portable, "portable"),
+            (self.windows.is_some(), "for Windows"),
         ];
         let details: String =
             details.iter().filter(|(on, _)| *on).map(|(_, text)| format!(", {text}")).collect();

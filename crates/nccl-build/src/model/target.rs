@@ -1,7 +1,10 @@
 //! The platform that the library is built for.
 
-use super::version;
+use super::kernels::{Family, Kernels};
 use crate::error::{Error, Result};
+
+/// The one DLL serves programs from MinGW and from MSVC.
+pub const WINDOWS: &str = "x86_64-pc-windows-gnu";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Target {
@@ -13,6 +16,7 @@ pub(crate) struct Target {
 fn host_triple() -> String {
     let system = match std::env::consts::OS {
         "linux" => "unknown-linux-gnu",
+        "windows" => "pc-windows-gnu",
         "macos" => "apple-darwin",
         other => other,
     };
@@ -24,25 +28,21 @@ impl Target {
         Self { triple: host_triple(), cpu: std::env::consts::ARCH.to_owned() }
     }
 
-    /// `nccl_version` is that of the release asked for, where it is known by now.
-    pub fn resolve(requested: Option<&str>, nccl_version: Option<&str>) -> Result<Self> {
+    pub fn resolve(requested: Option<&str>) -> Result<Self> {
         let host = host_triple();
-        let target = Self::parse(requested.unwrap_or(&host), nccl_version)?;
-        Self::parse(&host, nccl_version).map_err(|error| error.within("this machine"))?;
+        let target = Self::parse(requested.unwrap_or(&host))?;
+        Self::parse(&host).map_err(|error| error.within("this machine"))?;
         Ok(target)
     }
 
-    fn parse(triple: &str, nccl_version: Option<&str>) -> Result<Self> {
+    fn parse(triple: &str) -> Result<Self> {
         let refuse =
             |why: &str, fix: &str| Err(Error::new(format!("NCCL cannot be built for {triple}: {why}"), fix));
         let cpu = triple.split('-').next().unwrap_or_default();
-        if triple.contains("windows") {
-            // Later releases have begun a port, so nothing is claimed of them.
-            let why = match nccl_version.filter(|text| *version::parse(text) <= [2, 29, 7][..]) {
-                Some(text) => format!("NCCL {text} has no native Windows port, and MSYS2 does not help"),
-                None => "nccl-src builds for Linux alone, whatever this release can do on Windows".into(),
-            };
-            refuse(&why, "build and run inside WSL2, for x86_64-unknown-linux-gnu")
+        if triple.starts_with("x86_64-pc-windows-") {
+            Ok(Self { triple: WINDOWS.into(), cpu: cpu.to_owned() })
+        } else if triple.contains("windows") {
+            refuse("CUDA for Windows exists for x86_64", &format!("use the target {WINDOWS}"))
         } else if triple.contains("apple") {
             refuse("macOS has no CUDA", "build on Linux, or keep NCCL behind a Cargo feature")
         } else if triple.contains("musl") {
@@ -60,11 +60,25 @@ impl Target {
         }
     }
 
+    pub fn is_windows(&self) -> bool {
+        self.triple == WINDOWS
+    }
+
+    /// Without the kernels that it could never start. Those need cuMem, which the port to Windows lacks.
+    pub fn runnable(&self, kernels: Kernels) -> Kernels {
+        if self.is_windows() {
+            kernels.family(Family::Symmetric, false).family(Family::Nvls, false)
+        } else {
+            kernels
+        }
+    }
+
+    /// Whether it has another CPU than this machine.
     pub fn is_cross(&self) -> bool {
         self.cpu != std::env::consts::ARCH
     }
 
-    /// The name that GNU tools and Debian's folders use.
+    /// The name that GNU tools and Debian's folders use for Linux on its CPU.
     pub fn gnu_triple(&self) -> String {
         format!("{}-linux-gnu", self.cpu)
     }

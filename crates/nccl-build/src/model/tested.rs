@@ -63,6 +63,17 @@ pub(crate) struct Units {
     pub without_header: Vec<Words>,
 }
 
+/// Its windows.toml explains the fields.
+#[derive(Deserialize)]
+pub(crate) struct WindowsPort {
+    pub absent_headers: Words,
+    pub left_out: Words,
+    pub mixed: Words,
+    pub shared_headers: Words,
+    pub replaced: BTreeMap<String, Words>,
+    pub narrow: BTreeMap<String, String>,
+}
+
 impl TestedRelease {
     /// For an NCCL version such as `2.29.7`.
     pub fn of(nccl_version: &str) -> Option<Self> {
@@ -84,6 +95,10 @@ impl TestedRelease {
 
     pub fn units(&self) -> Units {
         basic_toml::from_str(self.files["units.toml"]).expect("units.toml is checked by a test")
+    }
+
+    pub fn windows(&self) -> WindowsPort {
+        basic_toml::from_str(self.files["windows.toml"]).expect("windows.toml is checked by a test")
     }
 
     /// The release's build files and compiled sources, each with the start of its sha256.
@@ -112,7 +127,9 @@ mod tests {
     fn each_folder_under_patches_is_that_of_a_pinned_release() {
         for (path, _) in RELEASE_FILES {
             let release = Release::named(path.split('/').next().unwrap(), None).unwrap();
-            assert!(!TestedRelease::of(release.nccl_version()).unwrap().units().with_header.is_empty());
+            let tested = TestedRelease::of(release.nccl_version()).unwrap();
+            assert!(!tested.units().with_header.is_empty());
+            assert!(tested.windows().mixed.iter().all(|name| tested.known_files().contains_key(name)));
         }
     }
 }

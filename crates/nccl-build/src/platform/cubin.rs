@@ -28,7 +28,7 @@ fn parameter_bytes(mut attributes: &[u8]) -> Option<u16> {
 }
 
 /// For a function outside any namespace. Other names stay as they are.
-fn name_in_source(mangled: &str) -> &str {
+pub(crate) fn name_in_source(mangled: &str) -> &str {
     let plain = mangled.strip_prefix("_Z").and_then(|rest| {
         let (length, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit())?);
         rest.get(..length.parse().ok()?)

@@ -38,6 +38,17 @@ pub(crate) fn undefined_symbols(bytes: &[u8]) -> Vec<String> {
     undefined.filter_map(|symbol| Some(symbol.name().ok()?.to_owned())).collect()
 }
 
+/// The names and other constant text in an object's host code.
+pub(crate) fn constants(object: &[u8]) -> Vec<&[u8]> {
+    let Ok(elf) = Elf::parse(object) else { return Vec::new() };
+    let constant =
+        elf.sections().filter(|section| section.name().is_ok_and(|name| name.starts_with(".rodata")));
+    constant
+        .filter_map(|section| section.data().ok())
+        .flat_map(|bytes| bytes.split(|&byte| byte == 0))
+        .collect()
+}
+
 /// The newest version of glibc and of the C++ library that a file names. In a program those are what it
 /// needs, and in such a library itself they are what it gives.
 pub(crate) fn system_versions(bytes: &[u8]) -> Option<Requirements> {
@@ -58,9 +69,9 @@ pub(crate) fn system_versions(bytes: &[u8]) -> Option<Requirements> {
 pub(crate) fn loaded_sha256(bytes: &[u8]) -> Option<String> {
     let of_elf = |bytes: &[u8], is_member: bool| {
         let elf = Elf::parse(bytes).ok()?;
-        let loaded = elf
-            .sections()
-            .filter(|section| section.elf_section_header().sh_flags(LittleEndian).contains(SHF_ALLOC));
+        let loaded = elf.sections().filter(|section| {
+            section.elf_section_header().sh_flags(LittleEndian) & u64::from(SHF_ALLOC) != 0
+        });
         let hashes = loaded
             .map(|section| Some(format!("{} {}\n", section.address(), hash::sha256(section.data().ok()?))));
         let linked = elf.symbols().filter(|symbol| is_member && symbol.is_global());

@@ -2,6 +2,7 @@
 
 pub(crate) const BUILD_ID: &str = "-Wl,--build-id";
 pub(crate) const NO_UNDEFINED: &str = "-Wl,--no-undefined";
+pub(crate) const STRIP_DEBUG: &str = "-Wl,--strip-debug";
 /// Prints each file that it reads.
 pub(crate) const TRACE: &str = "-Wl,--trace";
 pub(crate) const STATIC_RUNTIMES: &str = "-static-libstdc++ -static-libgcc";
@@ -14,6 +15,12 @@ pub(crate) fn soname(name: &str) -> String {
 
 pub(crate) fn is_nccls_soname(flag: &str) -> bool {
     flag.contains("-soname,libnccl.so") || flag.contains("-soname=libnccl.so")
+}
+
+/// Whether a flag of libnccl's link is about ELF, or names what only Linux has.
+pub(crate) fn is_for_linux_alone(flag: &str) -> bool {
+    let is_library = ["-lcudart_static", "-lrt", "-ldl"].contains(&flag) || flag.starts_with("-L");
+    is_library || is_nccls_soname(flag) || is_rpath(flag) || flag.contains("--version-script")
 }
 
 pub(crate) fn is_rpath(flag: &str) -> bool {

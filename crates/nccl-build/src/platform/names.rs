@@ -19,3 +19,7 @@ pub(crate) fn loaded(version: &str) -> String {
 pub(crate) fn is_shared_library(name: &str) -> bool {
     name.ends_with(".so") || name.contains(".so.")
 }
+
+/// The import libraries of nccl.dll.
+pub(crate) const MINGW_IMPORTS: &str = "lib/libnccl.dll.a";
+pub(crate) const MSVC_IMPORTS: &str = "lib/nccl.lib";

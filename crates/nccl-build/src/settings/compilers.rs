@@ -36,7 +36,7 @@ impl UserFlags {
 
 /// `CXX` and its forms for one target, such as `HOST_CXX`, with the most specific first.
 fn forms(name: &str, target: &Target) -> [String; 4] {
-    let side = if target.is_cross() { "TARGET" } else { "HOST" };
+    let side = if target.triple != Target::host().triple { "TARGET" } else { "HOST" };
     let triple = &target.triple;
     [
         format!("{name}_{triple}"),
@@ -156,19 +156,24 @@ pub(super) fn user_flags(reader: &mut Reader<'_>, target: &Target) -> UserFlags 
     }
 }
 
+/// The compiler that was named for nvcc alone.
+pub(super) fn nvccs_compiler(reader: &mut Reader<'_>, target: &Target) -> Option<Named> {
+    let named = reader.program(table::CMAKE_CCBIN).or_else(|| reader.program(table::CCBIN));
+    let mut named = named.filter(|_| !target.is_cross())?;
+    // nvcc also takes the compiler's folder.
+    if named.value.is_dir() {
+        named.value.push("g++");
+    }
+    Some(named)
+}
+
 /// The compiler that was named, and a compiler cache that stands before it.
 pub(super) fn compiler(reader: &mut Reader<'_>, target: &Target) -> (Option<Named>, Option<Named>) {
     if reader.is_given(table::CXX) {
         return (reader.program(table::CXX), None);
     }
     let Some((variable, value)) = set_forms(reader, table::CXX, target).into_iter().next() else {
-        let mut named = reader
-            .program(table::CMAKE_CCBIN)
-            .or_else(|| reader.program(table::CCBIN))
-            .filter(|_| !target.is_cross());
-        // nvcc also takes the compiler's folder.
-        named.iter_mut().filter(|named| named.value.is_dir()).for_each(|named| named.value.push("g++"));
-        return (named, None);
+        return (None, None);
     };
     let tool = ask_cc([(variable.clone(), value.clone())].into_iter(), target).and_then(|tool| {
         let has_wrapper = tool.to_command().get_program() != tool.path();

@@ -29,7 +29,6 @@ use crate::{
         kernels::Kernels,
         location::Location,
         recipe::BuildSystem,
-        release::Release,
         target::Target,
     },
 };
@@ -81,7 +80,9 @@ pub(crate) struct ToolSettings {
     pub cuda_inc: Option<PathBuf>,
     pub cuda_lib: Option<PathBuf>,
     pub cudart_dir: Option<PathBuf>,
+    /// For Linux. In a build for Windows, only nvcc uses it.
     pub cxx: Option<Named>,
+    pub mingw: Option<Named>,
     /// The `ccache` of `CXX="ccache g++"`.
     pub cxx_wrapper: Option<Named>,
     pub clang: Option<Named>,
@@ -196,6 +197,8 @@ impl NamedArchs {
 
 fn read_tools(reader: &mut Reader<'_>, target: &Target, user_cache_dir: Option<&Path>) -> ToolSettings {
     let (cxx, cxx_wrapper) = compilers::compiler(reader, target);
+    let (cxx, mingw) = if target.is_windows() { (None, cxx) } else { (cxx, None) };
+    let cxx = cxx.or_else(|| compilers::nvccs_compiler(reader, target));
     let cuda_home = [table::CUDA_HOME, table::CUDA_PATH, table::CUDA_ROOT, table::CMAKE_CUDA_ROOT]
         .into_iter()
         .find_map(|setting| Some(Named { value: reader.path(setting)?, variable: setting.variable.into() }));
@@ -212,6 +215,7 @@ fn read_tools(reader: &mut Reader<'_>, target: &Target, user_cache_dir: Option<&
         cuda_lib: reader.path(table::CUDA_LIB),
         cudart_dir: reader.path(table::CUDART_DIR),
         cxx,
+        mingw,
         cxx_wrapper,
         clang: reader.program(table::CLANG),
         cmake: reader.program(table::CMAKE),
@@ -259,11 +263,8 @@ impl Settings {
         let reader = &mut Reader { variables, given: &given.values, in_build_script, watched, problems };
 
         let source = source::read(reader, &given.patches, &given.picks, given.vendor_dir.clone());
-        let release =
-            source.release.clone().or(matches!(source.origin, Origin::Release).then(Release::default));
         let triple = given.target.as_deref().or(reader.cargo_variable("TARGET"));
-        let target = Target::resolve(triple, release.as_ref().map(Release::nccl_version));
-        let target = reader.checked("target", target.map(Some)).unwrap_or_else(Target::host);
+        let target = reader.checked("target", Target::resolve(triple).map(Some)).unwrap_or_else(Target::host);
 
         let xdg = reader.watch("XDG_CACHE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
         let user_cache_dir = xdg.or_else(|| Some(Path::new(reader.unwatched("HOME")?).join(".cache")));

@@ -27,11 +27,12 @@ pub(crate) const INSTALLED: [&str; 4] = ["bin", "include", "lib", "share"];
 /// Apart from `lib`, where it could be taken for the toolkit's own.
 pub(crate) const RUNTIME_DIR: &str = "lib/nccl-src";
 
+const RUNTIME_NOTICE_PATH: &str = "share/doc/nccl/CUDA-RUNTIME.txt";
 const RUNTIME_NOTICE: &str = "\
 lib/nccl-src/libcudart_static.a, where present, is NVIDIA's CUDA runtime, which
-libnccl.so also has linked in. Its terms are those of the CUDA Toolkit's licence:
-https://docs.nvidia.com/cuda/eula/
-";
+libnccl.so also has linked in. ";
+const RUNTIME_TERMS: &str =
+    "Its terms are those of the CUDA Toolkit's licence:\nhttps://docs.nvidia.com/cuda/eula/\n";
 
 /// What a build made, by its path in the prefix.
 #[derive(Default)]
@@ -132,10 +133,16 @@ impl Contents {
         let Outputs { mut entries, empty_folders, links, reproducible } = outputs;
         let version = &recipe.version;
         let link_to = |path: &str| Entry::Link(files::name_of(Path::new(path)));
-        if !recipe.no_library {
+        if let Some(windows) = &recipe.windows {
+            let notice = format!("bin/{} is NVIDIA's CUDA runtime.\n{RUNTIME_TERMS}", windows.runtime);
+            entries.insert(RUNTIME_NOTICE_PATH.into(), Entry::File(notice.into()));
+        } else if !recipe.no_library {
             entries.insert(names::loaded(version), link_to(&names::library(version)));
             entries.insert(names::SHARED.into(), link_to(&names::loaded(version)));
-            entries.insert("share/doc/nccl/CUDA-RUNTIME.txt".into(), Entry::File(RUNTIME_NOTICE.into()));
+            entries.insert(
+                RUNTIME_NOTICE_PATH.into(),
+                Entry::File(format!("{RUNTIME_NOTICE}{RUNTIME_TERMS}").into()),
+            );
         }
         entries.insert(sbom::SBOM_PATH.into(), Entry::File(sbom::of(recipe, &account, &entries)));
         if recipe.static_library {

@@ -15,6 +15,9 @@ pub(crate) const CMAKE: (&str, &str) = ("cmake", "cmake/data/bin/cmake");
 pub(crate) const NINJA: (&str, &str) = ("cmake", "bin/ninja");
 pub(crate) const CLANG: (&str, &str) = ("clang", "bin/clang");
 
+/// In a toolchain of CUDA, the folder of its runtime for Windows.
+pub(crate) const WINDOWS_RUNTIME: &str = "windows/nvidia/cu13/bin/x86_64";
+
 /// The folder that holds the managed toolchains.
 #[derive(Clone)]
 pub struct Toolchains {

@@ -26,6 +26,22 @@ pub(crate) struct HostCompiler {
     pub has_own_libstdcxx: bool,
 }
 
+/// The hash of the macros that the compiler defines under the user's flags, if it takes those.
+pub(super) fn macros_sha256(context: &Context, path: &Path) -> Result<String> {
+    let (flags, mut command) = (&context.settings.flags, process::command(context, path));
+    let (succeeded, said) =
+        process::capture(command.args(["-E", "-dM", "-x", "c++", "/dev/null"]).args(&flags.cxx))?;
+    if !succeeded {
+        return Err(Error::new(
+            format!("{} does not take your flags: {}", path.display(), process::first_complaint(&said)),
+            format!("correct {}, or set CXX to a compiler that takes them", flags.variables.join(" or ")),
+        ));
+    }
+    let mut macros: Vec<_> = said.lines().filter(|line| line.starts_with("#define ")).collect();
+    macros.sort_unstable();
+    Ok(hash::sha256(macros.concat().as_bytes()))
+}
+
 struct Prober<'a> {
     context: &'a Context,
     toolkit: &'a Toolkit,
@@ -123,25 +139,6 @@ impl Prober<'_> {
         (None, rejected)
     }
 
-    /// The hash of the macros that the compiler defines under the user's flags, if it takes those.
-    fn macros_sha256(&self, path: &Path) -> Result<String> {
-        let mut command = process::command(self.context, path);
-        command.args(["-E", "-dM", "-x", "c++", "/dev/null"]).args(&self.flags.cxx);
-        let (succeeded, said) = process::capture(&mut command)?;
-        if !succeeded {
-            return Err(Error::new(
-                format!("{} does not take your flags: {}", path.display(), process::first_complaint(&said)),
-                format!(
-                    "correct {}, or set CXX to a compiler that takes them",
-                    self.flags.variables.join(" or ")
-                ),
-            ));
-        }
-        let mut macros: Vec<_> = said.lines().filter(|line| line.starts_with("#define ")).collect();
-        macros.sort_unstable();
-        Ok(hash::sha256(macros.concat().as_bytes()))
-    }
-
     /// conda-forge's g++, which builds against glibc 2.28.
     fn portable(&self) -> Result<HostCompiler> {
         let name = format!("bin/{}-conda-linux-gnu-g++", self.target.cpu);
@@ -216,6 +213,10 @@ impl HostCompiler {
         }
         context.report.emit(Event::PathRead(&compiler.path));
         context.report.note(format!("C++ compiler: {} ({reason})", compiler.path.display()));
-        Ok(Self { macros_sha256: prober.macros_sha256(&compiler.path)?, ..compiler })
+        if settings.target.is_windows() {
+            // The user's flags are for MinGW.
+            return Ok(compiler);
+        }
+        Ok(Self { macros_sha256: macros_sha256(context, &compiler.path)?, ..compiler })
     }
 }

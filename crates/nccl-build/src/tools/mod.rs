@@ -10,3 +10,4 @@ pub(crate) mod ordinary;
 pub(crate) mod paths;
 pub(crate) mod process;
 pub(crate) mod search;
+pub(crate) mod windows;

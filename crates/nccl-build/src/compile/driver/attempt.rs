@@ -19,6 +19,7 @@ use crate::{
             guard::{self, Held},
             label,
         },
+        windows,
         workspace::Workspace,
     },
     donor::unfit,
@@ -60,12 +61,15 @@ fn barred_by(settings: &Settings, recipe: &Recipe, caches: &CompilerCaches) -> B
     let nvcc_flag = settings.flags.nvcc().find(|flag| cubins::changes_images(flag));
     let with_cache = "a compiler cache keeps nothing that was compiled with one";
     let changes_text = variable.or(flag).map(|what| format!("the {what} may change what the sources say"));
+    let for_linux = recipe.windows.as_ref().map(|_| "it is known to be right only on Linux".to_owned());
     let reasons = [
         (Pass::Cubins, caches.nvcc.as_ref().map(|_| "not every compiler cache takes a cubin".to_owned())),
         (Pass::Cubins, nvcc_flag.map(|flag| format!("your flags pass {flag} to nvcc"))),
         (Pass::Precompile, caches.cxx.as_ref().map(|_| with_cache.into())),
         (Pass::Precompile, (!flags::is_gcc(recipe)).then(|| "it is for g++".into())),
         (Pass::MergeHosts, changes_text),
+        (Pass::MergeHosts, for_linux.clone()),
+        (Pass::Precompile, for_linux),
     ];
     reasons.into_iter().filter_map(|(pass, why)| Some((pass, why?))).collect()
 }
@@ -104,6 +108,9 @@ impl Attempt {
             };
             let offer = resolved.donor.as_ref().map(offer_of).transpose()?;
             attempt.improve(&workspace.context.settings, resolved, approach, &asked, offer.as_ref())?;
+            if attempt.recipe.windows.is_some() {
+                windows::port(&mut attempt.improved, &attempt.described, &attempt.recipe)?;
+            }
         }
 
         let Self { amended, recipe, account, held, .. } = &mut attempt;
@@ -138,6 +145,10 @@ impl Attempt {
             Err(Undescribed::Unfit(why)) if recipe.no_library => {
                 let cause = format!("the headers cannot be made alone, since {why}");
                 return Err(Error::new(cause, "build the library too").into());
+            }
+            Err(Undescribed::Unfit(why)) if recipe.windows.is_some() => {
+                let cause = format!("plain make must build this source, and cannot for Windows, since {why}");
+                return Err(Error::new(cause, "change the Makefile, or build for Linux").into());
             }
             Err(Undescribed::Unfit(why)) if resolved.donor.is_some() => {
                 let why =

@@ -20,13 +20,13 @@ use crate::{
             runner::{Failure, Runner},
             schedule,
         },
+        windows,
         workspace::Workspace,
     },
     error::Result,
     event::Reporter,
     files,
     model::account::Pass,
-    platform::names,
     source::tree::Tree,
     store::{
         cache::Built,
@@ -103,7 +103,8 @@ fn blame(workspace: &Workspace<'_>, attempt: &Attempt, fork: &Path, failure: Fai
         let name = failed.source().unwrap_or_default().trim_start_matches("source/");
         return Ok(Setback::OursDoNotCompile(name.into(), diagnose::first_complaint(&said).into()));
     }
-    let said = diagnose::with_users_paths(&said, &tree.root.join(&failed.folder), &tree.source_dir(), fork);
+    let source_dir = tree.root.join(windows::top_of(&failed)).join("source");
+    let said = diagnose::with_users_paths(&said, &tree.root.join(&failed.folder), &source_dir, fork);
     Err(diagnose::of_compiler("compiling NCCL", &said, &workspace.processes.log.path))
 }
 
@@ -126,7 +127,7 @@ pub(crate) fn execute(
         soundness::check_function_table(&build_dir, &amended.tree, &plan.kernels)
             .map_err(Setback::GuardUnfit)?;
     }
-    let library = fs::read(build_dir.join(names::library(&recipe.version))).unwrap_or_default();
+    let library = fs::read(build_dir.join(recipe.library())).unwrap_or_default();
     soundness::is_sound(&library, account.has(Pass::Select), amended.hooked.is_ok())?;
 
     workspace.processes.log.finish()?;

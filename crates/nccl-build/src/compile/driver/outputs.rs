@@ -8,6 +8,7 @@ use crate::{
         plan::flags,
         prepare::label,
         run::commands::Commands,
+        windows,
     },
     error::{Error, Result},
     files,
@@ -15,7 +16,7 @@ use crate::{
         manifest::{Entries, Entry, resolve_link},
         recipe::Recipe,
     },
-    platform::{elf, linker, names},
+    platform::{elf, linker, names, pe},
     source::tree::Tree,
     store::contents::{BITCODE_PATH, INSTALLED, Outputs, RUNTIME_DIR, SOURCE_DIR, entry_on_disk},
     tools::cuda::Toolkit,
@@ -70,7 +71,9 @@ fn built_entries(build_dir: &Path, recipe: &Recipe) -> Result<Entries> {
     if let Some(Entry::File(bytes)) = entries.get_mut("include/nccl.h").filter(|_| recipe.label.is_some()) {
         *bytes = label::labelled_header(&String::from_utf8_lossy(bytes), recipe).into_bytes();
     }
-    let library = names::library(&recipe.version);
+    // The build files have made links to a library that this build does not make.
+    entries.retain(|_, entry| recipe.windows.is_none() || entry.bytes().is_some());
+    let library = recipe.library();
     if recipe.no_library {
         entries.retain(|name, _| name.starts_with("include/") || name == BITCODE_PATH);
     } else if !matches!(entries.get(&library), Some(Entry::File(_))) {
@@ -118,6 +121,12 @@ pub(super) fn gather(
         entries.insert(format!("{RUNTIME_DIR}/libcudart_static.a"), Entry::File(runtime));
     } else {
         entries.remove(names::STATIC);
+    }
+    if let Some(windows) = &recipe.windows {
+        let imports = pe::import_library("nccl.dll", entries[&recipe.library()].bytes().unwrap_or_default());
+        entries.insert(names::MSVC_IMPORTS.into(), Entry::File(imports));
+        let runtime = files::read(&commands.root.join(windows::RUNTIME))?;
+        entries.insert(format!("bin/{}", windows.runtime), Entry::File(runtime));
     }
     for name in ["LICENSE.txt", "ThirdPartyNotices.txt"] {
         let text = sources[0].0.get(name).map(|bytes| Entry::File(bytes.to_vec()));

@@ -11,6 +11,8 @@ const SOURCE_ENDINGS: [&str; 5] = [".cc", ".cpp", ".cxx", ".c", ".cu"];
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Tool {
     Cxx,
+    /// The C++ compiler for Windows.
+    Mingw,
     Nvcc,
     Clang,
     /// By its path, or by its name on `PATH`.
@@ -36,6 +38,10 @@ pub(crate) enum Kind {
     InsertImages,
     /// The input, with its GPU code hidden from any later device link. It starts no program.
     HideDeviceCode,
+    /// C++ that holds the GPU code of the inputs, and registers it. It starts no program.
+    EmbedKernels,
+    /// Fails unless the two inputs give each shared type the same layout. It starts no program.
+    CompareLayouts,
     Link,
     Archive,
     /// Lists the headers of a source, for make.

@@ -3,6 +3,7 @@
 pub(crate) mod flags;
 mod resolved;
 mod route;
+mod windows;
 
 pub(crate) use resolved::{
     Resolved, architectures, asked_kernels, check_compiler, check_toolkit, source_and_route,

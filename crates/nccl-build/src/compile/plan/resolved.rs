@@ -2,7 +2,7 @@
 
 use std::{cell::OnceCell, collections::BTreeMap};
 
-use super::{flags, route::Route};
+use super::{flags, route::Route, windows};
 use crate::{
     assets,
     donor::{self, Donor},
@@ -16,7 +16,9 @@ use crate::{
     },
     settings::Context,
     source::{Source, makefiles, patch::Patch},
-    tools::{caches::CompilerCaches, cuda::Toolkit, gpus, host::HostCompiler, llvm::Llvm},
+    tools::{
+        caches::CompilerCaches, cuda::Toolkit, gpus, host::HostCompiler, llvm::Llvm, windows::WindowsTools,
+    },
 };
 
 /// nvcc hands these to its stages.
@@ -34,6 +36,7 @@ pub(crate) struct Resolved {
     pub donor: Option<Donor>,
     pub toolkit: Toolkit,
     pub cxx: HostCompiler,
+    pub windows: Option<WindowsTools>,
     pub llvm: Option<Llvm>,
     pub compiler_caches: CompilerCaches,
     /// What `compile::commands_sha256` has found.
@@ -51,7 +54,7 @@ pub(crate) fn asked_kernels(context: &Context, donor: Option<&Donor>) -> Result<
             "unset NCCL_SRC_KERNELS (or --kernels), or set it to `all`; or build without NCCL_SRC_STOCK (or --stock)",
         )),
         _ if settings.stock => Ok(Kernels::all()),
-        selected => Ok(selected.unwrap_or_else(default)),
+        selected => Ok(settings.target.runnable(selected.unwrap_or_else(default))),
     }
 }
 
@@ -86,6 +89,7 @@ pub(crate) fn source_and_route(context: &Context) -> Result<(Source, BTreeMap<St
         context.report.warn(format!("{name} wins over CUDAHOSTCXX, since {why}"));
     }
     let options = source.options(context)?;
+    windows::check(context, &source, &options)?;
     let route = Route::choose(context, &source, &options)?;
     context.report.note(format!("build system: {} ({})", route.build_system, route.reason));
     let settings = &context.settings;
@@ -153,6 +157,12 @@ impl Resolved {
         let archs = architectures(context, donor.as_ref(), Some(&toolkit.support(context)?))?;
         let cxx = HostCompiler::find(context, &toolkit).map_err(of_a_tool)?;
         check_compiler(context, &cxx, &source).map_err(of_a_tool)?;
+        let windows = WindowsTools::find(context, &toolkit).map_err(of_a_tool)?;
+        if windows.is_some() && archs.gencode().iter().all(|value| value.contains("code=compute_")) {
+            let cause =
+                "a build for Windows reads its kernels' names from machine code, and only PTX is asked for";
+            return Err(Error::new(cause, "add an architecture such as 90 to NCCL_SRC_ARCHS (or --arch)"));
+        }
         let llvm = settings.bitcode.then(|| Llvm::find(context)).transpose().map_err(of_a_tool)?;
         // NVIDIA's choice is sm_90, the first with all the features that the device API uses.
         let bitcode_arch = archs.0.iter().map(|image| image.arch.number).max().unwrap_or(90).min(90);
@@ -193,6 +203,7 @@ impl Resolved {
             cuda_version: version::dotted(&toolkit.version),
             cuda_components_sha256: toolkit.components_sha256()?,
             host_compiler: cxx.identity.clone(),
+            windows: windows.as_ref().map(WindowsTools::record).transpose()?,
             ..Recipe::default()
         };
         recipe.version_suffix += &recipe.label_suffix();
@@ -211,6 +222,7 @@ impl Resolved {
             donor,
             toolkit,
             cxx,
+            windows,
             llvm,
             compiler_caches: CompilerCaches::find(context).map_err(of_a_tool)?,
         };
@@ -231,6 +243,9 @@ impl Resolved {
         recipe.flags = flags::of(context, recipe, &self.cxx, &self.compiler_caches);
         recipe.environment =
             flags::environment(context, recipe, &self.toolkit, &self.cxx, self.source.folder.as_deref());
+        let mingw =
+            self.windows.iter().map(|tools| hash::of_debug((&recipe.windows, &tools.cxx.macros_sha256)));
+        recipe.environment.extend(mingw.map(|digest| (format!("{}MinGW", flags::HOST_ONLY), digest)));
         let neighbours = self.source.neighbours.iter().map(|path| path.as_os_str().as_encoded_bytes());
         recipe.environment.extend(
             neighbours.map(|path| (format!("beside the source {:.8}", hash::sha256(path)), String::new())),

@@ -6,6 +6,7 @@ use crate::{
     compile::{
         graph::{Kind, Role, Step, Tool, Word, relative},
         prepare::label::NOTE_SOURCE,
+        windows,
     },
     files, hash,
     model::recipe::Flags,
@@ -16,6 +17,7 @@ pub(crate) struct Commands {
     pub root: PathBuf,
     pub nvcc: PathBuf,
     pub cxx: PathBuf,
+    pub mingw: Option<PathBuf>,
     pub clang: PathBuf,
     pub flags: Flags,
     /// Nothing is changed but for the user's own flags.
@@ -46,6 +48,7 @@ impl Commands {
     fn program<'a>(&'a self, tool: &'a Tool) -> &'a Path {
         match tool {
             Tool::Cxx => &self.cxx,
+            Tool::Mingw => self.mingw.as_ref().unwrap_or(&self.cxx),
             Tool::Nvcc => &self.nvcc,
             Tool::Clang => &self.clang,
             Tool::Other(program) => Path::new(program),
@@ -59,7 +62,9 @@ impl Commands {
         if self.has_debug_info {
             let fork = self.debug_source.as_deref().map(Path::display);
             let source = fork.map_or(self.debug_source_dir.clone(), |path| path.to_string());
-            for top in [self.root.display().to_string(), relative("", &step.folder)] {
+            let top = windows::top_of(step);
+            let absolute = self.root.join(top).components().as_path().display().to_string();
+            for top in [absolute, relative(top, &step.folder)] {
                 words.push(format!("-fdebug-prefix-map={top}/source={source}"));
                 words.push(format!("-fdebug-prefix-map={top}/build={}/build", self.debug_source_dir));
             }
@@ -135,7 +140,7 @@ impl Commands {
         }
         match step.tool {
             Tool::Nvcc => self.for_nvcc(step, &mut words),
-            Tool::Cxx if step.kind != Kind::Other || step.flags().any(|flag| flag == "-c") => {
+            Tool::Cxx | Tool::Mingw if step.kind != Kind::Other || step.flags().any(|flag| flag == "-c") => {
                 self.for_host(step, &mut words);
             }
             Tool::Clang => _ = words.splice(..0, clang_flags(&step.folder)),

@@ -4,7 +4,10 @@ use std::path::{Path, PathBuf};
 
 use super::{commands::Commands, objects::Objects, processes::Processes};
 use crate::{
-    compile::graph::{Kind, Step, Tool, relative},
+    compile::{
+        graph::{Kind, Step, Tool, relative},
+        windows,
+    },
     donor::unfit,
     error::{Error, Result},
     files, hash,
@@ -93,7 +96,8 @@ impl Runner<'_> {
         Ok(arguments)
     }
 
-    fn edit_object(&self, step: &Step) -> Result<(), Failure> {
+    /// For the kinds that start no program.
+    fn run_here(&self, step: &Step) -> Result<(), Failure> {
         let root = &self.commands.root;
         let inputs = step.inputs().map(|input| files::read(&root.join(input))).collect::<Result<Vec<_>>>()?;
         let is_taken = (step.kind, step.made_by) == (Kind::InsertImages, Some(Pass::Take));
@@ -105,6 +109,13 @@ impl Runner<'_> {
         }
         let edited = match step.kind {
             Kind::InsertImages => fatbin::with_images(&inputs[0], &inputs[1..]),
+            Kind::EmbedKernels => {
+                let paths = step.inputs().map(|input| relative(input, &step.folder));
+                windows::kernels::in_cxx(&paths.zip(inputs).collect::<Vec<_>>()).map(String::into_bytes)
+            }
+            Kind::CompareLayouts => {
+                Some(windows::layouts::compare(&inputs[0], &inputs[1])?.join("\n").into_bytes())
+            }
             _ => fatbin::without_device_code(&inputs[0]),
         };
         let unknown =
@@ -114,8 +125,8 @@ impl Runner<'_> {
 
     /// Returns the CPU seconds that it took.
     pub fn run(&self, step: &Step) -> Result<f64, Failure> {
-        if [Kind::InsertImages, Kind::HideDeviceCode].contains(&step.kind) {
-            return self.edit_object(step).map(|()| 0.0);
+        if (Kind::InsertImages..=Kind::CompareLayouts).contains(&step.kind) {
+            return self.run_here(step).map(|()| 0.0);
         }
         let root = &self.commands.root;
         let (folder, output, arguments) =

@@ -23,6 +23,7 @@ use super::{
         runner::Runner,
         slots,
     },
+    windows,
 };
 use crate::{
     assets,
@@ -63,6 +64,10 @@ impl<'a> Workspace<'a> {
         log.line(&format!("nvcc: {}\nC++ compiler: {}", toolkit.nvcc.display(), cxx.path.display()))?;
         files::remove(&tree.cuda_dir())?;
         toolkit.parts().lay_out_in(&tree.cuda_dir())?;
+        resolved
+            .windows
+            .iter()
+            .try_for_each(|tools| files::link(&tree.root.join(windows::RUNTIME), &tools.runtime))?;
         for (name, text) in assets::below("").filter(|(name, _)| !name.starts_with("prefix/")) {
             files::write_if_changed(&tree.glue_dir().join(name), text.as_bytes())?;
         }
@@ -75,6 +80,7 @@ impl<'a> Workspace<'a> {
             root: tree.root.clone(),
             nvcc,
             cxx: cxx.path.clone(),
+            mingw: resolved.windows.as_ref().map(|tools| tools.cxx.path.clone()),
             clang: resolved.llvm.as_ref().map(|llvm| llvm.clang.clone()).unwrap_or_default(),
             flags: recipe.flags.clone(),
             is_stock: recipe.stock,
@@ -96,8 +102,8 @@ impl<'a> Workspace<'a> {
 
     /// Runs a part of the trial, unless it has passed with these tools and flags.
     pub fn try_once(&self, name: &str, part: fn(&Trial<'_>, &Context, &Path) -> Result<()>) -> Result<()> {
-        let (Commands { nvcc, cxx, flags, .. }, recipe) = (&self.commands, self.recipe);
-        let trial = Trial { nvcc, cxx, flags, options: &recipe.options };
+        let (Commands { nvcc, cxx, mingw, flags, .. }, recipe) = (&self.commands, self.recipe);
+        let trial = Trial { nvcc, cxx, mingw: mingw.as_deref(), flags, options: &recipe.options };
         let given =
             (name, &trial, &recipe.host_compiler, &recipe.cuda_components_sha256, &recipe.environment);
         let passed = self.tree.root.join("checked").join(hash::of_debug(given));

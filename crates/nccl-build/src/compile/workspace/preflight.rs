@@ -23,6 +23,8 @@ const HOST_PROBE: &str = "#include <string>\nstd::string probe(int n) { return s
 pub(crate) struct Trial<'a> {
     pub nvcc: &'a Path,
     pub cxx: &'a Path,
+    /// It compiles the host code for Windows.
+    pub mingw: Option<&'a Path>,
     pub flags: &'a Flags,
     /// Those of NCCL's Makefile.
     pub options: &'a BTreeMap<String, String>,
@@ -53,7 +55,8 @@ impl Trial<'_> {
         let lists = [&flags.cxx, &flags.link, &flags.user_cxx, &flags.user_link, &libraries];
         let flags: Vec<_> = lists.into_iter().flatten().collect();
         files::write_atomically(&scratch.join("probe.cc"), probe.as_bytes(), false)?;
-        let mut command = process::command(context, self.cxx);
+        let cxx = self.mingw.unwrap_or(self.cxx);
+        let mut command = process::command(context, cxx);
         command.current_dir(scratch).env("TMPDIR", scratch);
         command.args(["-shared", "-fPIC", "probe.cc", "-o", "probe.so"]);
         command.args(
@@ -65,7 +68,7 @@ impl Trial<'_> {
         let (succeeded, said) = process::capture(
             command.args((0..flags.len()).filter(|&place| !is_forced(place)).map(|place| flags[place])),
         )?;
-        let cxx = self.cxx.display();
+        let cxx = cxx.display();
         if succeeded {
             Ok(())
         } else if said.contains("undefined") && said.contains("std::") {

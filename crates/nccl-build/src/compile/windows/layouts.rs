@@ -1,0 +1,49 @@
+//! Checks that host code for Windows and device code for Linux agree on the types that they share.
+
+use crate::{
+    error::{Error, Result},
+    platform::dwarf,
+};
+
+/// The flags with which an object describes every type that its source defines.
+pub(super) const FLAGS: [&str; 3] =
+    ["-gdwarf-5", "-fno-eliminate-unused-debug-types", "-femit-class-debug-always"];
+
+fn described(place: Option<&(u64, u64)>) -> String {
+    match place {
+        None => "is missing".into(),
+        Some((start, bits)) if (start | bits) % 8 == 0 => {
+            format!("has {} bytes at byte {}", bits / 8, start / 8)
+        }
+        Some((start, bits)) => format!("has {bits} bits at bit {start}"),
+    }
+}
+
+/// Returns the names of the types that were compared.
+pub(crate) fn compare(of_nvcc: &[u8], of_mingw: &[u8]) -> Result<Vec<String>> {
+    let [device, host] = [of_nvcc, of_mingw].map(|object| dwarf::layouts(object).unwrap_or_default());
+    let is_nccls =
+        |folder: &str| !folder.starts_with('/') && !folder.contains("/glue/") && !folder.contains("/cuda/");
+    let shared = host.iter().filter(|(_, layout)| is_nccls(&layout.folder));
+    let shared: Vec<_> =
+        shared.filter_map(|(name, host)| Some((name, &host.places, &device.get(name)?.places))).collect();
+    if shared.is_empty() {
+        let cause = "the layouts of the types that host and device share cannot be read from the debug info";
+        return Err(Error::new(cause, "leave out flags such as -g0, -gz, -gsplit-dwarf and -flto"));
+    }
+    for (_, host, device) in &shared {
+        // The innermost of the first that differ is the cause of the others.
+        let differing = host.keys().chain(device.keys()).filter(|name| host.get(*name) != device.get(*name));
+        let first = |name: &&String| (device.get(*name).map(|place| place.0), usize::MAX - name.len());
+        if let Some(name) = differing.min_by_key(|name| (!name.contains('.'), first(name))) {
+            let [host, device] = [host, device].map(|places| described(places.get(name)));
+            return Err(Error::new(
+                format!(
+                    "host and device would disagree on a layout: {name} {device} for nvcc, and {host} for MinGW"
+                ),
+                "give it a type of a fixed size, and use no macro or flag that changes it for one compiler alone",
+            ));
+        }
+    }
+    Ok(shared.into_iter().map(|(name, ..)| name.clone()).collect())
+}
