@@ -24,8 +24,10 @@ fn main() -> io::Result<()> {
         let mut table = String::new();
         for path in files_below(Path::new(folder))? {
             let name = path.strip_prefix(folder).expect("it is below the folder");
+            // The same on Windows.
+            let name = name.to_string_lossy().replace('\\', "/");
             table += &format!("({name:?}, include_str!({:?})),\n", std::path::absolute(&path)?);
-            engine.extend(name.as_os_str().as_encoded_bytes());
+            engine.extend(name.bytes());
             engine.extend(fs::read(&path)?);
         }
         fs::write(out_dir.join(format!("{folder}.rs")), format!("&[\n{table}]"))?;

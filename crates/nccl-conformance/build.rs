@@ -2,5 +2,7 @@
 
 fn main() {
     println!("cargo:rerun-if-changed=build.rs");
-    println!("cargo:rustc-link-arg-bins=-Wl,--undefined=recv,--export-dynamic-symbol=recv");
+    if std::env::var_os("CARGO_CFG_UNIX").is_some() {
+        println!("cargo:rustc-link-arg-bins=-Wl,--undefined=recv,--export-dynamic-symbol=recv");
+    }
 }

@@ -1,5 +1,8 @@
 // Lets the program find libnccl.so.2 outside Cargo: beside itself, or else where it was built.
 fn main() {
     let built = std::env::var("DEP_NCCL_LIB").expect("nccl-sys sets it");
-    println!("cargo:rustc-link-arg=-Wl,--disable-new-dtags,-rpath,$ORIGIN:{built}");
+    // Windows has no rpath, and looks beside the program by itself.
+    if std::env::var_os("CARGO_CFG_WINDOWS").is_none() {
+        println!("cargo:rustc-link-arg=-Wl,--disable-new-dtags,-rpath,$ORIGIN:{built}");
+    }
 }

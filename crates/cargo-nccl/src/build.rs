@@ -21,8 +21,8 @@ pub fn build(args: &BuildCommand, output: &Output) -> Result<()> {
     let artifacts = build.try_build(&args.build.prefix)?;
     let seconds = started.elapsed().as_secs_f64();
     let manifest = Manifest::read(artifacts.root())?;
-    let size = artifacts.lib_dir().join("libnccl.so").metadata().map(|file| HumanBytes(file.len()));
-    let size = size.map(|size| format!("; libnccl.so is {size}")).unwrap_or_default();
+    let size = artifacts.root().join(manifest.library()).metadata().map(|file| HumanBytes(file.len()));
+    let size = size.map(|size| format!("; the library is {size}")).unwrap_or_default();
     let summary = format!("{} in {seconds:.1}s{size}", manifest.summary());
     output.status("Finished", summary);
     let result = json!({

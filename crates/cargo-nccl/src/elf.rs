@@ -55,7 +55,8 @@ impl Linkage {
 /// Whether a library or an archive has all the parts that its headers name.
 pub fn is_whole(bytes: &[u8]) -> bool {
     let Ok(archive) = ArchiveFile::parse(bytes) else {
-        return Elf::parse(bytes).is_ok_and(|elf| elf.sections().all(|section| section.data().is_ok()));
+        return object::File::parse(bytes)
+            .is_ok_and(|file| file.sections().all(|section| section.data().is_ok()));
     };
     // One that was cut between two members still lists the symbols of the rest.
     let mut symbols = archive.symbols().ok().flatten().into_iter().flatten();
@@ -80,5 +81,5 @@ pub fn has_debug_info(bytes: &[u8]) -> bool {
 
 /// Whether it has a table of symbols beside those that it exports.
 pub fn has_symbols(bytes: &[u8]) -> bool {
-    Elf::parse(bytes).is_ok_and(|elf| elf.symbol_table().is_some())
+    object::File::parse(bytes).is_ok_and(|file| file.symbols().next().is_some())
 }

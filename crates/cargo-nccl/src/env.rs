@@ -140,6 +140,10 @@ impl Changes {
 
 pub fn run(prefix: &Path, output: &Output) -> Result<()> {
     let (manifest, root) = (Manifest::read(prefix)?, for_search_path(prefix)?);
+    if manifest.plan.windows.is_some() {
+        let cause = format!("{} is for Windows, and these variables are for Linux", prefix.display());
+        return Err(Error::new(cause, "put its `bin` on PATH there, or in WINEPATH for Wine"));
+    }
     let below = |places: Places| places.iter().map(|(name, path)| (*name, format!("{root}{path}")));
     let set = below(LIBRARY_SETTINGS).filter(|_| !manifest.plan.no_library).chain(below(HEADER_SETTINGS));
     let mut changes =

@@ -68,6 +68,7 @@ pub fn rows(key: &str, plan: &Recipe, account: &Account) -> Rows {
         ("C++ compiler", plan.host_compiler.clone()),
         ("key", key.to_owned()),
     ]);
+    rows.extend(plan.windows.iter().map(|windows| ("MinGW", windows.compiler.clone())));
     let verb = |applied| if applied { "applied" } else { "declined" };
     let passes = account.passes.iter().filter(|_| !plan.no_library);
     rows.extend(
@@ -163,6 +164,7 @@ fn package(path: &Path, mut package: Package, output: &Output) -> Result<()> {
     match (package.read(MANIFEST_PATH), package.read(LIBRARY)) {
         (Some(text), bytes) => {
             let found = Manifest::parse(&text)?;
+            let bytes = bytes.or_else(|| package.read(&found.library()));
             let checked = wheel::verify(&mut package, &found);
             let reinstall = |error: Error| Error::new(error.problem(), "pack or install the wheel again");
             manifest(path, &found, &bytes.unwrap_or_default(), checked, output).map_err(reinstall)
@@ -206,10 +208,10 @@ pub fn run(path: &Path, output: &Output) -> Result<()> {
     }
     let file = installed.as_deref().unwrap_or(path);
     let bytes = fs::read(file).cannot("read", file)?;
-    if bytes.starts_with(b"\x7fELF") || bytes.starts_with(b"!<arch>") {
+    if ["\x7fELF", "!<arch>", "MZ"].iter().any(|mark| bytes.starts_with(mark.as_bytes())) {
         return library(file, &bytes, output);
     }
     let bundle = Contents::from_bundle(&bytes)?;
-    let (found, bytes) = (&bundle.manifest, bundle.file(LIBRARY).unwrap_or_default());
+    let (found, bytes) = (&bundle.manifest, bundle.file(&bundle.manifest.library()).unwrap_or_default());
     manifest(path, found, bytes, (Vec::new(), found.files.len()), output)
 }

@@ -31,6 +31,11 @@ pub fn run(args: &PackArgs, output: &Output) -> Result<()> {
     if args.wheel && manifest.plan.no_library {
         let cause = "a wheel takes the place of NVIDIA's, and this prefix has no library";
         return Err(Error::new(cause, "pack it without --wheel, or build it without --no-library"));
+    } else if args.split_debug && manifest.plan.windows.is_some() {
+        return Err(Error::new(
+            "the debug info of a DLL cannot be split off",
+            "pack it without --split-debug",
+        ));
     }
 
     let contents = Contents::read_as_found(prefix)?;
@@ -69,9 +74,11 @@ pub fn run(args: &PackArgs, output: &Output) -> Result<()> {
         let (major, not_in_wheel) = (wheel::cuda_major(&manifest), wheel::left_out(&contents));
         output
             .warn(format!("a wheel has no place for these, which a bundle keeps: {}", listed(&not_in_wheel)));
-        output.warn(format!(
-            "this wheel serves only a PyTorch for CUDA {major}; `torch.version.cuda` shows yours"
-        ));
+        if manifest.plan.windows.is_none() {
+            output.warn(format!(
+                "this wheel serves only a PyTorch for CUDA {major}; `torch.version.cuda` shows yours"
+            ));
+        }
         left_out.extend(not_in_wheel);
     }
     let sha256 = internal::sha256(&bytes);

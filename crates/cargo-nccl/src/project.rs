@@ -17,7 +17,9 @@ pub fn configured() -> Result<Build> {
     let applied = config.env.iter().filter(|(name, entry)| entry.force || env::var_os(name).is_none());
     let build = applied.fold(Build::new(), |build, (name, entry)| build.env(name, &entry.value));
     Ok(match config.build.target.as_deref() {
-        Some([target]) if target.triple().ends_with("-linux-gnu") => build.target(target.triple()),
+        Some([target]) if ["-linux-gnu", "-windows-"].iter().any(|part| target.triple().contains(part)) => {
+            build.target(target.triple())
+        }
         _ => build,
     })
 }

@@ -59,13 +59,17 @@ fn least_glibc(contents: &Contents) -> Option<u32> {
 }
 
 fn tag(contents: &Contents) -> String {
+    if contents.manifest.plan.windows.is_some() {
+        return "py3-none-win_amd64".into();
+    }
     let platform = least_glibc(contents).map_or("linux".into(), |minor| format!("manylinux_2_{minor}"));
     format!("py3-none-{platform}_{}", contents.manifest.plan.target.split('-').next().unwrap_or_default())
 }
 
 /// Wheels of every version of ours have these.
 fn is_essential(name: &str) -> bool {
-    name.starts_with("include/") || [LIBRARY, "lib/libnccl_device.bc", MANIFEST_PATH].contains(&name)
+    name.starts_with("include/")
+        || [LIBRARY, "bin/nccl.dll", "lib/libnccl_device.bc", MANIFEST_PATH].contains(&name)
 }
 
 /// The files for linking, the library's other names, and the source for debuggers.

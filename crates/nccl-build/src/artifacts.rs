@@ -68,14 +68,19 @@ impl Artifacts {
         self.root.join("lib")
     }
 
+    /// For Windows, the folder of `nccl.dll` and of the CUDA runtime that it needs.
+    pub fn dll_dir(&self) -> Option<PathBuf> {
+        self.manifest.plan.windows.is_some().then(|| self.root.join("bin"))
+    }
+
     /// The CUDA headers that `nccl.h` includes. A prebuilt library may be used without any.
     pub fn cuda_include_dir(&self) -> Option<&Path> {
         self.toolkit.as_ref().map(|toolkit| &*toolkit.include)
     }
 
-    /// The folder of the CUDA runtime that goes with those headers.
+    /// The folder of the CUDA runtime that goes with those headers. There is none for Windows.
     pub fn cuda_lib_dir(&self) -> Option<&Path> {
-        self.toolkit.as_ref().map(|toolkit| &*toolkit.lib)
+        self.toolkit.as_ref().filter(|_| self.manifest.plan.windows.is_none()).map(|toolkit| &*toolkit.lib)
     }
 
     /// The CUDA compiler that goes with those headers.
@@ -129,6 +134,8 @@ impl Artifacts {
     /// The folders in which the linker finds [`libs`](Self::libs).
     pub fn lib_dirs(&self) -> Vec<PathBuf> {
         let mut folders = vec![self.lib_dir()];
+        // Cargo puts these on PATH when it runs a program, and Windows finds a DLL there.
+        folders.extend(self.dll_dir());
         if self.links_statically {
             folders.push(self.root.join(RUNTIME_DIR));
             folders.extend(self.manifest.library_dirs().into_iter().map(PathBuf::from));
@@ -173,6 +180,7 @@ impl Artifacts {
             pairs.extend(path.or(stand_in).map(|path| (key, text(path))));
         }
         pairs.extend(stand_in.map(|_| ("headers_only", Some("1".into()))));
+        pairs.extend(self.dll_dir().map(|path| ("dll_dir", text(&path))));
         pairs.extend(self.bitcode().map(|path| ("bitcode", text(&path))));
         pairs.extend(self.ltoir().map(|path| ("ltoir", text(&path))));
         let checked = pairs.into_iter().map(|(key, value)| match value {
@@ -198,12 +206,14 @@ impl Artifacts {
             println!("cargo:rustc-link-lib={library}");
         }
         match &self.out_dir {
-            Some(out_dir) if self.libs().contains(&"nccl") => build_script::show_to_the_loader(
-                &self.root().join(names::loaded(self.version())),
-                out_dir,
-                &self.manifest.plan.target,
-                &self.loader_path,
-            ),
+            Some(out_dir) if self.libs().contains(&"nccl") && self.dll_dir().is_none() => {
+                build_script::show_to_the_loader(
+                    &self.root().join(names::loaded(self.version())),
+                    out_dir,
+                    &self.manifest.plan.target,
+                    &self.loader_path,
+                )
+            }
             _ => Ok(()),
         }
     }

@@ -48,12 +48,13 @@ impl Library {
     /// `path` is a shared library, or a folder with one in it or in its `lib`. The manifest beside it says
     /// what it holds. Any other library must hold everything.
     pub fn at(path: &Path) -> Result<Self> {
+        let (folder, name) = if cfg!(windows) { ("bin", "nccl.dll") } else { ("lib", "libnccl.so.2") };
         let places =
-            ["lib/libnccl.so.2", "libnccl.so.2", "nvidia/nccl/lib/libnccl.so.2"].map(|name| path.join(name));
+            [folder, "", &format!("nvidia/nccl/{folder}")].map(|folder| path.join(folder).join(name));
         let file = places.iter().map(PathBuf::as_path).chain([path]).find(|place| place.is_file());
         let path = file
             .and_then(|file| file.canonicalize().ok())
-            .ok_or(format!("there is no libnccl.so.2 at {}", path.display()))?;
+            .ok_or(format!("there is no {name} at {}", path.display()))?;
         let plan = path
             .ancestors()
             .nth(2)

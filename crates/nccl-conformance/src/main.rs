@@ -1,5 +1,6 @@
 //! Checks that a libnccl computes the right results, and refuses the calls that it does not hold.
 
+#[cfg(unix)]
 mod ordered_recv;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -68,7 +69,7 @@ fn run(args: Args) -> Result<(String, u8), String> {
         seed: args.seed,
         timeout: args.timeout,
         tolerance: 0.0,
-        orders_sockets: true,
+        orders_sockets: cfg!(unix),
         program_links_nccl: cfg!(feature = "nccl-src"),
     };
     let mut crew = match Crew::on_this_machine(&options, Some(args.ranks.into())) {
@@ -81,7 +82,11 @@ fn run(args: Args) -> Result<(String, u8), String> {
 }
 
 fn main() -> ExitCode {
-    if let Some(status) = nccl_conformance::work_if_asked(ordered_recv::enable) {
+    let order_sockets = || {
+        #[cfg(unix)]
+        ordered_recv::enable();
+    };
+    if let Some(status) = nccl_conformance::work_if_asked(order_sockets) {
         return status;
     }
     let (said, status) = run(Args::parse()).unwrap_or_else(|why| (format!("FAILED: {why}"), 1));

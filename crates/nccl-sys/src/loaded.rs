@@ -29,10 +29,15 @@ impl fmt::Display for WrongLibrary {
         write!(
             f,
             "{} (NCCL {}) was loaded, but this program was built with {}\n\
-             fix: put that library first in LD_LIBRARY_PATH, or link it statically",
+             fix: put that library {}",
             self.loaded.path.display(),
             self.loaded.version_code,
-            self.expected
+            self.expected,
+            if cfg!(windows) {
+                "beside the program"
+            } else {
+                "first in LD_LIBRARY_PATH, or link it statically"
+            }
         )
     }
 }
@@ -46,6 +51,7 @@ impl fmt::Debug for WrongLibrary {
 impl std::error::Error for WrongLibrary {}
 
 /// The mapped file at `address`. Unlike `dladdr`'s answer, it is absolute and has no links.
+#[cfg(not(windows))]
 fn file_at(address: usize) -> Option<PathBuf> {
     let maps = fs::read("/proc/self/maps").ok()?;
     String::from_utf8_lossy(&maps).lines().find_map(|line| {
@@ -53,6 +59,24 @@ fn file_at(address: usize) -> Option<PathBuf> {
         let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
         range.contains(&address).then(|| Some(line[line.find('/')?..].into()))?
     })
+}
+
+#[cfg(windows)]
+fn file_at(address: usize) -> Option<PathBuf> {
+    use std::{ffi::OsString, os::windows::ffi::OsStringExt};
+    #[link(name = "kernel32")]
+    unsafe extern "system" {
+        fn GetModuleHandleExW(flags: u32, address: usize, module: &mut usize) -> i32;
+        fn GetModuleFileNameW(module: usize, name: *mut u16, size: u32) -> u32;
+    }
+    const BY_ADDRESS_AND_UNCOUNTED: u32 = 6;
+    let (mut module, mut name) = (0, vec![0; 1 << 15]);
+    // SAFETY: the address is only looked up, and `name` has the size that is given.
+    let length = unsafe {
+        (GetModuleHandleExW(BY_ADDRESS_AND_UNCOUNTED, address, &mut module) != 0)
+            .then(|| GetModuleFileNameW(module, name.as_mut_ptr(), name.len() as u32))?
+    };
+    Some(OsString::from_wide(&name[..length as usize]).into())
 }
 
 /// Asks the loaded library for its version and finds its file. Needs no GPU.
@@ -70,7 +94,11 @@ pub fn loaded_library() -> LoadedLibrary {
 fn built_library() -> Option<PathBuf> {
     #[cfg(feature = "nccl-src")]
     if nccl_src::LINK_KIND == "dylib" {
-        return Some(Path::new(nccl_src::LIB_DIR).join("libnccl.so"));
+        return Some(Path::new(nccl_src::LIB_DIR).join(if cfg!(windows) {
+            "../bin/nccl.dll"
+        } else {
+            "libnccl.so"
+        }));
     }
     None
 }

@@ -9,9 +9,11 @@
 // The C runtime has these too. They must get our names before its headers use them.
 extern "C" {
 struct _iobuf;
+struct tm;
 char* getenv(char const*) NCCL_WIN(GetEnv);
 char* strerror(int) NCCL_WIN(ErrorText);
 _iobuf* fopen(char const*, char const*) NCCL_WIN(OpenStream);
+size_t strftime(char*, size_t, char const*, tm const*) NCCL_WIN(FormatTime);
 int open(char const*, int, ...) NCCL_WIN(Open);
 int mkstemp(char*) NCCL_WIN(OpenNew);
 int unlink(char const*) NCCL_WIN(Unlink);
@@ -84,6 +86,7 @@ enum : int {
   NI_NUMERICSERV = 8,
   NI_MAXHOST = 1025,
   NI_MAXSERV = 32,
+  IFNAMSIZ = 16,
   POLLERR = 1,
   POLLHUP = 2,
   POLLOUT = 0x10,
@@ -99,7 +102,6 @@ enum : int {
   RTLD_NOW = 0,
   RTLD_LOCAL = 0,
   RTLD_DI_LINKMAP = 0,
-  RLIMIT_STACK = 0,
 };
 enum ncclWinPageSize { _SC_PAGESIZE };
 enum ncclWinThreadId { SYS_gettid };
@@ -135,6 +137,8 @@ int getnameinfo(sockaddr const*, socklen_t, char*, unsigned, char*, unsigned, in
 char const* gai_strerror(int) NCCL_WIN(ErrorText);
 void freeaddrinfo(addrinfo*);
 int inet_pton(int, char const*, void*);
+// CUDA's headers name this, and nothing calls it. Only the newer C runtime has it.
+int timespec_get(timespec*, int);
 
 int fallocate(int, int, int64_t, int64_t) NCCL_WIN(Allocate);
 void* mmap(void*, size_t, int, int, int, int64_t) NCCL_WIN(Map);
@@ -152,7 +156,7 @@ passwd* getpwuid(int) NCCL_WIN(User);
 ssize_t getline(char**, size_t*, FILE*) NCCL_WIN(ReadLine);
 int64_t sysconf(ncclWinPageSize) NCCL_WIN(PageSize);
 int64_t syscall(ncclWinThreadId) NCCL_WIN(ThreadId);
-int getrlimit(int, rlimit*) NCCL_WIN(StackLimit);
+int getrlimit(int, rlimit*) NCCL_WIN(Limit);
 int pthread_setattr_default_np(pthread_attr_t const*) NCCL_WIN(SetThreadDefaults);
 int sched_getaffinity(int, size_t, cpu_set_t*) NCCL_WIN(GetAffinity);
 int sched_setaffinity(int, size_t, cpu_set_t const*) NCCL_WIN(SetAffinity);
@@ -169,6 +173,9 @@ inline ssize_t readlink(char const*, char*, size_t) { return errno = ENOENT, -1;
 // Only InfiniBand's code asks for this.
 inline int posix_memalign(void**, size_t, size_t) { return ENOSYS; }
 
+inline tm* localtime_r(time_t const* moment, tm* parts) { return localtime_s(parts, moment) == 0 ? parts : nullptr; }
+// NCCL only raises its number of open files as far as it may, and Windows sets no such limit.
+inline int setrlimit(int, rlimit const*) { return 0; }
 inline int getuid() { return 0; }
 inline void setlinebuf(FILE* stream) { setvbuf(stream, nullptr, _IONBF, 0); }
 inline void* aligned_alloc(size_t alignment, size_t size) { return _aligned_malloc(size, alignment); }

@@ -126,8 +126,8 @@ fn output_differences(context: &Context, held: &Recipe) -> Result<Vec<String>> {
     }
     if !held.no_library {
         let kernels: Kernels = held.kernels.parse()?;
-        let terms =
-            kernels.lacks(&settings.selection()?.unwrap_or_else(|| kernels.clone().joined(&settings.needs)));
+        let asked = settings.selection()?.unwrap_or_else(|| kernels.clone().joined(&settings.needs));
+        let terms = kernels.lacks(&settings.target.runnable(asked));
         lacks.extend(
             (!terms.is_empty()).then(|| format!("kernels {} (it has {})", terms.join(" "), held.kernels)),
         );

@@ -8,7 +8,7 @@ use object::{Object, ObjectSection};
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a> = gimli::DebuggingInformationEntry<Reader<'a>>;
 
-/// The first bit and the number of bits of a type, under its name, and of each part, as in `Type.field.inner`.
+/// The first bit and the number of bits of a type, under no name, and of each part, as in `.field.inner`.
 pub(crate) type Places = BTreeMap<String, (u64, u64)>;
 
 pub(crate) struct Layout {
@@ -91,9 +91,9 @@ impl<'a> Types<'_, 'a> {
             // A type that is only declared has no size.
             if (is_compound || entry.tag() == DW_TAG_typedef)
                 && name != scope
-                && let Some(bits) = self.visit(&entry, &name, 0, &mut places)
+                && let Some(bits) = self.visit(&entry, "", 0, &mut places)
             {
-                places.insert(name.clone(), (0, bits));
+                places.insert(String::new(), (0, bits));
                 layouts.insert(name, Layout { folder: self.folder(&entry).unwrap_or_default(), places });
             }
         }

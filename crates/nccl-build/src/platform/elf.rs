@@ -123,14 +123,14 @@ pub(crate) fn untie(bytes: &mut [u8], keeps_rpath: bool) {
     }
 }
 
-/// C++ for a note, which is loaded with the library, so that `strip` keeps it.
+/// C++ for a note, which is loaded with the library, so that `strip` keeps it. In a DLL it is plain data.
 pub(crate) fn note_in_cxx(mut json: Vec<u8>) -> String {
     json.resize((json.len() + 1).next_multiple_of(4), 0);
     let sizes_and_type = ["nccl-src\0".len() as u32, json.len() as u32, 1].map(u32::to_le_bytes).concat();
     let bytes: String =
         [&sizes_and_type, OWNER, &json].concat().iter().map(|byte| format!("{byte},")).collect();
     format!(
-        "__attribute__((section(\".note.nccl-src\"), used, aligned(4)))\n\
-         static const unsigned char nccl_src_identity[] = {{{bytes}}};\n"
+        "#ifdef __ELF__\n__attribute__((section(\".note.nccl-src\")))\n#endif\n\
+         __attribute__((used, aligned(4))) static const unsigned char nccl_src_identity[] = {{{bytes}}};\n"
     )
 }

@@ -115,6 +115,7 @@ fn package_files(manifest: &Manifest) -> impl Iterator<Item = (String, Entry)> {
     };
     let values = [
         ("@VERSION@", version.clone()),
+        ("@LIBRARY@", manifest.library()),
         ("@MAJOR@", version.split('.').next().unwrap_or_default().to_owned()),
         ("@SHARED_FLAGS@", flags(false).iter().map(|flag| format!(" {flag}")).collect()),
         ("@STATIC_FLAGS@", flags(true).join(" ")),

@@ -72,7 +72,7 @@ fn lies_outside(prefix: &Path, name: &str) -> bool {
 /// Finds out now, and not after the build, that the prefix is unwritable or holds another NCCL.
 pub(crate) fn check_before_building(prefix: &Path) -> Result<()> {
     let installed = Installed::read(prefix)?;
-    for name in ["include/nccl.h", names::SHARED, &names::loaded("2"), names::STATIC] {
+    for name in ["include/nccl.h", names::SHARED, &names::loaded("2"), names::STATIC, "bin/nccl.dll"] {
         if !installed.names.contains(name) && prefix.join(name).symlink_metadata().is_ok() {
             return Err(in_the_way(&prefix.join(name)));
         }

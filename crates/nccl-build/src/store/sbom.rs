@@ -9,7 +9,6 @@ use crate::{
         manifest::{Entries, Entry, FileRecord},
         recipe::Recipe,
     },
-    platform::names,
 };
 
 /// Where it lies in a prefix.
@@ -91,6 +90,7 @@ pub(super) fn of(recipe: &Recipe, account: &Account, entries: &Entries) -> Vec<u
     let tools = tools
         .into_iter()
         .chain(llvm)
+        .chain(recipe.windows.iter().map(|windows| ("MinGW", &windows.compiler)))
         .map(|(name, version)| json!({ "type": "application", "name": name, "version": version }));
     let mut nccl = json!({
         "type": "library", "bom-ref": "nccl", "name": "nccl", "version": recipe.full_version(),
@@ -104,7 +104,7 @@ pub(super) fn of(recipe: &Recipe, account: &Account, entries: &Entries) -> Vec<u
             ("extras", Some(recipe.extras.join(" "))),
         ]),
     });
-    let library = entries.get(&names::library(&recipe.version)).map(FileRecord::of);
+    let library = entries.get(&recipe.library()).map(FileRecord::of);
     if let Some(FileRecord::File { sha256, .. }) = library {
         nccl["hashes"] = hashes(&sha256);
     }

@@ -50,8 +50,9 @@ macro_rules! driver {
 
 impl Cuda {
     pub fn load() -> Result<Self> {
+        let name = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
         // SAFETY: loading the driver runs nothing that depends on this program.
-        let cuda = Self(unsafe { Library::new("libcuda.so.1") }.map_err(|error| error.to_string())?);
+        let cuda = Self(unsafe { Library::new(name) }.map_err(|error| error.to_string())?);
         driver!(cuda, "cuInit", 0 => u32);
         Ok(cuda)
     }

@@ -28,6 +28,21 @@ type Reduction = unsafe extern "C" fn(u64, u64, usize, i32, i32, Handle, Handle)
 type Copying = unsafe extern "C" fn(u64, u64, usize, i32, Handle, Handle) -> Status;
 type OneWay = unsafe extern "C" fn(u64, usize, i32, i32, Handle, Handle) -> Status;
 
+/// # Safety
+/// It runs the library's constructors.
+unsafe fn open(path: &Path) -> Result<Library, libloading::Error> {
+    // SAFETY: the caller answers for that.
+    unsafe {
+        // CUDA's runtime lies beside the DLL, where Windows looks only if it is asked to.
+        #[cfg(windows)]
+        use libloading::os::windows::{LOAD_WITH_ALTERED_SEARCH_PATH, Library as Dll};
+        #[cfg(windows)]
+        return Dll::load_with_flags(path, LOAD_WITH_ALTERED_SEARCH_PATH).map(Library::from);
+        #[cfg(not(windows))]
+        Library::new(path)
+    }
+}
+
 macro_rules! functions {
     ($($name:ident = $symbol:literal: $type:ty,)+ ; $($newer:ident = $newer_symbol:literal: $newer_type:ty,)+) => {
         pub struct Nccl {
@@ -39,7 +54,7 @@ macro_rules! functions {
             pub fn load(path: &Path) -> Result<Self> {
                 // SAFETY: the user asks for this library to be run. It is never unloaded.
                 unsafe {
-                    let library = Box::leak(Box::new(Library::new(path).map_err(|error| error.to_string())?));
+                    let library = Box::leak(Box::new(open(path).map_err(|error| error.to_string())?));
                     Ok(Self {
                         $($name: *library.get($symbol.as_bytes()).map_err(|error| error.to_string())?,)+
                         $($newer: library.get($newer_symbol.as_bytes()).ok().map(|symbol| *symbol),)+

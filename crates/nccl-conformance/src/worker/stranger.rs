@@ -1,14 +1,28 @@
 //! Connects as a port scan does.
 
-use std::{fs, mem::ManuallyDrop, net::TcpStream, os::fd::FromRawFd, thread, time::Duration};
+use std::{mem::ManuallyDrop, net::TcpStream, thread, time::Duration};
+
+/// Not all of them are sockets, and none may be closed.
+#[cfg(unix)]
+fn own_descriptors() -> impl Iterator<Item = ManuallyDrop<TcpStream>> {
+    use std::os::fd::FromRawFd;
+    let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    // SAFETY: each is only asked for its addresses.
+    numbers.map(|number| ManuallyDrop::new(unsafe { TcpStream::from_raw_fd(number) }))
+}
+
+/// Windows lists no handles, and gives out the lowest multiples of 4.
+#[cfg(windows)]
+fn own_descriptors() -> impl Iterator<Item = ManuallyDrop<TcpStream>> {
+    use std::os::windows::io::FromRawSocket;
+    // SAFETY: each is only asked for its addresses.
+    (4..1 << 14).step_by(4).map(|number| ManuallyDrop::new(unsafe { TcpStream::from_raw_socket(number) }))
+}
 
 /// Reaches only this process's own ports on the loopback interface.
 pub fn scan_own_ports() {
-    let entries = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let listening = entries.filter_map(|entry| {
-        // SAFETY: the descriptor is only asked for its addresses, and is never closed.
-        let socket =
-            ManuallyDrop::new(unsafe { TcpStream::from_raw_fd(entry.file_name().to_str()?.parse().ok()?) });
+    let listening = own_descriptors().filter_map(|socket| {
         socket.local_addr().ok().filter(|address| address.ip().is_loopback() && socket.peer_addr().is_err())
     });
     listening

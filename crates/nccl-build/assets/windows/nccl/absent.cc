@@ -31,7 +31,16 @@ ncclResult_t ncclRasCommInit(ncclComm*, rasRankInit*) { return absent("RAS"); }
 ncclResult_t ncclRasAddRanks(rasRankInit*, int) { return absent("RAS"); }
 ncclResult_t ncclRasCommFini(ncclComm const*) { return ncclSuccess; }
 
+// NVTX's own code needs windows.h. These do what it does when no profiler listens.
+NCCL_PARAM(NvtxDisable, "NVTX_DISABLE", 1);
 void initNvtxRegisteredEnums() {}
+nvtxDomainHandle_t nvtxDomainCreateA(char const*) { return nullptr; }
+nvtxStringHandle_t nvtxDomainRegisterStringA(nvtxDomainHandle_t, char const*) { return nullptr; }
+int nvtxDomainRangePushEx(nvtxDomainHandle_t, nvtxEventAttributes_t const*) { return NVTX_NO_PUSH_POP_TRACKING; }
+int nvtxDomainRangePop(nvtxDomainHandle_t) { return NVTX_NO_PUSH_POP_TRACKING; }
+int nvtxRangePopPayload(nvtxDomainHandle_t, nvtxPayloadData_t const*, size_t) { return NVTX_NO_PUSH_POP_TRACKING; }
+uint64_t nvtxPayloadSchemaRegister(nvtxDomainHandle_t, nvtxPayloadSchemaAttr_t const*) { return 0; }
+void nvtxNameOsThreadA(uint32_t, char const*) {}
 
 // Each proxy opens such a socket and polls it, though only cuMem sends anything.
 ncclResult_t ncclIpcSocketInit(ncclIpcSocket* socket, int, uint64_t, volatile uint32_t*) { return socket->fd = -1, ncclSuccess; }

@@ -1,6 +1,7 @@
 // A reduction in a communicator of one rank. It is a copy, unless the input must be scaled.
 #include "../system/kernels.h"
 #include "alloc.h"
+#include "collectives.h"
 #include "device.h"
 
 namespace {

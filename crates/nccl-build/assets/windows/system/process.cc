@@ -1,7 +1,8 @@
-// The environment and the threads of this process.
+// The environment, the clock and the threads of this process.
 #include <pthread.h>
 
 #include <atomic>
+#include <ctime>
 #include <mutex>
 #include <set>
 
@@ -42,10 +43,21 @@ int64_t ncclWinPageSize(int) {
 
 int64_t ncclWinThreadId(int) { return GetCurrentThreadId(); }
 
-int ncclWinStackLimit(int, rlimit* limit) {
+int ncclWinLimit(int resource, rlimit* limit) {
   auto* program = (IMAGE_DOS_HEADER*)GetModuleHandleA(nullptr);
-  limit->rlim_cur = ((IMAGE_NT_HEADERS*)((char*)program + program->e_lfanew))->OptionalHeader.SizeOfStackReserve;
+  uint64_t stack = ((IMAGE_NT_HEADERS*)((char*)program + program->e_lfanew))->OptionalHeader.SizeOfStackReserve;
+  *limit = {resource == RLIMIT_STACK ? stack : UINT64_MAX, UINT64_MAX};
   return 0;
+}
+
+// The older C runtime lacks the short forms, which NCCL's warnings use.
+size_t ncclWinFormatTime(char* text, size_t size, char const* format, tm const* moment) {
+  std::string spelt;
+  for (; *format; format++) {
+    char letter = *format == '%' && format[1] ? *++format : 0;
+    spelt += letter == 'F' ? "%Y-%m-%d" : letter == 'T' ? "%H:%M:%S" : letter ? std::string{'%', letter} : std::string{*format};
+  }
+  return strftime(text, size, spelt.c_str(), moment);
 }
 
 int ncclWinSetThreadDefaults(pthread_attr_t const* attributes) {

@@ -43,10 +43,12 @@ struct link_map {
 };
 
 struct rlimit {
-  uint64_t rlim_cur;
+  uint64_t rlim_cur, rlim_max;
 };
 
 enum : int {
+  RLIMIT_STACK = 3,
+  RLIMIT_NOFILE = 7,
   IFF_RUNNING = 1,
   MSG_DONTWAIT = 1,
   F_GETFL = 3,

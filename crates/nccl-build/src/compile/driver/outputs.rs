@@ -14,7 +14,7 @@ use crate::{
     files,
     model::{
         manifest::{Entries, Entry, resolve_link},
-        recipe::Recipe,
+        recipe::{Recipe, WindowsRecipe},
     },
     platform::{elf, linker, names, pe},
     source::tree::Tree,
@@ -109,6 +109,13 @@ pub(super) fn gather(
 ) -> Result<Outputs> {
     let build_dir = commands.root.join("build");
     let mut entries = built_entries(&build_dir, recipe)?;
+    if let Some(WindowsRecipe { runtime, .. }) = &recipe.windows {
+        let for_msvc = pe::import_library("nccl.dll", entries[&recipe.library()].bytes().unwrap_or_default());
+        let read = |name| files::read(&commands.root.join(name)).map(Entry::File);
+        entries.insert(names::MSVC_IMPORTS.into(), Entry::File(for_msvc));
+        entries.insert(names::MINGW_IMPORTS.into(), read(windows::IMPORTS)?);
+        entries.insert(format!("bin/{runtime}"), read(windows::RUNTIME)?);
+    }
     let links = || steps.iter().filter(|step| step.kind == Kind::Link);
     let keeps_rpath = links().flat_map(|step| commands.of(step)).any(|flag| linker::is_rpath(&flag));
     for entry in entries.values_mut() {
@@ -121,12 +128,6 @@ pub(super) fn gather(
         entries.insert(format!("{RUNTIME_DIR}/libcudart_static.a"), Entry::File(runtime));
     } else {
         entries.remove(names::STATIC);
-    }
-    if let Some(windows) = &recipe.windows {
-        let imports = pe::import_library("nccl.dll", entries[&recipe.library()].bytes().unwrap_or_default());
-        entries.insert(names::MSVC_IMPORTS.into(), Entry::File(imports));
-        let runtime = files::read(&commands.root.join(windows::RUNTIME))?;
-        entries.insert(format!("bin/{}", windows.runtime), Entry::File(runtime));
     }
     for name in ["LICENSE.txt", "ThirdPartyNotices.txt"] {
         let text = sources[0].0.get(name).map(|bytes| Entry::File(bytes.to_vec()));

@@ -24,22 +24,30 @@ pub(crate) fn compare(of_nvcc: &[u8], of_mingw: &[u8]) -> Result<Vec<String>> {
     let [device, host] = [of_nvcc, of_mingw].map(|object| dwarf::layouts(object).unwrap_or_default());
     let is_nccls =
         |folder: &str| !folder.starts_with('/') && !folder.contains("/glue/") && !folder.contains("/cuda/");
+    let on_linux = |name: &str| {
+        // In a template's arguments, `long` is not the same type on both sides.
+        let names = [name.into(), name.replace("long long", "long")];
+        names
+            .iter()
+            .find_map(|name| device.get(name))
+            .filter(|_| !name.replace("long long", "").contains("long "))
+    };
     let shared = host.iter().filter(|(_, layout)| is_nccls(&layout.folder));
     let shared: Vec<_> =
-        shared.filter_map(|(name, host)| Some((name, &host.places, &device.get(name)?.places))).collect();
+        shared.filter_map(|(name, host)| Some((name, &host.places, &on_linux(name)?.places))).collect();
     if shared.is_empty() {
         let cause = "the layouts of the types that host and device share cannot be read from the debug info";
         return Err(Error::new(cause, "leave out flags such as -g0, -gz, -gsplit-dwarf and -flto"));
     }
-    for (_, host, device) in &shared {
+    for (whole, host, device) in &shared {
         // The innermost of the first that differ is the cause of the others.
         let differing = host.keys().chain(device.keys()).filter(|name| host.get(*name) != device.get(*name));
         let first = |name: &&String| (device.get(*name).map(|place| place.0), usize::MAX - name.len());
-        if let Some(name) = differing.min_by_key(|name| (!name.contains('.'), first(name))) {
+        if let Some(name) = differing.min_by_key(|name| (name.is_empty(), first(name))) {
             let [host, device] = [host, device].map(|places| described(places.get(name)));
             return Err(Error::new(
                 format!(
-                    "host and device would disagree on a layout: {name} {device} for nvcc, and {host} for MinGW"
+                    "host and device would disagree on a layout: {whole}{name} {device} for nvcc, and {host} for MinGW"
                 ),
                 "give it a type of a fixed size, and use no macro or flag that changes it for one compiler alone",
             ));

@@ -15,7 +15,7 @@ use crate::{
         recipe::Recipe,
         tested::{TestedRelease, WindowsPort},
     },
-    platform::{linker, names},
+    platform::linker,
     source::tree::Tree,
 };
 
@@ -23,12 +23,12 @@ use crate::{
 const COPY: &str = "build/windows";
 /// CUDA's runtime, in the work tree.
 pub(super) const RUNTIME: &str = "cuda/cudart.dll";
+/// Where the linker writes the import library.
+pub(super) const IMPORTS: &str = "build/windows/libnccl.dll.a";
 
 /// Bit-fields are laid out as on Linux.
-const FLAGS: &str =
-    "-mno-ms-bitfields -DNVTX_DISABLE -D_FILE_OFFSET_BITS=64 -D_WIN32_WINNT=0x0A00 -Wno-attributes";
-const LINK_FLAGS: &str =
-    "-shared -static -Wl,--no-insert-timestamp -Wl,--wrap=pthread_create -lws2_32 -liphlpapi";
+const FLAGS: &str = "-mno-ms-bitfields -DNVTX_DISABLE -DNVTX_NO_IMPL -D_FILE_OFFSET_BITS=64 -D_WIN32_WINNT=0x0A00 -fno-builtin-strftime -Wno-attributes -Wno-missing-attributes";
+const LINK_FLAGS: &str = "-static -Wl,--no-insert-timestamp -Wl,--wrap=pthread_create -lws2_32 -liphlpapi";
 
 /// The folder that has the `source` and `build` that a step reads.
 pub(super) fn top_of(step: &Step) -> &'static str {
@@ -106,13 +106,13 @@ fn layout_steps(graph: &mut Graph, port: &WindowsPort, device: &Step, host: &Ste
         let mut step = like.with_files([source.clone()], source + ".o");
         step.words.extend(texts(layouts::FLAGS.map(|flag| format!("{route}{flag}"))));
         step.set_gencode(&like.gencode().into_iter().take(1).collect::<Vec<_>>());
-        // First, so that a difference ends the build early.
-        Step { seconds: Some(1000.0), ..step }
+        step
     });
     let inputs = [&device, &host].map(|step| Word::Input(step.output.clone()));
     let compare =
         Step::of_device(Kind::CompareLayouts, Tool::Mingw, inputs.into(), format!("{COPY}/layouts.txt"));
-    [device, host, compare]
+    // The costliest steps start first, and a difference should end the build early.
+    [device, host, Step { seconds: Some(30.0), ..compare }]
 }
 
 fn link_step(link: &Step, recipe: &Recipe, inputs: Vec<String>) -> Step {
@@ -120,7 +120,8 @@ fn link_step(link: &Step, recipe: &Recipe, inputs: Vec<String>) -> Step {
     words.extend(inputs.into_iter().chain([RUNTIME.into()]).map(Word::Input));
     words.extend(texts(link.flags().filter(|flag| *flag != "-o" && !linker::is_for_linux_alone(flag))));
     words.extend(
-        texts(LINK_FLAGS.split(' ')).chain(texts([format!("-Wl,--out-implib,{}", names::MINGW_IMPORTS)])),
+        texts(LINK_FLAGS.split(' '))
+            .chain(texts([format!("-Wl,--out-implib,{}", relative(IMPORTS, "build"))])),
     );
     Step::new(Role::Library, Kind::Link, Tool::Mingw, "build", words, format!("build/{}", recipe.library()))
 }

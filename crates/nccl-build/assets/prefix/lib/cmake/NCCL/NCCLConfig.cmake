@@ -22,10 +22,15 @@ endif()
 if(NOT TARGET NCCL::nccl)
   add_library(NCCL::nccl SHARED IMPORTED)
   set_target_properties(NCCL::nccl PROPERTIES
-    IMPORTED_LOCATION "${_nccl_root}/lib/libnccl.so.@VERSION@"
+    IMPORTED_LOCATION "${_nccl_root}/@LIBRARY@"
     IMPORTED_SONAME "libnccl.so.@MAJOR@"
     INTERFACE_LINK_LIBRARIES "@SHARED_LIST@"
     INTERFACE_INCLUDE_DIRECTORIES "${_nccl_includes}")
+  if(MINGW)
+    set_target_properties(NCCL::nccl PROPERTIES IMPORTED_IMPLIB "${_nccl_root}/lib/libnccl.dll.a")
+  elseif(WIN32)
+    set_target_properties(NCCL::nccl PROPERTIES IMPORTED_IMPLIB "${_nccl_root}/lib/nccl.lib")
+  endif()
 endif()
 if(NOT TARGET NCCL::nccl_static AND EXISTS "${_nccl_root}/lib/libnccl_static.a")
   add_library(NCCL::nccl_static STATIC IMPORTED)
