@@ -26,7 +26,8 @@ bool isIn(char const* folder, char const* path) { return strncmp(path, folder, s
 extern "C" {
 
 int ncclWinOpen(char const* path, int flags, ...) {
-  if (!isIn(sharedFolder, path)) return errno = ENOENT, -1;
+  // NCCL passes what a failed realpath gave it.
+  if (!path || !isIn(sharedFolder, path)) return errno = ENOENT, -1;
   auto section = std::make_shared<Section>();
   section->name = std::string("Local\\") + (path + strlen(sharedFolder));
   if (flags & O_CREAT) return add(section);
