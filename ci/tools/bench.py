@@ -96,6 +96,7 @@ class Bench:
         self.archive = args.archive or self.ask("vendor", str(REPOSITORY / "vendor"))["path"]
         self.altered: Path | None = args.altered
         self.donor: Path = args.donor.resolve()
+        self.patch: Path = args.patch.resolve()
         plan = self.ask("plan", f"--arch={self.arch}", "--stock")
         self.cxx = plan["cxx"]
         self.cuda = self.toolkit_for_upstream(Path(plan["nvcc"]).parents[1])
@@ -202,7 +203,7 @@ class Bench:
         )
         command += [source, f"--jobs={self.jobs}", f"--prefix={folder}"]
         if row.has_donor:
-            command += [f"--kernels-from={self.donor}", f"--patches={HOST_PATCH}"]
+            command += [f"--kernels-from={self.donor}", f"--patches={self.patch}"]
         command += [f"--cache={self.out}/{row.cache_of or name}.cache"]
         return Task(command, folder / "bench.log", row.weight)
 
@@ -252,6 +253,7 @@ def main() -> None:
     parser.add_argument("--altered", type=Path, help="a folder that ci/tools/alter.sh has worked on")
     wheel = REPOSITORY / "target/test-tools/nccl-wheel"
     parser.add_argument("--donor", type=Path, default=wheel, help="NVIDIA's library of that release")
+    parser.add_argument("--patch", type=Path, default=HOST_PATCH, help="the change to host code, for a donor")
     args = parser.parse_args()
     for name in args.rows:
         if name not in ROWS:
