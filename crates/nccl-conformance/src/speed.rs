@@ -6,9 +6,10 @@ use serde::Serialize;
 
 use crate::task::{Round, Timed};
 
-/// The numbers of rounds after which there is a finding, each with Student's t for 99.9% confidence. Dozens of calls
-/// are judged, and one false alarm fails the run. The numbers are even, so that each library is loaded first as often.
-pub const LOOKS: [(usize, f64); 4] = [(6, 6.869), (8, 5.408), (10, 4.781), (12, 4.437)];
+/// The numbers of rounds after which there is a finding, each with Student's t for 99.9% confidence and two degrees
+/// of freedom fewer. Dozens of calls are judged, and one false alarm fails the run. The numbers are even, so that each
+/// library is loaded first as often.
+pub const LOOKS: [(usize, f64); 4] = [(6, 8.610), (8, 5.959), (10, 5.041), (12, 4.587)];
 
 pub fn median(values: impl Iterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.collect();
@@ -72,8 +73,12 @@ impl Point {
 
         let ratios: Vec<_> = rounds.iter().map(|round| round.ratio).collect();
         let (each, count) = (|| ratios.iter().copied(), count as f64);
-        let mean = each().map(f64::ln).sum::<f64>() / count;
-        let variance = each().map(|ratio| (ratio.ln() - mean).powi(2)).sum::<f64>() / (count - 1.0);
+        // The library that is loaded first can be the faster for that alone. The mean cancels this, so it is no noise.
+        let by_order =
+            [0, 1].map(|first| each().skip(first).step_by(2).map(f64::ln).sum::<f64>() / (count / 2.0));
+        let mean = (by_order[0] + by_order[1]) / 2.0;
+        let squares = each().enumerate().map(|(round, ratio)| (ratio.ln() - by_order[round % 2]).powi(2));
+        let variance = squares.sum::<f64>() / (count - 2.0);
         let interval = [-t, t].map(|t| (mean + t * (variance / count).sqrt()).exp());
         let verdict = match interval.map(|end| end > 1.0 + tolerance) {
             [true, _] => Finding::Slower,
@@ -122,7 +127,7 @@ pub mod tests {
         let cases = [
             [1.028, 1.03, 1.032],
             [0.999, 1.0, 1.001],
-            [0.5, 0.6, 0.7],
+            [0.55, 0.6, 0.65],
             [0.95, 1.05, 1.1],
             [0.97, 1.0, 1.03],
         ];
@@ -131,6 +136,11 @@ pub mod tests {
         let point = point(1 << 20, &[1.04, 1.05, 1.06].repeat(2));
         assert_eq!((point.microseconds, &*point.size()), ([105.0, 100.0], "1 MiB"));
         assert!((point.bus_bandwidth[1] - 15.72864).abs() < 1e-9 && (point.spread - 0.01).abs() < 1e-9);
+    }
+
+    #[test]
+    fn the_order_of_loading_hides_no_slowdown() {
+        assert_eq!(point(256, &[1.015, 1.045, 1.016, 1.044, 1.014, 1.046]).verdict, Finding::Slower);
     }
 
     #[test]

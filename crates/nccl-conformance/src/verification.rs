@@ -17,7 +17,7 @@ use crate::{
 /// Of the larger buffer, in bytes.
 const TIMED_SIZES: [usize; 6] = [256, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 256 << 20];
 /// After this, calls that are still in doubt get no more rounds.
-const TIMING_BUDGET: Duration = Duration::from_secs(15);
+const TIMING_BUDGET: Duration = Duration::from_secs(25);
 
 pub struct Verification<'a> {
     options: &'a Options,
@@ -223,7 +223,8 @@ impl<'a> Verification<'a> {
                 .iter()
                 .filter(|timed| point(timed).is_none_or(|point| point.verdict == Finding::CannotTell));
             let calls: Vec<_> = in_doubt.map(|(call, _)| call.clone()).collect();
-            if calls.is_empty() || speed.rounds > 0 && started.elapsed() > TIMING_BUDGET {
+            let has_failed = all.iter().filter_map(point).any(|point| point.slower);
+            if calls.is_empty() || has_failed || speed.rounds > 0 && started.elapsed() > TIMING_BUDGET {
                 break;
             }
             while speed.rounds < rounds {

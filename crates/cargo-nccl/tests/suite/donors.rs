@@ -225,6 +225,7 @@ fn an_unfit_or_damaged_donor_is_refused_before_anything_compiles() {
     refuses(smoke(), &["--option=TRACE=1"], &["its options are none", "TRACE=1"]);
     refuses(smoke(), &["--arch=80"], &["machine code for sm_90", "sm_80"]);
     refuses(smoke(), &["--arch=9.0+PTX"], &["compute_90"]);
+    refuses(smoke(), &["--arch=all 90a"], &["asks for sm_90a"]);
     refuses(smoke(), &["--stock"], &["--stock"]);
     refuses(folder.path(), &[], &["holds no NCCL"]);
     refuses(&folder.path().join("nowhere"), &[], &["cannot read"]);

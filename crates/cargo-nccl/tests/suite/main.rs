@@ -38,3 +38,4 @@ mod toolkits;
 mod trace;
 mod users_files;
 mod verify;
+mod windows;

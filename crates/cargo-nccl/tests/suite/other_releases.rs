@@ -23,8 +23,7 @@ fn a_release_is_planned_for_make_and_one_too_old_for_this_cuda_is_refused() {
     refused(&["--release=2.27.7", "--build-system=cmake"], &["CMakeLists.txt is missing", "auto or make"]);
     refused(&["--release=2.31.2"], &["download https://", "v2.31.2-1.tar.gz", "--archive"]);
     refused(&["--release=2.31.2", "--sha256", &"0".repeat(64)], &["v2.31.2-1.tar.gz", "offline"]);
-    let said = refused(&["--release=2.32.3", "--target=x86_64-pc-windows-msvc"], &["WSL2"]);
-    assert!(!said.contains("2.29.7") && !said.contains("has no native"), "{said}");
+    refused(&["--release=2.30.7", "--target=x86_64-pc-windows-msvc"], &["no port of NCCL 2.30.7", "WSL2"]);
 
     let fork = Fork::new();
     command("sed")

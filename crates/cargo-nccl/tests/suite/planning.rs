@@ -125,7 +125,7 @@ fn a_patch_that_does_not_apply_stops_the_build_before_anything_is_written() {
 #[test]
 fn other_platforms_are_refused_with_the_reason() {
     for (target, expected) in [
-        ("x86_64-pc-windows-msvc", &["2.29.7 has no native Windows port", "MSYS2 does not help", "WSL2"][..]),
+        ("aarch64-pc-windows-msvc", &["x86_64-pc-windows-gnu"][..]),
         ("aarch64-apple-darwin", &["macOS has no CUDA"]),
         ("x86_64-unknown-linux-musl", &["glibc"]),
         ("riscv64gc-unknown-linux-gnu", &["x86_64 and aarch64"]),

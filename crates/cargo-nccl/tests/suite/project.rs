@@ -223,8 +223,8 @@ fn a_build_script_that_uses_nccl_build_follows_cargos_target() {
     write(&project.path("patches/x.patch"), "--- /dev/null\n+++ b/note.txt\n@@ -0,0 +1 @@\n+x\n");
     let script = r#"fn main() {
         assert!(nccl_build::Build::new().patch("patches/x.patch").plan().is_ok());
-        let windows = nccl_build::Build::new().env("TARGET", "x86_64-pc-windows-msvc").plan().unwrap_err();
-        assert!(windows.problem().contains("x86_64-pc-windows-msvc"));
+        let other = nccl_build::Build::new().env("TARGET", "aarch64-apple-darwin").plan().unwrap_err();
+        assert!(other.problem().contains("aarch64-apple-darwin"));
     }"#;
     write(&project.path("build.rs"), script);
     project.cargo(&["check"]).env("PWD", "/").succeeds();

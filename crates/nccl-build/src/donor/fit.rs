@@ -14,9 +14,18 @@ use crate::{
 
 /// The donor's, or those of them that serve the architectures that were named.
 pub(crate) fn architectures(context: &Context, donor: &Donor, support: Option<&Support>) -> Result<Archs> {
-    let named =
-        context.settings.archs.as_ref().filter(|named| !named.request.all && !named.request.all_major);
-    let Some(named) = named else {
+    let named = context.settings.archs.as_ref();
+    let serving = |wanted: &Image| {
+        let origin = named.map_or("", |named| named.origin);
+        let lacks = || format!("it has machine code for {}, and {origin} asks for {wanted}", donor.archs);
+        let found = donor.archs.0.iter().rfind(|held| held.covers(wanted));
+        found.copied().ok_or_else(|| unfit(lacks(), "name only some of those in NCCL_SRC_ARCHS (or --arch)"))
+    };
+    if named.is_none_or(|named| named.request.all || named.request.all_major) {
+        named
+            .iter()
+            .flat_map(|named| &named.request.images)
+            .try_for_each(|image| serving(image).map(drop))?;
         let narrow = |error: Error| {
             unfit(
                 format!("it has {}, and {}", donor.archs, error.problem()),
@@ -26,13 +35,7 @@ pub(crate) fn architectures(context: &Context, donor: &Donor, support: Option<&S
         support.map_or(Ok(()), |support| donor.archs.check(support)).map_err(narrow)?;
         context.report.note(format!("architectures: {} (from the donor)", donor.archs));
         return Ok(donor.archs.clone());
-    };
-    let serving = |wanted: &Image| {
-        let lacks =
-            || format!("it has machine code for {}, and {} asks for {wanted}", donor.archs, named.origin);
-        let found = donor.archs.0.iter().rfind(|held| held.covers(wanted));
-        found.copied().ok_or_else(|| unfit(lacks(), "name only some of those in NCCL_SRC_ARCHS (or --arch)"))
-    };
+    }
     gpus::architectures(context, support)?.0.iter().map(serving).collect::<Result<_>>().map(Archs)
 }
 

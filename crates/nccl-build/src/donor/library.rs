@@ -87,9 +87,7 @@ impl Donor {
     }
 
     pub fn cuda_release(&self) -> (u32, u32) {
-        let mut numbers =
-            version::parse(self.record.version.rsplit("+cuda").next().unwrap_or_default()).into_iter();
-        (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+        version::major_and_minor(self.record.version.rsplit("+cuda").next().unwrap_or_default())
     }
 
     pub fn kernels(&self) -> Result<Kernels> {

@@ -184,8 +184,7 @@ impl Recipe {
 
     /// The major and minor version of CUDA.
     pub(crate) fn cuda_release(&self) -> (u32, u32) {
-        let mut numbers = version::parse(&self.cuda_version).into_iter();
-        (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+        version::major_and_minor(&self.cuda_version)
     }
 
     /// What the label adds to the version.

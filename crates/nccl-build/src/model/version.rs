@@ -20,3 +20,9 @@ pub(crate) fn dotted(version: &[u32]) -> String {
 pub(crate) fn nccl_code(version: &str) -> u32 {
     parse(version).into_iter().fold(0, |code: u32, part| code.wrapping_mul(100).wrapping_add(part))
 }
+
+/// The first two numbers.
+pub(crate) fn major_and_minor(text: &str) -> (u32, u32) {
+    let mut numbers = parse(text).into_iter();
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}

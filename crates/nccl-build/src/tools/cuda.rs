@@ -204,7 +204,9 @@ impl Toolkit {
         if !target.is_cross() {
             lib_folders.extend(["lib64".into(), "lib".into()]);
         }
-        let runtime = match named("NCCL_SRC_CUDART_DIR", &tools.cudart_dir, "libcudart_static.a")? {
+        // For Windows, it names the folder of a DLL.
+        let cudart_dir = tools.cudart_dir.clone().filter(|_| !target.is_windows());
+        let runtime = match named("NCCL_SRC_CUDART_DIR", &cudart_dir, "libcudart_static.a")? {
             None => named("CUDA_LIB", &tools.cuda_lib, "libcudart_static.a")?,
             folder => folder,
         };

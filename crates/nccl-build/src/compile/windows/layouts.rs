@@ -55,3 +55,44 @@ pub(crate) fn compare(of_nvcc: &[u8], of_mingw: &[u8]) -> Result<Vec<String>> {
     }
     Ok(shared.into_iter().map(|(name, ..)| name.clone()).collect())
 }
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::{fs, process::Command};
+
+    use super::*;
+
+    /// Linux's compiler stands in for both. Only what it is given differs.
+    fn compared(flags: [&str; 2]) -> Result<Vec<String>, String> {
+        let folder = tempfile::tempdir().unwrap();
+        let text = "typedef struct { char a; union { WIDE b[2]; }; } Inner;
+                    struct Outer { int low : BITS, high : 4; Inner inner; static int apart; }; struct Declared;";
+        fs::create_dir(folder.path().join("src")).unwrap();
+        fs::write(folder.path().join("src/a.cc"), text).unwrap();
+        let [device, host] = flags.map(|flags| {
+            let mut compile = Command::new("c++");
+            compile.current_dir(&folder).args(["-c", "src/a.cc"]).args(FLAGS).args(flags.split(' '));
+            assert!(compile.status().unwrap().success());
+            fs::read(folder.path().join("a.o")).unwrap()
+        });
+        compare(&device, &host).map_err(|error| error.problem().to_owned())
+    }
+
+    #[test]
+    fn another_size_offset_or_bit_position_is_named() {
+        let usual = "-DWIDE=int -DBITS=3";
+        assert_eq!(compared([usual, usual]).unwrap(), ["Inner", "Outer"]);
+        for (flags, expected) in [
+            ("-DWIDE=int -DBITS=4", "Outer.low has 3 bits at bit 0 for nvcc, and has 4 bits at bit 0"),
+            (
+                "-DWIDE=short -DBITS=3",
+                "Inner.(1).b has 8 bytes at byte 4 for nvcc, and has 4 bytes at byte 2",
+            ),
+            ("-DWIDE=int -DBITS=3 -fpack-struct", "has 8 bytes at byte 1 for MinGW"),
+            ("-DWIDE=int -DBITS=3 -g0", "cannot be read"),
+        ] {
+            let said = compared([usual, flags]).unwrap_err();
+            assert!(said.contains(expected), "{said}");
+        }
+    }
+}
