@@ -50,16 +50,11 @@ fn copy_of(files: &Tree, port: &WindowsPort) -> Tree {
 fn ported(step: &Step, port: &WindowsPort) -> Step {
     let folder = format!("{COPY}/{}", step.folder);
     let is_copied = |path: &str| ["source", "build"].contains(&path.split('/').next().unwrap_or_default());
-    let word = |word: &Word| match word {
-        Word::Input(path) => Word::Input(format!("{COPY}/{path}")),
-        Word::Text(flag) => match flag.strip_prefix("-I").and_then(|path| from_root(path, &step.folder)) {
-            // CUDA's headers come after MinGW's, as some have the same names.
-            Some(path) if !is_copied(&path) => Word::Text(format!("-idirafter{}", relative(&path, &folder))),
-            _ => word.clone(),
-        },
-        Word::Output => Word::Output,
-    };
-    let mut words: Vec<_> = step.words.iter().map(word).collect();
+    let mut words = step.with_files(step.inputs().map(|path| format!("{COPY}/{path}")), String::new()).words;
+    // CUDA's headers are not copied. They come after MinGW's, as some have the same names.
+    let folders = step.include_folders().into_iter().filter_map(|path| from_root(path, &step.folder));
+    let outside = folders.filter(|path| !is_copied(path));
+    words.extend(texts(outside.map(|path| format!("-idirafter{}", relative(&path, &folder)))));
     let [posix, absent] =
         ["glue/windows/posix.h", &format!("{COPY}/absent")].map(|path| relative(path, &folder));
     words.extend(texts(FLAGS.split(' ').chain(["-include", &posix, "-I", &absent])));
