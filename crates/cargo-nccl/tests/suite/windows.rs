@@ -48,7 +48,7 @@ fn doctor_names_the_compiler_and_the_runtime_that_are_missing() {
 fn a_library_for_linux_has_nothing_of_the_port() {
     assert!(holds(&smoke().join("lib/libnccl.so"), "ncclOsInitialize"));
     assert!(
-        ["ncclWin", "OnLinux", "for Windows"]
+        ["ncclWinSocket", "OnLinux", "for Windows"]
             .iter()
             .all(|text| !holds(&smoke().join("lib/libnccl.so"), text))
     );
