@@ -1,5 +1,7 @@
 //! Our fixes for NCCL's own faults, as far as they show without a GPU. `verify` has the cases that need one.
 
+use std::collections::BTreeSet;
+
 use crate::{fork::Fork, guard::link_fixture, support::*};
 
 #[test]
@@ -65,4 +67,30 @@ fn where_a_fix_for_a_wrong_result_finds_no_place_the_kernels_are_left_out_or_the
         run(subcommand, &[]).fails_with(&["could give wrong results", "0016"]);
     }
     run("plan", &["--stock", "--kernels=all"]).succeeds();
+}
+
+#[test]
+fn calls_keep_their_order_when_the_last_graph_is_destroyed() {
+    let (folder, fixtures) = (scratch(), repository().join("crates/cargo-nccl/tests/fixtures"));
+    let library = smoke().join("lib/libnccl_static.a");
+    let symbols = command("nm").args(["-u", "--format=just-symbols"]).arg(&library).succeeds();
+    let of_cuda = symbols.lines().filter(|name| name.trim_start_matches('_').starts_with("cuda"));
+    let names = BTreeSet::from_iter(of_cuda.chain(["nvmlInit_v2"]));
+    let rest: String =
+        names.iter().map(|name| format!("__attribute__((weak)) int {name}() {{ return 0; }}\n")).collect();
+    write(&folder.path().join("rest.c"), rest);
+    let compile = || {
+        let mut compile = command("cc");
+        compile.current_dir(&folder).arg("-I").arg(cuda_root().join("include"));
+        compile.arg(fixtures.join("pretended_gpu.c")).arg("rest.c");
+        compile
+    };
+    compile().args(["-shared", "-fPIC", "-o", "libnvidia-ml.so.1"]).succeeds();
+    let mut program = compile();
+    program.arg("-I").arg(smoke().join("include")).arg(fixtures.join("after_a_graph.c")).arg(&library);
+    program.args(["-lstdc++", "-lm"]).succeeds();
+    let mut run = command(folder.path().join("a.out"));
+    run.env("LD_LIBRARY_PATH", folder.path()).env("NCCL_SOCKET_IFNAME", "lo").env("NCCL_NET", "Socket");
+    run.env("NCCL_CUMEM_ENABLE", "0").env("NCCL_CUMEM_HOST_ENABLE", "0").env("NCCL_RAS_ENABLE", "0");
+    assert_eq!(run.succeeds(), "22 of 22 calls waited their turn, and then 0\n");
 }

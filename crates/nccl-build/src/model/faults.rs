@@ -30,7 +30,7 @@ const fn fault(
 
 /// All of them. Wrong results come first.
 #[rustfmt::skip]
-pub static FAULTS: [Fault; 13] = [
+pub static FAULTS: [Fault; 14] = [
     fault("2.31", "", "0021", "an average in a reduce-scatter between nodes can give the sum"),
     fault("2.28", "2.30.7", "0013", "a symmetric kernel can read its input before the kernel that writes it has ended"),
     fault("2.27", "2.30.7", "0015", "a symmetric kernel can read a peer's input before it is visible"),
@@ -38,6 +38,7 @@ pub static FAULTS: [Fault; 13] = [
     fault("2.29", "2.31", "0016", "a put over the network misses a window that is part of a larger allocation"),
     fault("2.29", "2.30.7", "0017", "the first put over the network can leave before its data is written"),
     fault("2.26", "", "0002", "after a group fails, a send or receive can run on a connection that was never made"),
+    fault("2.27", "", "0022", "calls over the network can fail or hang just after the last CUDA graph is destroyed"),
     fault("2", "2.30.7", "0019", "a stray connection to the proxy's port hangs the job"),
     fault("2.27", "2.30.7", "0018", "a window cannot be registered while a CUDA graph is captured"),
     fault("2", "2.30.7", "0020", "a long name in NCCL_SOCKET_IFNAME, NCCL_IB_HCA or NCCL_COMM_ID overruns a buffer"),
