@@ -1,5 +1,8 @@
 # shellcheck shell=bash
-# Builds what runs nccl.dll under Wine. It is sourced after ci/tools/common.sh.
+# Builds what runs nccl.dll under Wine. Scripts source it from the repository's root.
+
+# shellcheck source=ci/tools/common.sh
+source ci/tools/common.sh
 
 windows=x86_64-pc-windows-gnu
 mingw=x86_64-w64-mingw32

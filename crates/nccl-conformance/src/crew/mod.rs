@@ -20,9 +20,12 @@ pub use {launcher::Job, meeting::Member};
 
 use crate::{NO_GPU, Options, Result, task::Post, worker::Cuda};
 
+/// Takes an order to one agent.
+type Messenger = Box<dyn FnMut(&Order)>;
+
 /// An agent for each rank, and all that they tell.
 pub struct Crew {
-    agents: Vec<Box<dyn FnMut(&Order)>>,
+    agents: Vec<Messenger>,
     events: Receiver<(usize, Event)>,
     patience: Duration,
     /// A rank is gone, so nothing more can run.

@@ -79,8 +79,10 @@ pub fn work_if_asked(order_sockets: fn()) -> Option<ExitCode> {
     };
     last.send();
     // Its end would make the other ranks fail too, and hide whose fault it was.
-    while last != Message::Done {
-        thread::park();
+    if last != Message::Done {
+        loop {
+            thread::park();
+        }
     }
     Some(ExitCode::SUCCESS)
 }
