@@ -253,7 +253,7 @@ def main() -> None:
     parser.add_argument("--altered", type=Path, help="a folder that ci/tools/alter.sh has worked on")
     wheel = REPOSITORY / "target/test-tools/nccl-wheel"
     parser.add_argument("--donor", type=Path, default=wheel, help="NVIDIA's library of that release")
-    parser.add_argument("--patch", type=Path, default=HOST_PATCH, help="the change to host code, for a donor")
+    parser.add_argument("--patch", type=Path, default=HOST_PATCH, help="a change to host code")
     args = parser.parse_args()
     for name in args.rows:
         if name not in ROWS:

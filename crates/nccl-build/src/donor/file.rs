@@ -15,7 +15,7 @@ use crate::{
 };
 
 pub(super) const WHAT_TO_NAME: &str =
-    "name a libnccl.so, a prefix, a bundle, a wheel, or a Python environment that has NCCL";
+    "name a libnccl.so, a prefix, a bundle, a wheel, or a Python environment that has NCCL for Linux";
 
 pub(super) fn damaged(why: &str) -> Error {
     Error::new(format!("it is damaged: {why}"), "download, install or copy it again")
@@ -24,7 +24,7 @@ pub(super) fn damaged(why: &str) -> Error {
 
 fn of_package(mut package: Package) -> Result<(Vec<u8>, Option<Manifest>)> {
     if !package.record().contains(LIBRARY) {
-        return Err(Error::new("it holds no NCCL", WHAT_TO_NAME));
+        return Err(Error::new("it holds no NCCL for Linux", WHAT_TO_NAME));
     }
     let library = package.read(LIBRARY).ok_or_else(|| damaged("its library cannot be read"))?;
     Ok((library, package.read(MANIFEST_PATH).map(|text| Manifest::parse(&text)).transpose()?))
@@ -37,7 +37,7 @@ pub(super) fn read(path: &Path, report: &Reporter) -> Result<(Vec<u8>, Option<Ma
     report.emit(Event::PathRead(&file));
     let file = file.canonicalize().cannot("read", &file)?;
     if file.is_dir() {
-        return Err(Error::new("it holds no NCCL", WHAT_TO_NAME));
+        return Err(Error::new("it holds no NCCL for Linux", WHAT_TO_NAME));
     } else if file.extension().is_some_and(|end| end == "whl") {
         return of_package(Package::in_wheel(&file)?);
     }

@@ -100,7 +100,7 @@ pub struct DonorRecord {
 }
 
 /// What a build for Windows uses beside Linux's tools, which compile its device code.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WindowsRecipe {
     /// MinGW's g++, with its runtime and its linker.
     pub compiler: String,

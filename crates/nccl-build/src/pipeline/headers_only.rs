@@ -71,6 +71,7 @@ pub(super) fn install(context: &Context, prefix: &Path) -> Result<Artifacts> {
         kernels: asked_kernels(context, None)?.to_string(),
         bitcode: settings.bitcode.then(|| BitcodeRecipe { llvm_version: String::new(), arch: String::new() }),
         ltoir: settings.ltoir.then(String::new),
+        windows: settings.target.is_windows().then(Default::default),
         ..Recipe::default()
     };
     let manifest = Manifest::new(&recipe, &entries);

@@ -80,11 +80,12 @@ FILE* ncclWinOpenStream(char const* path, char const* mode) {
   return fopen(path, mode);
 }
 
-// NCCL reads only its settings by lines. Windows' editors may start such a file with a byte order mark.
+// NCCL reads only its settings by lines, and they are ASCII. Windows' tools may save them as UTF-16, or with a byte order mark.
 ssize_t ncclWinReadLine(char** line, size_t* size, FILE* stream) {
   std::string text;
-  for (int byte = 0; byte != '\n' && (byte = getc(stream)) != EOF;) text += char(byte);
-  if (text.compare(0, 3, "\xef\xbb\xbf") == 0) text.erase(0, 3);
+  for (int byte = 0; byte != '\n' && (byte = getc(stream)) != EOF;) {
+    if (byte != 0 && byte != '\r' && (byte < 0x80 || !text.empty())) text += char(byte);
+  }
   if (text.empty()) return -1;
   free(*line);
   *line = _strdup(text.c_str());
