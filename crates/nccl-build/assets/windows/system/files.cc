@@ -6,6 +6,7 @@
 #include <random>
 
 #include "descriptors.h"
+#include "text.h"
 
 namespace ncclWin {
 namespace {
@@ -59,7 +60,7 @@ void* ncclWinMap(void*, size_t size, int, int, int descriptor, int64_t offset) {
 
 int ncclWinUnmap(void* view, size_t) { return UnmapViewOfFile(view) ? 0 : fail(); }
 
-int ncclWinUnlink(char const* path) { return isIn(sharedFolder, path) ? 0 : _unlink(path); }
+int ncclWinUnlink(char const* path) { return isIn(sharedFolder, path) ? 0 : _wunlink(wide(path).c_str()); }
 
 // Ranks share memory only if this gives them the same device. Each login session has names of its own.
 int ncclWinStatus(char const* path, struct ncclWinStatus* status) {
@@ -77,7 +78,7 @@ FILE* ncclWinOpenStream(char const* path, char const* mode) {
   for (char const* folder : {"/sys/", "/proc/", "/etc/"}) {
     if (isIn(folder, path)) return errno = ENOENT, nullptr;
   }
-  return fopen(path, mode);
+  return _wfopen(wide(path).c_str(), wide(mode).c_str());
 }
 
 // NCCL reads only its settings by lines, and they are ASCII. Windows' tools may save them as UTF-16, or with a byte order mark.

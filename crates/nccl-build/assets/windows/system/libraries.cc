@@ -2,6 +2,9 @@
 #include <cstring>
 
 #include "descriptors.h"
+#include "text.h"
+
+using namespace ncclWin;
 
 namespace {
 thread_local char lastError[1024];
@@ -21,19 +24,21 @@ extern "C" {
 void* ncclWinOpenLibrary(char const* name, int) {
   if (!name) return GetModuleHandleA(nullptr);
   if (strcmp(name, "libnvidia-ml.so.1") == 0) name = "nvml.dll";
-  char path[MAX_PATH];
-  bool isPath = strpbrk(name, "/\\") && _fullpath(path, name, sizeof path);
+  wchar_t path[4096];
+  bool isPath = strpbrk(name, "/\\") && _wfullpath(path, wide(name).c_str(), std::size(path));
   DWORD search = LOAD_LIBRARY_SEARCH_DEFAULT_DIRS | (isPath ? LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR : 0);
-  return noted(LoadLibraryExA(isPath ? path : name, nullptr, search), name);
+  return noted(LoadLibraryExW(isPath ? path : wide(name).c_str(), nullptr, search), name);
 }
 
 void* ncclWinFindSymbol(HMODULE library, char const* name) { return noted((void*)GetProcAddress(library, name), name); }
 
 int ncclWinLibraryPath(HMODULE library, int, link_map** found) {
-  thread_local char path[MAX_PATH];
-  thread_local link_map map = {path};
-  *found = &map;
-  return GetModuleFileNameA(library, path, sizeof path) ? 0 : -1;
+  thread_local char text[3 * 4096];
+  thread_local link_map map = {text};
+  wchar_t path[4096];
+  if (!GetModuleFileNameW(library, path, std::size(path))) return -1;
+  strcpy(text, narrow(path).c_str());
+  return *found = &map, 0;
 }
 
 int ncclWinCloseLibrary(HMODULE library) { return FreeLibrary(library) ? 0 : -1; }

@@ -7,6 +7,9 @@
 #include <set>
 
 #include "descriptors.h"
+#include "text.h"
+
+using namespace ncclWin;
 
 namespace {
 std::atomic<size_t> stackSize{0};
@@ -18,16 +21,16 @@ extern "C" {
 char* ncclWinGetEnv(char const* name) {
   static std::mutex mutex;
   static auto* values = new std::set<std::string>;
-  DWORD size = GetEnvironmentVariableA(name, nullptr, 0);
+  DWORD size = GetEnvironmentVariableW(wide(name).c_str(), nullptr, 0);
   if (size == 0) return nullptr;
-  std::string value(size, '\0');
-  GetEnvironmentVariableA(name, &value[0], size);
+  std::wstring value(size, 0);
+  GetEnvironmentVariableW(wide(name).c_str(), value.data(), size);
   std::lock_guard<std::mutex> lock(mutex);
-  return const_cast<char*>(values->insert(value).first->c_str());
+  return const_cast<char*>(values->insert(narrow(value)).first->c_str());
 }
 
 int ncclWinSetEnv(char const* name, char const* value, int overwrites) {
-  return (!overwrites && ncclWinGetEnv(name)) || SetEnvironmentVariableA(name, value) ? 0 : ncclWin::fail();
+  return (!overwrites && ncclWinGetEnv(name)) || SetEnvironmentVariableW(wide(name).c_str(), wide(value).c_str()) ? 0 : fail();
 }
 
 passwd* ncclWinUser(int) {
@@ -78,13 +81,13 @@ int __wrap_pthread_create(pthread_t* thread, pthread_attr_t const* given, void* 
 // CPUs are numbered within the thread's processor group, which has at most 64.
 int ncclWinGetAffinity(int, size_t, cpu_set_t* set) {
   GROUP_AFFINITY affinity;
-  if (!GetThreadGroupAffinity(GetCurrentThread(), &affinity)) return ncclWin::fail();
+  if (!GetThreadGroupAffinity(GetCurrentThread(), &affinity)) return fail();
   *set = {{affinity.Mask}};
   return 0;
 }
 
 int ncclWinSetAffinity(int, size_t, cpu_set_t const* set) {
-  return SetThreadAffinityMask(GetCurrentThread(), set->words[0]) ? 0 : ncclWin::fail();
+  return SetThreadAffinityMask(GetCurrentThread(), set->words[0]) ? 0 : fail();
 }
 
 int ncclWinCurrentCpu() { return GetCurrentProcessorNumber(); }
