@@ -3,7 +3,7 @@
 use std::io::{self, Cursor, Write};
 
 use nccl_build::internal::{
-    Contents, FileRecord, LIBRARY, MANIFEST_PATH, Manifest, PACKAGE, Package, SOURCE_DIR, record_line,
+    Contents, DLL, FileRecord, LIBRARY, MANIFEST_PATH, Manifest, PACKAGE, Package, SOURCE_DIR, record_line,
     resolve_link, sha256,
 };
 use zip::{DateTime, ZipWriter, write::SimpleFileOptions};
@@ -68,8 +68,7 @@ fn tag(contents: &Contents) -> String {
 
 /// Wheels of every version of ours have these.
 fn is_essential(name: &str) -> bool {
-    name.starts_with("include/")
-        || [LIBRARY, "bin/nccl.dll", "lib/libnccl_device.bc", MANIFEST_PATH].contains(&name)
+    name.starts_with("include/") || [LIBRARY, DLL, "lib/libnccl_device.bc", MANIFEST_PATH].contains(&name)
 }
 
 /// The files for linking, the library's other names, and the source for debuggers.

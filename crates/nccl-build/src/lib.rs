@@ -59,7 +59,7 @@ pub mod internal {
             faults::{FAULTS, Fault},
             identity::{Identity, identity, logged_version},
             manifest::{FileRecord, MANIFEST_PATH, Manifest, resolve_link},
-            recipe::{DonorRecord, PatchRecord, Pick, Recipe},
+            recipe::{DLL, DonorRecord, PatchRecord, Pick, Recipe},
             release::Release,
             target::WINDOWS,
             version::parse as parse_version,

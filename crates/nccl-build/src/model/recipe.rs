@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::version;
 use crate::hash;
 
+/// The library in a prefix for Windows.
+pub const DLL: &str = "bin/nccl.dll";
+
 /// The build files that say what is compiled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -175,11 +178,7 @@ impl Recipe {
 
     /// The path of the shared library in the prefix.
     pub(crate) fn library(&self) -> String {
-        if self.windows.is_some() {
-            "bin/nccl.dll".into()
-        } else {
-            format!("lib/libnccl.so.{}", self.version)
-        }
+        if self.windows.is_some() { DLL.into() } else { format!("lib/libnccl.so.{}", self.version) }
     }
 
     /// The major and minor version of CUDA.

@@ -12,6 +12,7 @@ use crate::{
     event::Reporter,
     files,
     model::manifest::{FileRecord, MANIFEST_PATH, Manifest, stays_inside},
+    model::recipe::DLL,
     platform::names,
 };
 
@@ -72,7 +73,7 @@ fn lies_outside(prefix: &Path, name: &str) -> bool {
 /// Finds out now, and not after the build, that the prefix is unwritable or holds another NCCL.
 pub(crate) fn check_before_building(prefix: &Path) -> Result<()> {
     let installed = Installed::read(prefix)?;
-    for name in ["include/nccl.h", names::SHARED, &names::loaded("2"), names::STATIC, "bin/nccl.dll"] {
+    for name in ["include/nccl.h", names::SHARED, &names::loaded("2"), names::STATIC, DLL] {
         if !installed.names.contains(name) && prefix.join(name).symlink_metadata().is_ok() {
             return Err(in_the_way(&prefix.join(name)));
         }

@@ -44,7 +44,6 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, cxx: &HostCompiler, caches:
     }
     // The rpath that such a compiler adds ties a library to this machine, so we remove it.
     let loses_its_runtimes = cxx.has_own_libstdcxx && !keeps_rpath && recipe.windows.is_none();
-    let asks_for_debug_info = recipe.debug_info || user.cxx.iter().any(|flag| flag.starts_with("-g"));
     Flags {
         cxx: words(&[(recipe.debug_info, "-g"), (true, &option_cxx)]),
         nvcc: words(&[
@@ -58,8 +57,6 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, cxx: &HostCompiler, caches:
         ]),
         link: words(&[
             (true, &option_link),
-            // MinGW's static runtimes bring their own.
-            (recipe.windows.is_some() && !asks_for_debug_info, linker::STRIP_DEBUG),
             // An old system's own C++ library lacks what a new compiler's headers call.
             (recipe.portable || loses_its_runtimes, linker::STATIC_RUNTIMES),
             (recipe.portable, linker::HIDE_ARCHIVES),

@@ -42,8 +42,10 @@ pub(super) fn check(context: &Context, source: &Source, options: &BTreeMap<Strin
     {
         return refuse(format!("cannot have {what}"), "leave that out, or build for Linux".into());
     }
-    let (known, port) = (tested.known_files(), tested.windows());
-    let tree = if source.is_pristine { return Ok(()) } else { source.tree(context)? };
+    if source.is_pristine {
+        return Ok(());
+    }
+    let (tree, known, port) = (source.tree(context)?, tested.known_files(), tested.windows());
     let is_changed =
         |name: &&str| tree.0.get(*name).is_none_or(|bytes| TestedRelease::digest(bytes) != known[name]);
     port.mixed.iter().find(is_changed).map_or(Ok(()), |name| {

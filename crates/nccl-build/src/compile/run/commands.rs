@@ -76,6 +76,8 @@ impl Commands {
             words.push(relative(NOTE_SOURCE, &step.folder));
         }
         words.push(linker::BUILD_ID.into());
+        // MinGW's static runtimes bring debug info of their own.
+        words.extend((step.tool == Tool::Mingw && !self.has_debug_info).then(|| linker::STRIP_DEBUG.into()));
         // The Makefile names some libraries before the objects, where a linker may drop them as unused.
         let before_objects = words.iter().take_while(|word| !word.ends_with(".o") && !self.is_stock);
         let early: Vec<_> = before_objects.filter(|word| word.starts_with("-l")).cloned().collect();

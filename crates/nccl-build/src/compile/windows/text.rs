@@ -6,9 +6,8 @@ use crate::source::tokens::{self, Token};
 fn twin(name: &str) -> Option<String> {
     let bit_counts = ["ffsl", "clzl", "ctzl", "clrsbl", "popcountl", "parityl"];
     match name {
-        "strtol" | "strtoul" | "atol" => Some(format!("{name}l")),
+        "strtol" | "strtoul" | "stol" | "stoul" | "atol" => Some(format!("{name}l")),
         "labs" | "ldiv" | "lround" | "lroundf" | "lrint" | "lrintf" => Some(format!("l{name}")),
-        "stol" | "stoul" => Some(format!("{name}l")),
         "LONG_MAX" | "LONG_MIN" | "ULONG_MAX" => Some(name.replace("LONG", "LLONG")),
         _ if bit_counts.contains(&name.trim_start_matches("__builtin_")) => Some(format!("{name}l")),
         _ => {
