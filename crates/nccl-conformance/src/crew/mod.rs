@@ -83,7 +83,7 @@ fn member(job: &Job, post: &Post) -> Result<Member> {
 impl Crew {
     fn of_own_agents(count: usize, post: &Post, options: &Options) -> (Self, mpsc::Sender<(usize, Event)>) {
         let (sender, events) = mpsc::channel();
-        let agent = |rank| -> Box<dyn FnMut(&Order)> {
+        let agent = |rank| -> Messenger {
             let sender = sender.clone();
             let mut agent = Agent::new(post.clone(), move |event| _ = sender.send((rank, event)));
             Box::new(move |order| agent.obey(order))
