@@ -1,4 +1,4 @@
-//! What a tree has in common with the release of its number that the tests build.
+//! What a tree has in common with the release of its number.
 
 use std::collections::BTreeSet;
 
@@ -20,6 +20,14 @@ fn only_names_a_version(text: &str) -> bool {
             || !line.contains('$') && ["NCCL_", "PKG_"].iter().any(|start| line.starts_with(start))
     };
     text.lines().map(str::trim).all(is_plain)
+}
+
+/// Whether each file that was changed, added or removed is a source or a header.
+pub(super) fn differ_only_in_code(release: &Tree, patched: &Tree) -> bool {
+    let is_code =
+        |name: &str| is_compiled(name) || [".h", ".hpp", ".cuh"].iter().any(|end| name.ends_with(end));
+    let mut names = release.0.keys().chain(patched.0.keys());
+    names.all(|name| is_code(name) || release.0.get(name) == patched.0.get(name))
 }
 
 impl TestedRelease {
@@ -59,5 +67,27 @@ impl TestedRelease {
             is_compiled(name) && tree.0.get(*name).is_some_and(|bytes| Self::digest(bytes) == *digest)
         };
         self.known_files().into_iter().filter(is_unchanged).map(|(name, _)| name).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_patch_keeps_the_build_files_only_if_it_touches_nothing_but_code() {
+        let mut release = Tree::default();
+        ["src/Makefile", "src/init.cc"].iter().for_each(|name| release.set(name, "released"));
+        let keeps_them = |name: &str| {
+            let mut patched = release.clone();
+            patched.set(name, "patched");
+            [differ_only_in_code(&release, &patched), differ_only_in_code(&patched, &release)]
+        };
+        for name in ["src/init.cc", "src/new.cu", "src/include/new.h"] {
+            assert_eq!(keeps_them(name), [true; 2], "{name}");
+        }
+        for name in ["src/Makefile", "GNUmakefile", "src/device/generate.py", "src/nccl.h.in", "site.cmake"] {
+            assert_eq!(keeps_them(name), [false; 2], "{name}");
+        }
     }
 }

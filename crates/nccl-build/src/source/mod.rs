@@ -193,9 +193,12 @@ impl Source {
 
     /// Whether the build files are a known release's, which read nothing outside the tree.
     pub fn has_known_build_files(&self) -> bool {
-        let is_as_released =
-            |(tested, tree): (TestedRelease, &Tree)| tested.first_difference(tree, |_| true).is_none();
-        self.is_pristine || TestedRelease::of(&self.version).zip(self.tree.get()).is_some_and(is_as_released)
+        let Some((unpatched, tree)) = self.unpatched.as_ref().zip(self.tree.get()) else {
+            return self.is_pristine;
+        };
+        let is_as_released = |tested: TestedRelease| tested.first_difference(tree, |_| true).is_none();
+        Release::with_sha256(&self.sha256).is_some() && known::differ_only_in_code(unpatched, tree)
+            || TestedRelease::of(&self.version).is_some_and(is_as_released)
     }
 
     /// `None` for a pinned release that has not been read.
