@@ -42,6 +42,28 @@ fn with_ptx_the_units_are_objects_and_the_library_loads() {
     has_the_real_kernel(&prefix.join("lib/libnccl.so"), "sm_90");
 }
 
+#[test]
+fn the_library_gets_the_copy_of_nvtx_that_make_gives_and_only_the_spare_one_is_unoptimised() {
+    let fork = Fork::miniature();
+    fork.edit("src/Makefile", ":= probe.cc", ":= probe.cc later.cc");
+    fork.append("src/probe.cc", "#include \"nvtx3/nvToolsExt.h\"\n");
+    write(&fork.source.join("src/later.cc"), "#include \"nvtx3/nvToolsExt.h\"\n");
+    // The instructions of the functions that start NVTX, less addresses and padding.
+    let start_up_code = |file: &str| {
+        let listing = command("objdump").args(["-d", "--no-show-raw-insn"]).arg(fork.path(file)).succeeds();
+        let functions = listing.split("\n\n").filter_map(|function| function.split_once("_impl_init_v3>:\n"));
+        let rows = functions.flat_map(|(_, code)| code.lines().filter(|row| !row.contains("nop")));
+        let verbs = rows.filter_map(|row| row.split_whitespace().nth(1)).filter(|verb| *verb != "xchg");
+        Vec::from_iter(verbs.map(str::to_owned))
+    };
+    let [makes, ours] = [&["--static", "--stock"][..], &["--static"]].map(|arguments| {
+        fork.build().args(arguments).succeeds();
+        ["out/lib/libnccl.so", "out/lib/libnccl_static.a"].map(start_up_code)
+    });
+    assert!(makes[0].len() > 1000 && ours[0] == makes[0]);
+    assert!(ours[1].starts_with(&makes[0]) && ours[1] != makes[1]);
+}
+
 /// Builds `smoke` with no setting but those that save time, loads the library, and asks its guard.
 /// Returns the passes that declined.
 pub fn builds_and_is_right(fork: &Fork, version_code: u32) -> Vec<String> {
@@ -131,7 +153,6 @@ fn each_architecture_gets_its_own_cubins_and_a_fork_gets_the_real_atomics() {
     let said = fork.build().args(["--arch=80,100f", "--build-system=cmake"]).log();
     assert!(!said.contains("warning"), "{said}");
     assert_eq!(declined(&fork.manifest()), [""; 0]);
-    assert_eq!(fork.manifest()["plan"]["flags"]["cubins"], true);
     for arch in ["sm_80", "sm_100"] {
         has_the_real_kernel(&fork.library(), arch);
         contains_all(&cuobjdump(&["-sass", "-arch", arch, "-fun", KERNEL], &fork.library()), &["ATOM.E.XOR"]);

@@ -5,6 +5,7 @@
 //! and serve only where every byte and macro that goes into them is the tested release's.
 
 mod pinned;
+mod spare;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -136,6 +137,9 @@ pub(crate) fn improve(
     let allowed = |pass| barred.get(&pass).cloned().map_or(Ok(()), Err);
     let pinned = allowed(Pass::MergeHosts).and_then(|()| Pinned::new(users, version));
     let merged = pinned.and_then(|pinned| Ok((merge(graph, &pinned)?, pinned)));
+    if merged.is_err() {
+        spare::mark(graph);
+    }
     let precompiled = allowed(Pass::Precompile).and_then(|()| match &merged {
         Ok(((_, readers), pinned)) => precompile(graph, pinned, readers),
         Err(_) => Err("it needs the pass merge-hosts".into()),
