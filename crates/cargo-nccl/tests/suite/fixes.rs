@@ -25,6 +25,9 @@ fn the_host_code_is_mended() {
         contains_all(&start(variable, "x".repeat(3000)), &[&format!("4 {variable} has a name of 3000")]);
     }
     assert!(start("NCCL_SOCKET_IFNAME", "x".repeat(253) + ",lo").starts_with("0 "));
+    let mut with_root = command(&program);
+    with_root.arg("start").env("NCCL_COMM_ID", "127.0.0.1:29500").env("NCCL_DEBUG", "INFO");
+    contains_all(&with_root.succeeds(), &["Bootstrap: Using lo:127.0.0.1"]);
 }
 
 #[test]

@@ -93,7 +93,7 @@ fn a_fork_gets_our_patches_and_must_be_the_release_asked_for() {
         command.env("NCCL_SRC_DIR", &source);
         command
     };
-    assert_eq!(of_folder(&["--kernels=llm"]).json()["patches"].as_array().unwrap().len(), 19);
+    assert_eq!(of_folder(&["--kernels=llm"]).json()["patches"].as_array().unwrap().len(), 20);
     of_folder(&["--release=2.29.3"]).fails_with(&["the source is 2.29.7"]);
     plan(&["--source-dir"]).arg(folder.path()).fails_with(&["not NCCL's source"]);
 }

@@ -30,7 +30,7 @@ const fn fault(
 
 /// All of them. Wrong results come first.
 #[rustfmt::skip]
-pub static FAULTS: [Fault; 14] = [
+pub static FAULTS: [Fault; 15] = [
     fault("2.31", "", "0021", "an average in a reduce-scatter between nodes can give the sum"),
     fault("2.28", "2.30.7", "0013", "a symmetric kernel can read its input before the kernel that writes it has ended"),
     fault("2.27", "2.30.7", "0015", "a symmetric kernel can read a peer's input before it is visible"),
@@ -42,6 +42,7 @@ pub static FAULTS: [Fault; 14] = [
     fault("2", "2.30.7", "0019", "a stray connection to the proxy's port hangs the job"),
     fault("2.27", "2.30.7", "0018", "a window cannot be registered while a CUDA graph is captured"),
     fault("2", "2.30.7", "0020", "a long name in NCCL_SOCKET_IFNAME, NCCL_IB_HCA or NCCL_COMM_ID overruns a buffer"),
+    fault("2.29", "2.30.3", "0024", "with an IPv4 address in NCCL_COMM_ID, a rank listens on an interface outside its subnet"),
     fault("2.29.7", "2.30.7", "", "a connection through another GPU's NIC (PXN) that is made late can hang"),
     fault("2.29", "2.31", "", "an all-to-all can hang on buffers that a CUDA graph has registered"),
     fault("2.29", "2.30.7", "", "with fused NICs, a process's later communicators can get another topology"),
