@@ -69,7 +69,7 @@ fn the_bitcode_defines_every_wrapper_and_goes_through_ptxas() {
     let declarations = header.split("NCCL_IR_EXTERN_C").skip(1);
     let names: Vec<_> =
         declarations.filter_map(|text| text.split('(').next()?.split_whitespace().last()).collect();
-    assert_eq!(names.len(), 20);
+    assert_eq!(names.len(), 18);
     for name in names {
         let is_definition = |line: &str| line.starts_with("define") && line.contains(&format!("@{name}("));
         assert!(module.lines().any(|line| is_definition(line) && !line.contains("internal")), "{name}");
