@@ -200,8 +200,10 @@ fn merged_host_sources_use_the_same_functions_and_variables_as_each_does_alone()
     // With any other header, each source is compiled by itself. No host source may read these.
     fork.append("src/include/comm.h", "\n");
     let headers = hashes(&fork.source.join("src/device")).into_keys();
-    let is_unread =
-        |name: &String| !name.starts_with("./network/") && (name.ends_with(".h") || name.ends_with(".cuh"));
+    let is_unread = |name: &String| {
+        let is_pinned = name.starts_with("./symmetric/gin_scratch");
+        !is_pinned && (name.ends_with(".h") || name.ends_with(".cuh"))
+    };
     for name in headers.filter(is_unread) {
         fork.append(
             &format!("src/device/{name}"),
