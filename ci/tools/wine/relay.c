@@ -16,7 +16,12 @@ typedef uint64_t Word;
 #define ARGUMENTS a, b, c, d, e, f, g, h, i, j, k, l
 typedef Word (*Function)(PARAMETERS);
 
+// CUDA's cudaErrorNotSupported.
+static int not_supported(void) { return 801; }
+
 static void* find(char const* name) {
+  // A driver in TCC mode has no memory pools.
+  if (getenv("PLAY_TCC") && strstr(name, "Pool")) return not_supported;
   void* library = dlopen(LIBRARY, RTLD_NOW);
   void* function = library ? dlsym(library, name) : NULL;
   if (!function) fprintf(stderr, "relay: %s\n", dlerror()), abort();

@@ -11,6 +11,7 @@ use nccl_build::{Build, BuildSystem, Error, Kernels, internal::Result};
 
 use crate::{output::Output, project};
 
+pub const DEFAULT_VENDOR_DIR: &str = "vendor";
 const DEFAULT_PREFIX: &str = "target/nccl";
 
 /// Build NVIDIA's NCCL from source
@@ -211,7 +212,7 @@ pub struct SourceArgs {
     /// A tag, branch, commit or refs/pull/N/head of that repository [env: NCCL_SRC_REV]
     #[arg(long, value_name = "REV")]
     rev: Option<String>,
-    /// A commit or refs/pull/N/head to cherry-pick on top of --rev [env: NCCL_SRC_PICKS]
+    /// A commit, a range A..B or a pull request's number to cherry-pick on top of --rev [env: NCCL_SRC_PICKS]
     #[arg(long, value_name = "REV")]
     pick: Vec<String>,
     /// The archive's checksum [env: NCCL_SRC_SHA256]
@@ -227,9 +228,8 @@ pub struct SourceArgs {
 
 #[derive(Args)]
 pub struct VendorArgs {
-    /// The folder to put it in
-    #[arg(default_value = "vendor")]
-    pub dir: PathBuf,
+    /// The folder to put it in [default: vendor, and vendor/.nccl-src, which `cargo vendor` leaves alone]
+    pub dir: Option<PathBuf>,
     #[command(flatten)]
     pub source: SourceArgs,
 }
@@ -317,7 +317,7 @@ pub fn set<T>(build: Build, setter: fn(Build, T) -> Build, value: Option<T>) -> 
 
 impl SourceArgs {
     pub fn to_build(&self, output: &Output) -> Result<Build> {
-        let mut build = project::configured()?.on_event(output.observer()).vendor_dir("vendor");
+        let mut build = project::configured()?.on_event(output.observer()).vendor_dir(DEFAULT_VENDOR_DIR);
         build = set(build, Build::release, self.release.as_ref());
         build = set(build, Build::archive, self.archive.as_ref());
         build = set(build, Build::git, self.git.as_ref());
@@ -332,11 +332,11 @@ impl SourceArgs {
 impl BuildArgs {
     pub fn to_build(&self, output: &Output) -> Result<Build> {
         let kernels = (!self.kernels.is_empty()).then(|| self.kernels.join(" ").parse::<Kernels>());
-        let features = self.features.of_nccl_src(self.source.offline, output)?;
+        let build = self.source.to_build(output)?;
+        let features = self.features.of_nccl_src(build.is_offline(), output)?;
         let has = |name: &str| features.iter().any(|feature| feature == name);
         // NCCL_SRC_HEADERS_ONLY is for build scripts. Here a build is what was asked for.
-        let mut build =
-            self.source.to_build(output)?.headers_only(false).needs(Kernels::from_features(&features));
+        let mut build = build.headers_only(false).needs(Kernels::from_features(&features));
         build = build
             .static_library(self.static_library || has("static"))
             .bitcode(self.bitcode || has("bitcode"));

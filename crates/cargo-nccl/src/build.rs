@@ -5,12 +5,12 @@ use std::time::Instant;
 use indicatif::HumanBytes;
 use nccl_build::{
     Build, Error,
-    internal::{Manifest, Result},
+    internal::{KEPT_BY_CARGO_VENDOR, Manifest, Result},
 };
 use serde_json::json;
 
 use crate::{
-    args::{BuildArgs, BuildCommand, VendorArgs, set},
+    args::{BuildArgs, BuildCommand, DEFAULT_VENDOR_DIR, VendorArgs, set},
     inspect,
     output::{Output, table},
 };
@@ -58,7 +58,10 @@ pub fn plan(args: &BuildArgs, output: &Output) -> Result<()> {
 }
 
 pub fn vendor(args: &VendorArgs, output: &Output) -> Result<()> {
-    let (path, sha256) = args.source.to_build(output)?.vendor_dir(&args.dir).vendor(&args.dir)?;
+    let folder = args.dir.as_deref().unwrap_or(DEFAULT_VENDOR_DIR.as_ref());
+    let kept = args.dir.is_none().then(|| folder.join(KEPT_BY_CARGO_VENDOR));
+    let folders: Vec<_> = [folder].into_iter().chain(kept.as_deref()).collect();
+    let (path, sha256) = args.source.to_build(output)?.vendor_dir(folder).vendor(&folders)?;
     output.status("Vendored", format!("sha256 {sha256}; name the file with NCCL_SRC_ARCHIVE"));
     output.result(json!({ "format": 1, "path": path.to_string_lossy(), "sha256": sha256 }), path.display())
 }

@@ -12,7 +12,8 @@ use nccl_build::{
 use serde_json::{Value, json};
 
 use crate::{
-    elf, faults,
+    elf,
+    faults::Faults,
     output::{Output, table},
     wheel,
 };
@@ -91,11 +92,15 @@ pub fn require_intact(prefix: &Path, problems: &[String]) -> Result<()> {
 
 /// Prints the result, with what is told of the library wherever it lies.
 fn show(library: &[u8], mut json: Value, mut rows: Rows, output: &Output) -> Result<()> {
-    let (id, (_, faults)) = (elf::build_id(library), faults::known_faults(library).unwrap_or_default());
+    let (id, faults) = (elf::build_id(library), Faults::of(library).unwrap_or_default());
     rows.extend(id.clone().map(|id| ("build id", id)));
-    rows.extend(faults.iter().map(|fault| ("known fault", fault.to_string())));
-    let fault = |it: &&Fault| json!({ "effect": it.effect, "mended_in": it.mended_in, "fix": it.fix });
-    (json["build_id"], json["known_faults"]) = (json!(id), faults.iter().map(fault).collect());
+    rows.extend(faults.rows());
+    let listed = |faults: &Vec<&Fault>| {
+        let fault = |it: &&Fault| json!({ "effect": it.effect, "mended_in": it.mended_in, "fix": it.fix });
+        Value::from_iter(faults.iter().map(fault))
+    };
+    (json["build_id"], json["known_faults"]) = (json!(id), listed(&faults.known));
+    json["possible_faults"] = json!(faults.possible.as_ref().map(listed));
     output.result(json, table(rows))
 }
 
@@ -122,7 +127,7 @@ fn library(path: &Path, bytes: &[u8], output: &Output) -> Result<()> {
         }
         (None, Some(version)) => vec![
             ("NCCL", version.to_owned()),
-            ("built by", "not known: a --stock build, an earlier nccl-src, or something else".into()),
+            ("built by", "not known: NVIDIA, an earlier nccl-src, or something else".into()),
         ],
         (None, None) => {
             return Err(Error::new(

@@ -72,12 +72,16 @@ pub fn run(args: &PackArgs, output: &Output) -> Result<()> {
 
     if args.wheel {
         let (major, not_in_wheel) = (wheel::cuda_major(&manifest), wheel::left_out(&contents));
-        output
-            .warn(format!("a wheel has no place for these, which a bundle keeps: {}", listed(&not_in_wheel)));
-        if manifest.plan.windows.is_none() {
+        let asked_for: Vec<_> =
+            not_in_wheel.iter().filter(|name| !wheel::is_only_for_linking(name)).cloned().collect();
+        if !asked_for.is_empty() {
             output.warn(format!(
-                "this wheel serves only a PyTorch for CUDA {major}; `torch.version.cuda` shows yours"
+                "a wheel has no place for these, which a bundle keeps: {}",
+                listed(&asked_for)
             ));
+        }
+        if manifest.plan.windows.is_none() {
+            output.status("Serves", format!("a PyTorch for CUDA {major}; `torch.version.cuda` shows yours"));
         }
         left_out.extend(not_in_wheel);
     }

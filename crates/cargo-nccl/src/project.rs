@@ -16,6 +16,7 @@ pub fn configured() -> Result<Build> {
     })?;
     let applied = config.env.iter().filter(|(name, entry)| entry.force || env::var_os(name).is_none());
     let build = applied.fold(Build::new(), |build, (name, entry)| build.env(name, &entry.value));
+    let build = if config.net.offline == Some(true) { build.env("CARGO_NET_OFFLINE", "true") } else { build };
     Ok(match config.build.target.as_deref() {
         Some([target]) if ["-linux-gnu", "-windows-"].iter().any(|part| target.triple().contains(part)) => {
             build.target(target.triple())
@@ -63,7 +64,7 @@ impl FeatureArgs {
             "--format={f} {p}",
         ])
         .args(&chosen);
-        let offline = offline || env::var_os("NCCL_SRC_OFFLINE").is_some_and(|value| value == "1");
+
         let listed = match tree.args(offline.then_some("--offline")).output() {
             Ok(listed) if listed.status.success() => Ok(String::from_utf8_lossy(&listed.stdout).into_owned()),
             Ok(listed) => {

@@ -71,19 +71,19 @@ fn is_essential(name: &str) -> bool {
     name.starts_with("include/") || [LIBRARY, DLL, "lib/libnccl_device.bc", MANIFEST_PATH].contains(&name)
 }
 
+/// Every prefix has these, and a program that is already linked needs none of them.
+pub fn is_only_for_linking(name: &str) -> bool {
+    let starts = ["lib/libnccl.so", "lib/libnccl.a", "lib/cmake/", "lib/pkgconfig/"];
+    name != LIBRARY && starts.iter().any(|start| name.starts_with(start))
+}
+
 /// The files for linking, the library's other names, and the source for debuggers.
 pub fn left_out(contents: &Contents) -> Vec<String> {
-    let unused = [
-        "lib/libnccl.so",
-        "lib/libnccl.a",
-        "lib/libnccl_static.a",
-        "lib/nccl-src/",
-        "lib/cmake/",
-        "lib/pkgconfig/",
-        SOURCE_DIR,
-    ];
     let is_left_out = |name: &&String| {
-        *name != LIBRARY && unused.iter().any(|start| name.starts_with(start))
+        is_only_for_linking(name)
+            || ["lib/libnccl_static.a", "lib/nccl-src/", SOURCE_DIR]
+                .iter()
+                .any(|start| name.starts_with(start))
             || contents.file(name).is_none()
     };
     contents.manifest.files.keys().filter(is_left_out).cloned().collect()

@@ -168,7 +168,7 @@ impl Build {
         vendor_dir(folder: impl Into<PathBuf>) => given.vendor_dir = Some(folder.into());
         /// Adds a patch file, or a folder of them (`NCCL_SRC_PATCHES`).
         patch(path: impl Into<PathBuf>) => given.patches.push(path.into());
-        /// Adds a commit or `refs/pull/N/head` to cherry-pick on top of the repository's commit (`NCCL_SRC_PICKS`).
+        /// Adds a commit, a range or a pull request to cherry-pick on top of the repository's commit (`NCCL_SRC_PICKS`).
         pick(rev: impl Into<String>) => given.picks.push(rev.into());
         /// Adds a flag for host code, after those in `CXXFLAGS`.
         cxxflag(flag: impl Into<String>) => given.flags.cxx.push(flag.into());
@@ -228,9 +228,13 @@ impl Build {
         doctor::run(&self.context(), wants_offer)
     }
 
-    /// Puts the checked source archive in `folder` and in the cache. Returns its path and checksum.
-    pub fn vendor(&self, folder: &Path) -> Result<(PathBuf, String)> {
-        pipeline::vendor(&self.context(), folder)
+    /// Puts the checked source archive in each folder and in the cache. Returns its last path, and its checksum.
+    pub fn vendor(&self, folders: &[&Path]) -> Result<(PathBuf, String)> {
+        pipeline::vendor(&self.context(), folders)
+    }
+
+    pub fn is_offline(&self) -> bool {
+        Settings::read(&self.given, &self.variables, self.in_build_script).source.offline
     }
 
     /// `None` if the cache is off.

@@ -14,6 +14,7 @@ use crate::{
     model::{
         kernels::Kernels,
         recipe::{BuildSystem, Recipe},
+        release::Release,
         version,
     },
     pipeline::prebuilt::Prebuilt,
@@ -133,8 +134,13 @@ pub(crate) fn run(context: &Context, wants_offer: bool) -> (Vec<Finding>, Option
     let whole =
         || plan::source_and_route(context).and_then(|found| found.0.tree(context).map(drop).map(|()| found));
     let found = findings.add("source", whole, |(source, ..)| {
-        let Source { version, suffix, user_patches, .. } = source;
-        format!("NCCL {version}{suffix}, with {} of your patches", user_patches.len())
+        let Source { version, suffix, user_patches, sha256, .. } = source;
+        let origin = if Release::with_sha256(sha256).is_some() {
+            ""
+        } else {
+            " by its own word, not the release's archive"
+        };
+        format!("NCCL {version}{suffix}{origin}, with {} of your patches", user_patches.len())
     });
     let mut recipe = Recipe { portable: settings.portable, stock: settings.stock, ..Recipe::default() };
     if let Some((source, options, route)) = &found {
@@ -153,7 +159,7 @@ pub(crate) fn run(context: &Context, wants_offer: bool) -> (Vec<Finding>, Option
 
     let describe =
         |found: &Toolkit| format!("{} (CUDA {})", shown(&found.nvcc), version::dotted(&found.version));
-    let toolkit = findings.add("nvcc", || Toolkit::find(context), describe);
+    let toolkit = findings.add("nvcc", || plan::toolkit(context, whole_donor), describe);
     let support = toolkit.as_ref().and_then(|toolkit| toolkit.support(context).ok());
     let archs = findings.add(
         "architectures",

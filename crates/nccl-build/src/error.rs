@@ -104,6 +104,14 @@ impl std::error::Error for Error {
     }
 }
 
+/// For work on a thread that another waits for, and would wait for in vain.
+pub(crate) fn without_panic<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+    let failed = |_| {
+        Error::new("a job of nccl-src has failed for a fault of its own", "report it, with the message above")
+    };
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(failed)?
+}
+
 pub(crate) const DISK_FULL_FIX: &str =
     "free some space (`cargo nccl cache prune --all`), or set NCCL_SRC_CACHE to a folder on a larger disk";
 

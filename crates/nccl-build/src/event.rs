@@ -1,4 +1,8 @@
-use std::{path::Path, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    path::Path,
+    sync::{Arc, Mutex},
+};
 
 /// Something that happens during a build. See [`Build::on_event`](crate::Build::on_event).
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +33,15 @@ pub(crate) struct Reporter(pub Arc<dyn Fn(Event<'_>) + Send + Sync>);
 impl Reporter {
     pub fn silent() -> Self {
         Self(Arc::new(|_| {}))
+    }
+
+    /// A tool may be looked for more than once, and the user is told once.
+    pub fn noting_once(self) -> Self {
+        let noted = Mutex::new(BTreeSet::new());
+        Self(Arc::new(move |event| match event {
+            Event::Note(text) if !noted.lock().expect("no holder panics").insert(text.to_owned()) => {}
+            event => self.emit(event),
+        }))
     }
 
     pub fn emit(&self, event: Event<'_>) {

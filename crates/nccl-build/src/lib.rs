@@ -56,7 +56,7 @@ pub mod internal {
         hash::sha256,
         model::{
             account::Account,
-            faults::{FAULTS, Fault},
+            faults::{FAULTS, Fault, Harm, NEWEST_READ},
             identity::{Identity, identity, logged_version},
             manifest::{FileRecord, MANIFEST_PATH, Manifest, resolve_link},
             recipe::{DLL, DonorRecord, PatchRecord, Pick, Recipe},
@@ -65,7 +65,7 @@ pub mod internal {
             version::parse as parse_version,
         },
         platform::is_program,
-        settings::{table::SETTINGS, values::parse_size},
+        settings::{KEPT_BY_CARGO_VENDOR, table::SETTINGS, values::parse_size},
         store::{
             cache::CacheItem,
             contents::{Contents, SOURCE_DIR},

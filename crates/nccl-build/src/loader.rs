@@ -2,7 +2,7 @@
 //! folder of the final artifacts. With `build.build-dir` they do not, and any other libnccl would be loaded.
 //! That folder itself is always on the path, so the library is linked there.
 //!
-//! nccl-sys has a link to this file, for an installed NCCL.
+//! nccl-build and nccl-sys each have this file, since a checkout on Windows has no links. A test compares them.
 
 use std::{
     fs::{self, File},

@@ -55,9 +55,10 @@ impl fmt::Display for Run {
             .cloned()
             .collect::<Vec<_>>()
             .join(" ");
+        let via = if proof.is_empty() { String::new() } else { format!(", via {proof}") };
         write!(
             f,
-            "{name}: {right} right, {refused} refused, {unavailable} with no such algorithm, via {proof} ({seconds:.0} s)"
+            "{name}: {right} right, {refused} refused, {unavailable} with no such algorithm{via} ({seconds:.0} s)"
         )
     }
 }

@@ -6,10 +6,23 @@ use serde::Serialize;
 
 use crate::task::{Round, Timed};
 
-/// The numbers of rounds after which there is a finding, each with Student's t for 99.9% confidence and two degrees
-/// of freedom fewer. Dozens of calls are judged, and one false alarm fails the run. The numbers are even, so that each
-/// library is loaded first as often.
-pub const LOOKS: [(usize, f64); 4] = [(6, 8.610), (8, 5.959), (10, 5.041), (12, 4.587)];
+/// The numbers of rounds after which there is a finding. They are even, so that each library is loaded first as often.
+pub const LOOKS: [usize; 4] = [6, 10, 14, 18];
+/// The chance that any interval of a run, at any look, misses its true ratio.
+const RISK_OF_A_RUN: f64 = 0.001;
+
+/// Student's t that is exceeded, in either direction, with this chance. `freedom` is even.
+fn students_t(freedom: usize, chance: f64) -> f64 {
+    // The chance of a smaller one, by x = t / sqrt(freedom + t^2).
+    let within = |x: f64| {
+        let next =
+            |term: f64, place: usize| term * (1.0 - x * x) * (2 * place - 1) as f64 / (2 * place) as f64;
+        (1..freedom / 2).fold((x, x), |(sum, term), place| (sum + next(term, place), next(term, place))).0
+    };
+    let halves = (1..52).map(|place| 0.5f64.powi(place));
+    let x = halves.fold(0.0, |x, step| if within(x + step) < 1.0 - chance { x + step } else { x });
+    x * (freedom as f64 / (1.0 - x * x)).sqrt()
+}
 
 pub fn median(values: impl Iterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.collect();
@@ -54,7 +67,7 @@ pub struct Point {
     pub ratio: f64,
     /// Half their range.
     pub spread: f64,
-    /// The true ratio is in it, with 99.9% confidence.
+    /// With 99.9% confidence, all intervals of a run hold their true ratios.
     pub interval: [f64; 2],
     /// What the interval says.
     pub verdict: Finding,
@@ -63,9 +76,15 @@ pub struct Point {
 }
 
 impl Point {
-    /// Nothing unless there are as many rounds as one of [`LOOKS`] has.
-    pub(crate) fn new(timed: &Timed, rounds: &[Round], ranks: usize, tolerance: f64) -> Option<Self> {
-        let (count, t) = LOOKS.into_iter().find(|(count, _)| *count == rounds.len())?;
+    /// Nothing unless there are as many rounds as one of [`LOOKS`] has. The run judges `calls` in all.
+    pub(crate) fn new(
+        timed: &Timed,
+        rounds: &[Round],
+        [ranks, calls]: [usize; 2],
+        tolerance: f64,
+    ) -> Option<Self> {
+        let count = LOOKS.into_iter().find(|count| *count == rounds.len())?;
+        let t = students_t(count - 2, RISK_OF_A_RUN / (calls * LOOKS.len()) as f64);
         let Timed { call, windows, bytes } = timed.clone();
         let microseconds = [0, 1].map(|side| median(rounds.iter().map(|round| round.microseconds[side])));
         let passes = if call == "all_reduce" { 2.0 } else { 1.0 };
@@ -116,18 +135,21 @@ impl Point {
 pub mod tests {
     use super::*;
 
+    const CALLS: usize = 36;
+
     pub fn point(bytes: usize, ratios: &[f64]) -> Point {
         let rounds: Vec<_> =
             ratios.iter().map(|&ratio| Round { microseconds: [100.0 * ratio, 100.0], ratio }).collect();
-        Point::new(&Timed { call: "all_reduce".into(), windows: false, bytes }, &rounds, 4, 0.01).unwrap()
+        Point::new(&Timed { call: "all_reduce".into(), windows: false, bytes }, &rounds, [4, CALLS], 0.01)
+            .unwrap()
     }
 
     #[test]
     fn a_finding_needs_the_whole_interval_on_one_side() {
         let cases = [
-            [1.028, 1.03, 1.032],
-            [0.999, 1.0, 1.001],
-            [0.55, 0.6, 0.65],
+            [1.029, 1.03, 1.031],
+            [0.9995, 1.0, 1.0005],
+            [0.59, 0.6, 0.61],
             [0.95, 1.05, 1.1],
             [0.97, 1.0, 1.03],
         ];
@@ -144,14 +166,26 @@ pub mod tests {
     }
 
     #[test]
-    fn the_interval_misses_the_true_ratio_once_in_a_thousand() {
+    fn students_t_is_that_of_the_tables() {
+        assert_eq!(
+            [4, 6, 10].map(|freedom| format!("{:.3}", students_t(freedom, 0.001))),
+            ["8.610", "5.959", "4.587"]
+        );
+    }
+
+    #[test]
+    fn at_most_one_run_in_a_thousand_has_an_interval_that_misses() {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut noisy = || (0.05 * ((0..12).map(|_| rng.f64()).sum::<f64>() - 6.0)).exp();
-        for (rounds, _) in LOOKS {
-            let intervals =
-                (0..50_000).map(|_| point(256, &(0..rounds).map(|_| noisy()).collect::<Vec<_>>()).interval);
-            let misses = intervals.filter(|[low, high]| *low > 1.0 || *high < 1.0).count();
-            assert!((25..80).contains(&misses), "{misses} with {rounds} rounds");
-        }
+        let mut call_misses = || {
+            let ratios: Vec<_> = (0..LOOKS[3]).map(|_| noisy()).collect();
+            LOOKS
+                .iter()
+                .map(|&rounds| point(256, &ratios[..rounds]).interval)
+                .any(|[low, high]| low > 1.0 || high < 1.0)
+        };
+        // At the stated risk 4 are expected, and at that risk for each look over 400.
+        let misses = (0..4000).filter(|_| (0..CALLS).any(|_| call_misses())).count();
+        assert!(misses <= 8, "{misses}");
     }
 }

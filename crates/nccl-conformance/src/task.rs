@@ -21,6 +21,8 @@ pub enum Way {
     TwoHosts,
     /// Whatever NCCL takes with the settings of a launcher's job.
     Site,
+    /// Nothing: the communicator has one rank, for which NCCL has code of its own.
+    OneRank,
 }
 
 /// What programs and machines do around a call, and some releases of NCCL do not bear.
@@ -69,6 +71,8 @@ pub enum Work {
     },
     /// With these values of NCCL_ALGO and NCCL_PROTO.
     Forced(String, Option<String>),
+    /// With counts just below and just above the sizes at which NCCL splits its work.
+    Edges,
     /// On memory that is registered as a symmetric window.
     Windows,
     /// Between other kernels and in replayed graphs, with one wait at the end.
@@ -163,6 +167,7 @@ impl fmt::Display for Task {
         let variables: Vec<_> =
             self.work.variables().iter().map(|(name, value)| format!("{name}={value}")).collect();
         let what = match self.work {
+            Work::Edges => "counts beside the sizes of blocks and chunks",
             Work::Windows => "registered windows",
             Work::InARow { on_windows: false } => "calls and graph replays with no wait between",
             Work::InARow { on_windows: true } => "calls and graph replays on windows with no wait between",
@@ -173,7 +178,7 @@ impl fmt::Display for Task {
             _ if variables.is_empty() => "NCCL's own choices",
             _ => &variables.join(" "),
         };
-        let ways = ["P2P", "shared memory", "sockets", "two hosts", "the job's network"];
+        let ways = ["P2P", "shared memory", "sockets", "two hosts", "the job's network", "one rank"];
         write!(f, "{}, {what}", ways[self.way as usize])
     }
 }

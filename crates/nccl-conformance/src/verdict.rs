@@ -31,7 +31,7 @@ fn took(way: Way, ran: &Parts) -> bool {
         Way::SharedMemory => ran.has_transport("SHM") && !is_direct,
         Way::Sockets => ran.has_transport("NET/Socket") && !is_direct,
         Way::TwoHosts => ran.has_transport("NET/Socket"),
-        Way::Site => true,
+        Way::Site | Way::OneRank => true,
     }
 }
 

@@ -17,7 +17,7 @@ use crate::{
 /// Of the larger buffer, in bytes.
 const TIMED_SIZES: [usize; 6] = [256, 4 << 10, 64 << 10, 1 << 20, 16 << 20, 256 << 20];
 /// After this, calls that are still in doubt get no more rounds.
-const TIMING_BUDGET: Duration = Duration::from_secs(25);
+const TIMING_BUDGET: Duration = Duration::from_secs(45);
 
 pub struct Verification<'a> {
     options: &'a Options,
@@ -40,8 +40,9 @@ impl<'a> Verification<'a> {
             members: crew.members.clone(),
             ..Report::default()
         };
-        let on_one_machine = [Way::PeerToPeer, Way::SharedMemory, Way::Sockets, Way::TwoHosts];
-        let ways = if crew.members.is_empty() { on_one_machine.into() } else { vec![Way::Site] };
+        let on_one_machine = [Way::PeerToPeer, Way::SharedMemory, Way::Sockets, Way::TwoHosts, Way::OneRank];
+        let ways =
+            if crew.members.is_empty() { on_one_machine.into() } else { vec![Way::Site, Way::OneRank] };
         Self { options, crew, on_run, ways, started: 0, report }
     }
 
@@ -49,6 +50,7 @@ impl<'a> Verification<'a> {
         let Options { seed, is_thorough, library, .. } = self.options;
         let is_full =
             work == Work::Windows || *is_thorough && !matches!(work, Work::Calls { is_blocking: false, .. });
+        let ranks = if way == Way::OneRank { 1 } else { self.report.ranks };
         Task {
             kernels: library.kernels.to_string(),
             is_older_code: library.is_older_code,
@@ -57,8 +59,8 @@ impl<'a> Verification<'a> {
             depth: if is_full { Depth::Full } else { Depth::Sample },
             // Each run then samples other shapes.
             seed: seed.wrapping_add(self.started),
-            ranks: self.report.ranks,
-            shares_gpus: self.report.gpus < self.report.ranks,
+            ranks,
+            shares_gpus: self.report.gpus < ranks,
             own: Vec::new(),
         }
     }
@@ -124,7 +126,7 @@ impl<'a> Verification<'a> {
 
     /// Nothing if the ranks have no way to talk.
     fn fastest(&self) -> Option<Way> {
-        self.ways.first().copied().filter(|way| *way != Way::TwoHosts)
+        self.ways.first().copied().filter(|way| ![Way::TwoHosts, Way::OneRank].contains(way))
     }
 
     fn check_on_fastest(&mut self, work: Work) {
@@ -158,6 +160,8 @@ impl<'a> Verification<'a> {
         if self.report.runs.iter().any(|run| run.status == Status::Failed) {
             return;
         }
+        self.check(Way::OneRank, Work::Edges);
+        self.check_on_fastest(Work::Edges);
         let has_gpu_each = self.report.gpus >= self.report.ranks;
         if (has_gpu_each || direct != network) && !self.check(direct, Work::Windows) {
             self.check(direct, Work::InARow { on_windows: true });
@@ -215,10 +219,11 @@ impl<'a> Verification<'a> {
                 "leave --against out, or build with one of those calls",
             ));
         }
-        let (ranks, tolerance, started) = (self.report.ranks, self.options.tolerance, Instant::now());
-        let point = |(call, rounds): &(Timed, Vec<_>)| Point::new(call, rounds, ranks, tolerance);
+        let (counts, tolerance, started) =
+            ([self.report.ranks, all.len()], self.options.tolerance, Instant::now());
+        let point = |(call, rounds): &(Timed, Vec<_>)| Point::new(call, rounds, counts, tolerance);
         let mut speed = Speed { against: other.path.clone(), tolerance, ..Speed::default() };
-        for (rounds, _) in LOOKS {
+        for rounds in LOOKS {
             let in_doubt = all
                 .iter()
                 .filter(|timed| point(timed).is_none_or(|point| point.verdict == Finding::CannotTell));

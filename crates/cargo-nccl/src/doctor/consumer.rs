@@ -10,7 +10,7 @@ use nccl_build::{
     internal::{self, Finding, Holds, Offer, Release, Result, is_program, parse_version},
 };
 
-use crate::{elf::Linkage, faults};
+use crate::{elf::Linkage, faults::Faults};
 
 const SYMBOLS: &str = "NCCL functions";
 
@@ -123,10 +123,11 @@ fn for_pytorch(kernels: &Kernels) -> Result<String> {
 /// Of the NCCL that `path` is or holds today.
 fn known_faults(path: &Path) -> Option<Result<String>> {
     let library = internal::library_in(path).unwrap_or(path.to_owned());
-    let (version, faults) = faults::known_faults(&internal::read(&library).ok()?)?;
-    let lines: String = faults.iter().map(|fault| format!("\n           {fault}")).collect();
-    let cause = format!("{} is NCCL {version}, which has these known faults:{lines}", library.display());
-    Some(match faults.is_empty() {
+    let faults = Faults::of(&internal::read(&library).ok()?)?;
+    let (version, rows) = (&faults.release, faults.rows());
+    let lines: String = rows.iter().map(|(kind, text)| format!("\n           {kind}: {text}")).collect();
+    let cause = format!("{} is NCCL {version}:{lines}", library.display());
+    Some(match rows.is_empty() {
         true => Ok(format!("NCCL {version} has no known fault")),
         false => Err(Error::new(cause, "put a build of nccl-src in its place, or a release that mends them")),
     })

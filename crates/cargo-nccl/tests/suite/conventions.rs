@@ -208,7 +208,9 @@ fn the_variables_that_cmake_and_nvcc_read_are_honoured_or_named() {
     }
     assert_eq!(plan("CUDAFLAGS", "-DSITE").json()["flags"]["user_nvcc_prepend"][0], "-DSITE");
     contains_all(&plan("PTXAS_FLAGS", "-O0").log(), &["warning: the variable PTXAS_FLAGS"]);
-    contains_all(&plan("CUDAHOSTCXX", "g++").env("CXX", "c++").log(), &["CXX wins over CUDAHOSTCXX"]);
+    contains_all(&plan("CUDAHOSTCXX", "gcc").env("CXX", "c++").log(), &["CXX wins over CUDAHOSTCXX"]);
+    let log = plan("CUDAHOSTCXX", "g++").env("CXX", "c++").arg("--build-system=make").log();
+    assert!(!log.contains("warning") && log.matches("Using Make").count() == 1, "{log}");
     for name in ["thor", "101"] {
         assert_eq!(cli(&["plan", "--json", "--kernels=smoke", "--arch", name]).json()["archs"], "sm_110");
     }

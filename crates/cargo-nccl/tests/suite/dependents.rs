@@ -191,3 +191,29 @@ fn cudarc_reaches_our_library_in_its_three_modes() {
         contains_all(&run.succeeds(), &["NCCL 22907 from", expected]);
     }
 }
+
+#[test]
+fn a_sys_crate_with_an_optional_feature_runs_with_it_on_and_off() {
+    let installed = test_tool("nccl-wheel-2.27.7/nvidia/nccl/lib");
+    for (features, expected) in [("--features=nccl-src", "NCCL 22907\n"), ("--features=", "NCCL 22707\n")] {
+        let mut build =
+            cargo(&repository().join("examples/optional-sys"), &["build", "--examples", features]);
+        build.env("NCCL_LIB_PATH", &installed).succeeds();
+        assert_eq!(command(dependents_target().join("debug/examples/optional-version")).succeeds(), expected);
+    }
+}
+
+#[test]
+fn headers_only_with_no_source_at_hand_says_that_the_header_is_missing() {
+    let (folder, warnings) = (scratch(), std::sync::Arc::new(std::sync::Mutex::new(String::new())));
+    let gathered = warnings.clone();
+    let build = nccl_build::Build::new().headers_only(true).cache(folder.path().join("cache")).on_event(
+        move |event| {
+            if let nccl_build::Event::Warning(text) = event {
+                *gathered.lock().unwrap() += text;
+            }
+        },
+    );
+    build.try_build(folder.path().join("out")).unwrap();
+    contains_all(&warnings.lock().unwrap(), &["has no nccl.h", "cargo nccl vendor"]);
+}

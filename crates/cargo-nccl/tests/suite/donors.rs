@@ -13,10 +13,10 @@ use crate::{consumers::c_program_through_flags, fork::Fork, git::Repository, sup
 const HOST_PATCH: &str = "--- a/src/misc/argcheck.cc\n+++ b/src/misc/argcheck.cc\n@@ -1,1 +1,2 @@\n\
     +extern \"C\" __attribute__((visibility(\"default\"))) int ncclPatched() { return 1; }\n \
     /*************************************************************************\n";
-const SHARED_HEADER: &str = "src/include/device.h";
+pub const SHARED_HEADER: &str = "src/include/device.h";
 
 /// As pip has installed it.
-fn nvidias() -> PathBuf {
+pub fn nvidias() -> PathBuf {
     test_tool("nccl-wheel")
 }
 
@@ -25,20 +25,20 @@ fn ours() -> PathBuf {
     build("symmetric", &["--arch=90", "--kernels=all_gather -nvls"])
 }
 
-fn plan_with(donor: &Path) -> Command {
+pub fn plan_with(donor: &Path) -> Command {
     let mut plan = cli(&["plan", "--json", "--kernels-from"]);
     plan.arg(donor);
     plan
 }
 
-fn plan_of(fork: &Fork, donor: &Path) -> Command {
+pub fn plan_of(fork: &Fork, donor: &Path) -> Command {
     let mut plan = plan_with(donor);
     plan.arg("--source-dir").arg(&fork.source);
     plan
 }
 
 /// A line for each module that is not taken, but for that of the one-rank kernels, which never is.
-fn compiled(json: &Value) -> Vec<String> {
+pub fn compiled(json: &Value) -> Vec<String> {
     let modules = json["modules"].as_array().unwrap();
     assert_eq!(modules[0]["name"], "collectives");
     let compiled = modules.iter().filter(|module| module["taken"] == false && module["name"] != "onerank.cu");
@@ -103,7 +103,6 @@ fn the_donor_gives_the_architectures_and_kernels_and_our_fixes_still_hold() {
         compiled.len() > 20
             && compiled.iter().all(|line| line.starts_with("symmetric/") && line.contains("our fix"))
     );
-    assert_eq!(plan_with(&nvidias()).arg("--arch=89").json()["archs"], "sm_80");
 }
 
 #[test]
@@ -180,23 +179,6 @@ fn each_change_that_reaches_device_code_compiles_the_modules_that_it_reaches() {
 }
 
 #[test]
-fn a_forks_own_checksum_does_not_make_it_the_donors_release() {
-    let fork = Fork::new();
-    fork.edit("makefiles/version.mk", ":= 7", ":= 8");
-    fork.edit(SHARED_HEADER, "NCCL_STEPS 8", "NCCL_STEPS 16");
-    let (archive, donor) = (fork.path("fork.tgz"), fork.path("donor.so"));
-    command("tar").arg("czf").arg(&archive).arg("-C").arg(&fork.source).arg(".").succeeds();
-    let mut library = fs::read(nvidias().join("nvidia/nccl/lib/libnccl.so.2")).unwrap();
-    let version = memchr::memmem::find(&library, b"NCCL version 2.29.7+cuda").unwrap();
-    library[version + "NCCL version 2.29.".len()] = b'8';
-    write(&donor, library);
-    let sha256 = command("sha256sum").arg(&archive).succeeds();
-    let mut plan = plan_with(&donor);
-    plan.args(["--arch=75", "--release=2.29.8", "--sha256", &sha256[..64], "--archive"]).arg(&archive);
-    plan.fails_with(&["needs the source of NCCL 2.29.8 as released"]);
-}
-
-#[test]
 fn a_bundle_a_wheel_and_the_library_in_a_prefix_are_one_donor() {
     let (folder, prefix) = (scratch(), ours());
     let packed = [&[][..], &["--wheel"]].map(|flags| PathBuf::from(pack(&prefix, folder.path(), flags)));
@@ -225,7 +207,7 @@ fn an_unfit_or_damaged_donor_is_refused_before_anything_compiles() {
     refuses(smoke(), &["--option=TRACE=1"], &["its options are none", "TRACE=1"]);
     refuses(smoke(), &["--arch=80"], &["machine code for sm_90", "sm_80"]);
     refuses(smoke(), &["--arch=9.0+PTX"], &["compute_90"]);
-    refuses(smoke(), &["--arch=all 90a"], &["asks for sm_90a"]);
+    refuses(smoke(), &["--arch=all 100"], &["asks for sm_100"]);
     refuses(smoke(), &["--stock"], &["--stock"]);
     refuses(folder.path(), &[], &["holds no NCCL"]);
     refuses(&folder.path().join("nowhere"), &[], &["cannot read"]);

@@ -7,14 +7,14 @@ use crate::{fork::Fork, guard::link_fixture, support::*};
 #[test]
 fn the_host_code_is_mended() {
     let folder = scratch();
-    let wraps =
-        "-Wl,--wrap=cudaGetFuncBySymbol,--wrap=cudaThreadExchangeStreamCaptureMode,--wrap=cudaGetDevice";
+    let wraps = "-Wl,--wrap=cudaGetFuncBySymbol,--wrap=cudaThreadExchangeStreamCaptureMode,--wrap=cudaGetDevice,--wrap=epoll_create1";
     let program = link_fixture("mended_faults.cc", smoke(), &[wraps], folder.path());
     for (case, expected) in [
         ("launch", "starts early: 1\nstarts early: 0\n"),
         ("put", "from 101 to 202, once the counter is 1\n"),
         ("window", "during: 2\nafter: 0\n"),
         ("proxy", "served\n"),
+        ("proxy with no lobby", "served\n"),
     ] {
         assert_eq!(command(&program).arg(case).succeeds(), expected);
     }
@@ -28,6 +28,22 @@ fn the_host_code_is_mended() {
     let mut with_root = command(&program);
     with_root.arg("start").env("NCCL_COMM_ID", "127.0.0.1:29500").env("NCCL_DEBUG", "INFO");
     contains_all(&with_root.succeeds(), &["Bootstrap: Using lo:127.0.0.1"]);
+}
+
+#[test]
+fn the_transports_are_mended() {
+    let folder = scratch();
+    let sources = format!("-I{}/nccl-2.29.7-1/src", folder.path().display());
+    let flags = ["-Wl,--wrap=cudaMemcpyAsync,--wrap=cudaStreamGetId", &sources];
+    let program = link_fixture("mended_transports.cc", smoke(), &flags, folder.path());
+    for (case, expected) in [
+        ("syncs", &*"4 syncs, 0\n".repeat(4)),
+        ("puts", "4 4 8 "),
+        ("sockets", "8 served"),
+        ("tuner", "1101"),
+    ] {
+        assert_eq!(command(&program).arg(case).env("NCCL_SOCKET_IFNAME", "lo").succeeds(), expected);
+    }
 }
 
 #[test]

@@ -78,7 +78,7 @@ impl Fork {
     }
 
     pub fn cache_of_miniatures() -> PathBuf {
-        Path::new(env!("CARGO_TARGET_TMPDIR")).join("miniatures")
+        cache_with_archive(Path::new(env!("CARGO_TARGET_TMPDIR")).join("miniatures"))
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {

@@ -34,6 +34,15 @@ impl Repository {
         self.git(&["rev-parse", "HEAD"])
     }
 
+    /// The variables with which git takes this for NVIDIA's repository.
+    pub fn as_upstream(&self) -> [(&str, String); 3] {
+        [
+            ("GIT_CONFIG_COUNT", "1".into()),
+            ("GIT_CONFIG_KEY_0", format!("url.{}.insteadOf", self.0.source.display())),
+            ("GIT_CONFIG_VALUE_0", "https://github.com/NVIDIA/nccl".into()),
+        ]
+    }
+
     pub fn run(&self, subcommand: &str, rev: &str) -> Command {
         let mut run = cli(&[subcommand, &format!("--rev={rev}"), "--git"]);
         run.arg(&self.0.source).current_dir(self.0.path("")).env("NCCL_SRC_ARCHS", "90");

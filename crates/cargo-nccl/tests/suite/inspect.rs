@@ -71,7 +71,22 @@ fn nvidias_library_is_described_with_its_known_faults_and_ours_has_only_those_wi
     );
 
     let ours = inspect(smoke())["known_faults"].as_array().unwrap().clone();
-    assert!(ours.len() == 3 && ours.iter().all(|fault| fault["fix"].is_null()), "{ours:?}");
+    assert!(ours.len() == 4 && ours.iter().all(|fault| fault["fix"].is_null()), "{ours:?}");
+}
+
+#[test]
+fn the_faults_of_other_releases_are_listed_and_those_of_a_newer_one_are_not_known() {
+    let fixes = |faults: &Value| {
+        Vec::from_iter(faults.as_array().unwrap().iter().filter_map(|it| it["fix"].as_str())).join(" ")
+    };
+    let (older, newer) = (inspect(test_tool("nccl-wheel-2.27.7")), inspect(test_tool("nccl-wheel-2.32.3")));
+    contains_all(&fixes(&older["known_faults"]), &["0014", "0025"]);
+    assert_eq!((&older["possible_faults"], &newer["known_faults"]), (&Value::Null, &json!([])));
+    contains_all(&fixes(&newer["possible_faults"]), &["0009", "0021"]);
+    contains_all(
+        &cli(&["inspect"]).arg(test_tool("nccl-wheel-2.32.3")).succeeds(),
+        &["not known for a release after"],
+    );
 }
 
 #[test]

@@ -151,3 +151,11 @@ fn assert_uv_keeps_our_wheel(pinned: &str, setting: &str, lines: &str) {
         .env("UV_OFFLINE", "1");
     shell.env("UV_CACHE_DIR", folder.path().join("cache")).succeeds();
 }
+
+#[test]
+fn the_wheel_of_a_plain_prefix_is_packed_with_no_warning() {
+    let fork = crate::fork::Fork::miniature();
+    fork.build().succeeds();
+    let log = cli(&["pack", "--wheel", "out"]).current_dir(fork.path("")).log();
+    assert!(!log.contains("warning"), "{log}");
+}

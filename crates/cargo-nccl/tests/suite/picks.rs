@@ -56,6 +56,82 @@ fn a_pull_request_brings_its_own_commits_and_builds_offline_from_a_vendor_folder
     );
 }
 
+/// The subjects of what a pick brings on top of `v1`.
+fn picked(repository: &Repository, pick: &str) -> Result<String, String> {
+    let (succeeded, plan, errors) = repository.run("plan", "v1").args(["--json", "--pick", pick]).outcome();
+    let plan: Value = serde_json::from_str(&plan).ok().filter(|_| succeeded).ok_or(errors)?;
+    Ok(Vec::from_iter(plan["picks"].as_array().unwrap().iter().map(|pick| pick["subject"].as_str().unwrap()))
+        .join(" "))
+}
+
+#[test]
+fn a_pull_request_gives_its_own_commits_or_an_error_that_asks_for_a_range() {
+    const REQUEST: &str = "refs/pull/7/head";
+    let merge = |message: &str| {
+        format!("checkout -qb dev main;reset -q --hard {REQUEST}~2;merge --no-ff -m {message} {REQUEST}")
+    };
+    let behind = "branch -f first v1;symbolic-ref HEAD refs/heads/first;reset -q --hard";
+    for (history, can_tell) in [
+        (format!("{};{behind}", merge("merged")), true),
+        (format!("{};branch source {REQUEST};{behind}", merge("Merge_#7")), true),
+        (format!("{};update-ref refs/pull/7/merge dev;{behind};branch -D dev", merge("trial")), true),
+        (format!("merge --ff-only {REQUEST}"), false),
+        (format!("merge --ff-only {REQUEST};{behind}"), false),
+        (format!("merge --ff-only {REQUEST};{behind};merge --no-ff -m later main"), false),
+        (format!("branch other {REQUEST}~"), false),
+    ] {
+        let (repository, _) = with_pull_request();
+        history.split(';').for_each(|line| _ = repository.git(&Vec::from_iter(line.split(' '))));
+        match picked(&repository, REQUEST) {
+            Ok(subjects) => assert!(can_tell && subjects == "draft proposed", "{history}: {subjects}"),
+            Err(error) => assert!(!can_tell && error.contains("pick a range"), "{history}: {error}"),
+        }
+        if history.starts_with("branch") {
+            assert_eq!(picked(&repository, &format!("{REQUEST}~2..{REQUEST}")), Ok("draft proposed".into()));
+        }
+    }
+}
+
+#[test]
+fn a_pull_request_with_a_merge_brings_its_whole_change_and_nothing_of_its_base() {
+    let (repository, _) = with_pull_request();
+    repository.0.append("src/tool.cc", "#error Nor is this.\n");
+    repository.commit_all("later");
+    repository.git(&["checkout", "--quiet", "--detach", "refs/pull/7/head"]);
+    repository.git(&["merge", "--no-commit", "main"]);
+    repository.commit("proposed", "merged");
+    repository.git(&["update-ref", "refs/pull/7/head", "HEAD"]);
+    repository.git(&["checkout", "--quiet", "main"]);
+    repository.run("build", "v1").arg("--pick=7").succeeds();
+    assert_eq!(repository.0.word(), "merged");
+}
+
+#[test]
+fn a_number_is_a_pull_requests_unless_it_also_starts_a_commits_id() {
+    let (repository, _) = with_pull_request();
+    repository.git(&["checkout", "--quiet", "-b", "numbered", "v1"]);
+    let commit = |number: usize| {
+        repository.git(&["commit", "--quiet", "--allow-empty", &format!("--message={number}")]);
+        repository.git(&["rev-parse", "HEAD"])[..4].to_owned()
+    };
+    let number = (0..).map(commit).find(|start| start.parse::<u32>().is_ok()).unwrap();
+    repository.git(&["checkout", "--quiet", "main"]);
+    assert!(picked(&repository, &number).is_ok_and(|subject| subject.parse::<usize>().is_ok()));
+    repository.git(&["update-ref", &format!("refs/pull/{number}/head"), "refs/pull/7/head"]);
+    assert!(picked(&repository, &number).is_err_and(|error| error.contains("both a pull request and")));
+    assert_eq!(picked(&repository, &format!("#{number}")), Ok("draft proposed".into()));
+}
+
+#[test]
+fn a_shallow_clone_is_named_as_the_cause() {
+    let (repository, _) = with_pull_request();
+    let (whole, clone) = (format!("file://{}", repository.0.source.display()), repository.0.path("shallow"));
+    command("git").args(["clone", "--quiet", "--depth=1", &whole]).arg(&clone).succeeds();
+    cli(&["plan", "--arch=90", "--pick=main", "--git"])
+        .arg(clone)
+        .fails_with(&["a shallow clone", "--unshallow"]);
+}
+
 #[test]
 fn a_conflict_names_its_files_and_changes_nothing() {
     let (repository, picks) = with_pull_request();
@@ -68,9 +144,12 @@ fn a_conflict_names_its_files_and_changes_nothing() {
         .fails_with(&["(proposed) has conflicts in:\n  src/probe.cc"]);
     assert!(before.iter().all(|(held, folder)| hashes(folder) == *held));
 
-    for (pick, expected) in
-        [("--quit", "does not name one"), ("v1..main", "does not name one"), ("mian", "did you mean `main`")]
-    {
+    for (pick, expected) in [
+        ("--quit", "does not name one"),
+        ("v1...main", "does not name one"),
+        ("main..v1", "has no commit"),
+        ("mian", "did you mean `main`"),
+    ] {
         repository.run("plan", "v1").arg(format!("--pick={pick}")).fails_with(&[expected]);
     }
     cli(&["plan", "--arch=90", "--pick=main"]).fails_with(&["no repository"]);

@@ -75,3 +75,55 @@ fn a_stock_build_has_the_users_patches_and_nothing_of_ours() {
         .fails_with(&["--stock builds by the Makefile"]);
     cli(&["plan", "--stock"]).env("NCCL_SRC_PREBUILT", smoke()).fails_with(&["a stock build"]);
 }
+
+#[test]
+fn a_recording_that_fails_once_is_an_error_and_no_library_of_plain_make_is_reused() {
+    let fork = Fork::miniature();
+    let counter = fork.path("runs");
+    // The first run is only for the hash of the commands.
+    let script = format!(
+        "echo >> {0}; [ $(wc -l < {0}) != 2 ] || {{ echo No space left on device; exit 1; }}",
+        counter.display()
+    );
+    write_script(&fork.source.join("count.sh"), &script);
+    fork.edit("Makefile", "src.%:\n", "src.%:\n\t./count.sh\n");
+    fork.build().fails_with(&["recording the Makefile", "the disk is full"]);
+    assert!(!fork.build().log().contains("plain make"));
+}
+
+#[test]
+fn words_in_the_source_are_not_taken_for_the_machines_fault() {
+    for (file, line) in [
+        ("src/probe.cc", "int a = lacking(\"out of memory\");"),
+        ("src/probe.cc", "#error No space left on device"),
+        ("src/device/tiny.cu", "int a = lacking(\"Killed\");"),
+    ] {
+        let fork = Fork::miniature();
+        fork.append(file, &format!("{line}\n"));
+        fork.build().fails_with(&["if you changed the source"]);
+    }
+}
+
+#[test]
+fn a_plan_answers_while_a_build_runs_in_the_same_cache() {
+    let (folder, patches) = (scratch(), repository().join("ci/patches/planted-slowdown.patch"));
+    let (started, done) = (folder.path().join("started"), folder.path().join("done"));
+    let waits =
+        format!("touch {}; until [ -e {} ]; do sleep 0.1; done; exit 1", started.display(), done.display());
+    write_script(&folder.path().join("waits"), &waits);
+    let run = |subcommand| {
+        let mut run = command("timeout");
+        run.args(["60", CLI, subcommand, "--launcher=./waits", "--patches"]).arg(&patches).args(SMOKE);
+        run.arg("--kernels-from").arg(crate::donors::nvidias()).current_dir(&folder);
+        run
+    };
+    let mut build = run("build").stderr(std::process::Stdio::null()).spawn().unwrap();
+    while !started.exists() && build.try_wait().unwrap().is_none() {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+    let (answered, _, log) = run("plan").outcome();
+    let is_still_building = build.try_wait().unwrap().is_none();
+    write(&done, "");
+    build.wait().unwrap();
+    assert!(answered && is_still_building && !log.contains("Waiting"), "{log}");
+}

@@ -14,6 +14,7 @@ const OWN_TARGETS: &str = r#"
     target_link_libraries(nccl PRIVATE helper)
     add_executable(tool ../own/tool.cc)
     target_link_libraries(tool PRIVATE nccl)
+    target_link_options(tool PRIVATE "LINKER:-rpath,$ORIGIN/../lib")
     set_target_properties(tool PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 "#;
 
@@ -36,10 +37,7 @@ fn a_tree_with_no_makefile_gets_its_own_targets_languages_and_generated_sources(
         write(&fork.source.join("own").join(name), text);
     }
     contains_all(&fork.build().log(), &["build system: cmake (the source has no Makefile)"]);
-    assert_eq!(
-        command(fork.path("out/bin/tool")).env("LD_LIBRARY_PATH", fork.path("out/lib")).succeeds(),
-        "24"
-    );
+    assert_eq!(command(fork.path("out/bin/tool")).succeeds(), "24");
     contains_all(&cuobjdump(&["-res-usage"], &fork.library()), &["ownKernel", "ncclDevKernel_Generic"]);
     assert_eq!(declined(&fork.manifest()), [""; 0]);
     let by_make =

@@ -34,7 +34,7 @@ pub fn scratch() -> TempDir {
     tempfile::tempdir().unwrap()
 }
 
-/// A command that sees no setting of ours, and nothing that Cargo set for this test.
+/// A command that sees no setting of ours but the tests' own cache, and nothing that Cargo set for this test.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars() {
@@ -44,7 +44,19 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
             command.env_remove(name);
         }
     }
+    static CACHE: LazyLock<PathBuf> =
+        LazyLock::new(|| cache_with_archive(Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache")));
+    command.env("NCCL_SRC_CACHE", &*CACHE);
     command
+}
+
+/// Puts NCCL's archive in a cache, which may be new.
+pub fn cache_with_archive(cache: PathBuf) -> PathBuf {
+    let place = cache.join(format!("v1/archives/{SHA256}.tar.gz"));
+    if !place.exists() {
+        nccl_build::internal::write_atomically(&place, &fs::read(archive()).unwrap(), false).unwrap();
+    }
+    cache
 }
 
 pub fn cli(arguments: &[&str]) -> Command {

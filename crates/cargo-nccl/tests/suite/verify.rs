@@ -114,6 +114,11 @@ fn a_filter_that_would_drop_something_is_refused() {
 
 /// Starts a rank of a job of four on each machine that is there, and returns what each said and its status.
 fn job(machines: [Option<&Machine>; 4]) -> Vec<(String, Option<i32>)> {
+    job_with(machines, [("RANK", "3"), ("WORLD_SIZE", "4")])
+}
+
+/// The last rank is told `of_last`.
+fn job_with(machines: [Option<&Machine>; 4], of_last: [(&str, &str); 2]) -> Vec<(String, Option<i32>)> {
     let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let start = |(rank, machine): (usize, Option<&Machine>)| {
         let mut verify = machine?.verify();
@@ -121,6 +126,7 @@ fn job(machines: [Option<&Machine>; 4]) -> Vec<(String, Option<i32>)> {
             .args(["--ranks-from-env", &format!("--meet-at={address}")])
             .env("NCCL_SOCKET_IFNAME", "of-the-site");
         verify.env("WORLD_SIZE", "4").envs(["RANK", "LOCAL_RANK"].map(|name| (name, rank.to_string())));
+        verify.envs(of_last.into_iter().filter(|_| rank == 3));
         let child = verify.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         // A stranger comes first, and says nothing.
         let stranger =
@@ -156,6 +162,23 @@ fn in_a_job_rank_0_names_the_rank_that_is_wrong_dead_or_frozen() {
             (Some(1), &(String::new(), Some(1)), &(String::new(), Some(1)))
         );
     }
+}
+
+#[test]
+fn in_a_job_a_rank_that_is_there_twice_or_has_another_size_is_the_cause_that_all_give() {
+    let machine = Machine::new(4, "");
+    for (rank, size, cause) in [("2", "4", "they are rank 2"), ("3", "5", "told that there are 5 ranks")] {
+        for (said, status) in job_with([Some(&machine); 4], [("RANK", rank), ("WORLD_SIZE", size)]) {
+            assert!(said.contains(cause) && status == Some(1), "{said}");
+        }
+    }
+}
+
+#[test]
+fn one_rank_is_checked_too() {
+    let (passed, report, _) = Machine::new(1, "").verify().arg("--only=one rank").outcome();
+    assert!(!passed);
+    contains_all(&report, &["FAILED: one rank, counts beside", "the output was never written"]);
 }
 
 #[test]

@@ -21,6 +21,12 @@ fn what_windows_cannot_have_is_refused() {
 }
 
 #[test]
+fn windows_on_arm_is_refused_as_ours_to_lack() {
+    cli(&["plan", "--target=aarch64-pc-windows-msvc"])
+        .fails_with(&["nccl-src builds for Windows on x86_64 alone"]);
+}
+
+#[test]
 fn a_change_that_the_port_would_miss_is_refused() {
     let fork = Fork::new();
     fork.edit("src/device/onerank.cu", "std::min(32,", "std::min(16,");

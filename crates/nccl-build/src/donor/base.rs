@@ -2,16 +2,16 @@
 
 use super::library::{Donor, unfit};
 use crate::{
-    error::Result,
+    error::{Error, Result},
     hash,
-    model::{location::Location, release::Release, tested::TestedRelease},
+    model::{location::Location, release::Release, revision::Revision, tested::TestedRelease},
     settings::{Context, Origin},
     source::{self, Source, fetch, filter, git, tree::Tree},
     store::archive::SOURCE_LIMITS,
 };
 
 /// As that of a folder that holds it.
-fn sha256_as_folder(tree: &Tree) -> String {
+pub(crate) fn sha256_as_folder(tree: &Tree) -> String {
     let mut tree = tree.clone();
     tree.0.retain(|name, _| !filter::is_left_out(name));
     tree.sha256()
@@ -27,46 +27,42 @@ fn earlier_forms(context: &Context, source: &Source) -> Result<Vec<(String, Tree
     Ok(forms)
 }
 
-/// A tree with a release's number need not be that release, so only a checksum or its tag counts.
-fn release(context: &Context, source: &Source, mut forms: Vec<(String, Tree)>) -> Result<(String, Tree)> {
+/// A tree with a release's number or tag need not be that release. Only a checksum counts, or upstream's own word.
+fn release(context: &Context, source: &Source, forms: Vec<(String, Tree)>) -> Result<(String, Tree)> {
     let (settings, version) = (&context.settings.source, &source.version);
     // Beside an archive or a repository, the user's checksum is that of their own source.
     let downloaded = settings.release.clone().filter(|_| matches!(settings.origin, Origin::Release));
     let pinned = Release::named(version, None).ok().or(downloaded);
-    let tag =
-        format!("v{}", pinned.as_ref().map_or(format!("{version}-1"), |release| release.version.clone()));
-    let revision = if let Origin::Git(revision) = &settings.origin { Some(revision) } else { None };
     let is_release = |(sha256, tree): &(String, Tree)| {
         pinned.as_ref().is_some_and(|release| release.sha256 == *sha256)
             || TestedRelease::of(version).is_some_and(|tested| tested.tree_sha256 == sha256_as_folder(tree))
     };
-    let is_at_tag = revision.is_some_and(|revision| revision.name.trim_start_matches("refs/tags/") == tag);
-    if let Some(place) = forms.iter().position(is_release).or(is_at_tag.then(|| forms.len() - 1)) {
-        return Ok(forms.swap_remove(place));
+    if let Some(form) = forms.into_iter().find(is_release) {
+        return Ok(form);
     }
-
-    let is_at_hand =
-        pinned.as_ref().is_some_and(|release| fetch::is_at_hand(&context.settings, &release.sha256));
-    let tagged =
-        revision.filter(|_| !is_at_hand).and_then(|revision| git::resolve(context, &revision.at(&tag)).ok());
-    let archive = match (tagged, pinned) {
-        (Some(mut commits), _) => Ok(commits.remove(0).archive),
-        (None, Some(Release { url, sha256, .. })) => {
-            fetch::fetch(context, &Location::Url(url), &sha256, SOURCE_LIMITS.bytes)
-                .map_err(|error| error.problem().to_owned())
-        }
-        (None, None) => Err("it is not a known release".into()),
-    };
-    let lacking = |why| {
-        let fix = format!(
-            "run `cargo nccl vendor --release {version}` where there is a network, or use --git with a repository that has the tag {tag}"
+    let tag =
+        format!("v{}", pinned.as_ref().map_or(format!("{version}-1"), |release| release.version.clone()));
+    let archive = pinned.map(|Release { url, sha256, .. }| {
+        fetch::fetch(context, &Location::Url(url), &sha256, SOURCE_LIMITS.bytes)
+    });
+    let upstream = Revision::new(Release::repository(), tag, Vec::new())?;
+    let lacking = |error: Error| {
+        let why = format!(
+            "to tell what has changed needs the source of NCCL {version} as released, and {}",
+            error.problem()
         );
         unfit(
-            format!("to tell what has changed needs the source of NCCL {version} as released, and {why}"),
-            fix,
+            why,
+            format!(
+                "run `cargo nccl vendor --git {} --rev {}` where there is a network",
+                upstream.url, upstream.name
+            ),
         )
     };
-    let archive = archive.map_err(lacking)?;
+    let archive = match archive {
+        Some(Ok(archive)) => archive,
+        _ => git::resolve(context, &upstream).map_err(lacking)?.remove(0).archive,
+    };
     Ok((hash::sha256(&archive), Tree::from_archive(&archive)?))
 }
 

@@ -36,8 +36,10 @@ pub(super) fn read(path: &Path, report: &Reporter) -> Result<(Vec<u8>, Option<Ma
     let file = package::library_in(path).unwrap_or(path.into());
     report.emit(Event::PathRead(&file));
     let file = file.canonicalize().cannot("read", &file)?;
-    if file.is_dir() {
-        return Err(Error::new("it holds no NCCL for Linux", WHAT_TO_NAME));
+    if !file.is_file() {
+        let cause =
+            if file.is_dir() { "it holds no NCCL for Linux" } else { "it is a pipe or a device, not a file" };
+        return Err(Error::new(cause, WHAT_TO_NAME));
     } else if file.extension().is_some_and(|end| end == "whl") {
         return of_package(Package::in_wheel(&file)?);
     }

@@ -4,11 +4,11 @@ use super::library::{Donor, unfit};
 use crate::{
     error::{Error, Result},
     model::{
-        archs::{Archs, Image, Support},
+        archs::{Archs, Image, Sm, Support},
         recipe::Recipe,
         tested::TestedRelease,
     },
-    settings::Context,
+    settings::{Context, OTHERS_ARCHS},
     tools::gpus,
 };
 
@@ -18,7 +18,10 @@ pub(crate) fn architectures(context: &Context, donor: &Donor, support: Option<&S
     let serving = |wanted: &Image| {
         let origin = named.map_or("", |named| named.origin);
         let lacks = || format!("it has machine code for {}, and {origin} asks for {wanted}", donor.archs);
-        let found = donor.archs.0.iter().rfind(|held| held.covers(wanted));
+        // For sm_90a, say, plain code for sm_90 runs there too.
+        let plain = Image { code: Sm::plain(wanted.code.number), ..*wanted };
+        let found =
+            donor.archs.0.get(wanted).or_else(|| donor.archs.0.iter().rfind(|held| held.covers(&plain)));
         found.copied().ok_or_else(|| unfit(lacks(), "name only some of those in NCCL_SRC_ARCHS (or --arch)"))
     };
     if named.is_none_or(|named| named.request.all || named.request.all_major) {
@@ -33,7 +36,12 @@ pub(crate) fn architectures(context: &Context, donor: &Donor, support: Option<&S
             )
         };
         support.map_or(Ok(()), |support| donor.archs.check(support)).map_err(narrow)?;
-        context.report.note(format!("architectures: {} (from the donor)", donor.archs));
+        let others = OTHERS_ARCHS
+            .iter()
+            .filter(|(setting, _)| context.settings.hidden_variables.contains(setting.variable));
+        let overruled: String =
+            others.map(|(setting, _)| format!(", which wins over {}", setting.variable)).collect();
+        context.report.note(format!("architectures: {} (from the donor{overruled})", donor.archs));
         return Ok(donor.archs.clone());
     }
     gpus::architectures(context, support)?.0.iter().map(serving).collect::<Result<_>>().map(Archs)
@@ -43,6 +51,9 @@ pub(crate) fn check(donor: &Donor, ours: &Recipe) -> Result<()> {
     let (its, release, (major, minor)) = (donor.recipe(), donor.release(), donor.cuda_release());
     let options =
         |recipe: &Recipe| if recipe.options.is_empty() { "none".into() } else { recipe.options_text() };
+    let shaping = |recipe: &Recipe| {
+        Vec::from_iter(recipe.options.clone().into_iter().filter(|(name, _)| name != "NCCL_SUFFIX"))
+    };
     let (why, fix) = if ours.stock || ours.no_library {
         let flag = if ours.stock { "--stock" } else { "--no-library" };
         (format!("a build with {flag} takes nothing from it"), format!("leave out {flag}"))
@@ -55,13 +66,13 @@ pub(crate) fn check(donor: &Donor, ours: &Recipe) -> Result<()> {
     } else if !ours.target.starts_with(donor.cpu) {
         (
             format!("it is for {}, and this build is for {}", donor.cpu, ours.target),
-            "name one for that".into(),
+            format!("name one for that, or build with --target {}-unknown-linux-gnu", donor.cpu),
         )
     } else if major != ours.cuda_release().0 {
         let why =
             format!("it was built with CUDA {major}.{minor}, and this toolkit is {}", ours.cuda_version);
         (why, format!("use a toolkit of CUDA {major}, which `cargo nccl toolchain install` brings"))
-    } else if its.options != ours.options {
+    } else if shaping(&its) != shaping(ours) {
         let why = format!("its options are {}, and this build's are {}", options(&its), options(ours));
         (why, "give the same in NCCL_SRC_OPTIONS (or --option)".into())
     } else if its.fast_compile && !ours.fast_compile {

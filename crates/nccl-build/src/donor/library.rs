@@ -57,6 +57,13 @@ impl Donor {
             let cause = "nccl-src built it, and only its manifest says what went into it";
             return Err(Error::new(cause, "name its prefix, bundle or wheel"));
         }
+        let number = logged.split('+').next().unwrap_or_default();
+        if manifest.is_none() && version::dotted(&version::parse(number)) != number {
+            let cause =
+                format!("its version is {number}, so it is not a release, and its source is not known");
+            return Err(Error::new(cause, "name NVIDIA's library, or a prefix that nccl-src built")
+                .of_kind(ErrorKind::Source));
+        }
         let fatbins =
             fatbin::in_file(library).ok_or_else(|| damaged("it lacks parts that its headers name"))?;
         let modules = fatbin::modules(fatbins).ok_or_else(|| damaged("its GPU code cannot be read"))?;

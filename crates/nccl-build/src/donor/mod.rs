@@ -5,6 +5,6 @@ mod file;
 mod fit;
 mod library;
 
-pub(crate) use base::source_of;
+pub(crate) use base::{sha256_as_folder, source_of};
 pub(crate) use fit::{architectures, check};
 pub(crate) use library::{Donor, Module, unfit};

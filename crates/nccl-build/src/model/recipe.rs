@@ -48,6 +48,9 @@ pub struct Recipe {
     pub source_sha256: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub donor: Option<DonorRecord>,
+    /// Of the files that the donor is taken to be built from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub donor_source_sha256: Option<String>,
     pub patches: Vec<PatchRecord>,
     pub build_system: BuildSystem,
     /// The Makefile's options that differ from their defaults.

@@ -76,6 +76,11 @@ impl Release {
         Self::all().iter().find(|release| release.adds.split_whitespace().any(|name| name == function))
     }
 
+    /// The URL of the git repository that the releases come from.
+    pub(crate) fn repository() -> String {
+        Self::default().url.split("/archive/").next().unwrap_or_default().to_owned()
+    }
+
     pub fn nccl_version(&self) -> &str {
         self.version.split('-').next().unwrap_or_default()
     }

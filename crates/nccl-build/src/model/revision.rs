@@ -32,14 +32,28 @@ impl Revision {
             let cause = "NCCL_SRC_GIT (or --git) is not the URL or path of a repository";
             return Err(Error::new(cause, "give one such as https://github.com/NVIDIA/nccl"));
         }
-        let is_special = |c: char| c.is_whitespace() || c.is_control() || ":*?[\\^~".contains(c);
-        let picked = picks.iter().map(|pick| ("NCCL_SRC_PICKS (or --pick)", pick));
-        for (setting, name) in [("NCCL_SRC_REV (or --rev)", &name)].into_iter().chain(picked) {
+        let is_one = |name: &str| {
+            let is_special = |c: char| c.is_whitespace() || c.is_control() || ":*?[\\^~".contains(c);
             let is_several = name.contains(is_special) || name.contains("@{") || name.contains("..");
-            if name.is_empty() || name.starts_with(['-', '+']) || is_several {
-                let cause = format!("{setting} is `{}`, which does not name one commit", name.escape_debug());
-                return Err(Error::new(cause, "give a tag, a branch, a commit, or refs/pull/N/head"));
-            }
+            !name.is_empty() && !name.starts_with(['-', '+', '.']) && !is_several
+        };
+        // Each end of a range may step back, as in `main~2..main`.
+        let is_end = |end: &str| {
+            let (name, steps) = end.split_at(end.find(['~', '^']).unwrap_or(end.len()));
+            is_one(name) && steps.chars().all(|c| c.is_ascii_digit() || "~^".contains(c))
+        };
+        if !is_one(&name) {
+            let cause = format!(
+                "NCCL_SRC_REV (or --rev) is `{}`, which does not name one commit",
+                name.escape_debug()
+            );
+            return Err(Error::new(cause, "give a tag, a branch, a commit, or refs/pull/N/head"));
+        } else if let Some(pick) = picks.iter().find(|pick| !pick.splitn(2, "..").all(is_end)) {
+            let cause = format!(
+                "NCCL_SRC_PICKS (or --pick) is `{}`, which does not name one commit or range",
+                pick.escape_debug()
+            );
+            return Err(Error::new(cause, "give a commit, a range such as A..B, or a pull request's number"));
         }
         Ok(Self { url, name, picks })
     }

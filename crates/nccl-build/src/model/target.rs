@@ -42,7 +42,7 @@ impl Target {
         if triple.starts_with("x86_64-pc-windows-") {
             Ok(Self { triple: WINDOWS.into(), cpu: cpu.to_owned() })
         } else if triple.contains("windows") {
-            refuse("CUDA for Windows exists for x86_64", &format!("use the target {WINDOWS}"))
+            refuse("nccl-src builds for Windows on x86_64 alone", &format!("use the target {WINDOWS}"))
         } else if triple.contains("apple") {
             refuse("macOS has no CUDA", "build on Linux, or keep NCCL behind a Cargo feature")
         } else if triple.contains("musl") {

@@ -49,7 +49,13 @@ pub(super) fn install(context: &Context, prefix: &Path) -> Result<Artifacts> {
     let source = settings.prebuilt.is_none().then(|| Source::identify(context)).transpose()?;
     let mut entries = match source.as_ref().filter(|source| source.is_at_hand(context)) {
         Some(source) => headers(source, source.tree(context)?),
-        None => Entries::new(),
+        None => {
+            context.report.warn(
+                "the include folder has no nccl.h, since NCCL's source is not at hand and NCCL_SRC_HEADERS_ONLY \
+                 downloads nothing; run `cargo nccl vendor` once, or name the source with NCCL_SRC_ARCHIVE",
+            );
+            Entries::new()
+        }
     };
     entries.extend(settings.bitcode.then(|| (BITCODE_PATH.to_owned(), Entry::File(Vec::new()))));
     entries.extend(settings.ltoir.then(|| (LTOIR_PATH.to_owned(), Entry::File(Vec::new()))));

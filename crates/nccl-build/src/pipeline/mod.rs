@@ -26,18 +26,22 @@ use crate::{
     },
 };
 
-pub(crate) fn vendor(context: &Context, folder: &Path) -> Result<(PathBuf, String)> {
+pub(crate) fn vendor(context: &Context, folders: &[&Path]) -> Result<(PathBuf, String)> {
     context.check(|subject| subject == "source")?;
     let source = Source::identify(context)?;
-    let vendored = source.commits().iter().map(|commit| commit.vendor(folder)).collect::<Result<Vec<_>>>()?;
-    if let Some(path) = vendored.last() {
-        return Ok((path.clone(), source.sha256));
-    }
     let no_archive = || Error::new("a source folder (NCCL_SRC_DIR) has no archive to vendor", "unset it");
     let bytes = source.archive.as_ref().ok_or_else(no_archive)?.bytes(context)?;
-    let path = folder.join(source.archive_name(context));
-    files::write_if_changed(&path, &bytes)?;
-    fetch::keep_in_cache(context, &bytes, &source.sha256);
+    let mut path = PathBuf::new();
+    for folder in folders {
+        for commit in source.commits() {
+            path = commit.vendor(folder)?;
+        }
+        if source.commits().is_empty() {
+            path = folder.join(source.archive_name(context));
+            files::write_if_changed(&path, &bytes)?;
+            fetch::keep_in_cache(context, &bytes, &source.sha256);
+        }
+    }
     Ok((path, source.sha256))
 }
 

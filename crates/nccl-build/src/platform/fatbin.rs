@@ -72,6 +72,8 @@ pub(crate) fn modules(mut fatbins: &[u8]) -> Option<Vec<Vec<Image<'_>>>> {
             module.push(Image::next(&mut images)?);
         }
         modules.push(module);
+        // On aarch64, zeros fill the room up to the next.
+        fatbins = &fatbins[fatbins.iter().take_while(|byte| **byte == 0).count()..];
     }
     Some(modules)
 }

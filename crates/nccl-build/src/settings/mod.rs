@@ -19,6 +19,7 @@ pub(crate) use compilers::UserFlags;
 use environment::ToolEnvironment;
 pub(crate) use reader::{Named, Variables};
 use reader::{Problem, Reader};
+pub use source::KEPT_BY_CARGO_VENDOR;
 pub(crate) use source::{Origin, SourceSettings};
 
 use crate::{
@@ -83,6 +84,8 @@ pub(crate) struct ToolSettings {
     /// For Linux. In a build for Windows, only nvcc uses it.
     pub cxx: Option<Named>,
     pub mingw: Option<Named>,
+    /// The compiler that was named for nvcc alone.
+    pub nvccs_cxx: Option<Named>,
     /// The `ccache` of `CXX="ccache g++"`.
     pub cxx_wrapper: Option<Named>,
     pub clang: Option<Named>,
@@ -151,7 +154,7 @@ impl Context {
     pub fn new(settings: Settings, report: Reporter) -> Self {
         settings.watched.iter().for_each(|name| report.emit(Event::VariableRead(name)));
         settings.warnings.iter().for_each(|warning| report.warn(warning));
-        Self { settings, report }
+        Self { settings, report: report.noting_once() }
     }
 
     /// Fails on the first wrong setting whose subject matters to the caller.
@@ -161,16 +164,19 @@ impl Context {
     }
 }
 
+/// The variables in which other tools take architectures, by rank.
+pub(crate) const OTHERS_ARCHS: [(&table::Setting, Dialect); 4] = [
+    (table::CMAKE_ARCHS, Dialect::CMake),
+    (table::CANDLE_ARCHS, Dialect::Ours),
+    (table::TORCH_ARCHS, Dialect::Torch),
+    (table::GENCODE, Dialect::Nvcc),
+];
+
 fn read_archs(reader: &mut Reader<'_>) -> Option<NamedArchs> {
-    let ranked = [
-        (table::ARCHS, Dialect::Ours),
-        (table::CMAKE_ARCHS, Dialect::CMake),
-        (table::CANDLE_ARCHS, Dialect::Ours),
-        (table::TORCH_ARCHS, Dialect::Torch),
-        (table::GENCODE, Dialect::Nvcc),
-    ];
+    // A donor says more of the GPUs to serve than a variable that was set for other software.
+    let others = if reader.os(table::KERNELS_FROM).is_some() { &[][..] } else { &OTHERS_ARCHS };
     let mut set = Vec::new();
-    for (setting, dialect) in ranked {
+    for &(setting, dialect) in [(table::ARCHS, Dialect::Ours)].iter().chain(others) {
         let means_unset = |text: &String| dialect == Dialect::CMake && reader::on_or_off(text) == Some(false);
         let Some(text) = reader.text(setting).filter(|text| !means_unset(text)) else { continue };
         let origin = if reader.is_given(setting) { setting.flag } else { setting.variable };
@@ -198,7 +204,8 @@ impl NamedArchs {
 fn read_tools(reader: &mut Reader<'_>, target: &Target, user_cache_dir: Option<&Path>) -> ToolSettings {
     let (cxx, cxx_wrapper) = compilers::compiler(reader, target);
     let (cxx, mingw) = if target.is_windows() { (None, cxx) } else { (cxx, None) };
-    let cxx = cxx.or_else(|| compilers::nvccs_compiler(reader, target));
+    let nvccs_cxx = compilers::nvccs_compiler(reader, target);
+    let cxx = cxx.or(nvccs_cxx.clone());
     let cuda_home = [table::CUDA_HOME, table::CUDA_PATH, table::CUDA_ROOT, table::CMAKE_CUDA_ROOT]
         .into_iter()
         .find_map(|setting| Some(Named { value: reader.path(setting)?, variable: setting.variable.into() }));
@@ -216,6 +223,7 @@ fn read_tools(reader: &mut Reader<'_>, target: &Target, user_cache_dir: Option<&
         cudart_dir: reader.path(table::CUDART_DIR),
         cxx,
         mingw,
+        nvccs_cxx,
         cxx_wrapper,
         clang: reader.program(table::CLANG),
         cmake: reader.program(table::CMAKE),

@@ -18,6 +18,8 @@ use crate::{
     },
 };
 
+/// `cargo vendor` deletes all else in its folder that is no crate.
+pub const KEPT_BY_CARGO_VENDOR: &str = ".nccl-src";
 const DEFAULT_TIMEOUT_SECONDS: u32 = 20;
 
 #[derive(Clone)]
@@ -33,7 +35,8 @@ pub(crate) struct SourceSettings {
     pub origin: Origin,
     pub sha256: Option<String>,
     pub patches: Vec<PathBuf>,
-    pub vendor_dir: Option<PathBuf>,
+    /// The vendor folder, and the part of it that `cargo vendor` leaves alone.
+    pub vendor_dirs: Vec<PathBuf>,
     pub offline: bool,
     /// All of the user's, so that their credentials and proxies work.
     pub network_environment: Variables,
@@ -131,7 +134,10 @@ pub(super) fn read(
         network_environment: network_environment(reader),
         sha256,
         patches,
-        vendor_dir,
+        vendor_dirs: vendor_dir
+            .into_iter()
+            .flat_map(|folder| [folder.join(KEPT_BY_CARGO_VENDOR), folder])
+            .collect(),
         offline: offline || !reader.is_given(table::OFFLINE) && reader.flag("source", table::CARGO_OFFLINE),
         download_timeout: Duration::from_secs(timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into()),
     }

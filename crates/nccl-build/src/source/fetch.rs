@@ -32,15 +32,13 @@ pub(crate) fn check(bytes: &[u8], expected: &str, location: &Location) -> Result
     })
 }
 
-/// Copies that may exist of what a URL serves: in the vendor folder, then in the caches.
+/// Copies that may exist of what a URL serves: in the vendor folder, then in the cache.
 fn copies(settings: &Settings, sha256: &str) -> Vec<PathBuf> {
     let release = Release::with_sha256(sha256).or(settings.source.release.as_ref());
+    let name = release.filter(|release| release.sha256 == sha256).map(Release::file_name);
     let vendored =
-        settings.source.vendor_dir.as_ref().zip(release.filter(|release| release.sha256 == sha256));
-    let mut caches: Vec<_> = settings.cache_dir.iter().chain(&settings.user_cache_dir).collect();
-    caches.dedup();
-    let cached = caches.into_iter().map(|dir| Cache::at(dir).archive(sha256));
-    vendored.map(|(dir, release)| dir.join(release.file_name())).into_iter().chain(cached).collect()
+        name.iter().flat_map(|name| settings.source.vendor_dirs.iter().map(move |dir| dir.join(name)));
+    vendored.chain(settings.cache_dir.iter().map(|dir| Cache::at(dir).archive(sha256))).collect()
 }
 
 /// Whether `fetch` would need no download.

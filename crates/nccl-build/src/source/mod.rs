@@ -20,8 +20,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use fixes::Fix;
-use patch::{Patch, Style};
+use patch::Patch;
 use requested::Archive;
 use tree::Tree;
 
@@ -53,36 +52,25 @@ pub(crate) struct Source {
     tree: OnceCell<Tree>,
 }
 
-/// Applies the user's patches, which may be made against NVIDIA's release or on top of ours.
 pub(crate) fn with_users_patches(context: &Context, tree: &Tree, patches: &[Patch]) -> Result<Tree> {
-    let mut with_ours = tree.clone();
-    for ours in Fix::all().iter().filter(|fix| !fix.is_optional()).filter_map(Fix::patch) {
-        _ = ours.apply(&mut with_ours, Style::Fuzzy);
-    }
-    let attempt = |base: &Tree, style| {
-        let mut patched = base.clone();
-        let fuzzed =
-            patches.iter().map(|patch| patch.apply(&mut patched, style)).collect::<Result<Vec<_>>>()?;
-        fuzzed.iter().flatten().for_each(|line| context.report.warn(line));
-        Ok(patched)
-    };
-    // The error is that of the plainest try.
-    let patched = attempt(tree, Style::Exact).or_else(|_| attempt(&with_ours, Style::Exact)).or_else(|_| {
-        attempt(tree, Style::Fuzzy).or_else(|error| attempt(&with_ours, Style::Fuzzy).or(Err(error)))
-    });
-    patched.map_err(|error: Error| {
+    let mut patched = tree.clone();
+    let explained = |error: Error| {
         wrong_order(tree, patches).map_or(error.clone(), |fix| Error::new(error.problem(), fix))
-    })
+    };
+    for patch in patches {
+        patch.apply(&mut patched).map_err(explained)?.iter().for_each(|line| context.report.warn(line));
+    }
+    Ok(patched)
 }
 
 /// Which later patch the first one that fails needs before it, if there is one.
 fn wrong_order(tree: &Tree, patches: &[Patch]) -> Option<String> {
     let mut base = tree.clone();
-    let place = patches.iter().position(|patch| patch.apply(&mut base, Style::Fuzzy).is_err())?;
+    let place = patches.iter().position(|patch| patch.apply(&mut base).is_err())?;
     let (failed, mut all) = (&patches[place], base.clone());
-    let needed = patches[place + 1..].iter().find(|later| {
-        later.apply(&mut all, Style::Fuzzy).is_ok() && failed.apply(&mut all.clone(), Style::Fuzzy).is_ok()
-    })?;
+    let needed = patches[place + 1..]
+        .iter()
+        .find(|later| later.apply(&mut all).is_ok() && failed.apply(&mut all.clone()).is_ok())?;
     Some(format!("it applies after {}, so put that one first", needed.name))
 }
 

@@ -1,5 +1,7 @@
 //! The archive that the settings ask for.
 
+use std::path::Path;
+
 use super::{fetch, git, tree::Tree};
 use crate::{
     error::{Error, ErrorKind, Result},
@@ -18,6 +20,20 @@ pub(crate) struct Archive {
     pub bytes: Option<Vec<u8>>,
     /// From a repository: the named commit, and then the one with the picks.
     pub commits: Vec<git::Commit>,
+}
+
+/// For an archive that is no release's, and has no checksum.
+fn check_unpinned(context: &Context, path: &Path, sha256: &str) -> Result<()> {
+    let (shown, pin) = (path.display(), format!("if it is your own, pin it with NCCL_SRC_SHA256={sha256}"));
+    if let Some(release) = Release::all().iter().find(|release| path.ends_with(release.file_name())) {
+        let cause = format!(
+            "{shown} is not NCCL {} as released, whose sha256 is {}",
+            release.version, release.sha256
+        );
+        return Err(Error::new(cause, "get it again with `cargo nccl vendor`").or(pin));
+    }
+    context.report.warn(format!("{shown} is not a known release and has no checksum; {pin}"));
+    Ok(())
 }
 
 impl Archive {
@@ -67,9 +83,7 @@ impl Archive {
                 match given.or_else(|| Some(settings.release.as_ref()?.sha256.clone())) {
                     Some(expected) => fetch::check(&bytes, &expected, &location)?,
                     None if Release::with_sha256(&actual).is_some() => {}
-                    None => context.report.warn(format!(
-                        "{location} is not a known release and has no checksum; pin it with NCCL_SRC_SHA256={actual}"
-                    )),
+                    None => check_unpinned(context, path, &actual)?,
                 }
                 (actual, Some(bytes))
             }

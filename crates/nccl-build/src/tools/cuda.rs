@@ -153,9 +153,33 @@ fn check_temporary_dir(context: &Context) -> Result<()> {
 
 impl Toolkit {
     pub fn find(context: &Context) -> Result<Self> {
-        let target = &context.settings.target;
         check_temporary_dir(context)?;
-        let (mut nvcc, reason) = find_nvcc(context)?;
+        let (nvcc, reason) = find_nvcc(context)?;
+        Self::of(context, nvcc, &reason)
+    }
+
+    /// One for a library of this CUDA version. An image's own toolkit gives way to an installed one that fits.
+    pub fn fitting(context: &Context, (major, minor): (u32, u32)) -> Result<Self> {
+        let (usual, tools) = (Self::find(context), &context.settings.tools);
+        if tools.nvcc.is_some()
+            || tools.toolchain.is_some()
+            || usual.as_ref().is_ok_and(|usual| usual.version[0] == major)
+        {
+            return usual;
+        }
+        let with_version = |folder: PathBuf| Some((version::after(&files::name_of(&folder), "-")?, folder));
+        let mut installed: Vec<_> =
+            search::managed(context).of_kind("cuda").into_iter().filter_map(with_version).collect();
+        installed.retain(|(version, _)| version[0] == major);
+        installed.sort_by_key(|(version, _)| version.get(1).map(|other| other.abs_diff(minor)));
+        let reason = format!("installed, and in place of any other, as the donor needs CUDA {major}");
+        let found =
+            |(_, folder): &(_, PathBuf)| Self::of(context, Search::default().nvcc_in(folder)?, &reason).ok();
+        installed.iter().find_map(found).map_or(usual, Ok)
+    }
+
+    fn of(context: &Context, mut nvcc: PathBuf, reason: &str) -> Result<Self> {
+        let target = &context.settings.target;
         context.report.emit(Event::PathRead(&nvcc));
         // nvcc looks for its parts beside the name that it was started by.
         let real = fs::canonicalize(&nvcc).cannot("resolve", &nvcc)?;

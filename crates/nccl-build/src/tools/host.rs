@@ -1,6 +1,9 @@
 //! Chooses the one C++ compiler that both NCCL's host code and nvcc use.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use super::{cuda::Toolkit, process, search};
 use crate::{
@@ -24,6 +27,37 @@ pub(crate) struct HostCompiler {
     pub libstdcxx_release: u32,
     /// It links a C++ library of its own, which the loader does not find without an rpath.
     pub has_own_libstdcxx: bool,
+    /// What it gives the preprocessor unasked, as a wrapper does, each with a hash. nvcc has it preprocess device code.
+    pub additions: BTreeMap<String, String>,
+}
+
+/// Reads what `-E -dD -v -I last` printed for an empty file.
+fn additions(printed: &str, last: &str) -> BTreeMap<String, String> {
+    // Compilers and distributions set these by themselves, for the C library and for assembly.
+    const USUAL: [&str; 3] = ["_GNU_SOURCE", "_FORTIFY_SOURCE", "__GCC_HAVE_DWARF2_CFI_ASM"];
+    let (mut added, mut file) = (BTreeMap::<_, String>::new(), "");
+    for line in printed.lines() {
+        match line.split([' ', '(']).collect::<Vec<_>>()[..] {
+            ["#", ..] => file = line.split('"').nth(1).unwrap_or_default(),
+            [verb @ ("#define" | "#undef"), name, ..]
+                if file.starts_with("<command") && !USUAL.contains(&name) =>
+            {
+                *added.entry(format!("-{}{name}", verb[1..2].to_uppercase())).or_default() += line;
+            }
+            _ => {}
+        }
+        if line.starts_with("# ")
+            && !file.starts_with('<')
+            && file != "/dev/null"
+            && !file.ends_with("/stdc-predef.h")
+        {
+            *added.entry("-include".into()).or_default() += file;
+        }
+    }
+    let listed = printed.split_once("search starts here:\n").unwrap_or_default().1.lines();
+    let earlier = listed.take_while(|line| line.trim() != last).filter(|line| line.starts_with(' '));
+    earlier.for_each(|folder| *added.entry("-I".into()).or_default() += folder);
+    added.into_iter().map(|(what, text)| (what, hash::sha256(text.as_bytes()))).collect()
 }
 
 /// The hash of the macros that the compiler defines under the user's flags, if it takes those.
@@ -112,7 +146,10 @@ impl Prober<'_> {
         };
         // Red Hat's toolsets have a linker script of that name, which leads to the system's library.
         let is_own = library("libstdc++.so").is_some_and(|path| files::name_of(&path).contains(".so.6"));
+        // Any folder that is no system's will do.
+        let (_, printed) = run(&["-E", "-dD", "-v", "-I", "/dev", "-x", "c++", "/dev/null"])?;
         Ok(HostCompiler {
+            additions: additions(&printed, "/dev"),
             path: path.to_owned(),
             identity,
             macros_sha256: String::new(),

@@ -1,10 +1,10 @@
 //! The ranks of a job come to rank 0, and say what they have.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs},
-    sync::mpsc,
+    sync::{Arc, Mutex, mpsc},
     thread,
     time::{Duration, Instant},
 };
@@ -12,6 +12,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
+    agent::Order,
     launcher::Job,
     link::{self, Incoming, Outgoing},
 };
@@ -59,33 +60,58 @@ fn listen(job: &Job) -> Result<TcpListener> {
             Ipv6Addr::UNSPECIFIED.into()
         });
     }
-    TcpListener::bind(address).map_err(|error| format!("rank 0 cannot listen at {address}: {error}"))
+    TcpListener::bind(address).map_err(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => format!("{address} is taken, by another program or by a second rank 0"),
+        _ => format!("rank 0 cannot listen at {address}: {error}"),
+    })
 }
 
-/// The ranks that came to rank 0 in time.
-pub fn gather(job: &Job, patience: Duration) -> Result<Arrivals> {
+/// Why a process of this job cannot take part. `present` are the ranks that have come.
+fn clash(hello: &Hello, ranks: usize, present: &mut BTreeSet<usize>) -> Option<String> {
+    let Member { rank, host, .. } = &hello.member;
+    if hello.ranks != ranks {
+        Some(format!(
+            "rank {rank} ({host}) was told that there are {} ranks, and rank 0 that there are {ranks}",
+            hello.ranks
+        ))
+    } else {
+        (*rank >= ranks || !present.insert(*rank))
+            .then(|| format!("two processes were told that they are rank {rank}"))
+    }
+}
+
+/// The ranks that came to rank 0 in time, and what was wrong with the launch.
+pub fn gather(job: &Job, patience: Duration) -> Result<(Arrivals, Option<String>)> {
     let (listener, deadline, (sender, greetings)) =
         (listen(job)?, Instant::now() + patience, mpsc::channel());
+    let (ranks, door) = (job.ranks, Arc::new((job.key.clone(), Mutex::new(BTreeSet::from([0])))));
     thread::spawn(move || {
         for stream in listener.incoming().flatten() {
-            let sender = sender.clone();
+            let (sender, door) = (sender.clone(), door.clone());
             // A stranger who says nothing holds up no rank.
             thread::spawn(move || {
                 let (outgoing, mut incoming) = link::open(stream, patience / 2).ok()?;
-                sender.send((incoming.receive::<Hello>().ok()?, outgoing, incoming)).ok()
+                let (hello, (key, present)) = (incoming.receive::<Hello>().ok()?, &*door);
+                if hello.key != *key {
+                    outgoing.send(&Order::Dismiss(1, "the rank 0 of another job listens there".into()));
+                    return None;
+                }
+                let clash = clash(&hello, ranks, &mut *present.lock().ok()?);
+                clash.iter().for_each(|why| outgoing.send(&Order::Dismiss(1, why.clone())));
+                sender.send(clash.map_or(Ok((hello.member, outgoing, incoming)), Err)).ok()
             });
         }
     });
-    let mut arrivals = Arrivals::new();
-    while arrivals.len() + 1 < job.ranks
-        && let Ok((Hello { key, ranks, member }, outgoing, incoming)) =
-            greetings.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+    let (mut arrivals, mut clashes) = (Arrivals::new(), Vec::new());
+    while arrivals.len() + clashes.len() + 1 < ranks
+        && let Ok(greeting) = greetings.recv_timeout(deadline.saturating_duration_since(Instant::now()))
     {
-        if (&key, ranks) == (&job.key, job.ranks) && (1..ranks).contains(&member.rank) {
-            arrivals.entry(member.rank).or_insert((member, outgoing, incoming));
+        match greeting {
+            Ok(arrival) => _ = arrivals.insert(arrival.0.rank, arrival),
+            Err(why) => clashes.push(why),
         }
     }
-    Ok(arrivals)
+    Ok((arrivals, clashes.into_iter().next()))
 }
 
 /// Takes any other rank to rank 0, which may start later.

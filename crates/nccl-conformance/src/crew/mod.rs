@@ -4,6 +4,8 @@ mod agent;
 mod launcher;
 mod link;
 mod meeting;
+#[cfg(unix)]
+mod pmi;
 mod supervisor;
 
 use std::{
@@ -49,7 +51,10 @@ pub(crate) fn name_ranks(ranks: impl IntoIterator<Item = usize>, members: &[Memb
     let name = |rank: usize| {
         members.get(rank).map_or(rank.to_string(), |member| format!("{rank} ({})", member.host))
     };
-    let names: Vec<_> = ranks.into_iter().map(name).collect();
+    const MOST_NAMED: usize = 32;
+    let mut ranks = ranks.into_iter();
+    let mut names: Vec<_> = ranks.by_ref().take(MOST_NAMED).map(name).collect();
+    names.extend(Some(ranks.count()).filter(|rest| *rest > 0).map(|rest| format!("{rest} more")));
     match &names[..] {
         [first @ .., last] if !first.is_empty() => format!("ranks {} and {last}", first.join(", ")),
         _ => format!("rank {}", names.concat()),
@@ -116,7 +121,7 @@ impl Crew {
             }
         }
 
-        let arrivals = meeting::gather(job, patience)?;
+        let (arrivals, clash) = meeting::gather(job, patience)?;
         let absent: Vec<_> = (1..job.ranks).filter(|rank| !arrivals.contains_key(rank)).collect();
         let (mut crew, sender) = Self::of_own_agents(1, &post, options);
         crew.members.push(own);
@@ -137,7 +142,9 @@ impl Crew {
         crew.gpus = crew.members.iter().flat_map(|member| &member.gpu).collect::<BTreeSet<_>>().len();
         let without_gpu: Vec<_> =
             crew.members.iter().filter(|member| member.gpu.is_none()).map(|member| member.rank).collect();
-        let (status, why) = if !absent.is_empty() {
+        let (status, why) = if let Some(clash) = clash {
+            (1, clash)
+        } else if !absent.is_empty() {
             (
                 1,
                 format!(

@@ -128,9 +128,45 @@ pub fn groups(collectives: &[Collective], ranks: usize, seed: u64, depth: Depth)
     groups
 }
 
+/// Calls like `models`, with one element less and one more than each size at which NCCL may split its work. Blocks,
+/// channels and chunks hold a power of two of bytes, or under LL128 15 of every 16.
+pub fn at_edges(models: &[Call], ranks: usize) -> Vec<Call> {
+    let sizes = (4..usize::BITS - 1).flat_map(|power| [15 << (power - 4), 1 << power]);
+    let sizes = sizes.filter(|bytes| (16..largest(ranks)).contains(bytes));
+    let edges: Vec<_> = sizes.flat_map(|bytes| [(bytes, -1), (bytes, 1)]).collect();
+    // One rank has a kernel for each type that it scales. All other calls of a collective share the edges out.
+    let stands_alone = |call: &Call| ranks == 1 && matches!(call.op, Op::Avg | Op::PreMulSum);
+    let sets = models.chunk_by(|one, other| {
+        one.collective == other.collective && !stands_alone(one) && !stands_alone(other)
+    });
+    let beside = |(model, &(bytes, offset)): (&Call, &(usize, isize))| {
+        let count = (bytes / size(model.data_type)).saturating_add_signed(offset);
+        // Only an output of its own shows an element that was never written.
+        Call { count, in_place: false, skew: 0, ..*model }
+    };
+    sets.flat_map(|set| set.iter().cycle().zip(&edges).map(beside)).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn one_rank_scales_each_type_beside_each_edge_and_more_ranks_share_the_edges_out() {
+        let models: Vec<_> =
+            groups(Collective::ALL, 1, 1, Depth::Sample).iter().map(|group| group.calls[0]).collect();
+        let of_one = at_edges(&models, 1);
+        for count in [4095, 4097, 131_073, 3841] {
+            assert!(
+                of_one
+                    .iter()
+                    .any(|call| call.term() == "all_reduce:avg:f32" && call.count == count && !call.in_place)
+            );
+        }
+        let of_two = at_edges(&models, 2);
+        assert_eq!(of_two.len(), 70 * Collective::ALL.len());
+        assert!(of_two.iter().all(|call| (1..largest(2)).contains(&(call.count * size(call.data_type)))));
+    }
 
     #[test]
     fn every_call_is_run_in_place_and_not_at_an_odd_address_grouped_and_in_a_graph() {

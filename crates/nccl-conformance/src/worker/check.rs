@@ -245,6 +245,12 @@ pub fn run(ranks: &Ranks, task: &Task) -> Result<(), Stop> {
         }
         return Ok(());
     }
+    if task.work == Work::Edges {
+        let mut models: Vec<_> = held.iter().map(|group| group.calls[0]).collect();
+        models.dedup_by_key(|call| (call.collective, call.op, call.data_type));
+        let alone = |call| checker.expect_right(&Group { calls: vec![call], is_graph: false }, false);
+        return Ok(cases::at_edges(&models, task.ranks).into_iter().try_for_each(alone)?);
+    }
     if let Work::InARow { .. } = task.work {
         let copier = Copier::new(ranks, bytes)?;
         held.dedup_by_key(|group| group.calls[0].collective);

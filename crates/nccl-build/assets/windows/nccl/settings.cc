@@ -48,6 +48,8 @@ ncclResult_t ncclOsInitialize() {
     WARN("%s is %s, but NCCL for Windows has no %s. Unset it", each.name, text, each.absent);
     return ncclInvalidUsage;
   }
+  // NCCL cannot see how near two GPUs are on PCIe. At this level, CUDA and NVML alone say whether P2P works.
+  if (!ncclGetEnv("NCCL_P2P_LEVEL")) _putenv_s("NCCL_P2P_LEVEL", "SYS");
   INFO(NCCL_INIT, "NCCL for Windows has no InfiniBand, GIN, RAS, NVLS, PXN, cuMem or windows");
   return ncclOsInitializeOnLinux();
 }

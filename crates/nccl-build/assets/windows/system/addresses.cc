@@ -5,6 +5,7 @@
 
 #include <iphlpapi.h>
 
+#include <cstdio>
 #include <cstring>
 #include <vector>
 
@@ -20,6 +21,9 @@ Interface* describe(IP_ADAPTER_ADDRESSES const& adapter, IP_ADAPTER_UNICAST_ADDR
   auto* made = new Interface{};
   // NCCL takes the interface of this name only if there is no other.
   if (adapter.IfType == IF_TYPE_SOFTWARE_LOOPBACK) strcpy(made->name, "lo");
+  // NCCL takes a bridge to virtual machines last. A switch with a gateway stands for the machine's own card.
+  else if (wcsstr(adapter.Description, L"Hyper-V Virtual Ethernet") && !adapter.FirstGatewayAddress)
+    snprintf(made->name, sizeof made->name, "virbr%lu", adapter.IfIndex);
   else ConvertInterfaceLuidToNameA(&adapter.Luid, made->name, sizeof made->name);
   memcpy(&made->address, unicast.Address.lpSockaddr, unicast.Address.iSockaddrLength);
   bool isV4 = (made->mask.si_family = made->address.si_family) == AF_INET;
@@ -39,7 +43,7 @@ int ncclWinInterfaces(ifaddrs** list) {
   ULONG size = 1 << 14, error = ERROR_BUFFER_OVERFLOW;
   while (error == ERROR_BUFFER_OVERFLOW) {
     adapters.resize(size / sizeof adapters[0] + 1);
-    error = GetAdaptersAddresses(AF_UNSPEC, GAA_FLAG_SKIP_DNS_SERVER, nullptr, adapters.data(), &size);
+    error = GetAdaptersAddresses(AF_UNSPEC, GAA_FLAG_SKIP_DNS_SERVER | GAA_FLAG_INCLUDE_GATEWAYS, nullptr, adapters.data(), &size);
   }
   *list = nullptr;
   if (error) return fail(error);

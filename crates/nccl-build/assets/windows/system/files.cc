@@ -75,7 +75,7 @@ FILE* ncclWinOpenStream(char const* path, char const* mode) {
   if (strcmp(path, "/dev/stdout") == 0) return _fdopen(_dup(1), mode);
   if (strcmp(path, "/dev/stderr") == 0) return _fdopen(_dup(2), mode);
   // These would be folders of the current drive, which any user can make.
-  for (char const* folder : {"/sys/", "/proc/", "/etc/"}) {
+  for (char const* folder : {"/dev/", "/etc/", "/proc/", "/run/", "/sys/", "/usr/", "/var/"}) {
     if (isIn(folder, path)) return errno = ENOENT, nullptr;
   }
   return _wfopen(wide(path).c_str(), wide(mode).c_str());

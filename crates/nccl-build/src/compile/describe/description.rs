@@ -22,6 +22,8 @@ pub(crate) type Listed = (Vec<Step>, Vec<PathBuf>);
 pub(crate) enum Undescribed {
     /// The build files do what no list of steps can say. It says what.
     Unfit(String),
+    /// The Makefile failed while it was recorded, which may be for lack of real outputs.
+    Failed(Error),
     /// They fail.
     Broken(Error),
     Other(Error),

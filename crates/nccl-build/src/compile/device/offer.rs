@@ -7,34 +7,37 @@ use crate::{
         describe::{self, Description, Undescribed},
         graph::{Graph, Role, from_root},
         passes::device::take::{LackedFix, Offer},
-        plan::{Resolved, flags::HOST_ONLY},
+        plan::{
+            Resolved,
+            flags::{self, HOST_ONLY},
+        },
         prepare::fixes::{Amended, Level},
         workspace::Workspace,
     },
     donor::{self, Donor, unfit},
     error::Result,
     files,
-    model::{account::Pass, recipe::Recipe},
+    model::{account::Pass, faults::Harm, recipe::Recipe},
     source::{
-        fixes::{Fix, Need, Outcome},
+        fixes::{Fix, Outcome},
         tree::Tree,
     },
     tools::process,
 };
 
 fn lacked_fixes(base: &Tree, its: &Recipe) -> Vec<LackedFix> {
-    let is_vital = |fix: &Fix| matches!(fix.need(), Some(Need::RightResults | Need::SymmetricKernels));
     let lacked = |fix: Fix| {
         let mut fixed = base.clone();
         (fix.apply(&mut fixed) == Outcome::Applied).then(|| {
             let changed = fixed.0.iter().filter(|(name, bytes)| base.0.get(*name) != Some(bytes));
             let files = changed.map(|(name, _)| files::name_of(Path::new(name))).collect();
-            LackedFix { name: fix.name, is_for_symmetric: fix.need() == Some(Need::SymmetricKernels), files }
+            let is_for_symmetric = fix.fault().is_some_and(|fault| fault.harm == Harm::WrongSymmetricResult);
+            LackedFix { name: fix.name, is_for_symmetric, files }
         })
     };
     Fix::all()
         .into_iter()
-        .filter(|fix| is_vital(fix) && !its.patches.contains(&fix.record()))
+        .filter(|fix| fix.mends_wrong_results() && !its.patches.contains(&fix.record()))
         .filter_map(lacked)
         .collect()
 }
@@ -42,7 +45,8 @@ fn lacked_fixes(base: &Tree, its: &Recipe) -> Vec<LackedFix> {
 /// What nvcc gets from the user in one of the two builds, and not in the other.
 fn other_input(ours: &Recipe, its: &Recipe, passed: &[String]) -> Option<String> {
     let flags = |recipe: &Recipe| {
-        [&recipe.flags.user_nvcc_prepend[..], &recipe.flags.user_nvcc_append].concat().join(" ")
+        let all = [&recipe.flags.user_nvcc_prepend[..], &recipe.flags.user_nvcc_append].concat();
+        flags::that_shape_code(&all).join(" ")
     };
     if flags(ours) != flags(its) {
         return Some(format!(
@@ -114,8 +118,8 @@ pub(crate) fn of<'a>(
 ) -> Result<Offer<'a>> {
     let (Workspace { context, recipe, .. }, its) = (workspace, donor.recipe());
     donor::check(donor, recipe)?;
-    let source = donor::source_of(context, donor, &resolved.source)?;
-    let amended = Amended::new(&source, recipe, level).tree;
+    let source = &resolved.donor_source;
+    let amended = Amended::new(source, recipe, level).tree;
     // A release's build files read nothing outside it, and so an earlier description of it holds.
     let known =
         donor.manifest.is_none().then_some("").or(resolved.commands_sha256.get().and_then(Option::as_deref));
@@ -124,7 +128,7 @@ pub(crate) fn of<'a>(
             Undescribed::Unfit(why) => {
                 unfit(format!("its build cannot be compared with this one, since {why}"), "name another")
             }
-            Undescribed::Broken(error) | Undescribed::Other(error) => error,
+            Undescribed::Failed(error) | Undescribed::Broken(error) | Undescribed::Other(error) => error,
         })?;
     let base = its_description.graph(&amended);
 
@@ -136,7 +140,7 @@ pub(crate) fn of<'a>(
     let fp8_multimem = resolved.archs.fp8_multimem(recipe.cuda_release()).0.gencode();
     let gencode = recipe.gencode.iter().chain(&recipe.fp8_multimem_gencode).chain(&fp8_multimem);
     let modules = donor.modules(&Vec::from_iter(gencode.map(String::as_str)))?;
-    let offer = Offer { base, modules, lacked_fixes: lacked_fixes(&source, &its), objection };
+    let offer = Offer { base, modules, lacked_fixes: lacked_fixes(source, &its), objection };
 
     let (major, minor) = donor.cuda_release();
     if let Some(file) = offer.split_by([(major, minor), recipe.cuda_release()]) {

@@ -139,6 +139,14 @@ impl Attempt {
             true => Err(Undescribed::Unfit("--stock was given".into())),
             false => describe::describe(workspace, &amended.tree, filter, known),
         };
+        // Only a Makefile that could not be recorded before either may need real outputs.
+        let description = description.map_err(|failure| match failure {
+            Undescribed::Failed(error) if resolved.commands_sha256.get().is_none_or(Option::is_none) => {
+                let complaint = error.problem().lines().nth(1).unwrap_or_default().trim();
+                Undescribed::Unfit(format!("the Makefile failed while it was recorded: {complaint}"))
+            }
+            failure => failure,
+        });
         let mut account = Account::without_passes(NO_LIBRARY);
         let description = match description {
             Ok(description) => Some(description),
@@ -163,7 +171,9 @@ impl Attempt {
                 None
             }
             Err(Undescribed::Broken(why)) if !resolved.source.is_pristine => Err(Setback::PortFailed(why))?,
-            Err(Undescribed::Broken(error) | Undescribed::Other(error)) => Err(error)?,
+            Err(Undescribed::Failed(error) | Undescribed::Broken(error) | Undescribed::Other(error)) => {
+                Err(error)?
+            }
         };
         let mut described = description.as_ref().unwrap_or(&Description::default()).graph(&amended.tree);
         // The headers are written by now. A program may be linked with the static library.

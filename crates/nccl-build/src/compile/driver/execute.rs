@@ -31,7 +31,7 @@ use crate::{
     store::{
         cache::Built,
         contents::Contents,
-        inputs::{Hashed, Inputs},
+        inputs::{Hashed, Inputs, UNKNOWN},
     },
     tools::llvm::Llvm,
 };
@@ -122,7 +122,7 @@ pub(crate) fn execute(
     let fork = plan.source.folder.clone().unwrap_or_default();
     let (steps, build_files) = run(workspace, &runner, &attempt, plan.llvm.as_ref())
         .map_err(|failure| blame(workspace, &attempt, &fork, failure).unwrap_or_else(Setback::Final))?;
-    let Attempt { users, amended, mut recipe, account, only_funcs, .. } = attempt;
+    let Attempt { users, amended, mut recipe, account, only_funcs, description, .. } = attempt;
     if !only_funcs.is_empty() {
         soundness::check_function_table(&build_dir, &amended.tree, &plan.kernels)
             .map_err(Setback::GuardUnfit)?;
@@ -136,7 +136,11 @@ pub(crate) fn execute(
     recipe.version_suffix = label::version_suffix(&header, &recipe);
     let outputs = outputs::gather(commands, &recipe, [&amended.tree, &users], &plan.toolkit, &steps)?;
     let commands = database::with_placeholders(&steps, commands);
-    let read = [runner.objects.outside_inputs(), build_files].concat();
+    let mut read = [runner.objects.outside_inputs(), build_files].concat();
+    // The next build may be able to record the Makefile, and then gives another library.
+    read.extend(
+        (description.is_none() && !recipe.stock).then(|| (UNKNOWN.into(), "what plain make does".into())),
+    );
     let inputs = Inputs::new(read, &tree.root, &plan.toolkit.places());
     files::remove(&build_dir)?;
     Ok(Built { contents: Contents::assemble(key, &recipe, account, outputs), inputs, commands })

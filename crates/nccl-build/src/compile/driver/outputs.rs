@@ -111,6 +111,9 @@ pub(super) fn gather(
     let mut entries = built_entries(&build_dir, recipe)?;
     if let Some(WindowsRecipe { runtime, .. }) = &recipe.windows {
         let for_msvc = pe::import_library("nccl.dll", entries[&recipe.library()].bytes().unwrap_or_default());
+        if let Some(Entry::File(header)) = entries.get_mut("include/nccl.h") {
+            *header = windows::header_for_msvc(&String::from_utf8_lossy(header)).into_bytes();
+        }
         let read = |name| files::read(&commands.root.join(name)).map(Entry::File);
         entries.insert(names::MSVC_IMPORTS.into(), Entry::File(for_msvc));
         entries.insert(names::MINGW_IMPORTS.into(), read(windows::IMPORTS)?);

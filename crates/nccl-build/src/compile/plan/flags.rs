@@ -72,6 +72,24 @@ pub(crate) fn of(context: &Context, recipe: &Recipe, cxx: &HostCompiler, caches:
     }
 }
 
+/// Without the flags of nvcc that only say how it works, or what it prints.
+pub(crate) fn that_shape_code(flags: &[String]) -> Vec<&str> {
+    const IDLE: &str = "v verbose w disable-warnings Wno-deprecated-gpu-targets allow-unsupported-compiler";
+    let (mut flags, mut kept) = (flags.iter().map(String::as_str), Vec::new());
+    while let Some(flag) = flags.next() {
+        let is_count = |rest: &str| rest.trim_start_matches('=').parse::<u32>().is_ok();
+        let is_idle = match flag.strip_prefix("--threads").or(flag.strip_prefix("-t")) {
+            Some("") => flags.next().is_some(),
+            Some(rest) => is_count(rest),
+            None => IDLE.split(' ').any(|idle| flag.starts_with('-') && flag.trim_start_matches('-') == idle),
+        };
+        kept.extend((!is_idle).then_some(flag));
+        // What follows such an option is another tool's.
+        kept.extend((flag.starts_with("-X") || flag.ends_with("-options")).then(|| flags.next()).flatten());
+    }
+    kept
+}
+
 pub(crate) fn has_debug_info(recipe: &Recipe) -> bool {
     let flags = &recipe.flags;
     let users = [&flags.user_cxx, &flags.user_nvcc_prepend, &flags.user_nvcc_append].into_iter().flatten();
@@ -135,5 +153,9 @@ pub(super) fn environment(
         (host("source folder"), fork.map(|folder| hash::sha256(folder.as_os_str().as_encoded_bytes()))),
     ];
     let digests = digests.into_iter().filter_map(|(name, digest)| Some((name, digest?)));
-    context.settings.tools.environment.keyed.clone().into_iter().chain(digests).collect()
+    let added = cxx
+        .additions
+        .iter()
+        .map(|(what, digest)| (format!("{what} from nvcc's C++ compiler"), digest.clone()));
+    context.settings.tools.environment.keyed.clone().into_iter().chain(digests).chain(added).collect()
 }

@@ -6,6 +6,6 @@ mod route;
 mod windows;
 
 pub(crate) use resolved::{
-    Resolved, architectures, asked_kernels, check_compiler, check_toolkit, source_and_route,
+    Resolved, architectures, asked_kernels, check_compiler, check_toolkit, source_and_route, toolkit,
 };
 pub(crate) use route::Route;

@@ -15,9 +15,10 @@ use crate::{
         version,
     },
     settings::Context,
-    source::{Source, makefiles, patch::Patch},
+    source::{Source, makefiles, patch::Patch, tree::Tree},
     tools::{
-        caches::CompilerCaches, cuda::Toolkit, gpus, host::HostCompiler, llvm::Llvm, windows::WindowsTools,
+        caches::CompilerCaches, cuda::Toolkit, gpus, host::HostCompiler, llvm::Llvm, search,
+        windows::WindowsTools,
     },
 };
 
@@ -34,6 +35,8 @@ pub(crate) struct Resolved {
     pub kernels: Kernels,
     pub source: Source,
     pub donor: Option<Donor>,
+    /// What the donor was built from. Empty without one.
+    pub donor_source: Tree,
     pub toolkit: Toolkit,
     pub cxx: HostCompiler,
     pub windows: Option<WindowsTools>,
@@ -69,6 +72,10 @@ pub(crate) fn architectures(
     )
 }
 
+pub(crate) fn toolkit(context: &Context, donor: Option<&Donor>) -> Result<Toolkit> {
+    donor.map_or_else(|| Toolkit::find(context), |donor| Toolkit::fitting(context, donor.cuda_release()))
+}
+
 /// The source, the Makefile's options that change something, and the route that builds them.
 pub(crate) fn source_and_route(context: &Context) -> Result<(Source, BTreeMap<String, String>, Route)> {
     let source = Source::identify(context).map_err(|error| error.of_kind(ErrorKind::Source))?;
@@ -82,11 +89,13 @@ pub(crate) fn source_and_route(context: &Context) -> Result<(Source, BTreeMap<St
             .report
             .warn(format!("the variable {name} is hidden from nvcc; list it in NCCL_SRC_PASS_ENV to use it"));
     }
-    let hidden = &context.settings.hidden_variables;
-    let cxx = context.settings.tools.cxx.as_ref().map(|cxx| &cxx.variable);
-    if let Some(name) = cxx.filter(|name| hidden.contains("CUDAHOSTCXX") && *name != "CUDAHOSTCXX") {
+    let tools = &context.settings.tools;
+    let real = |named| search::named(context, named).ok()?.canonicalize().ok();
+    if let Some((cxx, other)) =
+        tools.cxx.as_ref().zip(tools.nvccs_cxx.as_ref()).filter(|(cxx, other)| real(cxx) != real(other))
+    {
         let why = "nvcc must use the compiler of the host code";
-        context.report.warn(format!("{name} wins over CUDAHOSTCXX, since {why}"));
+        context.report.warn(format!("{} wins over {}, since {why}", cxx.variable, other.variable));
     }
     let options = source.options(context)?;
     windows::check(context, &source, &options)?;
@@ -152,7 +161,7 @@ impl Resolved {
         let donor = Donor::requested(context)?;
         let kernels = asked_kernels(context, donor.as_ref())?;
         let (source, options, route) = source_and_route(context)?;
-        let toolkit = Toolkit::find(context).map_err(of_a_tool)?;
+        let toolkit = toolkit(context, donor.as_ref()).map_err(of_a_tool)?;
         check_toolkit(context, &toolkit, Some(&source))?;
         let archs = architectures(context, donor.as_ref(), Some(&toolkit.support(context)?))?;
         let cxx = HostCompiler::find(context, &toolkit).map_err(of_a_tool)?;
@@ -220,6 +229,7 @@ impl Resolved {
             },
             source,
             donor,
+            donor_source: Tree::default(),
             toolkit,
             cxx,
             windows,
@@ -227,7 +237,11 @@ impl Resolved {
             compiler_caches: CompilerCaches::find(context).map_err(of_a_tool)?,
         };
         resolved.take_route(context, route);
-        resolved.donor.iter().try_for_each(|donor| donor::check(donor, &resolved.recipe))?;
+        if let Some(donor) = &resolved.donor {
+            donor::check(donor, &resolved.recipe)?;
+            resolved.donor_source = donor::source_of(context, donor, &resolved.source)?;
+            resolved.recipe.donor_source_sha256 = Some(donor::sha256_as_folder(&resolved.donor_source));
+        }
         Ok(resolved)
     }
 

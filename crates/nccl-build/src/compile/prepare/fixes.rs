@@ -8,12 +8,12 @@ use crate::{
     files,
     model::{
         account::{Account, FixRecord, Pass},
-        faults::FAULTS,
+        faults::{FAULTS, Harm},
         recipe::{PatchRecord, Recipe},
         release::Release,
     },
     source::{
-        fixes::{Fix, Need, Outcome},
+        fixes::{Fix, Outcome},
         tree::Tree,
     },
 };
@@ -61,20 +61,23 @@ pub(crate) const MEND_BY_HAND: &str =
     "make that change by hand; nccl-src's folder `patches` has it, with its reason";
 
 fn is_needed(fix: &Fix, recipe: &Recipe) -> bool {
-    match fix.need() {
-        None => false,
-        Some(Need::RightResults | Need::SymmetricKernels) => true,
-        Some(Need::Toolchain(need)) => match need.strip_prefix("CUDA ") {
-            Some(version) => recipe.cuda_version.starts_with(&format!("{version}.")),
-            None => recipe.host_compiler.starts_with(need) || recipe.options.contains_key(need),
-        },
-    }
+    let is_in_use = |need: &str| match need.strip_prefix("CUDA ") {
+        Some(version) => recipe.cuda_version.starts_with(&format!("{version}.")),
+        None => recipe.host_compiler.starts_with(need) || recipe.options.contains_key(need),
+    };
+    fix.mends_wrong_results() || fix.needed_toolchain().is_some_and(is_in_use)
 }
 
-/// A pinned release that came after NVIDIA mended the fault lacks it, however its code looks.
+/// The pass that rests on a fix.
+fn steered_by(fix: &Fix) -> Option<Pass> {
+    STEERING.iter().find(|(start, _)| fix.name.starts_with(start)).map(|(_, pass)| *pass)
+}
+
+/// A pinned release that is known to lack the fault does, however its code looks.
 fn is_known_to_be_mended(fix: &Fix, recipe: &Recipe) -> bool {
-    let is_release = Release::with_sha256(&recipe.source_sha256).is_some();
-    is_release && FAULTS.iter().any(|fault| fault.is_mended_by(fix.name) && !fault.is_in(&recipe.version))
+    Release::with_sha256(&recipe.source_sha256).is_some()
+        && steered_by(fix).is_none()
+        && fix.fault().is_some_and(|fault| fault.is_in(&recipe.version) == Some(false))
 }
 
 /// These weak stand-ins for CUDA's functions can win over the static runtime, which always matches here.
@@ -112,8 +115,7 @@ impl Amended {
             _ => guard::add_hooks(&mut users.clone(), false).map(drop),
         };
         for fix in &Fix::all() {
-            let steered =
-                STEERING.iter().find(|(start, _)| fix.name.starts_with(start)).map(|(_, pass)| *pass);
+            let steered = steered_by(fix);
             let withdrawn = match level {
                 _ if steered.is_some() && hooked.is_err() => hooked.as_ref().err(),
                 Level::Essentials(why) | Level::Unguarded(why) if !is_needed(fix, recipe) => Some(why),
@@ -125,6 +127,11 @@ impl Amended {
                 (None, Some(why)) => amended.do_without(fix, why, recipe),
                 (_, None) => {}
             }
+        }
+        let unmended =
+            FAULTS.iter().filter(|fault| fault.harm == Harm::WrongSymmetricResult && fault.fix.is_none());
+        for fault in unmended.filter(|fault| fault.is_in(&recipe.version) == Some(true)) {
+            amended.faulty_symmetric.get_or_insert(format!("in NCCL {}, {fault}", recipe.version));
         }
         let steers = !amended.barred.contains_key(&Pass::SelectAlgorithms);
         amended.hooked = hooked.and_then(|()| guard::add_hooks(&mut amended.tree, steers));
@@ -180,16 +187,13 @@ impl Amended {
     }
 
     fn do_without(&mut self, fix: &Fix, why: String, recipe: &Recipe) {
-        match fix.need() {
-            Some(Need::RightResults) => _ = self.faulty.get_or_insert(why),
-            Some(Need::SymmetricKernels) => _ = self.faulty_symmetric.get_or_insert(why),
-            Some(Need::Toolchain(need)) if is_needed(fix, recipe) => {
-                self.missing.push(format!("{why}, and is needed for {need}"))
-            }
-            Some(Need::Toolchain(_)) => {}
+        match fix.fault().map(|fault| (fault.harm, fault.effect)) {
+            Some((Harm::WrongResult, _)) => _ = self.faulty.get_or_insert(why),
+            Some((Harm::WrongSymmetricResult, _)) => _ = self.faulty_symmetric.get_or_insert(why),
+            Some((Harm::Failure, effect)) => self.missing.push(format!("{why}; without it, {effect}")),
             None => {
-                let faults = FAULTS.iter().filter(|fault| fault.is_mended_by(fix.name));
-                self.missing.extend(faults.map(|fault| format!("{why}; without it, {}", fault.effect)))
+                let need = fix.needed_toolchain().filter(|_| is_needed(fix, recipe));
+                self.missing.extend(need.map(|need| format!("{why}, and is needed for {need}")));
             }
         }
     }

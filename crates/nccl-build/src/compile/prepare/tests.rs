@@ -3,25 +3,28 @@
 use super::fixes::*;
 use crate::{
     compile::passes::device::tests::vendored_source,
-    model::{faults::FAULTS, recipe::Recipe, tested::TestedRelease},
+    model::{
+        faults::{FAULTS, Harm},
+        recipe::Recipe,
+        tested::TestedRelease,
+    },
     source::{
         fixes::{Fix, Outcome},
         makefiles::is_makefile,
-        patch::Style,
         tokens,
         tree::Tree,
     },
 };
 
 /// A file's tokens with spaces between, less our `#line` directives.
-fn code(tree: &Tree, name: &str) -> String {
+pub(super) fn code(tree: &Tree, name: &str) -> String {
     let all = tokens::of(&tree.0[name]);
     let lines = tokens::lines(&all).filter(|line| line.get(1).is_none_or(|word| word.text != "line"));
     lines.flatten().map(|token| token.text).collect::<Vec<_>>().join(" ")
 }
 
 #[track_caller]
-fn altered(edits: &[(&str, &str, &str)]) -> Tree {
+pub(super) fn altered(edits: &[(&str, &str, &str)]) -> Tree {
     let mut tree = vendored_source();
     for (name, old, new) in edits {
         assert!(tree.text(name).contains(old), "{name} has no `{old}`");
@@ -30,32 +33,57 @@ fn altered(edits: &[(&str, &str, &str)]) -> Tree {
     tree
 }
 
-fn amended(tree: &Tree) -> Amended {
+pub(super) fn amended(tree: &Tree) -> Amended {
     Amended::new(tree, &Recipe::default(), &Level::Everything)
 }
 
-/// The one fix for a fault that only later releases have.
+/// The fix for a fault that only later releases have.
 const LATER: &str = "0021";
+
+fn is_for_this_release(name: &str) -> bool {
+    let fault = FAULTS.iter().find(|fault| fault.is_mended_by(name));
+    name.starts_with("0009") || fault.is_none_or(|fault| fault.is_in("2.29.7") == Some(true))
+}
 
 /// The number and outcome of each other fix that was not applied.
 fn unapplied(amended: &Amended) -> Vec<(&str, &str)> {
-    let fixes = amended.fixes.iter().filter(|fix| fix.outcome != "applied" && !fix.name.starts_with(LATER));
+    let fixes = amended.fixes.iter().filter(|fix| fix.outcome != "applied" && is_for_this_release(&fix.name));
     fixes.map(|fix| (&fix.name[..4], &*fix.outcome)).collect()
 }
 
 #[test]
-fn on_the_release_each_fix_goes_where_its_patch_says_and_only_once() {
-    let (mut by_tokens, mut by_lines) = (vendored_source(), vendored_source());
-    for fix in Fix::all().iter().filter(|fix| !fix.name.starts_with(LATER)) {
-        match fix.patch() {
-            Some(patch) => _ = patch.apply(&mut by_lines, Style::Exact).unwrap(),
-            None => _ = fix.apply(&mut by_lines),
-        }
-        assert_eq!(fix.apply(&mut by_tokens), Outcome::Applied, "{}", fix.name);
-        assert_eq!(fix.apply(&mut by_lines), Outcome::NotNeeded, "{}", fix.name);
+fn on_the_release_each_fix_that_the_table_names_applies_and_only_once() {
+    let mut tree = vendored_source();
+    for fix in Fix::all() {
+        let first = if is_for_this_release(fix.name) { Outcome::Applied } else { Outcome::NotNeeded };
+        assert_eq!([(); 2].map(|()| fix.apply(&mut tree)), [first, Outcome::NotNeeded], "{}", fix.name);
     }
-    for name in by_lines.0.keys().filter(|name| by_lines.0[*name] != by_tokens.0[*name]) {
-        assert_eq!(code(&by_tokens, name), code(&by_lines, name), "{name}");
+}
+
+#[test]
+fn the_fixes_whose_faults_need_other_hardware_change_the_right_code() {
+    let tree = amended(&vendored_source()).tree;
+    let words =
+        |text: &str| Vec::from_iter(tokens::of(text.as_bytes()).iter().map(|token| token.text)).join(" ");
+    for (files, expected) in [
+        (
+            "transport/net.cc transport/coll_net.cc",
+            "ncclSrcMaySignalByGdrCopy(resources->useGdr)) { resources->gdcSync",
+        ),
+        ("transport/net.cc transport/coll_net.cc", r#"volatile("mfence" ::: "memory"); asm volatile "#),
+        (
+            "dev_runtime.cc",
+            "ginIsRailed = comm->sharedRes->ginState.ginConnectionType == NCCL_GIN_CONNECTION_RAIL",
+        ),
+        ("proxy.cc", "cond.wait(lock, [&] { return pool->nextOps != -1 || state->stop; })"),
+        ("proxy.cc", "ncclSrcUntilCreated(ncclSrcCreating); static int createThreadContext"),
+        ("plugin/gin.cc", "if (pluginCounter + 1 >= (NCCL_GIN_MAX_PLUGINS"),
+        ("enqueue.cc", "recvReg != NULL && sendReg->localRefs > 0 && recvReg->localRefs > 0)"),
+    ] {
+        let expected = words(expected);
+        files.split(' ').for_each(|file| {
+            assert!(code(&tree, &format!("src/{file}")).contains(&expected), "{file}: {expected}")
+        });
     }
 }
 
@@ -206,7 +234,7 @@ fn no_level_drops_a_fix_for_a_wrong_result_and_each_says_what_it_withdrew() {
     for level in [Level::Essentials("why".into()), Level::Unguarded("why".into())] {
         let amended = Amended::new(&vendored_source(), &Recipe::default(), &level);
         let kept = amended.applied.iter().map(|fix| &fix.name[..4]).collect::<Vec<_>>().join(" ");
-        assert_eq!(kept, "0002 0010 0013 0014 0015 0016 0017");
+        assert_eq!(kept, "0002 0010 0013 0014 0015 0016 0017 0026 0027 0028 0029 0030");
         assert!(unapplied(&amended).iter().all(|(_, outcome)| *outcome == "withdrawn"));
         assert!(
             amended.missing.iter().any(|line| line.contains("0019") && line.contains("withdrawn, since why"))
@@ -237,10 +265,11 @@ fn the_list_of_files_is_that_of_the_release() {
 }
 
 #[test]
-fn each_known_fault_names_a_fix_that_exists_and_a_release_that_has_it() {
-    for fault in &FAULTS {
+fn each_known_fault_names_a_fix_that_exists_and_each_wrong_result_is_mended_or_left_out() {
+    for fault in FAULTS {
         assert_eq!(fault.fix.is_some(), Fix::all().iter().any(|fix| fault.is_mended_by(fix.name)), "{fault}");
-        assert_eq!(fault.is_in("2.29.7"), fault.fix != Some(LATER), "{fault}");
-        assert!(fault.mended_in.is_none_or(|release| !fault.is_in(release)), "{fault}");
+
+        assert!(fault.fix.is_some() || fault.harm != Harm::WrongResult, "{fault}");
+        assert!(fault.mended_in.is_none_or(|release| fault.is_in(release) == Some(false)), "{fault}");
     }
 }

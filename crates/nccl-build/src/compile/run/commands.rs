@@ -72,7 +72,8 @@ impl Commands {
         if step.kind != Kind::Link {
             return words.extend_from_slice(&flags.user_cxx);
         }
-        if !self.is_stock && step.role == Role::Library {
+        // A stock build has it too, or one with patches could pass for NVIDIA's library.
+        if step.role == Role::Library {
             words.push(relative(NOTE_SOURCE, &step.folder));
         }
         words.push(linker::BUILD_ID.into());

@@ -89,10 +89,23 @@ fn is_error(line: &str) -> bool {
     signs.iter().any(|sign| line.contains(sign))
 }
 
+/// Whether a compiler quotes the source here, or says what is wrong at a place in it. Any words can stand there.
+fn is_of_the_source(line: &str, next: &str) -> bool {
+    let is_quoted = line.split_once(" |").is_some_and(|(number, _)| number.trim().parse::<u32>().is_ok())
+        || next.contains('^') && next.chars().all(|c| " \t^~".contains(c));
+    let place = line.split(": ").next().unwrap_or_default().trim_end_matches(')');
+    let has_place = place.rsplit_once([':', '(']).is_some_and(|(_, number)| number.parse::<u32>().is_ok());
+    let is_fatal =
+        ["fatal error: ", "catastrophic error: "].iter().any(|sign| line.to_lowercase().contains(sign));
+    is_quoted || has_place && line.contains(": ") && (!is_fatal || line.contains("#error"))
+}
+
 /// A cause that lies in the machine and not in the source, with the line that shows it, and its fix.
 pub(crate) fn known_cause(said: &str) -> Option<(String, &'static str)> {
+    let lines: Vec<_> = said.lines().chain([""]).collect();
+    let own = lines.windows(2).filter(|pair| !is_of_the_source(pair[0], pair[1])).map(|pair| pair[0]);
     KNOWN.iter().find_map(|(meaning, fix, signs)| {
-        let line = said.lines().find(|line| signs.iter().any(|sign| line.contains(sign)))?;
+        let line = own.clone().find(|line| signs.iter().any(|sign| line.contains(sign)))?;
         Some((format!(" {meaning}\n  {line}"), *fix))
     })
 }

@@ -9,7 +9,7 @@ use std::{
 use super::runner::{Failure, Runner};
 use crate::{
     compile::graph::{Kind, Step},
-    error::Error,
+    error::{Error, without_panic},
     event::{Event, Reporter},
 };
 
@@ -46,7 +46,21 @@ pub(crate) fn run(
     jobs: usize,
     report: &Reporter,
 ) -> Result<(), Failure> {
-    let mut waiting = left_to_do(runner, steps)?;
+    let carry_out =
+        |step: &Step| if step.kind == Kind::Compile { runner.run(step) } else { runner.reuse_or_run(step) };
+    let Some((seconds, names)) = side_by_side(left_to_do(runner, steps)?, jobs, report, &carry_out)? else {
+        return Ok(());
+    };
+    Ok(runner.processes.log.line(&format!("[nccl-src] longest chain: {seconds:.1} CPU s{names}"))?)
+}
+
+/// Returns the CPU seconds and the names of the longest chain.
+fn side_by_side(
+    mut waiting: Vec<&Step>,
+    jobs: usize,
+    report: &Reporter,
+    carry_out: &(impl Fn(&Step) -> Result<f64, Failure> + Sync),
+) -> Result<Option<(f64, String)>, Failure> {
     let mut unfinished: BTreeSet<_> = waiting.iter().map(|step| &*step.output).collect();
     let total: f64 = waiting.iter().map(|step| step.cost()).sum();
     let (mut done, mut running, mut failure) = (0.0, 0, None);
@@ -62,8 +76,7 @@ pub(crate) fn run(
                 && failure.is_none()
             {
                 let (step, sender) = (waiting.remove(place), sender.clone());
-                let carry_out = if step.kind == Kind::Compile { Runner::run } else { Runner::reuse_or_run };
-                scope.spawn(move || sender.send((step, carry_out(runner, step))).ok());
+                scope.spawn(move || sender.send((step, without_panic(|| carry_out(step)))).ok());
                 running += 1;
             }
             let Some((step, outcome)) = (running > 0).then(|| receiver.recv().ok()).flatten() else { break };
@@ -77,10 +90,26 @@ pub(crate) fn run(
             report.emit(Event::Progress(done / total));
         }
     });
-    if let Some((seconds, names)) = chains.values().max_by(longest) {
-        runner.processes.log.line(&format!("[nccl-src] longest chain: {seconds:.1} CPU s{names}"))?;
-    }
     let circle =
         |step: &&Step| Error::new(format!("{} is made from itself", step.output), "correct the build files");
-    failure.or(waiting.first().map(|step| circle(step).into())).map_or(Ok(()), Err)
+    failure
+        .or(waiting.first().map(|step| circle(step).into()))
+        .map_or(Ok(chains.values().max_by(longest).cloned()), Err)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::compile::graph::Tool;
+
+    #[test]
+    fn a_job_that_panics_is_an_error() {
+        let steps =
+            ["a", "b"].map(|name| Step::of_device(Kind::Compile, Tool::Nvcc, Vec::new(), name.into()));
+        let carry_out = |step: &Step| if step.output == "a" { panic!("planted") } else { Ok(1.0) };
+        let outcome = side_by_side(steps.iter().collect(), 2, &Reporter::silent(), &carry_out);
+        assert!(
+            matches!(outcome, Err(Failure::Other(error)) if error.problem().contains("fault of its own"))
+        );
+    }
 }

@@ -28,7 +28,17 @@ pub(super) const IMPORTS: &str = "build/windows/libnccl.dll.a";
 
 /// Bit-fields are laid out as on Linux.
 const FLAGS: &str = "-mno-ms-bitfields -DNVTX_DISABLE -DNVTX_NO_IMPL -D_FILE_OFFSET_BITS=64 -D_WIN32_WINNT=0x0A00 -fno-builtin-strftime -Wno-attributes -Wno-missing-attributes";
-const LINK_FLAGS: &str = "-static -Wl,--no-insert-timestamp -Wl,--wrap=pthread_create -lws2_32 -liphlpapi";
+const LINK_FLAGS: &str = "-static -Wl,--no-insert-timestamp -Wl,--wrap=pthread_create \
+    -Wl,--wrap=cudaMemPoolCreate,--wrap=cudaMemPoolSetAttribute,--wrap=cudaMallocFromPoolAsync -lws2_32 -liphlpapi";
+
+/// MSVC has no `__attribute__`, and MinGW knows its `__declspec`.
+pub(super) fn header_for_msvc(header: &str) -> String {
+    let line = |line: &str| match line.strip_prefix("__attribute__").map(str::trim) {
+        Some(rest) if rest.starts_with("((deprecated") => format!("__declspec{}\n", &rest[1..rest.len() - 1]),
+        _ => line.to_owned(),
+    };
+    header.split_inclusive('\n').map(line).collect()
+}
 
 /// The folder that has the `source` and `build` that a step reads.
 pub(super) fn top_of(step: &Step) -> &'static str {

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+/// These GPUs run no machine code but their own, and theirs runs on no other.
+const TEGRA: [u32; 5] = [62, 72, 87, 101, 110];
+
 /// A compute capability such as 90, 90a or 100f.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Sm {
@@ -61,7 +64,9 @@ impl Image {
     /// Machine code for sm_80 also serves sm_86, but is not what someone who asks for sm_90a means.
     pub fn covers(&self, wanted: &Self) -> bool {
         let is_plain_code = !self.is_ptx && !wanted.is_ptx && wanted.code.suffix.is_none();
-        self == wanted || is_plain_code && self.runs_on(wanted.code.number)
+        let (ours, its) = (self.code.number, wanted.code.number);
+        let is_apart = ours != its && (TEGRA.contains(&ours) || TEGRA.contains(&its));
+        self == wanted || is_plain_code && !is_apart && self.runs_on(wanted.code.number)
     }
 
     pub fn runs_on(&self, gpu: u32) -> bool {

@@ -35,15 +35,18 @@ const GENERATIONS: &[(&str, &[u32])] = &[
 const PRODUCTS: &[(u32, &str)] = &[
     (60, "p100"),
     (70, "v100"),
+    (72, "xavier"),
     (75, "t4"),
     (80, "a100 a800 a30"),
-    (86, "a10 a10g a40 a6000"),
-    (89, "l4 l20 l40 l40s"),
+    (86, "a10 a10g a40 a6000 rtx3060 rtx3070 rtx3080 rtx3090"),
+    (87, "orin"),
+    (89, "l4 l20 l40 l40s rtx4060 rtx4070 rtx4080 rtx4090"),
     (90, "h100 h200 h800 h20 gh200"),
     (100, "b100 b200 gb200"),
     (103, "b300 gb300"),
     (110, "thor"),
-    (121, "gb10"),
+    (120, "rtx5060 rtx5070 rtx5080 rtx5090"),
+    (121, "gb10 spark"),
 ];
 
 #[derive(Clone, Debug, Default, PartialEq)]

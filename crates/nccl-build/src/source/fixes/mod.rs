@@ -6,7 +6,9 @@
 //!
 //! - `Sign: PATTERN`. A source with none of the signs lacks the fault.
 //! - `Unless: PATTERN`. A source with one of these has mended it.
-//! - `Needed for: WHAT`. See [`Need`].
+//! - `Needed for: WHAT`. The source does not compile without it with this CUDA, compiler or option.
+//!
+//! `model/faults.rs` says which fault of NCCL a fix mends.
 
 mod hints;
 mod hunks;
@@ -17,13 +19,16 @@ mod splice;
 use pattern::Pattern;
 
 use super::{
-    patch::Patch,
     tokens,
     tree::{self, Tree},
 };
 use crate::{
     hash,
-    model::{recipe::PatchRecord, tested},
+    model::{
+        faults::{FAULTS, Fault, Harm},
+        recipe::PatchRecord,
+        tested,
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,16 +37,6 @@ pub(crate) enum Outcome {
     /// The source lacks the fault, or has the fix already.
     NotNeeded,
     NotFound,
-}
-
-/// What cannot be had without a fix.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Need {
-    RightResults,
-    /// Right results from these.
-    SymmetricKernels,
-    /// A source that compiles with this CUDA, compiler or option.
-    Toolchain(&'static str),
 }
 
 pub(crate) struct Fix {
@@ -79,10 +74,6 @@ impl Fix {
         files.chunk_by(same_stem).map(fix).collect()
     }
 
-    pub fn patch(&self) -> Option<Patch> {
-        (!self.patch.is_empty()).then(|| Patch::ours((self.name, self.patch)))
-    }
-
     pub fn record(&self) -> PatchRecord {
         let sha256 = hash::sha256([self.patch, self.rules].concat().as_bytes());
         PatchRecord { name: self.name.to_owned(), sha256, file: None }
@@ -100,12 +91,17 @@ impl Fix {
         named.map(|(start, value)| (rules::scope_of(start), value))
     }
 
-    pub fn need(&self) -> Option<Need> {
-        Some(match self.fields("Needed for").next()?.1 {
-            "right results" => Need::RightResults,
-            "symmetric kernels" => Need::SymmetricKernels,
-            toolchain => Need::Toolchain(toolchain),
-        })
+    /// The CUDA, compiler or option with which the source does not compile without it.
+    pub fn needed_toolchain(&self) -> Option<&'static str> {
+        Some(self.fields("Needed for").next()?.1)
+    }
+
+    pub fn fault(&self) -> Option<&'static Fault> {
+        FAULTS.iter().find(|fault| fault.is_mended_by(self.name))
+    }
+
+    pub fn mends_wrong_results(&self) -> bool {
+        self.fault().is_some_and(|fault| fault.harm != Harm::Failure)
     }
 
     fn may_have_the_fault(&self, tree: &Tree) -> bool {

@@ -1,6 +1,7 @@
 //! The source of one commit, fetched by the user's own git and kept as an archive.
 
 mod picks;
+mod pull_request;
 mod repository;
 
 use std::{
@@ -65,7 +66,7 @@ fn name_in_cache(commit: &str) -> String {
 
 fn kept(context: &Context, revision: &Revision, id: &str) -> Option<Commit> {
     let settings = &context.settings;
-    let vendored = settings.source.vendor_dir.iter().map(|folder| folder.join(archive_name(id)));
+    let vendored = settings.source.vendor_dirs.iter().map(|folder| folder.join(archive_name(id)));
     let cached = settings.cache_dir.iter().map(|folder| Cache::at(folder).archive(&name_in_cache(id)));
     let is_whole = |bytes: &Vec<u8>| {
         archive::commit(bytes).as_deref() == Some(id)
@@ -105,7 +106,13 @@ pub(crate) fn resolve(context: &Context, revision: &Revision) -> Result<Vec<Comm
 fn resolve_one(context: &Context, revision: &Revision) -> Result<Commit> {
     let (settings, report, name) = (&context.settings, &context.report, revision.name.to_lowercase());
     let records = settings.cache_dir.as_deref().map(|folder| Cache::at(folder).revisions());
-    let earlier = || recorded_in(context, settings.source.vendor_dir.clone(), revision);
+    let earlier = || {
+        settings
+            .source
+            .vendor_dirs
+            .iter()
+            .find_map(|folder| recorded_in(context, Some(folder.clone()), revision))
+    };
     let is_fixed = is_commit(&name) && revision.picks.iter().all(|pick| is_commit(pick));
     let known = || match revision.picks.is_empty() {
         true => kept(context, revision, &name),

@@ -7,13 +7,6 @@ use diffy::{Hunk, Line};
 /// As in GNU patch.
 const MOST_FUZZ: usize = 2;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Style {
-    Exact,
-    /// Outer context lines may be ignored, where what is left matches in one place.
-    Fuzzy,
-}
-
 type Lines<'a> = [Line<'a, str>];
 
 fn before<'a>(lines: &Lines<'a>) -> Vec<&'a str> {
@@ -92,7 +85,6 @@ fn place<'h, 'a>(
     file: &[String],
     lines: &'h Lines<'a>,
     expected: usize,
-    style: Style,
 ) -> Result<(usize, &'h Lines<'a>), Misfit> {
     let (old, new) = (before(lines), after(lines));
     if let Some(start) = places(file, &old).into_iter().min_by_key(|start| start.abs_diff(expected)) {
@@ -102,8 +94,8 @@ fn place<'h, 'a>(
     if let Some(start) = places(file, &new).first().filter(|_| !new.is_empty()) {
         return Err(Misfit { why: format!("is already applied, at line {}", start + 1), is_applied: true });
     }
-    let parts = if style == Style::Fuzzy { trimmed(lines) } else { Vec::new() };
-    let mut matches = parts.into_iter().map(|part| (places(file, &before(part)), part));
+    // Outer context may be ignored, where what is left matches in one place.
+    let mut matches = trimmed(lines).into_iter().map(|part| (places(file, &before(part)), part));
     match matches.find(|(places, _)| !places.is_empty()) {
         Some((places, part)) if places.len() == 1 => Ok((places[0], part)),
         Some(_) => Err("matches only in part, and in more than one place".to_owned().into()),
@@ -118,13 +110,13 @@ pub(super) struct Patched {
     pub misfits: Vec<Misfit>,
 }
 
-pub(super) fn apply(text: &str, hunks: &[Hunk<'_, str>], style: Style) -> Patched {
+pub(super) fn apply(text: &str, hunks: &[Hunk<'_, str>]) -> Patched {
     let mut file: Vec<_> = text.split_inclusive('\n').map(str::to_owned).collect();
     let (mut fuzzed, mut misfits, mut offset) = (Vec::new(), Vec::new(), 0isize);
     for (hunk, number) in hunks.iter().zip(1..) {
         let range = hunk.old_range();
         let written = range.start().saturating_sub(usize::from(!range.is_empty()));
-        match place(&file, hunk.lines(), written.saturating_add_signed(offset), style) {
+        match place(&file, hunk.lines(), written.saturating_add_signed(offset)) {
             Ok((start, lines)) => {
                 fuzzed.extend((lines.len() < hunk.lines().len()).then_some((number, start + 1)));
                 offset = (start as isize).saturating_sub_unsigned(written) + replace(&mut file, start, lines);

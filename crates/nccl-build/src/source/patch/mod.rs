@@ -10,7 +10,6 @@ use diffy::{
     patch_set::{FileMode, FileOperation, FilePatch, ParseOptions, PatchKind, PatchSet},
 };
 use hunks::Misfit;
-pub(crate) use hunks::Style;
 
 use super::{filter, tree::Tree};
 use crate::{
@@ -24,9 +23,8 @@ const REMAKE: &str = "make it again with `git diff` or `diff -u`, against this N
 
 #[derive(Clone)]
 pub(crate) struct Patch {
-    /// What errors call it: the name of one of ours, or the path of the user's.
+    /// Its path.
     pub name: String,
-    pub is_ours: bool,
     /// With Unix line ends.
     pub text: String,
 }
@@ -36,14 +34,9 @@ pub(crate) fn read_users(path: &std::path::Path, report: &Reporter) -> Result<Ve
 }
 
 impl Patch {
-    pub fn ours((name, text): (&str, &str)) -> Self {
-        Self { name: name.to_owned(), is_ours: true, text: text.replace("\r\n", "\n") }
-    }
-
     pub fn record(&self) -> PatchRecord {
-        let name = if self.is_ours { &self.name } else { "user" };
-        let file = (!self.is_ours).then(|| files::name_of(std::path::Path::new(&self.name)));
-        PatchRecord { name: name.to_owned(), sha256: hash::sha256(self.text.as_bytes()), file }
+        let file = Some(files::name_of(std::path::Path::new(&self.name)));
+        PatchRecord { name: "user".into(), sha256: hash::sha256(self.text.as_bytes()), file }
     }
 
     fn users(name: String, mut text: String) -> Result<Self> {
@@ -53,7 +46,7 @@ impl Patch {
         if !text.ends_with('\n') {
             text.push('\n');
         }
-        let patch = Self { name, is_ours: false, text };
+        let patch = Self { name, text };
         patch.parse()?;
         Ok(patch)
     }
@@ -96,11 +89,11 @@ impl Patch {
     }
 
     /// Returns a line for each hunk that needed fuzz. After an error, `tree` is as it was.
-    pub fn apply(&self, tree: &mut Tree, style: Style) -> Result<Vec<String>> {
+    pub fn apply(&self, tree: &mut Tree) -> Result<Vec<String>> {
         let (changes, mut patched) = (self.parse()?, tree.clone());
         let (mut fuzzed, mut misfits) = (Vec::new(), Vec::new());
         for change in &changes {
-            match apply_change(change, &mut patched, style, &mut fuzzed) {
+            match apply_change(change, &mut patched, &mut fuzzed) {
                 Ok(of_hunks) => misfits.extend(of_hunks),
                 Err(misfit) => misfits.push(misfit),
             }
@@ -178,7 +171,6 @@ fn touches_only_unread_docs(change: &FilePatch<'_, str>, tree: &Tree) -> bool {
 fn apply_change(
     change: &FilePatch<'_, str>,
     tree: &mut Tree,
-    style: Style,
     fuzzed: &mut Vec<String>,
 ) -> Result<Vec<Misfit>, Misfit> {
     if touches_only_unread_docs(change, tree) {
@@ -213,7 +205,7 @@ fn apply_change(
         PatchKind::Text(text) if text.hunks().is_empty() => (old.to_vec(), Vec::new()),
         PatchKind::Text(text) => {
             let old = str::from_utf8(old).map_err(|_| format!("{name} is not UTF-8 text"))?;
-            let patched = hunks::apply(old.trim_start_matches('\u{feff}'), text.hunks(), style);
+            let patched = hunks::apply(old.trim_start_matches('\u{feff}'), text.hunks());
             fuzzed.extend(
                 patched.fuzzed.iter().map(|(hunk, line)| format!("{name}: hunk #{hunk} went to line {line}")),
             );

@@ -10,9 +10,7 @@ fn patched(patch: &[u8], source: &str) -> Result<Tree> {
     let mut tree = tree(&[("src/a.cc", source)]);
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("my.patch"), patch).unwrap();
-    read_users(&folder.path().join("my.patch"), &Reporter::silent())?[0]
-        .apply(&mut tree, Style::Fuzzy)
-        .map(|_| tree)
+    read_users(&folder.path().join("my.patch"), &Reporter::silent())?[0].apply(&mut tree).map(|_| tree)
 }
 
 #[test]
@@ -110,11 +108,11 @@ fn a_new_file_gets_the_path_that_the_patch_names() {
 fn fuzz_is_reported_and_needs_one_place() {
     let patch = Patch::users("p".into(), format!("--- a/src/a.cc\n+++ b/src/a.cc\n{HUNK}")).unwrap();
     let mut changed = tree(&[("src/a.cc", "zero\none\ntwo\n3\n")]);
-    assert!(patch.apply(&mut changed.clone(), Style::Exact).is_err());
-    let said = patch.apply(&mut changed, Style::Fuzzy).unwrap();
+
+    let said = patch.apply(&mut changed).unwrap();
     assert_eq!(said, ["patch p was applied with fuzz: src/a.cc: hunk #1 went to line 2"]);
     assert_eq!(changed, tree(&[("src/a.cc", "zero\none\n2\n3\n")]));
-    let error = patch.apply(&mut tree(&[("src/a.cc", "two\n3\ntwo\n")]), Style::Fuzzy).unwrap_err();
+    let error = patch.apply(&mut tree(&[("src/a.cc", "two\n3\ntwo\n")])).unwrap_err();
     assert!(error.problem().contains("more than one place"), "{error}");
 }
 

@@ -56,8 +56,11 @@ fn text(value: &Value) -> String {
     value.as_str().unwrap_or_default().to_owned()
 }
 
-fn words<'a>(fragments: impl Iterator<Item = &'a Value>) -> Vec<String> {
-    fragments.flat_map(|part| shlex::split(&text(&part["fragment"])).unwrap_or_default()).collect()
+/// A fragment is shell text, with each `$` doubled for the build tool. `doubled` is how such a one is written.
+fn words<'a>(fragments: impl Iterator<Item = &'a Value>, doubled: &str) -> Vec<String> {
+    let for_the_shell =
+        |part: &Value| text(&part["fragment"]).replace(doubled, &doubled[..doubled.len() - 1]);
+    fragments.flat_map(|part| shlex::split(&for_the_shell(part)).unwrap_or_default()).collect()
 }
 
 fn target(json: &Value, source_dir: &Path, build_dir: &Path, is_ninja: bool) -> Target {
@@ -74,7 +77,7 @@ fn target(json: &Value, source_dir: &Path, build_dir: &Path, is_ninja: bool) -> 
             includes: items(&group["includes"])
                 .map(|each| option(each) + &path(source_dir, &each["path"]))
                 .collect(),
-            flags: words(items(&group["compileCommandFragments"])),
+            flags: words(items(&group["compileCommandFragments"]), "$$"),
             is_generated: source["isGenerated"] == true,
             target: (name.clone(), own_dir.clone()),
         }
@@ -82,11 +85,13 @@ fn target(json: &Value, source_dir: &Path, build_dir: &Path, is_ninja: bool) -> 
     // For a shared library, CMake's reply lacks the C++ compiler's own flags, which come first for each source.
     let cxx = items(&json["compileGroups"])
         .find(|group| group["language"] == "CXX" && json["type"] == "SHARED_LIBRARY");
-    let own = words(cxx.into_iter().map(|group| &group["compileCommandFragments"][0]));
+    let own = words(cxx.into_iter().map(|group| &group["compileCommandFragments"][0]), "$$");
+    // Make runs the link from a script, in which only the rpath has it doubled.
+    let doubled = if is_ninja { "$$" } else { r"\$$" };
     let fragments =
         || ["link", "archive"].into_iter().flat_map(|tool| items(&json[tool]["commandFragments"]));
-    let [before, after] =
-        [true, false].map(|first| words(fragments().filter(|part| (part["role"] == "flags") == first)));
+    let [before, after] = [true, false]
+        .map(|first| words(fragments().filter(|part| (part["role"] == "flags") == first), doubled));
     Target {
         id: text(&json["id"]),
         kind: text(&json["type"]),

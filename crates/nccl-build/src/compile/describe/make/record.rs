@@ -87,8 +87,12 @@ pub(crate) fn record(workspace: &Workspace<'_>, mut make: Command) -> Result<Lis
         let name = name.display();
         return Err(Unfit(format!("the Makefile makes {name} as a copy of what it has compiled")));
     } else if !ended.succeeded {
-        let complaint = diagnose::first_complaint(&ended.said).replace(&format!("{}/", root.display()), "");
-        return Err(Unfit(format!("the Makefile failed while it was recorded: {complaint}")));
+        let printed = ended.said.replace(&format!("{}/", root.display()), "");
+        return Err(Undescribed::Failed(diagnose::of_build_tool(
+            "recording the Makefile",
+            &printed,
+            &processes.log.path,
+        )));
     }
     // Make's order depends on the number of jobs.
     steps.sort_by(|one, other| (one.kind, &one.output).cmp(&(other.kind, &other.output)));

@@ -17,7 +17,7 @@ use crate::{
         graph::{Kind, Step, Tool},
         run::{commands::Commands, log::Ended, processes::Processes},
     },
-    error::{Error, IoResultExt, Result},
+    error::{Error, IoResultExt, Result, without_panic},
     files, platform,
 };
 
@@ -121,7 +121,7 @@ impl<F: Fn(&Call, Step) -> Result<Answer> + Sync> Server<'_, F> {
     fn serve(&self, id: &str) -> Result<()> {
         let [request, answer, wait] =
             ["call", "answer", "wait"].map(|end| self.calls.join(format!("{id}.{end}")));
-        let line = files::read(&request).and_then(|request| self.answer(&request));
+        let line = files::read(&request).and_then(|request| without_panic(|| self.answer(&request)));
         let written = files::write_atomically(&answer, line.as_deref().unwrap_or("exit 1").as_bytes(), false);
         // A later script may get the same id.
         let mut pipe = open_pipe(&wait).cannot("open", &wait)?;

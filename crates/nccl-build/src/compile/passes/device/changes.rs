@@ -7,9 +7,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
     compile::graph::{Graph, Step, from_root, is_source},
+    files,
     source::tokens::{self, Token},
 };
 
+const SUFFIX: &str = "NCCL_SUFFIX";
 /// A space beside one of these parts no tokens.
 const APART: &str = "(){}[],;";
 
@@ -39,6 +41,16 @@ fn code(bytes: &[u8]) -> Vec<(String, &[u8])> {
         code.push((parting.to_owned(), &bytes[token.start..token.end]));
     }
     code
+}
+
+/// A fork may give its version any suffix. That is no change to code which never uses it.
+fn without_suffix(bytes: &[u8]) -> Vec<u8> {
+    let is_definition = |line: &[u8]| line.starts_with(b"#define NCCL_SUFFIX \"") && line.ends_with(b"\"\n");
+    bytes
+        .split_inclusive(|byte| *byte == b'\n')
+        .filter(|line| !is_definition(line))
+        .collect::<Vec<_>>()
+        .concat()
 }
 
 /// The names that a file includes or asks about. `None` stands for one that a macro gives.
@@ -80,11 +92,21 @@ impl<'a> Changes<'a> {
         if !self.same.contains_key(path) {
             let bytes = match (self.ours.files.0.get(path), self.base.files.0.get(path)) {
                 (None, None) => return Ok(None),
-                (Some(ours), Some(base)) if ours == base || code(ours) == code(base) => ours,
+                (Some(ours), Some(base))
+                    if ours == base || code(&without_suffix(ours)) == code(&without_suffix(base)) =>
+                {
+                    ours
+                }
                 (Some(_), Some(_)) => return Err(format!("{} has changed", shown(path))),
                 (Some(_), None) => return Err(format!("{} is new", shown(path))),
                 (None, Some(_)) => return Err(format!("{} is gone", shown(path))),
             };
+            let has_suffix = |text: &[u8]| {
+                files::contains(text, SUFFIX) && tokens::of(text).iter().any(|token| token.text == SUFFIX)
+            };
+            if has_suffix(&without_suffix(bytes)) {
+                return Err(format!("{} uses {SUFFIX}, which may differ", shown(path)));
+            }
             self.same.insert(path.into(), included(bytes));
         }
         Ok(Some(&self.same[path]))

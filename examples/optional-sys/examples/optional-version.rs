@@ -1,0 +1,5 @@
+fn main() {
+    let mut version = 0;
+    optional_sys::ncclGetVersion(&mut version);
+    println!("NCCL {version}");
+}
