@@ -27,7 +27,7 @@ jobs:
             ~/.cache/nccl-src/toolchains
             ~/.cargo/registry
             target/test-tools
-          key: test-${{ hashFiles('Cargo.lock', 'ci/**', 'crates/cargo-nccl/src/toolchain.rs') }}
+          key: test-${{ hashFiles('Cargo.lock', 'ci/**', 'crates/cargo-nccl/src/toolchain/**') }}
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       # Some tests hide the network and mount folders, in namespaces of their own.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
@@ -60,7 +60,7 @@ jobs:
             ~/.cache/nccl-src/toolchains
             ~/.cargo/registry
             target/test-tools
-          key: matrix-${{ matrix.name }}-${{ hashFiles('Cargo.lock', 'ci/**', 'crates/cargo-nccl/src/toolchain.rs') }}
+          key: matrix-${{ matrix.name }}-${{ hashFiles('Cargo.lock', 'ci/**', 'crates/cargo-nccl/src/toolchain/**') }}
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       # The runner's image has conda, which installs CUDA 12 and clang.
       - shell: bash

@@ -1,4 +1,4 @@
-"""Time our builds beside upstream's, with the same compilers and jobs."""
+"""Time our builds against upstream's, with the same compilers and jobs."""
 
 from __future__ import annotations
 

@@ -8,6 +8,12 @@ tools=$CARGO_TARGET_DIR/test-tools
 have() { command -v "$1" >/dev/null; }
 say() { printf '%12s %s\n' "$1" "$2" >&2; }
 
+# The suite's tests that are ignored for this reason, as MODULE::NAME.
+ignored_tests() {
+  awk -v reason="#[ignore = \"$1" 'found { sub(/\(.*/, "", $2); print module "::" $2 }
+    { found = index($0, reason) == 1; module = FILENAME; gsub(/.*\/|\.rs$/, "", module) }' crates/cargo-nccl/tests/suite/*.rs
+}
+
 fail() {
   printf 'error: %s\nfix: %s\n' "$1" "$2" >&2
   exit 1

@@ -1,4 +1,4 @@
-"""Check the copies in a build's NVLS functions on a Hopper GPU, and time them beside another build's.
+"""Check the copies in a build's NVLS functions on a Hopper GPU, and time them against another build's.
 
 usage: compare_nvls_copies.py PREFIX [BASELINE_PREFIX]
 

@@ -178,7 +178,7 @@ class Buffers {
     check(cudaMallocHost(&seen_, kBufferBytes));
   }
 
-  // Exactly these bytes were copied, and none beside them.
+  // Exactly these bytes were copied, and none next to them.
   bool holdsCopy(size_t start, size_t bytes) {
     size_t end = start + bytes;
     check(cudaMemcpy(seen_, output, end + 4096, cudaMemcpyDeviceToHost));

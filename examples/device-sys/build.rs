@@ -12,7 +12,7 @@ fn main() {
     // SAFETY: no other thread has started. `cc` takes the path of nvcc from this variable alone.
     unsafe { std::env::set_var("NVCC", dep("NVCC")) };
     let mut kernel = cc::Build::new();
-    // `cc` would look for the runtime beside nvcc, where not every toolkit has it.
+    // `cc` would look for the runtime next to nvcc, where not every toolkit has it.
     kernel.cuda(true).cudart("none").debug(false).warnings(false).std("c++17").include(dep("INCLUDE"));
     for arch in dep("ARCHS").split(' ').filter_map(|arch| arch.strip_prefix("sm_")) {
         kernel.flag(format!("-gencode=arch=compute_{arch},code=sm_{arch}"));

@@ -97,7 +97,7 @@ pub struct TraceArgs {
 pub struct VerifyArgs {
     #[command(flatten)]
     pub prefix: PrefixArg,
-    /// Also time it beside this prefix or libnccl.so.2, such as a --stock build
+    /// Also time it against this prefix or libnccl.so.2, such as a --stock build
     #[arg(long, value_name = "PATH")]
     pub against: Option<PathBuf>,
     /// Draw the timings
@@ -257,7 +257,7 @@ pub struct PackArgs {
     /// Write a wheel that takes the place of NVIDIA's nvidia-nccl-cu12 or -cu13
     #[arg(long)]
     pub wheel: bool,
-    /// Write the debug info and its source apart, in an archive beside it
+    /// Write the debug info and its source apart, in an archive next to it
     #[arg(long)]
     pub split_debug: bool,
     /// The file to write (.tar.gz, .tgz or .whl), or a folder to write it in

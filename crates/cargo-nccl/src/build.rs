@@ -45,7 +45,7 @@ pub fn plan(args: &BuildArgs, output: &Output) -> Result<()> {
     let (selected, all) = plan.device_functions();
     let functions = if all == 0 { "an unknown number of".into() } else { format!("{selected} of {all}") };
     let work = format!("{functions} device functions, for {} GPU code image(s)", plan.gencode().len());
-    let mut rows = inspect::rows(plan.key(), plan.recipe(), plan.account());
+    let mut rows = inspect::rows(plan.key(), plan.recipe(), plan.report());
     rows.extend(plan.nvcc().map(|nvcc| ("nvcc", nvcc.display().to_string())));
     rows.extend((!plan.recipe().no_library).then_some(("size", work)));
     let extras = plan.available_extras().unwrap_or_default();

@@ -79,7 +79,7 @@ pub fn has_debug_info(bytes: &[u8]) -> bool {
     Elf::parse(bytes).is_ok_and(|elf| elf.has_debug_symbols())
 }
 
-/// Whether it has a table of symbols beside those that it exports.
+/// Whether it has a table of symbols as well as those that it exports.
 pub fn has_symbols(bytes: &[u8]) -> bool {
     object::File::parse(bytes).is_ok_and(|file| file.symbols().next().is_some())
 }

@@ -2,8 +2,10 @@
 
 use nccl_build::{
     Family, Kernels,
-    internal::{FAULTS, Fault, Harm, NEWEST_READ, identity, logged_version, parse_version},
+    internal::{FAULTS, Fault, Harm, NEWEST_READ, logged_version, parse_version},
 };
+
+use crate::identity::Identity;
 
 /// Those that no fix of ours has mended in a library.
 #[derive(Default)]
@@ -17,11 +19,11 @@ pub struct Faults {
 impl Faults {
     /// `None` unless it is NCCL.
     pub fn of(library: &[u8]) -> Option<Self> {
-        let identity = identity(library).unwrap_or_default();
+        let identity = Identity::of(library).unwrap_or_default();
         let release = logged_version(library)?.split(|c: char| !c.is_ascii_digit() && c != '.').next()?;
         let fixes = || identity.patches.iter().map(|patch| &patch.name).chain(&identity.unneeded_fixes);
         let lacks_symmetric =
-            identity.kernels.parse().is_ok_and(|held: Kernels| !held.has(Family::Symmetric));
+            identity.kernels.parse().is_ok_and(|served: Kernels| !served.has(Family::Symmetric));
         let left = |answer| {
             let is_left = |fault: &&Fault| {
                 let is_left_out = lacks_symmetric && fault.harm == Harm::WrongSymmetricResult;

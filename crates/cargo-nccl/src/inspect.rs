@@ -5,8 +5,8 @@ use std::{fs, path::Path};
 use nccl_build::{
     Error,
     internal::{
-        self, Account, Contents, DonorRecord, Fault, IoResultExt, LIBRARY, MANIFEST_PATH, Manifest, Package,
-        PatchRecord, Pick, Recipe, Result,
+        self, Contents, DonorRecord, Fault, IoResultExt, LIBRARY, MANIFEST_PATH, Manifest, Package,
+        PatchRecord, Pick, Recipe, Report, Result,
     },
 };
 use serde_json::{Value, json};
@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use crate::{
     elf,
     faults::Faults,
+    identity::Identity,
     output::{Output, table},
     wheel,
 };
@@ -44,12 +45,12 @@ fn origin_rows(
         .collect()
 }
 
-pub fn rows(key: &str, plan: &Recipe, account: &Account) -> Rows {
+pub fn rows(key: &str, plan: &Recipe, report: &Report) -> Rows {
     let bitcode =
         plan.bitcode.as_ref().map(|bitcode| format!("{}, LLVM {}", bitcode.arch, bitcode.llvm_version));
     let mut rows = vec![("NCCL", plan.full_version()), ("source", plan.source_sha256.clone())];
     rows.extend(origin_rows([&plan.label, &plan.commit], &plan.picks, &plan.patches, &plan.donor));
-    let unapplied = account.fixes.iter().filter(|fix| fix.outcome != "applied");
+    let unapplied = report.fixes.iter().filter(|fix| fix.outcome != "applied");
     rows.extend(unapplied.map(|fix| ("fix", format!("{}: {}", fix.outcome, fix.name))));
     rows.extend((!plan.options.is_empty()).then(|| ("options", plan.options_text())));
     rows.extend(plan.extras.iter().map(|folder| ("extra", folder.clone())));
@@ -71,13 +72,13 @@ pub fn rows(key: &str, plan: &Recipe, account: &Account) -> Rows {
     ]);
     rows.extend(plan.windows.iter().map(|windows| ("MinGW", windows.compiler.clone())));
     let verb = |applied| if applied { "applied" } else { "declined" };
-    let passes = account.passes.iter().filter(|_| !plan.no_library);
+    let passes = report.passes.iter().filter(|_| !plan.no_library);
     rows.extend(
         passes.map(|pass| ("pass", format!("{} {}: {}", pass.name, verb(pass.applied), pass.reason))),
     );
     let verb = |taken| if taken { "taken" } else { "compiled" };
     rows.extend(
-        account.modules.iter().map(|it| ("module", format!("{} {}: {}", it.name, verb(it.taken), it.reason))),
+        report.modules.iter().map(|it| ("module", format!("{} {}: {}", it.name, verb(it.taken), it.reason))),
     );
     rows
 }
@@ -109,7 +110,7 @@ fn library(path: &Path, bytes: &[u8], output: &Output) -> Result<()> {
         let cause = format!("{} is damaged: it lacks parts that its headers name", path.display());
         return Err(Error::new(cause, "copy or build it again"));
     }
-    let (identity, logged) = (internal::identity(bytes), internal::logged_version(bytes));
+    let (identity, logged) = (Identity::of(bytes), internal::logged_version(bytes));
     let is_stripped = !elf::has_symbols(bytes);
     let mut rows = match (&identity, logged) {
         (Some(it), _) => {
@@ -149,7 +150,7 @@ fn manifest(
     (problems, total): (Vec<String>, usize),
     output: &Output,
 ) -> Result<()> {
-    let mut rows = rows(&manifest.key, &manifest.plan, &manifest.account);
+    let mut rows = rows(&manifest.key, &manifest.plan, &manifest.report);
     rows.extend((!manifest.links.is_empty()).then(|| ("also links", manifest.links.join(" "))));
     for (name, versions) in &manifest.requires {
         let versions: Vec<_> =
@@ -165,12 +166,12 @@ fn manifest(
     require_intact(path, &problems)
 }
 
-fn package(path: &Path, mut package: Package, output: &Output) -> Result<()> {
+fn package(path: &Path, package: Package, output: &Output) -> Result<()> {
     match (package.read(MANIFEST_PATH), package.read(LIBRARY)) {
         (Some(text), bytes) => {
             let found = Manifest::parse(&text)?;
             let bytes = bytes.or_else(|| package.read(&found.library()));
-            let checked = wheel::verify(&mut package, &found);
+            let checked = wheel::verify(&package, &found);
             let reinstall = |error: Error| Error::new(error.problem(), "pack or install the wheel again");
             manifest(path, &found, &bytes.unwrap_or_default(), checked, output).map_err(reinstall)
         }

@@ -9,7 +9,9 @@ mod doctor;
 mod elf;
 mod env;
 mod faults;
+mod identity;
 mod inspect;
+mod names;
 mod output;
 mod pack;
 mod project;
@@ -21,7 +23,8 @@ mod wheel;
 use std::process::ExitCode;
 
 use args::{Cli, Command};
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches};
+use names::Names;
 use nccl_build::internal::Result;
 use output::Output;
 
@@ -51,8 +54,9 @@ fn main() -> ExitCode {
     if arguments.get(1).is_some_and(|first| first == "nccl") {
         arguments.remove(1);
     }
-    let cli = Cli::parse_from(arguments);
-    let output = Output::new(cli.json, cli.quiet);
+    let matches = Cli::command().get_matches_from(arguments);
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let output = Output::new(cli.json, cli.quiet, Names::of(&Cli::command(), &matches));
     match run(cli.command, &output) {
         Ok(status) => status,
         Err(error) => {

@@ -11,6 +11,8 @@ use clap::builder::styling::{AnsiColor, Style};
 use indicatif::{HumanBytes, HumanDuration, ProgressBar, ProgressStyle};
 use nccl_build::{Error, Event};
 
+use crate::names::Names;
+
 const BAR_STEPS: f64 = 1000.0;
 /// The first objects to finish are the smallest, and say little of the time.
 const SHORTEST_SAMPLE: Duration = Duration::from_secs(5);
@@ -20,6 +22,7 @@ pub struct Output {
     json: bool,
     quiet: bool,
     on_terminal: bool,
+    pub names: Arc<Names>,
     phase: Arc<Mutex<Phase>>,
 }
 
@@ -36,9 +39,9 @@ impl Phase {
 }
 
 impl Output {
-    pub fn new(json: bool, quiet: bool) -> Self {
+    pub fn new(json: bool, quiet: bool, names: Names) -> Self {
         let on_terminal = std::io::stderr().is_terminal() && std::env::var("TERM").as_deref() != Ok("dumb");
-        Self { json, quiet, on_terminal, phase: Arc::new(Mutex::new(Phase::new())) }
+        Self { json, quiet, on_terminal, names: names.into(), phase: Arc::new(Mutex::new(Phase::new())) }
     }
 
     /// Prints one of the two forms of a result. A closed pipe, as from `| head`, is no error.
@@ -78,7 +81,7 @@ impl Output {
     }
 
     pub fn warn(&self, text: impl Display) {
-        self.line(AnsiColor::Yellow, "warning:", text);
+        self.line(AnsiColor::Yellow, "warning:", self.names.apply(&text.to_string()));
     }
 
     /// Details for a person, on stderr.
@@ -90,8 +93,8 @@ impl Output {
 
     pub fn error(&self, error: &Error) {
         self.end_phase();
-        self.line(AnsiColor::Red, "error:", error.problem());
-        self.line(AnsiColor::Cyan, "fix:", error.fix());
+        self.line(AnsiColor::Red, "error:", self.names.apply(error.problem()));
+        self.line(AnsiColor::Cyan, "fix:", self.names.apply(error.fix()));
     }
 
     fn progress(&self, done: f64, detail: Option<String>) {
@@ -125,7 +128,7 @@ impl Output {
             Event::Warning(text) => output.warn(text),
             _ if output.quiet => {}
             Event::Phase(verb, text) => output.status(verb, text),
-            Event::Note(text) => output.line(AnsiColor::Cyan, "       Using", text),
+            Event::Note(text) => output.line(AnsiColor::Cyan, "       Using", output.names.apply(text)),
             Event::Log(path) => {
                 output.line(AnsiColor::Cyan, "     Logging", format!("to {}", path.display()))
             }

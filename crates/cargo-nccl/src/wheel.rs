@@ -101,7 +101,7 @@ fn behind_links<'a>(manifest: &'a Manifest, name: &str) -> Option<&'a FileRecord
 }
 
 /// What in a package of ours differs from its manifest, and how many files were checked.
-pub fn verify(package: &mut Package, manifest: &Manifest) -> (Vec<String>, usize) {
+pub fn verify(package: &Package, manifest: &Manifest) -> (Vec<String>, usize) {
     let listed = package.record();
     let is_packed = |name: &&String| is_essential(name) || listed.contains(&format!("{PACKAGE}/{name},"));
     let names: Vec<_> = manifest.files.keys().filter(is_packed).collect();

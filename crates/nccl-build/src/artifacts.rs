@@ -2,15 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{
-    build_script::{self, fits_on_a_line},
-    error::{Error, Result},
-    model::{manifest::Manifest, version},
-    platform::names,
-    settings::Settings,
-    store::contents::{BITCODE_PATH, LTOIR_PATH, RUNTIME_DIR},
-    tools::cuda::Toolkit,
-};
+use crate::build_script::{self, fits_on_a_line};
+use crate::error::{Error, Result};
+use crate::model::{Manifest, version};
+use crate::store::{BITCODE_PATH, LTOIR_PATH, RUNTIME_DIR};
+use crate::{platform::names, settings::Settings, tools::Toolkit};
 
 /// The linker cannot find it, and names it in its error.
 const NOT_BUILT: &str = "nccl_was_not_built__unset_NCCL_SRC_HEADERS_ONLY_to_link";
@@ -23,6 +19,13 @@ pub(crate) enum Provenance {
 }
 
 /// A prefix that holds NCCL.
+///
+/// ```
+/// # let prefix = tempfile::tempdir().unwrap();
+/// let artifacts = nccl_build::Build::new().headers_only(true).try_build(&prefix)?;
+/// assert!(artifacts.version() == "2.29.7" && artifacts.include_dir().is_dir());
+/// # Ok::<(), nccl_build::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Artifacts {
     root: PathBuf,

@@ -1,44 +1,56 @@
 //! The builder by which a program says what it wants.
 
-use std::{
-    ffi::OsString,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::path::{Path, PathBuf};
+use std::{ffi::OsString, fmt, sync::Arc};
 
-use crate::{
-    artifacts::Artifacts,
-    build_script,
-    doctor::{self, Finding, Offer},
-    error::{IoResultExt, Result},
-    event::{Event, Reporter},
-    model::{kernels::Kernels, recipe::BuildSystem},
-    pipeline,
-    plan::Plan,
-    settings::{
-        self, Context, Given, Settings, Variables,
-        table::{self, Setting},
-    },
-    store::{cache::Cache, toolchains::Toolchains},
-    tools::{
-        cuda::{Toolkit, ToolkitForOthers},
-        search,
-    },
-};
+use crate::doctor::{self, Candidate};
+use crate::error::{IoResultExt, Result};
+use crate::event::{Event, Events};
+use crate::model::{BuildSystem, Kernels};
+use crate::settings::{self, Context, Given, Settings, Variables, table, table::Setting};
+use crate::store::{Cache, Toolchains};
+use crate::tools::{Toolkit, ToolkitForOthers, search};
+use crate::{artifacts::Artifacts, build_script, compile::request::Finding, pipeline, plan::Plan};
 
-/// Options for building NCCL. One that is not set comes from the variable named beside it.
+/// Options for building NCCL. One that is not set comes from the variable named next to it.
+///
+/// ```no_run
+/// // In build.rs:
+/// let out_dir = std::path::PathBuf::from(std::env::var_os("OUT_DIR").unwrap());
+/// let build = nccl_build::Build::for_build_script().archs("90").patch("patches/site.patch");
+/// build.try_build(out_dir.join("nccl"))?.print_cargo_metadata()?;
+/// # Ok::<(), nccl_build::Error>(())
+/// ```
+///
+/// ```
+/// let build = nccl_build::Build::new().archs("h100").label("site1");
+/// assert!(format!("{build:?}").contains("site1"));
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Build {
     given: Given,
     variables: Variables,
     in_build_script: bool,
-    report: Reporter,
+    events: Events,
 }
 
 impl Default for Build {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+/// It shows what the setters were given, less the variables and addresses, which may hold secrets.
+impl fmt::Debug for Build {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut given = self.given.clone();
+        given
+            .values
+            .values_mut()
+            .filter(|value| value.to_string_lossy().contains("://"))
+            .for_each(|url| *url = "(a URL)".into());
+        f.debug_struct("Build").field("given", &given).finish_non_exhaustive()
     }
 }
 
@@ -76,7 +88,7 @@ impl Build {
     pub fn new() -> Self {
         let variables = std::env::vars_os().collect();
         let in_build_script = settings::is_build_script(&variables);
-        Self { given: Given::default(), variables, in_build_script, report: Reporter::silent() }
+        Self { given: Given::default(), variables, in_build_script, events: Events::silent() }
     }
 
     /// A build for `build.rs`. It also shows its progress and warnings, and tells Cargo about
@@ -158,7 +170,7 @@ impl Build {
         bitcode(bitcode: bool) => given.bitcode = bitcode;
         /// Builds only the headers, and the device files and extras that are asked for.
         no_library(no_library: bool) => given.no_library = no_library;
-        /// Also builds this folder of the source, such as a plugin's, beside those in `NCCL_SRC_EXTRAS`.
+        /// Also builds this folder of the source, such as a plugin's, as well as those in `NCCL_SRC_EXTRAS`.
         extra(folder: impl Into<String>) => given.extras.push(folder.into());
         /// The most compilers to run at once. Free memory may lower it.
         jobs(jobs: usize) => given.jobs = Some(jobs);
@@ -180,7 +192,7 @@ impl Build {
         compile_commands(path: impl Into<PathBuf>) => given.compile_commands = Some(path.into());
     }
 
-    /// Sets an option of NCCL's Makefile, such as `TRACE` to `1`, beside those in `NCCL_SRC_OPTIONS`.
+    /// Sets an option of NCCL's Makefile, such as `TRACE` to `1`, as well as those in `NCCL_SRC_OPTIONS`.
     pub fn option(mut self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
         self.given.options.push(format!("{}={}", name.as_ref(), value.as_ref()));
         self
@@ -194,12 +206,12 @@ impl Build {
 
     /// Calls `observer` with each [`Event`], in place of the observer before it.
     pub fn on_event(mut self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
-        self.report = Reporter(Arc::new(observer));
+        self.events = Events(Arc::new(observer));
         self
     }
 
     pub(crate) fn context(&self) -> Context {
-        Context::new(Settings::read(&self.given, &self.variables, self.in_build_script), self.report.clone())
+        Context::new(Settings::read(&self.given, &self.variables, self.in_build_script), self.events.clone())
     }
 
     /// Decides what would be built, and compiles none of it. It runs the source's build files and generators.
@@ -223,9 +235,9 @@ impl Build {
 /// What cargo-nccl needs beyond the public API. It may change in any release.
 #[doc(hidden)]
 impl Build {
-    /// Runs every check that does not rest on a failed one, and may say what the build would give.
-    pub fn doctor(&self, wants_offer: bool) -> (Vec<Finding>, Option<Result<Offer>>) {
-        doctor::run(&self.context(), wants_offer)
+    /// Runs every check that does not rest on a failed one, and says what the build would give.
+    pub fn doctor(&self) -> (Vec<Finding>, Result<Candidate>) {
+        doctor::run(&self.context())
     }
 
     /// Puts the checked source archive in each folder and in the cache. Returns its last path, and its checksum.

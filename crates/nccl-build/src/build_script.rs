@@ -1,17 +1,11 @@
 //! Tells Cargo, and the person who waits for it, what a build is doing.
 
-use std::{
-    io::{IsTerminal, Write},
-    path::{Path, PathBuf},
-    sync::Mutex,
-    time::Instant,
-};
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::{sync::Mutex, time::Instant};
 
-use crate::{
-    error::{IoResultExt, Result},
-    event::Event,
-    loader, platform,
-};
+use crate::error::{IoResultExt, Result};
+use crate::{event::Event, loader, platform};
 
 /// A line break in a value would start a directive of the value's choosing.
 pub(crate) fn fits_on_a_line(text: &str) -> bool {

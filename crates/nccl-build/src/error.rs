@@ -28,6 +28,12 @@ pub enum ErrorKind {
 }
 
 /// Why a build failed, and what to do about it.
+///
+/// ```
+/// let error = nccl_build::Build::new().archs("voodoo").plan().unwrap_err();
+/// assert_eq!(error.kind(), nccl_build::ErrorKind::Setting);
+/// assert!(error.problem().contains("voodoo") && error.fix().contains("hopper"));
+/// ```
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
@@ -43,6 +49,13 @@ impl PartialEq for Error {
 }
 
 impl Eq for Error {}
+
+#[doc(hidden)]
+impl From<&Error> for Error {
+    fn from(error: &Error) -> Self {
+        error.clone()
+    }
+}
 
 // An error never changes, so a panic cannot leave it half changed.
 impl std::panic::UnwindSafe for Error {}
@@ -67,6 +80,11 @@ impl Error {
     /// Adds another way out to the fix.
     pub(crate) fn or(self, other_fix: impl fmt::Display) -> Self {
         Self { fix: format!("{}; or {other_fix}", self.fix), ..self }
+    }
+
+    /// The first line that a tool printed, where the problem quotes one.
+    pub(crate) fn first_detail(&self) -> &str {
+        self.cause.lines().nth(1).unwrap_or_default().trim()
     }
 
     /// What sort of thing went wrong.

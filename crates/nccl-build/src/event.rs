@@ -1,10 +1,12 @@
-use std::{
-    collections::BTreeSet,
-    path::Path,
-    sync::{Arc, Mutex},
-};
+use std::sync::{Arc, Mutex};
+use std::{collections::BTreeSet, path::Path};
 
 /// Something that happens during a build. See [`Build::on_event`](crate::Build::on_event).
+///
+/// ```
+/// use nccl_build::{Build, Event};
+/// let build = Build::new().on_event(|event| if let Event::Warning(text) = event { eprintln!("{text}") });
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
@@ -28,9 +30,9 @@ pub enum Event<'a> {
 
 /// The way events leave the engine.
 #[derive(Clone)]
-pub(crate) struct Reporter(pub Arc<dyn Fn(Event<'_>) + Send + Sync>);
+pub(crate) struct Events(pub Arc<dyn Fn(Event<'_>) + Send + Sync>);
 
-impl Reporter {
+impl Events {
     pub fn silent() -> Self {
         Self(Arc::new(|_| {}))
     }

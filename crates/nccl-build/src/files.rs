@@ -1,15 +1,11 @@
 //! File operations that a crash cannot leave half done.
 
-use std::{
-    fs::{self, File},
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 
-use crate::{
-    error::{Error, IoResultExt, Result},
-    platform,
-};
+use crate::error::{Error, IoResultExt, Result};
+use crate::platform;
 
 /// With the path in the error.
 pub fn read(path: &Path) -> Result<Vec<u8>> {

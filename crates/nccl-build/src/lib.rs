@@ -14,14 +14,15 @@
 //! ```
 
 // docs/architecture.md shows the order of the modules.
+mod additions;
 mod artifacts;
 mod assets;
-mod beside;
+
 mod build;
 mod build_script;
 mod compile;
 mod doctor;
-mod donor;
+
 mod error;
 mod event;
 mod files;
@@ -50,17 +51,18 @@ pub use plan::Plan;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
-        doctor::{Finding, Holds, Offer},
+        compile::request::Finding,
+        doctor::{Candidate, Code},
         error::{IoResultExt, Result},
         files::{children, link, list, lock, name_of, read, remove, write_atomically},
         hash::sha256,
         model::{
-            account::Account,
             faults::{FAULTS, Fault, Harm, NEWEST_READ},
-            identity::{Identity, identity, logged_version},
+            identity::{logged_version, notes},
             manifest::{FileRecord, MANIFEST_PATH, Manifest, resolve_link},
             recipe::{DLL, DonorRecord, PatchRecord, Pick, Recipe},
             release::Release,
+            report::Report,
             target::WINDOWS,
             version::parse as parse_version,
         },
@@ -85,7 +87,7 @@ mod tests {
     fn every_line_of_the_engine_is_in_the_key() {
         let engine = include_bytes!(concat!(env!("OUT_DIR"), "/engine.txt"));
         let parts =
-            [include_str!("compile/device/bitcode.rs"), include_str!("../assets/guard/nccl_src_entry.h")];
+            [include_str!("compile/driver/bitcode.rs"), include_str!("../assets/guard/nccl_src_entry.h")];
         assert!(parts.iter().all(|part| files::contains(engine, part)));
         assert!(crate::assets::engine_id().ends_with(&hash::sha256(engine)[..12]));
     }

@@ -4,17 +4,16 @@ use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use crate::{
-    compile::plan::Resolved,
-    model::{
-        account::Account,
-        kernels::Kernels,
-        recipe::{BuildSystem, Recipe},
-        release::Release,
-    },
-};
+use crate::compile::request::Request;
+use crate::model::{BuildSystem, Kernels, Recipe, Release, Report};
 
 /// What a [`Build`](crate::Build) would do. It serialises as `cargo nccl plan --json` prints it.
+///
+/// ```
+/// let plan = nccl_build::Build::new().archs("90").kernels(nccl_build::Kernels::llm()).plan()?;
+/// assert_eq!(plan.gencode(), ["arch=compute_90,code=sm_90"]);
+/// # Ok::<(), nccl_build::Error>(())
+/// ```
 #[derive(Clone, Debug, Serialize)]
 pub struct Plan {
     format: u32,
@@ -22,7 +21,7 @@ pub struct Plan {
     #[serde(flatten)]
     recipe: Recipe,
     #[serde(flatten)]
-    account: Account,
+    report: Report,
     build_system_reason: Option<String>,
     nvcc: Option<PathBuf>,
     cxx: Option<PathBuf>,
@@ -36,14 +35,8 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// With no tools, the plan is that of a prebuilt library.
-    pub(crate) fn new(
-        key: String,
-        recipe: Recipe,
-        account: Account,
-        tools: Option<&Resolved>,
-        cached: bool,
-    ) -> Self {
+    /// That of a prebuilt library, until it gets tools.
+    pub(crate) fn new(key: String, recipe: Recipe, report: Report, cached: bool) -> Self {
         // Where the source could not be asked, only the default release's numbers are known.
         let as_in_2_29 = || {
             (
@@ -51,29 +44,43 @@ impl Plan {
                 Kernels::all().function_count(),
             )
         };
-        let (device_functions, device_functions_in_all) = account
+        let (device_functions, device_functions_in_all) = report
             .function_counts
             .or((recipe.version == Release::default().nccl_version()).then(as_in_2_29))
             .unwrap_or_default();
         Self {
             format: 1,
             key,
-            build_system_reason: tools.map(|tools| tools.route.reason.clone()),
-            nvcc: tools.map(|tools| tools.toolkit.nvcc.clone()),
-            cxx: tools.map(|tools| tools.cxx.path.clone()),
-            cuda_include: tools.map(|tools| tools.toolkit.include.clone()),
+            build_system_reason: None,
+            nvcc: None,
+            cxx: None,
+            cuda_include: None,
             device_functions,
             device_functions_in_all,
-            account,
+            report,
             recipe,
             available_extras: None,
             cached,
-            prebuilt: tools.is_none(),
+            prebuilt: true,
         }
     }
 
-    pub(crate) fn offering(self, available_extras: Option<Vec<String>>) -> Self {
-        Self { available_extras, ..self }
+    pub(crate) fn with_tools(
+        self,
+        Request { route, tools, .. }: &Request,
+        available_extras: Option<Vec<String>>,
+    ) -> Self {
+        let [nvcc, cxx, cuda_include] =
+            [&tools.toolkit.nvcc, &tools.cxx.path, &tools.toolkit.include].map(|path| Some(path.clone()));
+        Self {
+            build_system_reason: Some(route.reason.clone()),
+            nvcc,
+            cxx,
+            cuda_include,
+            available_extras,
+            prebuilt: false,
+            ..self
+        }
     }
 
     /// The folders of the source that [`Build::extra`](crate::Build::extra) takes, if the source is at hand.
@@ -118,7 +125,7 @@ impl Plan {
     }
 
     #[doc(hidden)]
-    pub fn account(&self) -> &Account {
-        &self.account
+    pub fn report(&self) -> &Report {
+        &self.report
     }
 }

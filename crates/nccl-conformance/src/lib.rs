@@ -45,7 +45,7 @@ pub struct Library {
 }
 
 impl Library {
-    /// `path` is a shared library, or a folder with one in it or in its `lib`. The manifest beside it says
+    /// `path` is a shared library, or a folder with one in it or in its `lib`. The manifest next to it says
     /// what it holds. Any other library must hold everything.
     pub fn at(path: &Path) -> Result<Self> {
         let (folder, name) = if cfg!(windows) { ("bin", "nccl.dll") } else { ("lib", "libnccl.so.2") };

@@ -89,7 +89,7 @@ fn main() -> ExitCode {
     if let Some(status) = nccl_conformance::work_if_asked(order_sockets) {
         return status;
     }
-    let (said, status) = run(Args::parse()).unwrap_or_else(|why| (format!("FAILED: {why}"), 1));
-    println!("{said}");
+    let (printed, status) = run(Args::parse()).unwrap_or_else(|why| (format!("FAILED: {why}"), 1));
+    println!("{printed}");
     ExitCode::from(status)
 }

@@ -167,7 +167,7 @@ impl fmt::Display for Task {
         let variables: Vec<_> =
             self.work.variables().iter().map(|(name, value)| format!("{name}={value}")).collect();
         let what = match self.work {
-            Work::Edges => "counts beside the sizes of blocks and chunks",
+            Work::Edges => "counts near the sizes of blocks and chunks",
             Work::Windows => "registered windows",
             Work::InARow { on_windows: false } => "calls and graph replays with no wait between",
             Work::InARow { on_windows: true } => "calls and graph replays on windows with no wait between",

@@ -74,7 +74,7 @@ impl<'a> Verification<'a> {
         self.started += 1;
         let (started, outcome) = (Instant::now(), self.crew.run(task));
         let [right, refused, unavailable] = [Message::Right, Message::Refused, Message::Unavailable]
-            .map(|kind| outcome.said.iter().filter(|message| **message == kind).count());
+            .map(|kind| outcome.printed.iter().filter(|message| **message == kind).count());
         let has_collnet = self.options.library.kernels.has(Family::CollNet);
         let verdict = match (outcome.failure, &outcome.obstacle) {
             (Some(why), _) => Verdict::Failed(why),
@@ -91,7 +91,7 @@ impl<'a> Verification<'a> {
         if outcome.obstacle == Some(Obstacle::ExclusiveGpu) {
             self.report.skipped = Some(Obstacle::ExclusiveGpu.to_string());
         }
-        for message in &outcome.said {
+        for message in &outcome.printed {
             match message {
                 Message::Version(code) => _ = self.report.version.get_or_insert(*code),
                 Message::Lacks(name) => _ = self.report.lacks.insert(name.clone()),
@@ -105,7 +105,7 @@ impl<'a> Verification<'a> {
             Verdict::Failed(why) => (Status::Failed, Some(why)),
         };
         let (ran, seconds) = (Parts::in_log(&outcome.log), started.elapsed().as_secs_f64());
-        Some((Run { name, status, reason, right, refused, unavailable, ran, seconds }, outcome.said))
+        Some((Run { name, status, reason, right, refused, unavailable, ran, seconds }, outcome.printed))
     }
 
     fn note(&mut self, run: Run) {
@@ -234,7 +234,7 @@ impl<'a> Verification<'a> {
             }
             while speed.rounds < rounds {
                 let work = Work::Timing { calls: calls.clone(), loads_other_first: speed.rounds % 2 == 1 };
-                let Some((run, said)) = self.run(&self.task(way, work)) else { return Ok(()) };
+                let Some((run, printed)) = self.run(&self.task(way, work)) else { return Ok(()) };
                 if run.status != Status::Passed {
                     let has_other_way = !self.ways.contains(&way);
                     self.note(Run { status: if has_other_way { run.status } else { Status::Failed }, ..run });
@@ -246,7 +246,7 @@ impl<'a> Verification<'a> {
                     reason: Some(format!("round {} ({:.0} s)", speed.rounds, run.seconds)),
                     ..run
                 });
-                for message in said {
+                for message in printed {
                     if let Message::Measured(call, round) = message {
                         all.iter_mut()
                             .filter(|(own, _)| *own == call)

@@ -21,6 +21,9 @@ fn ranks_that_register_windows_in_a_capture_get_as_far_as_their_first_call() {
     check.args(["--only=capture", "--library"]).arg(folder.path().join("broken.so"));
     let paths =
         format!("{}:{}", folder.path().display(), std::env::var("LD_LIBRARY_PATH").unwrap_or_default());
-    let said = String::from_utf8(check.env("LD_LIBRARY_PATH", paths).output().unwrap().stdout).unwrap();
-    assert!(said.contains("capture: ranks 0 and 1 in all_reduce") && said.contains("wrong result"), "{said}");
+    let printed = String::from_utf8(check.env("LD_LIBRARY_PATH", paths).output().unwrap().stdout).unwrap();
+    assert!(
+        printed.contains("capture: ranks 0 and 1 in all_reduce") && printed.contains("wrong result"),
+        "{printed}"
+    );
 }

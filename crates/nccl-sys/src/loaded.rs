@@ -34,7 +34,7 @@ impl fmt::Display for WrongLibrary {
             self.loaded.version_code,
             self.expected,
             if cfg!(windows) {
-                "beside the program"
+                "next to the program"
             } else {
                 "first in LD_LIBRARY_PATH, or link it statically"
             }

@@ -7,7 +7,7 @@ use std::{
 
 use nccl_build::{
     Error, Kernels,
-    internal::{self, Finding, Holds, Offer, Release, Result, is_program, parse_version},
+    internal::{self, Candidate, Code, Finding, Release, Result, is_program, parse_version},
 };
 
 use crate::{elf::Linkage, faults::Faults};
@@ -15,18 +15,18 @@ use crate::{elf::Linkage, faults::Faults};
 const SYMBOLS: &str = "NCCL functions";
 
 /// Those of `names` that the library would lack.
-fn lacking<'a>(names: impl Iterator<Item = &'a str>, offer: &Offer) -> Vec<&'a str> {
-    let exports = if let Holds::Library(bytes) = &offer.holds {
+fn lacking<'a>(names: impl Iterator<Item = &'a str>, candidate: &Candidate) -> Vec<&'a str> {
+    let exports = if let Code::Library(bytes) = &candidate.code {
         Linkage::of(bytes).unwrap_or_default().exports
     } else {
         BTreeSet::new()
     };
     // The names that start with `p` are for profilers, and come from a macro.
-    let has = |name: &str| match (&offer.holds, name.trim_start_matches('p')) {
-        (Holds::Library(_), _) => exports.contains(name),
-        (Holds::Sources(text), name) => ["(", ","].iter().any(|next| text.contains(&format!("{name}{next}"))),
-        (Holds::Unread, name) => Release::first_with(name)
-            .is_none_or(|first| parse_version(&first.version) <= parse_version(&offer.version)),
+    let has = |name: &str| match (&candidate.code, name.trim_start_matches('p')) {
+        (Code::Library(_), _) => exports.contains(name),
+        (Code::Sources(text), name) => ["(", ","].iter().any(|next| text.contains(&format!("{name}{next}"))),
+        (Code::Unread, name) => Release::first_with(name)
+            .is_none_or(|first| parse_version(&first.version) <= parse_version(&candidate.version)),
     };
     names.filter(|name| !has(name)).collect()
 }
@@ -59,16 +59,16 @@ fn callers(path: &Path) -> Result<BTreeMap<PathBuf, Linkage>> {
         .collect())
 }
 
-fn functions(callers: &BTreeMap<PathBuf, Linkage>, offer: &Offer) -> Result<String> {
+fn functions(callers: &BTreeMap<PathBuf, Linkage>, candidate: &Candidate) -> Result<String> {
     // One file of an environment may get a function with such a name from another.
     let is_from_nccl = |name: &&String| !callers.values().any(|linkage| linkage.exports.contains(*name));
     let needed: BTreeSet<_> =
         callers.values().flat_map(|linkage| &linkage.imports).filter(is_from_nccl).collect();
-    let missing: Vec<_> = lacking(needed.iter().map(|name| name.as_str()), offer);
+    let missing: Vec<_> = lacking(needed.iter().map(|name| name.as_str()), candidate);
     if missing.is_empty() {
         return Ok(match needed.len() {
             0 => "none is linked; one that is looked up at run time cannot be seen".into(),
-            count => format!("NCCL {} has all {count} that are linked", offer.version),
+            count => format!("NCCL {} has all {count} that are linked", candidate.version),
         });
     }
     let needs_one =
@@ -78,12 +78,12 @@ fn functions(callers: &BTreeMap<PathBuf, Linkage>, offer: &Offer) -> Result<Stri
         missing.iter().map(|name| Release::first_with(name.trim_start_matches('p'))).collect();
     let fix = match firsts.into_iter().flatten().max_by_key(|release| parse_version(&release.version)) {
         Some(release) => {
-            format!("build release {0}: set NCCL_SRC_VERSION={0} (or --release)", release.nccl_version())
+            format!("build release {0}: set NCCL_SRC_VERSION={0}", release.nccl_version())
         }
         None => "build the release or fork that it was linked with; no pinned release has them all".into(),
     };
     Err(Error::new(
-        format!("NCCL {} lacks what {} needs: {}", offer.version, names.join(", "), missing.join(" ")),
+        format!("NCCL {} lacks what {} needs: {}", candidate.version, names.join(", "), missing.join(" ")),
         fix,
     ))
 }
@@ -115,7 +115,7 @@ fn for_pytorch(kernels: &Kernels) -> Result<String> {
         [] => Ok("the selection holds the preset `pytorch`".into()),
         lacking => Err(Error::new(
             format!("the selection would refuse calls that PyTorch programs make: {}", lacking.join(" ")),
-            "add the preset `pytorch` to NCCL_SRC_KERNELS (or --kernels), or run `cargo nccl trace` on your program",
+            "add the preset `pytorch` to NCCL_SRC_KERNELS, or run `cargo nccl trace` on your program",
         )),
     }
 }
@@ -133,18 +133,18 @@ fn known_faults(path: &Path) -> Option<Result<String>> {
     })
 }
 
-pub(super) fn check(path: &Path, offer: Result<Offer>) -> Vec<Finding> {
+pub(super) fn check(path: &Path, candidate: Result<Candidate>) -> Vec<Finding> {
     let finding = |subject, outcome| Finding { subject, outcome, optional: false };
     let note = |subject, outcome| Finding { subject, outcome, optional: true };
-    let (offer, callers) = match offer.and_then(|offer| Ok((offer, callers(path)?))) {
+    let (candidate, callers) = match candidate.and_then(|candidate| Ok((candidate, callers(path)?))) {
         Ok(both) => both,
         Err(error) => return vec![finding(SYMBOLS, Err(error))],
     };
     let has_pytorch = callers.keys().any(|path| internal::name_of(path).starts_with("libtorch"));
     let findings = [
-        Some(finding(SYMBOLS, functions(&callers, &offer))),
-        offer.cuda_major.map(|ours| finding("CUDA major version", cuda(&callers, ours))),
-        has_pytorch.then(|| note("kernels for PyTorch", for_pytorch(&offer.kernels))),
+        Some(finding(SYMBOLS, functions(&callers, &candidate))),
+        candidate.cuda_major.map(|ours| finding("CUDA major version", cuda(&callers, ours))),
+        has_pytorch.then(|| note("kernels for PyTorch", for_pytorch(&candidate.kernels))),
         known_faults(path).map(|outcome| note("installed NCCL", outcome)),
     ];
     findings.into_iter().flatten().collect()

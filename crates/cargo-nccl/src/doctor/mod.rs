@@ -11,8 +11,8 @@ use serde_json::json;
 use crate::{args::DoctorArgs, output::Output};
 
 pub fn run(args: &DoctorArgs, output: &Output) -> Result<()> {
-    let (mut findings, offer) = args.build.to_build(output)?.doctor(args.consumer.is_some());
-    findings.extend(args.consumer.iter().zip(offer).flat_map(|(path, offer)| consumer::check(path, offer)));
+    let (mut findings, candidate) = args.build.to_build(output)?.doctor();
+    findings.extend(args.consumer.as_ref().map(|path| consumer::check(path, candidate)).unwrap_or_default());
     let status = |finding: &Finding| match (&finding.outcome, finding.optional) {
         (Ok(_), _) => "ok",
         (Err(_), true) => "note",
@@ -22,11 +22,11 @@ pub fn run(args: &DoctorArgs, output: &Output) -> Result<()> {
     let mut checks = Vec::new();
     for finding in &findings {
         let (detail, fix) = match &finding.outcome {
-            Ok(found) => (found.as_str(), None),
-            Err(error) => (error.problem(), Some(error.fix())),
+            Ok(found) => (found.clone(), None),
+            Err(error) => (output.names.apply(error.problem()), Some(output.names.apply(error.fix()))),
         };
         lines.push(format!("{:<8} {}: {detail}", status(finding), finding.subject));
-        lines.extend(fix.map(|fix| format!("         fix: {fix}")));
+        lines.extend(fix.iter().map(|fix| format!("         fix: {fix}")));
         checks.push(
             json!({ "subject": finding.subject, "status": status(finding), "detail": detail, "fix": fix }),
         );

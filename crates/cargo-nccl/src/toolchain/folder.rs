@@ -21,7 +21,7 @@ pub struct Folder<'a> {
     pub output: &'a Output,
 }
 
-fn beside(folder: &Path, ending: &str) -> PathBuf {
+fn sibling(folder: &Path, ending: &str) -> PathBuf {
     let mut path = folder.as_os_str().to_owned();
     path.push(ending);
     path.into()
@@ -39,12 +39,12 @@ impl Folder<'_> {
             || Error::new("there is no home folder for toolchains", "set HOME or NCCL_SRC_TOOLCHAINS_DIR");
         let folder = self.managed.root.as_ref().ok_or_else(no_home)?.join(name);
         let waiting = || self.output.status("Waiting", "for another install");
-        let _lock = internal::lock(&beside(&folder, ".lock"), waiting)?;
+        let _lock = internal::lock(&sibling(&folder, ".lock"), waiting)?;
         if folder.join(MARKER).is_file() {
             return Ok(folder);
         }
         // This shows that an unfinished folder is ours. conda wants no file of ours inside it.
-        let claim = beside(&folder, ".installing");
+        let claim = sibling(&folder, ".installing");
         let is_free = folder.symlink_metadata().is_err() || fs::remove_dir(&folder).is_ok();
         if !is_free && (!claim.is_file() || folder.is_symlink()) {
             return Err(Error::new(

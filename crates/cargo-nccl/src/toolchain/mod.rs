@@ -116,7 +116,7 @@ fn pip_into(folder: &Path) -> Result<Command> {
     let mut pip = Command::new("python3");
     pip.args(["-m", "pip", "install", "--quiet", "--no-compile", "--only-binary=:all:", "--target"])
         .arg(folder);
-    // Nothing goes into the Python installation, so pip's care for it is beside the point.
+    // Nothing goes into the Python installation, so pip's care for it is of no use.
     pip.env("PIP_ROOT_USER_ACTION", "ignore").env("PIP_USER", "0").env("PIP_REQUIRE_VIRTUALENV", "0");
     pip.arg("--no-warn-conflicts");
     Ok(pip)

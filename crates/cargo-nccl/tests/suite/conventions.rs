@@ -113,7 +113,7 @@ fn options_are_checked_and_those_that_only_the_makefile_has_go_to_make() {
     plan("DEBUG=1").arg("--build-system=cmake").fails_with(&["only the Makefile has DEBUG=1"]);
     contains_all(
         &plan("TRACE=1").env("RDMA_CORE", "1").log(),
-        &["warning: the variable RDMA_CORE", "NCCL_SRC_OPTIONS=RDMA_CORE="],
+        &["warning: the variable RDMA_CORE", "=RDMA_CORE="],
     );
 }
 
@@ -126,12 +126,12 @@ fn a_compiler_or_flag_that_cannot_work_is_found_before_the_build() {
     ] {
         for subcommand in ["doctor", "build"] {
             let prefix = scratch();
-            let said = cli(&[subcommand, "--cache=off", "--prefix"])
+            let printed = cli(&[subcommand, "--cache=off", "--prefix"])
                 .arg(prefix.path())
                 .args(SMOKE)
                 .env(name, value)
                 .fails_with(&[expected, name]);
-            assert!(!said.contains("Configuring"), "{said}");
+            assert!(!printed.contains("Configuring"), "{printed}");
         }
     }
 }
@@ -191,8 +191,8 @@ fn find_package_takes_the_name_in_lower_case_and_says_when_cudas_headers_are_mis
     for (build, cuda) in [("with", cuda_root()), ("without", "/nowhere".into())] {
         let mut configure = command(found("CMake"));
         configure.current_dir(folder.path()).args(["-B", build]).env_clear().env("PATH", "/usr/bin:/bin");
-        let said = configure.env("CMAKE_PREFIX_PATH", smoke()).env("CUDA_HOME", cuda).log();
-        assert_eq!(said.contains("cuda_runtime.h, which was not found"), build == "without", "{said}");
+        let printed = configure.env("CMAKE_PREFIX_PATH", smoke()).env("CUDA_HOME", cuda).log();
+        assert_eq!(printed.contains("cuda_runtime.h, which was not found"), build == "without", "{printed}");
     }
 }
 

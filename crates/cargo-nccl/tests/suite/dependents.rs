@@ -40,14 +40,14 @@ fn shared_and_static_dependents_run_with_cargo_and_without() {
     let again = version_example(&["build", "--features=bitcode", "-v"]).log();
     assert!(again.contains("Fresh nccl-src") && !again.contains("Running"), "{again}");
 
-    // By the rpath of its build.rs: where it was built, and beside itself.
+    // By the rpath of its build.rs: where it was built, and next to itself.
     contains_all(&command(&program).succeeds(), &[&out_dir]);
     let folder = scratch();
     copy(&program, folder.path());
     let built = command(&program).succeeds().split_whitespace().nth(3).unwrap().to_owned();
     fs::copy(built, folder.path().join("libnccl.so.2")).unwrap();
-    let beside = format!("NCCL 22907 from {}/libnccl.so.2", folder.path().display());
-    contains_all(&command(folder.path().join("version")).succeeds(), &[&beside]);
+    let nearby = format!("NCCL 22907 from {}/libnccl.so.2", folder.path().display());
+    contains_all(&command(folder.path().join("version")).succeeds(), &[&nearby]);
 
     let other = other_nccl(folder.path()).join("libnccl.so.2");
     command(&program).env("LD_PRELOAD", other).fails_with(&["(NCCL 22803) was loaded"]);
@@ -92,9 +92,9 @@ fn metadata_reaches_a_sys_crate_and_our_library_wins_over_another() {
 
 #[test]
 fn a_build_scripts_error_is_short_and_docs_rs_compiles_nothing() {
-    let said =
+    let printed =
         version_example(&["build"]).env("NCCL_SRC_KERNELS", "smoek").fails_with(&["did you mean `smoke`"]);
-    assert!(!said.contains("rerun-if"), "{said}");
+    assert!(!printed.contains("rerun-if"), "{printed}");
     // This error repeats the whole value. Its second line must stay part of the error.
     let mut injected = version_example(&["build"]);
     injected

@@ -74,8 +74,8 @@ fn a_host_patch_is_compiled_and_nvidias_collectives_are_taken_whole() {
         (vec!["T ncclPatched".into()], "NCCL 22907\n".into())
     );
     assert_eq!(architectures(&library), ["sm_90.cubin"]);
-    let (held, given) = (images(&library, "sm_90"), images(&donor, "sm_90"));
-    assert_eq!((held.len(), held.iter().filter(|image| given.contains(image)).count()), (2, 1));
+    let (found, given) = (images(&library, "sm_90"), images(&donor, "sm_90"));
+    assert_eq!((found.len(), found.iter().filter(|image| given.contains(image)).count()), (2, 1));
 
     let manifest = cli(&["inspect", "--json", &pack(&prefix, folder.path(), &["--wheel"])]).json();
     let sha256 = command("sha256sum").arg(&donor).succeeds()[..64].to_owned();
@@ -117,9 +117,9 @@ fn a_comment_in_a_shared_header_takes_every_module() {
 fn symmetric_kernels_are_taken_from_a_donor_that_has_our_fixes() {
     let donor = ours();
     let prefix = build("taken", &["--kernels-from", donor.to_str().unwrap()]);
-    let [held, given] = [&prefix, &donor].map(|prefix| images(&prefix.join("lib/libnccl.so"), "sm_90"));
+    let [found, given] = [&prefix, &donor].map(|prefix| images(&prefix.join("lib/libnccl.so"), "sm_90"));
     assert!(
-        given.len() > 1 && given.iter().all(|image| held.contains(image)) && held.len() == given.len() + 1
+        given.len() > 1 && given.iter().all(|image| found.contains(image)) && found.len() == given.len() + 1
     );
     assert_eq!(c_program_through_flags(&prefix), "NCCL 22907\n");
 }
@@ -200,8 +200,8 @@ fn an_unfit_or_damaged_donor_is_refused_before_anything_compiles() {
     let folder = scratch();
     let refuses = |donor: &Path, arguments: &[&str], expected: &[&str]| {
         let mut build = cli(&["build", "--prefix=out", "--kernels-from"]);
-        let said = build.arg(donor).args(arguments).current_dir(folder.path()).fails_with(expected);
-        assert!(said.contains("NCCL_SRC_KERNELS_FROM") && !said.contains("Compiling"), "{said}");
+        let printed = build.arg(donor).args(arguments).current_dir(folder.path()).fails_with(expected);
+        assert!(printed.contains("--kernels-from") && !printed.contains("Compiling"), "{printed}");
     };
     refuses(&test_tool("nccl-wheel-2.27.7"), &[], &["it is NCCL 2.27.7, and the source is 2.29.7"]);
     refuses(smoke(), &["--option=TRACE=1"], &["its options are none", "TRACE=1"]);
@@ -244,8 +244,8 @@ fn a_build_script_and_another_cache_give_the_same_bytes() {
     let mut run = cargo(&repository().join("examples/version"), &["run"]);
     run.env("NCCL_SRC_KERNELS_FROM", nvidias()).env("NCCL_SRC_PATCHES", folder.path().join("host.patch"));
     run.env("NCCL_SRC_LABEL", "site1").env("NCCL_SRC_CACHE", folder.path().join("cache"));
-    let said = run.env("NCCL_SRC_OFFLINE", "1").succeeds();
-    let built = said.split_whitespace().nth(3).unwrap();
+    let printed = run.env("NCCL_SRC_OFFLINE", "1").succeeds();
+    let built = printed.split_whitespace().nth(3).unwrap();
     assert!(fs::read(built).unwrap() == fs::read(folder.path().join("out/lib/libnccl.so")).unwrap());
 }
 

@@ -72,7 +72,7 @@ impl User {
     fn vendor(&self, server: &Server) -> Command {
         let url = format!("http://me:hunter2@{}/nccl.tar.gz?token=swordfish", server.address);
         let mut command = cli(&["vendor", "--sha256", SHA256, "--archive", &url]);
-        command.current_dir(self.0.path()).env("XDG_CACHE_HOME", self.0.path().join("cache"));
+        command.current_dir(self.0.path()).env("NCCL_SRC_CACHE", self.0.path().join("cache"));
         command.env("NCCL_SRC_DOWNLOAD_TIMEOUT", "1").env("NO_PROXY", "127.0.0.1");
         command
     }
@@ -88,7 +88,7 @@ fn faults_that_pass_are_retried() {
     for fault in [Reply::Status(500), Reply::Cut, Reply::Stall, Reply::Redirect] {
         let (user, server) = (User(scratch()), Server::new(vec![fault, good()]));
         let log = user.vendor(&server).log();
-        assert_eq!(user.stored(), [SHA256, SHA256]);
+        assert_eq!(user.stored(), [SHA256; 3]);
         assert!(!log.contains("hunter2") && !log.contains("swordfish"), "{log}");
         contains_all(&server.requests()[0].to_lowercase(), &["authorization: basic"]);
     }
@@ -106,8 +106,8 @@ fn faults_that_last_are_named_and_leave_nothing_behind() {
     ] {
         let count = replies.len();
         let (user, server) = (User(scratch()), Server::new([replies, vec![good()]].concat()));
-        let said = user.vendor(&server).fails_with(&[expected, &server.address]);
-        assert!(!said.contains("hunter2") && !said.contains("swordfish"), "{said}");
+        let printed = user.vendor(&server).fails_with(&[expected, &server.address]);
+        assert!(!printed.contains("hunter2") && !printed.contains("swordfish"), "{printed}");
         assert_eq!((user.stored().len(), server.requests().len()), (0, count));
         user.vendor(&server).succeeds();
     }
@@ -152,5 +152,5 @@ fn nothing_is_asked_for_offline_or_without_a_checksum_and_a_damaged_copy_is_repl
     user.vendor(&server).arg("--offline").succeeds();
     hashes(user.0.path()).keys().for_each(|name| write(&user.0.path().join(name), "damaged"));
     contains_all(&user.vendor(&server).log(), &["ignoring a damaged copy"]);
-    assert_eq!((user.stored(), server.requests().len()), (vec![SHA256.to_owned(); 2], 2));
+    assert_eq!((user.stored(), server.requests().len()), (vec![SHA256.to_owned(); 3], 2));
 }

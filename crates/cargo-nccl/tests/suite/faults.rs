@@ -56,8 +56,8 @@ impl Awkward {
         let mut child =
             self.build("out").process_group(0).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let mut said = String::new();
-        assert!(lines.any(|line| (said += &line, line.contains(phase)).1), "no {phase} in {said}");
+        let mut printed = String::new();
+        assert!(lines.any(|line| (printed += &line, line.contains(phase)).1), "no {phase} in {printed}");
         thread::spawn(move || lines.count());
         child
     }
@@ -186,8 +186,8 @@ fn edits_recompile_only_what_they_touch(user: &Awkward) {
     assert_eq!(hashes(&source), before);
 
     write(&file, format!("{original}\nint broken = nothing;\n"));
-    let said = build().fails_with(&["src/misc/nvmlwrap.cc", "'nothing' was not declared", "log: /"]);
-    assert!(said.split_once("error: ").unwrap().1.lines().count() < 8, "{said}");
+    let printed = build().fails_with(&["src/misc/nvmlwrap.cc", "'nothing' was not declared", "log: /"]);
+    assert!(printed.split_once("error: ").unwrap().1.lines().count() < 8, "{printed}");
 
     // The launcher stands in for the kernel's out-of-memory killer.
     write_script(&user.home.join("killed"), "kill -9 $$");

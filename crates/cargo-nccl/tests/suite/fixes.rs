@@ -71,8 +71,8 @@ fn where_a_fix_for_a_wrong_result_finds_no_place_the_kernels_are_left_out_or_the
         run
     };
     fork.edit("src/device/op128.h", "uint32_t extra;", "uint32_t extra = 0;");
-    let (_, plan, said) = run("plan", &[]).outcome();
-    contains_all(&said, &["the symmetric kernels are left out", "0010"]);
+    let (_, plan, printed) = run("plan", &[]).outcome();
+    contains_all(&printed, &["the symmetric kernels are left out", "0010"]);
     contains_all(&plan, &["all_gather -symmetric"]);
 
     fork.hide_the_symmetric_mask();

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// An unpacked 2.29.7 in `source`. Commands run beside it, and install in `out`.
+/// An unpacked 2.29.7 in `source`. Commands run next to it, and install in `out`.
 pub struct Fork {
     folder: tempfile::TempDir,
     pub source: PathBuf,

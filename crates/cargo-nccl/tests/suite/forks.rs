@@ -4,8 +4,6 @@ use std::fs;
 
 use crate::{fork::Fork, guard, support::*};
 
-const OURS: &str = "patches/2.29.7-1/0001-guard-missing-kernels.patch";
-
 fn edit_near_our_hooks(fork: &Fork) {
     fork.edit("src/enqueue.cc", "#include \"rma/rma.h\"\n", "#include \"rma/rma.h\"\n#include <cstdlib>\n");
     fork.edit(
@@ -13,16 +11,6 @@ fn edit_near_our_hooks(fork: &Fork) {
         "  float minTime",
         "  INFO(NCCL_TUNING, \"the fork's own line\");\n  float minTime",
     );
-}
-
-fn git(fork: &Fork, script: &str) -> String {
-    let script =
-        format!("git() {{ command git -c user.name=test -c user.email=test@example.com \"$@\"; }}; {script}");
-    command("sh")
-        .current_dir(&fork.source)
-        .args(["-ec", &script, "sh"])
-        .arg(repository().join(OURS))
-        .succeeds()
 }
 
 #[test]
@@ -58,32 +46,24 @@ fn edits_near_our_hooks_and_a_new_source_keep_the_fast_path_and_the_guard() {
     assert!(!entries.to_string().contains("/v1/work/"));
     let mut clangd = command(test_tool("clang-tools/bin/clangd"));
     fs::rename(fork.path("commands.json"), fork.path("compile_commands.json")).unwrap();
-    let said = clangd
+    let printed = clangd
         .arg(format!("--check={}/src/channel.cc", fork.source.display()))
         .arg("--check-locations=false")
         .log();
-    contains_all(&said, &["Compile command from CDB", "0 errors"]);
+    contains_all(&printed, &["Compile command from CDB", "0 errors"]);
 }
 
 #[test]
-fn a_patch_applies_against_the_release_or_on_top_of_ours_and_a_fork_may_hold_ours() {
-    for (base, change) in
-        [("", "git diff"), ("git apply --unidiff-zero \"$1\"; git commit -qam ours", "git diff")]
-    {
-        let fork = Fork::new();
-        git(&fork, &format!("git init -q; git add -A; git commit -qm release; {base}"));
-        edit_near_our_hooks(&fork);
-        write(&fork.path("my.patch"), git(&fork, change));
-        let (succeeded, plan, said) =
-            cli(&["plan", "--patches=my.patch"]).args(SMOKE).current_dir(fork.path("")).outcome();
-        assert!(succeeded && !said.contains("warning"), "{said}");
-        contains_all(&plan, &["build system   cmake", "0001-guard", " my.patch\n"]);
-        if !base.is_empty() {
-            fork.build().arg("--static").succeeds();
-            assert_eq!(fork.manifest()["plan"]["build_system"], "cmake");
-            contains_all(&guard::answers(&fork.path("out"), "90"), &["max i64: 5"]);
-        }
-    }
+fn a_fork_that_holds_one_of_our_fixes_gets_the_guard_that_it_calls() {
+    let fork = Fork::new();
+    fork.edit("src/sym_kernels.cc", "#include <cmath>", "#include \"nccl_src_guard.h\"\n#include <cmath>");
+    fork.edit(
+        "src/sym_kernels.cc",
+        "kernelMask_user();\n\n",
+        "kernelMask_user();\nkmask = ncclSrcMaskSymmetric(comm, kmask, red, ty);\n",
+    );
+    let plan = fork.run("plan").succeeds();
+    contains_all(&plan, &["not needed: 0009", "select-symmetric applied"]);
 }
 
 #[test]
@@ -104,11 +84,12 @@ fn auto_takes_make_for_what_only_the_makefile_follows_and_says_why() {
         let plan = fork.plan();
         assert_eq!(plan["build_system"], "make");
         contains_all(plan["build_system_reason"].as_str().unwrap(), &[why]);
-        let (_, report, said) = fork.run("doctor").env("NVCC", "/nowhere").outcome();
+        let (_, report, printed) = fork.run("doctor").env("NVCC", "/nowhere").outcome();
         contains_all(&report, &["build system: make", why]);
         assert!(
-            !said.contains("warning") && declined(&plan).iter().all(|name| FOR_TESTED_HEADERS.contains(name)),
-            "{said}{plan}"
+            !printed.contains("warning")
+                && declined(&plan).iter().all(|name| FOR_TESTED_HEADERS.contains(name)),
+            "{printed}{plan}"
         );
     }
 }
@@ -118,9 +99,12 @@ fn a_fix_or_hook_that_finds_no_place_is_named_before_anything_compiles() {
     let fork = Fork::new();
     fork.hide_the_tuner();
     fork.rename("src/transport/net_ib/init.cc", "portAttr.active_speed_ex", "(&portAttr)->active_speed_ex");
-    let (_, plan, said) = fork.run("plan").args(["--json", "--option=RDMA_CORE=1"]).outcome();
+    let (_, plan, printed) = fork.run("plan").args(["--json", "--option=RDMA_CORE=1"]).outcome();
     let plan = serde_json::from_str(&plan).unwrap();
-    contains_all(&said, &["warning: our fix 0006", "needed for RDMA_CORE", "holds more than was asked for"]);
+    contains_all(
+        &printed,
+        &["warning: our fix 0006", "needed for RDMA_CORE", "holds more than was asked for"],
+    );
     assert_eq!(
         (declined(&plan), &plan["fixes"][0]["outcome"]),
         (vec!["select-algorithms", "merge-hosts", "precompile"], &"not found".into())
@@ -136,10 +120,7 @@ fn a_fix_or_hook_that_finds_no_place_is_named_before_anything_compiles() {
         &["warning: every kernel is built", "src/old/enqueue.cc is not compiled"],
     );
     fs::remove_dir_all(fork.source.join("src/old")).unwrap();
-    contains_all(
-        &fork.run("doctor").env("NVCC", "/nowhere").outcome().2,
-        &["no file defines ncclEnqueueCheck"],
-    );
+    contains_all(&fork.run("doctor").log(), &["no file defines ncclEnqueueCheck"]);
     assert_eq!(fork.plan()["kernels"], "all");
 }
 
@@ -196,8 +177,8 @@ fn all_errors_of_the_failed_file_are_shown_with_the_forks_paths() {
     let fork = Fork::miniature();
     fork.append("src/probe.cc", "int a = first;\nint b = second;\nint c = third;\nint d = fourth;\n");
     let place = format!("{}/src/probe.cc:", fork.source.display());
-    let said = fork.build().fails_with(&[&place, "'first'", "'fourth'"]);
-    assert!(!said.contains("device code"), "{said}");
+    let printed = fork.build().fails_with(&[&place, "'first'", "'fourth'"]);
+    assert!(!printed.contains("device code"), "{printed}");
 }
 
 /// Adds a function to `file`, builds for debugging, and stops in it.
@@ -220,8 +201,9 @@ pub fn gdb_stops_in(fork: &Fork, file: &str) {
         "-ex",
         &format!("break {place}"),
     ]);
-    let said = gdb.args(["-ex", "run", "-ex", "print doubled", "-ex", "info source", "./a.out"]).succeeds();
-    contains_all(&said, &[&format!("Located in {}", fork.source.join(file).display()), "$1 = 42"]);
+    let printed =
+        gdb.args(["-ex", "run", "-ex", "print doubled", "-ex", "info source", "./a.out"]).succeeds();
+    contains_all(&printed, &[&format!("Located in {}", fork.source.join(file).display()), "$1 = 42"]);
 }
 
 #[test]

@@ -69,8 +69,8 @@ fn a_tag_a_branch_a_commit_and_a_pull_request_each_build_their_commit() {
         (&tagged[..9], &tagged, "tagged"),
         (&tagged, &tagged, "tagged"),
     ] {
-        let said = repository.run("build", rev).log();
-        assert!(rev == commit || said.contains(commit), "{said}");
+        let printed = repository.run("build", rev).log();
+        assert!(rev == commit || printed.contains(commit), "{printed}");
         assert_eq!(
             (repository.0.word(), &repository.0.manifest()["plan"]["commit"]),
             (word.to_owned(), &commit.as_str().into())
@@ -119,11 +119,11 @@ fn urls_and_names_stay_text_and_a_password_is_never_shown() {
     // The user's own configuration of git counts, here to reach the repository by that URL.
     let mut build = cli(&["build", "--arch=90", "--prefix=out", "--cache=cache", "--git", &url]);
     build.current_dir(repository.0.path("")).env("GIT_CONFIG_COUNT", "1").env("GIT_CONFIG_VALUE_0", &url);
-    let said =
+    let printed =
         build.env("GIT_CONFIG_KEY_0", format!("url.{}.insteadOf", repository.0.source.display())).log();
     assert_eq!(repository.0.word(), "first");
     assert!(
-        !(said + &unreachable).contains(secret)
+        !(printed + &unreachable).contains(secret)
             && !["out", "cache/v1/builds", "cache/v1/revisions"]
                 .iter()
                 .any(|name| holds(&repository.0.path(name), secret))
@@ -135,8 +135,8 @@ fn a_name_that_the_repository_lacks_gets_the_nearest_one() {
     let repository = Repository::new();
     repository.commit("plain", "tagged");
     ["v2.30.7-1", "v2.30.4"].iter().for_each(|tag| _ = repository.git(&["tag", tag]));
-    let said = repository.run("plan", "v2.30.7").fails_with(&["did you mean `v2.30.7-1`?"]);
-    assert!(!said.contains("credentials"), "{said}");
+    let printed = repository.run("plan", "v2.30.7").fails_with(&["did you mean `v2.30.7-1`?"]);
+    assert!(!printed.contains("credentials"), "{printed}");
 }
 
 #[test]

@@ -54,8 +54,8 @@ fn the_manual_says_what_a_refused_group_does_on_one_rank() {
 
 #[test]
 fn it_refuses_what_was_left_out_leaves_no_trace_and_steers_the_tuner() {
-    let said = answers(smoke(), "90");
-    contains_all(&said, &REFUSES_AND_RECOVERS);
+    let printed = answers(smoke(), "90");
+    contains_all(&printed, &REFUSES_AND_RECOVERS);
     let expected = [
         "scatter: 5 This NCCL was built without the kernel for this call. Add scatter to",
         "empty max i64: 0\n",
@@ -68,7 +68,7 @@ fn it_refuses_what_was_left_out_leaves_no_trace_and_steers_the_tuner() {
         "init: 0\n",
         "sized for 900, LL128 on\n",
     ];
-    contains_all(&said, &expected);
+    contains_all(&printed, &expected);
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn code_from_older_ptx_is_never_taken_for_the_gpus_own() {
     let [blackwell, hopper, consumer, one, other] =
         answers_for(&prefix, ["100", "90", "120", "100,90", "90,100"]);
     // The ranks of a mixed communicator agree.
-    [one, other].iter().for_each(|said| contains_all(said, &["LL128 off\nNVLS off\n"]));
+    [one, other].iter().for_each(|printed| contains_all(printed, &["LL128 off\nNVLS off\n"]));
     contains_all(&blackwell, &["LL128 on\nNVLS on\n"]);
     contains_all(
         &blackwell,

@@ -71,7 +71,7 @@ fn nvidias_library_is_described_with_its_known_faults_and_ours_has_only_those_wi
     );
 
     let ours = inspect(smoke())["known_faults"].as_array().unwrap().clone();
-    assert!(ours.len() == 4 && ours.iter().all(|fault| fault["fix"].is_null()), "{ours:?}");
+    assert!(ours.len() == 5 && ours.iter().all(|fault| fault["fix"].is_null()), "{ours:?}");
 }
 
 #[test]
@@ -108,15 +108,15 @@ fn a_wheels_tag_names_a_glibc_that_has_all_it_needs_or_promises_nothing() {
     let folder = scratch();
     let wheel = pack(smoke(), folder.path(), &["--wheel"]);
     let mut audit = command("python3");
-    let said = audit
+    let printed = audit
         .args(["-m", "auditwheel", "show", &wheel])
         .env("PYTHONPATH", test_tool("auditwheel"))
         .succeeds();
     let tag = wheel.trim_end_matches(".whl").rsplit('-').next().unwrap();
-    let words = said.split_whitespace().collect::<Vec<_>>().join(" ");
+    let words = printed.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(
         tag.starts_with("manylinux_2_") && words.contains(&format!("platform tag: \"{tag}\"")),
-        "{tag}\n{said}"
+        "{tag}\n{printed}"
     );
 
     let fork = Fork::miniature();

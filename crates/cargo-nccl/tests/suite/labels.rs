@@ -9,14 +9,14 @@ fn a_label_joins_the_logged_version_and_the_wheel_and_recompiles_only_what_holds
     build("smoke-shared", &SMOKE);
     let folder = scratch();
     let (prefix, label) = (folder.path().join("nccl"), format!("site{}", fastrand::u32(..)));
-    let said = cli(&["build", "--label", &label, "--prefix"]).arg(&prefix).args(SMOKE).log();
+    let printed = cli(&["build", "--label", &label, "--prefix"]).arg(&prefix).args(SMOKE).log();
     // Four sources print the version, and two of them share a unit.
-    let compiled = compiled_objects(&said);
+    let compiled = compiled_objects(&printed);
     assert!(compiled.len() == 3 && compiled.iter().all(|name| name.ends_with(".o")), "{compiled:?}");
     assert!(holds(&prefix.join("lib/libnccl.so.2.29.7"), &format!("NCCL version 2.29.7-{label}+cuda")));
     assert!(holds(&prefix.join("include/nccl.h"), &format!("#define NCCL_SUFFIX \"-{label}\"")));
     contains_all(&pack(&prefix, folder.path(), &["--wheel"]), &[&format!("-2.29.7+{label}.src")]);
-    cli(&["plan", "--label=a\"b c"]).args(SMOKE).fails_with(&["NCCL_SRC_LABEL"]);
+    cli(&["plan", "--label=a\"b c"]).args(SMOKE).fails_with(&["--label"]);
 }
 
 #[test]
@@ -64,7 +64,8 @@ fn a_lone_stripped_library_says_what_it_is_and_a_stripped_prefix_is_not_damaged(
 
 #[test]
 fn another_builders_library_gives_its_version_and_another_file_is_refused() {
-    let said = cli(&["inspect"]).arg(test_tool("nccl-wheel-2.27.7/nvidia/nccl/lib/libnccl.so.2")).succeeds();
-    contains_all(&said, &["2.27.7+cuda13", "not known"]);
+    let printed =
+        cli(&["inspect"]).arg(test_tool("nccl-wheel-2.27.7/nvidia/nccl/lib/libnccl.so.2")).succeeds();
+    contains_all(&printed, &["2.27.7+cuda13", "not known"]);
     cli(&["inspect", "/bin/sh"]).fails_with(&["is not NCCL"]);
 }

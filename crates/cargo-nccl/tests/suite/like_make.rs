@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::{fork::Fork, support::*};
 
 /// `SAY` prints a value when the library is loaded, so the lines also show the order of the link.
-const SAY: &str = "#pragma once\n#include <cstdio>\n#define JOIN(a, b) a##b\n#define NAMED(n) JOIN(said, n)\n\
+const SAY: &str = "#pragma once\n#include <cstdio>\n#define JOIN(a, b) a##b\n#define NAMED(n) JOIN(printed, n)\n\
     #define SAY(what, value) static int NAMED(__COUNTER__) = printf(\"%s %d\\n\", what, int(value));\n";
 
 const OWN_STATE: &str = "#pragma once\n#include <atomic>\nstatic std::atomic<int> atomic(0);\n\

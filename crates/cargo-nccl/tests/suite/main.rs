@@ -1,7 +1,7 @@
 //! Tests of the whole product, with real nvcc on real NCCL. ci/test installs what they need,
-//! and runs them one at a time, since each build takes all cores. ci/matrix runs the ignored ones.
+//! and runs them one at a time, since each build takes all cores. ci/matrix runs the slow ones, which are ignored.
 
-mod beside;
+mod additions;
 mod consumers;
 mod conventions;
 mod dependents;
@@ -10,13 +10,13 @@ mod donors;
 mod downloads;
 mod faults;
 mod fixes;
-mod floors;
 mod fork;
 mod forks;
 mod git;
 mod guard;
 mod inspect;
 mod labels;
+mod layers;
 mod library;
 mod like_make;
 mod makefiles;

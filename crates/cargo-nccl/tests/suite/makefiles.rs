@@ -71,6 +71,6 @@ fn a_patch_that_comes_too_early_names_the_one_that_it_needs() {
 #[test]
 fn the_variable_that_nvidias_images_export_gets_no_warning() {
     let fork = Fork::miniature();
-    let said = fork.run("doctor").env("NCCL_VERSION", "2.28.3-1").env("NVCC", "/nowhere").outcome().2;
-    assert!(!said.contains("NCCL_VERSION"), "{said}");
+    let printed = fork.run("doctor").env("NCCL_VERSION", "2.28.3-1").env("NVCC", "/nowhere").outcome().2;
+    assert!(!printed.contains("NCCL_VERSION"), "{printed}");
 }

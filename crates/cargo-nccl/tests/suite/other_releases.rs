@@ -110,9 +110,9 @@ fn doctor_says_what_a_program_or_environment_needs_and_which_release_has_it() {
     link("ncclAllReduce(), ncclCommGrow()", "fits", &[]);
     contains_all(&doctor("fits").succeeds(), &["NCCL 2.29.7 has all 2"]);
     link("ncclAllReduce(), ncclReduceConfig()", "newer", &[]);
-    let said = doctor("newer")
+    let printed = doctor("newer")
         .fails_with(&["lacks what newer needs: ncclReduceConfig\n", "NCCL_SRC_VERSION=2.32.3"]);
-    assert!(!said.contains("ncclAllReduce"), "{said}");
+    assert!(!printed.contains("ncclAllReduce"), "{printed}");
     doctor("newer").env("NCCL_SRC_PREBUILT", smoke()).fails_with(&["ncclReduceConfig"]);
     contains_all(&doctor("newer").arg("--release=2.32.3").outcome().1, &["NCCL 2.32.3 has all 2"]);
 

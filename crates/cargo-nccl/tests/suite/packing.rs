@@ -44,14 +44,17 @@ fn pack_names_each_file_that_it_leaves_out() {
     copy(smoke(), &prefix);
     write(&prefix.join("lib/libsite.so"), "the user's");
     for (arguments, lister) in [(&[][..], "tarfile"), (&["--wheel"], "zipfile")] {
-        let (_, packed, said) =
+        let (_, packed, printed) =
             cli(&["pack", "--output"]).args([folder.path(), &prefix]).args(arguments).outcome();
         let listed = command("python3").args(["-m", lister, "-l", packed.trim()]).succeeds();
         for name in hashes(&prefix).keys().map(|name| name[2..].trim_start_matches("share/doc/nccl/")) {
+            let is_for_linking = ["lib/cmake/", "lib/pkgconfig/", "lib/libnccl.so."]
+                .iter()
+                .any(|start| name.starts_with(start));
             assert_ne!(
-                listed.contains(&format!("/{name} ")),
-                said.contains(&format!(" {name}")),
-                "{name}\n{said}"
+                is_for_linking || listed.contains(&format!("/{name} ")),
+                printed.contains(&format!(" {name}")),
+                "{name}\n{printed}"
             );
         }
         contains_all(&listed, &["share/nccl-src/sbom.cdx.json"]);

@@ -69,7 +69,7 @@ fn the_library_gets_the_copy_of_nvtx_that_make_gives_and_only_the_spare_one_is_u
 pub fn builds_and_is_right(fork: &Fork, version_code: u32) -> Vec<String> {
     // A cached build would skip no pass, so no earlier one may fit.
     write(&fork.source.join("note.txt"), format!("{:?}", std::time::SystemTime::now()));
-    let said = fork.build().arg("--static").env("CXXFLAGS", "-O0").log();
+    let printed = fork.build().arg("--static").env("CXXFLAGS", "-O0").log();
     assert_eq!(c_program_through_flags(&fork.path("out")), format!("NCCL {version_code}\n"));
     contains_all(&guard::answers(&fork.path("out"), "90"), &guard::REFUSES_AND_RECOVERS);
     contains_all(&cuobjdump(&["-sass", "-fun", "_Z15ncclDevFunc_Nopv"], &fork.library()), &["BPT.TRAP"]);
@@ -79,8 +79,8 @@ pub fn builds_and_is_right(fork: &Fork, version_code: u32) -> Vec<String> {
     );
     has_the_real_kernel(&fork.library(), "sm_90");
     let declined: Vec<_> = declined(&fork.manifest()).into_iter().map(str::to_owned).collect();
-    let is_said = |name: &String| said.contains(&format!("Skipping the pass {name}: "));
-    assert!(declined.iter().all(is_said), "{said}");
+    let is_said = |name: &String| printed.contains(&format!("Skipping the pass {name}: "));
+    assert!(declined.iter().all(is_said), "{printed}");
     declined
 }
 
@@ -125,12 +125,12 @@ fn the_passes_over_device_code_decline_and_the_library_is_still_right() {
     let fork = fork.altered();
     let steering = ["select-algorithms", "select-symmetric"];
     assert_eq!(builds_and_is_right(&fork, 23107), [steering, FOR_TESTED_HEADERS].concat());
-    let held = [
+    let found = [
         "AllReduce_Sum_f32_NVLS_SIMPLE",
         "AllReduce_Sum_f32_COLLNET_CHAIN",
         "ncclSymkDevKernel_AllGather_ST",
     ];
-    contains_all(&cuobjdump(&["-res-usage"], &fork.library()), &held);
+    contains_all(&cuobjdump(&["-res-usage"], &fork.library()), &found);
 
     fork.edit(
         "src/device/generate.py",
@@ -150,8 +150,8 @@ fn each_architecture_gets_its_own_cubins_and_a_fork_gets_the_real_atomics() {
     fork.edit("src/device/all_reduce.h", start, &format!("{start} {atomic}"));
     // It counts on collectives.h for <cuda/atomic>, which one of our fixes keeps from merged host code.
     fork.append("src/channel.cc", "int ncclNext(int& n) { return ++cuda::atomic_ref<int>(n); }\n");
-    let said = fork.build().args(["--arch=80,100f", "--build-system=cmake"]).log();
-    assert!(!said.contains("warning"), "{said}");
+    let printed = fork.build().args(["--arch=80,100f", "--build-system=cmake"]).log();
+    assert!(!printed.contains("warning"), "{printed}");
     assert_eq!(declined(&fork.manifest()), [""; 0]);
     for arch in ["sm_80", "sm_100"] {
         has_the_real_kernel(&fork.library(), arch);

@@ -142,7 +142,7 @@ fn a_conflict_names_its_files_and_changes_nothing() {
     build
         .args(["--pick", picks[1]["id"].as_str().unwrap()])
         .fails_with(&["(proposed) has conflicts in:\n  src/probe.cc"]);
-    assert!(before.iter().all(|(held, folder)| hashes(folder) == *held));
+    assert!(before.iter().all(|(found, folder)| hashes(folder) == *found));
 
     for (pick, expected) in [
         ("--quit", "does not name one"),

@@ -48,9 +48,9 @@ fn a_stock_build_has_the_users_patches_and_nothing_of_ours() {
     fork.edit("src/Makefile", ":= probe.cc", ":= probe.cc enhcompat.cc");
     let patch = "--- a/src/probe.cc\n+++ b/src/probe.cc\n@@ -0,0 +1 @@\n+#define WORD \"patched\"\n";
     write(&fork.path("my.patch"), patch);
-    let said = fork.build().args(["--stock", "--static", "--kernels=all", "--patches=my.patch"]).log();
-    let (manifest, log) = (fork.manifest(), log_of(&said));
-    assert!(fork.word() == "patched" && !said.contains("warning"), "{said}");
+    let printed = fork.build().args(["--stock", "--static", "--kernels=all", "--patches=my.patch"]).log();
+    let (manifest, log) = (fork.manifest(), log_of(&printed));
+    assert!(fork.word() == "patched" && !printed.contains("warning"), "{printed}");
     assert_eq!((declined(&manifest).len(), &manifest["plan"]["stock"]), (7, &true.into()));
     assert_eq!(
         (manifest["plan"]["patches"].as_array().unwrap().len(), &manifest["fixes"]),
@@ -70,9 +70,7 @@ fn a_stock_build_has_the_users_patches_and_nothing_of_ours() {
         .env("NCCL_SRC_STOCK", "1")
         .arg("--kernels=llm")
         .fails_with(&["holds every kernel", "`llm`"]);
-    fork.run("plan")
-        .args(["--stock", "--build-system=cmake"])
-        .fails_with(&["--stock builds by the Makefile"]);
+    fork.run("plan").args(["--stock", "--build-system=cmake"]).fails_with(&["a stock build is the Makefile"]);
     cli(&["plan", "--stock"]).env("NCCL_SRC_PREBUILT", smoke()).fails_with(&["a stock build"]);
 }
 

@@ -93,7 +93,7 @@ fn a_fork_gets_our_patches_and_must_be_the_release_asked_for() {
         command.env("NCCL_SRC_DIR", &source);
         command
     };
-    assert_eq!(of_folder(&["--kernels=llm"]).json()["patches"].as_array().unwrap().len(), 20);
+    assert_eq!(of_folder(&["--kernels=llm"]).json()["patches"], plan(&["--kernels=llm"]).json()["patches"]);
     of_folder(&["--release=2.29.3"]).fails_with(&["the source is 2.29.7"]);
     plan(&["--source-dir"]).arg(folder.path()).fails_with(&["not NCCL's source"]);
 }
@@ -115,7 +115,7 @@ fn archives_are_read_with_or_without_a_top_folder_and_checked() {
 #[test]
 fn a_patch_that_does_not_apply_stops_the_build_before_anything_is_written() {
     let folder = scratch();
-    let (patch, cache) = (folder.path().join("bad.patch"), folder.path().join("cache"));
+    let (patch, cache) = (folder.path().join("bad.patch"), cache_with_archive(folder.path().join("cache")));
     write(&patch, PATCH.replace("NCCL_VERSION_CODE", "SOMETHING_ELSE"));
     let mut build = cli(&["build", "--prefix=out", "--patches=bad.patch", "--cache=cache"]);
     build.args(SMOKE).current_dir(folder.path()).fails_with(&["bad.patch", "src/init.cc", "hunk #1"]);

@@ -60,6 +60,8 @@ fn an_untested_port_is_taken_when_asked_for_and_a_broken_one_is_left_unless_it_w
         &fork.run("plan").log(),
         &["building with make, since the CMake port failed", "compiles no CUDA"],
     );
+    let key = |arguments: &[&str]| fork.run("plan").arg("--json").args(arguments).json()["key"].clone();
+    assert_eq!(key(&[]), key(&["--build-system=make"]));
     fork.build().arg("--build-system=cmake").fails_with(&["compiles no CUDA"]);
 }
 

@@ -90,10 +90,11 @@ fn every_setting_that_changes_the_output_changes_the_key_and_is_refused_or_named
     for setting in SETTINGS.iter().filter(|setting| format!("{:?}", setting.effect).ends_with("Output")) {
         let (value, expected) = case(setting.variable);
         assert_ne!(planned(setting.variable, &value), base, "{}", setting.variable);
-        let (succeeded, _, said) = using_smoke(&[]).env("SITE", "x").env(setting.variable, value).outcome();
-        contains_all(&said, &[expected]);
-        assert_eq!(succeeded, expected.contains("warning") || expected.contains("no effect"), "{said}");
-        assert!(!expected.starts_with("has no effect") || said.contains(setting.variable), "{said}");
+        let (succeeded, _, messages) =
+            using_smoke(&[]).env("SITE", "x").env(setting.variable, value).outcome();
+        contains_all(&messages, &[expected]);
+        assert_eq!(succeeded, expected.contains("warning") || expected.contains("no effect"), "{messages}");
+        assert!(!expected.starts_with("has no effect") || messages.contains(setting.variable), "{messages}");
     }
 }
 

@@ -49,7 +49,7 @@ fn with_headers_only_checking_needs_no_cuda_and_linking_names_the_cause() {
             cargo.env("NVCC", "/nowhere").env_remove("NCCL_SRC_ARCHS").env("NCCL_SRC_HEADERS_ONLY", "1");
             cargo
         };
-        let said = without_cuda(&["clippy"]).log();
+        let messages = without_cuda(&["clippy"]).log();
         let keys = [
             "ROOT",
             "INCLUDE",
@@ -63,16 +63,16 @@ fn with_headers_only_checking_needs_no_cuda_and_linking_names_the_cause() {
             "NVCC",
         ];
         keys.iter().for_each(|key| {
-            contains_all(&said, &[&format!("DEP_NCCL_{key}="), "DEP_NCCL_VERSION_CODE=22907"])
+            contains_all(&messages, &[&format!("DEP_NCCL_{key}="), "DEP_NCCL_VERSION_CODE=22907"])
         });
         if features.contains("bindgen") {
-            let include = said.split("DEP_NCCL_INCLUDE=").nth(1).unwrap().lines().next().unwrap();
+            let include = messages.split("DEP_NCCL_INCLUDE=").nth(1).unwrap().lines().next().unwrap();
             let (ours, mut real) = (hashes(include.as_ref()), hashes(&smoke().join("include")));
             real.remove("./nccl_device_wrapper.h");
             assert!(real.iter().all(|(name, hash)| ours.get(name) == Some(hash)), "{ours:?}");
         } else {
-            let (linked, _, said) = without_cuda(&["build"]).outcome();
-            assert!(!linked && said.contains("unset_NCCL_SRC_HEADERS_ONLY_to_link"), "{said}");
+            let (linked, _, messages) = without_cuda(&["build"]).outcome();
+            assert!(!linked && messages.contains("unset_NCCL_SRC_HEADERS_ONLY_to_link"), "{messages}");
         }
     }
     cli(&["plan", "--arch=90"]).env("CUDA_HOME", "/nowhere").fails_with(&["NCCL_SRC_HEADERS_ONLY=1"]);
@@ -105,12 +105,18 @@ fn the_command_line_fills_the_cache_for_cargo_build_which_then_stays_quiet_and_f
         cargo.env_remove("NCCL_SRC_ARCHS").env_remove("NCCL_SRC_KERNELS");
         cargo
     };
-    let said = configured(&["run", "-vv"]).log();
-    assert!(said.contains("Cached NCCL 2.29.7 (smoke") && !said.contains("nccl-src configuring"), "{said}");
-    contains_all(&said, &[&format!("DEP_NCCL_NVCC={}", planned("nvcc").display()), "DEP_NCCL_CUDA_LIB=/"]);
-    let said =
+    let messages = configured(&["run", "-vv"]).log();
+    assert!(
+        messages.contains("Cached NCCL 2.29.7 (smoke") && !messages.contains("nccl-src configuring"),
+        "{messages}"
+    );
+    contains_all(
+        &messages,
+        &[&format!("DEP_NCCL_NVCC={}", planned("nvcc").display()), "DEP_NCCL_CUDA_LIB=/"],
+    );
+    let messages =
         configured(&["build", "-v"]).env("PATH", format!("{}:/other", std::env::var("PATH").unwrap())).log();
-    assert!(said.contains("Fresh nccl-src") && !said.contains("Running"), "{said}");
+    assert!(messages.contains("Fresh nccl-src") && !messages.contains("Running"), "{messages}");
 }
 
 #[test]
@@ -134,12 +140,12 @@ fn needs_of_two_libraries_are_joined_and_never_narrow_the_default() {
             .env("NCCL_SRC_KERNELS", setting)
             .json();
         assert_eq!(plan["kernels"], expected);
-        let said = project
+        let messages = project
             .cargo(&["check"])
             .env("NCCL_SRC_HEADERS_ONLY", "1")
             .env("NCCL_SRC_KERNELS", setting)
             .log();
-        contains_all(&said, &[&format!("DEP_NCCL_KERNELS={expected}\n")]);
+        contains_all(&messages, &[&format!("DEP_NCCL_KERNELS={expected}\n")]);
     }
     let mut prebuilt = project.cargo(&["check"]);
     prebuilt
@@ -189,12 +195,12 @@ fn with_a_build_dir_run_and_test_load_our_library() {
         cargo
             .env("CARGO_BUILD_BUILD_DIR", dependents_target())
             .env("CARGO_TARGET_DIR", project.path("target"));
-        let (succeeded, printed, said) = cargo.env("LD_LIBRARY_PATH", &other).outcome();
-        assert!(succeeded, "{said}");
-        let built = said.split("DEP_NCCL_LIB=").nth(1).unwrap().lines().next().unwrap();
+        let (succeeded, printed, messages) = cargo.env("LD_LIBRARY_PATH", &other).outcome();
+        assert!(succeeded, "{messages}");
+        let built = messages.split("DEP_NCCL_LIB=").nth(1).unwrap().lines().next().unwrap();
         contains_all(&printed, &[&format!("{built}/libnccl.so.2.29.7")]);
         let ltoir = format!("{built}/libnccl_device.ltoir");
-        let has_ltoir = said.contains(&format!("DEP_NCCL_LTOIR={ltoir}")) && fs::exists(ltoir).unwrap();
+        let has_ltoir = messages.contains(&format!("DEP_NCCL_LTOIR={ltoir}")) && fs::exists(ltoir).unwrap();
         assert_eq!(has_ltoir, arguments == with_device_files);
     }
 }

@@ -26,7 +26,7 @@ fn new_project(folder: &Path, source: &str) {
 }
 
 /// The cache in which `smoke` has been built.
-fn users_cache() -> String {
+fn cache_with_smoke() -> String {
     build("smoke-shared", &SMOKE);
     cli(&["cache", "--json"]).json()["folder"].as_str().unwrap().to_owned()
 }
@@ -48,11 +48,11 @@ fn installed_cli_plans(folder: &Path, source: &[&str]) {
 fn packaged_crates_install_and_build_vendored_with_no_network_and_read_only_sources() {
     let folder = scratch();
     let registry = folder.path().join("registry");
-    let said = command(repository().join("ci/package"))
+    let messages = command(repository().join("ci/package"))
         .args(["--no-verify", "--target-dir"])
         .arg(dependents_target())
         .log();
-    assert!(!said.contains("manifest has no"), "{said}");
+    assert!(!messages.contains("manifest has no"), "{messages}");
     cargo(&repository(), &["vendor", "--locked"]).arg(&registry).succeeds();
     for name in CRATES {
         let package = dependents_target().join(format!("package/{name}.crate"));
@@ -127,8 +127,8 @@ fn a_clone_cannot_be_packaged_without_the_script() {
     let folder = scratch();
     commit_to_git(&folder);
     let mut package = cargo(&folder.path().join("repository"), &["package", "--workspace", "--no-verify"]);
-    let (succeeded, _, said) = package.outcome();
-    assert!(!succeeded && said.contains("ci/package"), "{said}");
+    let (succeeded, _, messages) = package.outcome();
+    assert!(!succeeded && messages.contains("ci/package"), "{messages}");
 }
 
 #[test]
@@ -139,15 +139,14 @@ fn a_git_dependency_builds_and_its_warnings_are_seen() {
     // Git has no archive, so the user names one. A cache of their own holds no other.
     let run = |archive: &Path| {
         let mut run = cargo(&folder.path().join("app"), &["run"]);
-        run.env("XDG_CACHE_HOME", folder.path().join("cache"));
-        let toolchains =
-            std::env::var("NCCL_SRC_TOOLCHAINS_DIR").unwrap_or_else(|_| users_cache() + "/toolchains");
-        run.env("NCCL_SRC_TOOLCHAINS_DIR", toolchains).env("NCCL_SRC_ARCHIVE", archive).env("RDMA_CORE", "1");
+        run.env("NCCL_SRC_CACHE", folder.path().join("cache"))
+            .env("NCCL_SRC_ARCHIVE", archive)
+            .env("RDMA_CORE", "1");
         run
     };
     run(Path::new("")).fails_with(&["`download` feature is off", "NCCL_SRC_ARCHIVE"]);
-    let (succeeded, printed, said) = run(&archive()).env("NCCL_SRC_CACHE", users_cache()).outcome();
-    assert!(succeeded && printed == "22907\n", "{said}");
+    let (succeeded, printed, messages) = run(&archive()).env("NCCL_SRC_CACHE", cache_with_smoke()).outcome();
+    assert!(succeeded && printed == "22907\n", "{messages}");
     // Cargo hides the warnings that such a crate's build script prints.
-    contains_all(&said, &["warning: nccl-src: the variable RDMA_CORE"]);
+    contains_all(&messages, &["warning: nccl-src: the variable RDMA_CORE"]);
 }

@@ -36,8 +36,8 @@ fn altered_with_a_renamed_entry_point_gets_all_kernels() {
         "func_pattern = sys.argv[2:3]",
         "func_pattern = [sys.argv[2] or 'AllReduce Sum (f32|f64) RING *']",
     );
-    let said = fork.build().args(["--fast-compile"]).env("CXXFLAGS", "-O0").log();
-    contains_all(&said, &["warning: every kernel is built", "Finished NCCL 2.29.7 (all;"]);
+    let printed = fork.build().args(["--fast-compile"]).env("CXXFLAGS", "-O0").log();
+    contains_all(&printed, &["warning: every kernel is built", "Finished NCCL 2.29.7 (all;"]);
     assert_eq!(c_program_through_flags(&fork.path("out")), "NCCL 22907\n");
     contains_all(&cuobjdump(&["--dump-resource-usage"], &fork.library()), &["AllReduce_Sum_f64_RING_LL"]);
 }
@@ -90,13 +90,13 @@ fn options_asan_catches_a_planted_overflow() {
         "  volatile int* planted = new int[1];\n  *version = planted[1];",
     );
     let mut run = cargo(&repository().join("examples/version"), &["run"]);
-    let (succeeded, _, said) = run
+    let (succeeded, _, printed) = run
         .env("NCCL_SRC_DIR", &fork.source)
         .env("NCCL_SRC_OPTIONS", "ASAN=1")
         .env("CXXFLAGS", "-O0")
         .outcome();
     assert!(!succeeded);
-    contains_all(&said, &["AddressSanitizer: heap-buffer-overflow", "ncclGetVersion ("]);
+    contains_all(&printed, &["AddressSanitizer: heap-buffer-overflow", "ncclGetVersion ("]);
 }
 
 #[test]

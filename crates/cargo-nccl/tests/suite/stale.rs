@@ -137,7 +137,7 @@ fn all_that_a_build_could_read_is_source_and_noise_is_not() {
         assert!(!keys.contains(&key), "{name}");
         keys.push(key);
     }
-    fork.run("plan").args(["--sha256", SHA256]).fails_with(&["NCCL_SRC_SHA256", "the files of"]);
+    fork.run("plan").args(["--sha256", SHA256]).fails_with(&["--sha256 is", "the files of"]);
 }
 
 #[test]
@@ -209,7 +209,7 @@ fn a_new_file_that_hides_another_or_is_asked_about_is_noticed() {
 #[test]
 fn a_hit_is_checked_against_the_commands_that_the_build_files_give_now() {
     let fork = Fork::miniature();
-    let (far, beside) = (fork.path("far/word.txt"), fork.path("word.txt"));
+    let (far, nearby) = (fork.path("far/word.txt"), fork.path("word.txt"));
     fork.append("makefiles/common.mk", &format!("CXXFLAGS += -DWORD='\"$(shell cat {})\"'\n", far.display()));
     let makefile = "libsite.so: site.c\n\t$(CC) -shared -DW='\"$(shell cat ../../../word.txt)\"' $< -o $@\n";
     write(&fork.source.join("contrib/site/Makefile"), makefile);
@@ -217,7 +217,7 @@ fn a_hit_is_checked_against_the_commands_that_the_build_files_give_now() {
     let build = || fork.build().arg("--extra=contrib/site").log();
     for (word, extras) in [("one", "left"), ("two", "left"), ("two", "right")] {
         write(&far, word);
-        write(&beside, extras);
+        write(&nearby, extras);
         assert!(!build().contains("Cached") && fork.word() == word);
         assert!(holds(&fork.path("out/lib/libsite.so"), extras));
     }
@@ -232,7 +232,7 @@ fn a_hit_is_checked_against_the_commands_that_the_build_files_give_now() {
         }
     };
     watched.cache(Fork::cache_of_miniatures()).on_event(note).plan().unwrap();
-    assert!([far, beside].iter().all(|path| read.lock().unwrap().contains(path)));
+    assert!([far, nearby].iter().all(|path| read.lock().unwrap().contains(path)));
 }
 
 #[test]

@@ -18,8 +18,8 @@ fn a_prefix_opens_and_can_be_built_over() {
     write_prefix(prefix.path());
     contains_all(&cli(&["inspect"]).arg(prefix.path()).succeeds(), &["smoke", "cmake", "2 of 2 verified"]);
     smoke();
-    let said = cli(&["build", "--static", "--bitcode", "--prefix"]).arg(prefix.path()).args(SMOKE).log();
-    assert!(!said.contains("warning") && hashes(prefix.path()) == hashes(smoke()), "{said}");
+    let printed = cli(&["build", "--static", "--bitcode", "--prefix"]).arg(prefix.path()).args(SMOKE).log();
+    assert!(!printed.contains("warning") && hashes(prefix.path()) == hashes(smoke()), "{printed}");
     write(&prefix.path().join("lib/libnccl.so.2.29.7"), "changed\n");
     cli(&["inspect"]).arg(prefix.path()).fails_with(&["libnccl.so.2.29.7 differs"]);
 }
@@ -51,7 +51,11 @@ fn a_cache_is_listed_its_archive_is_used_and_it_is_pruned() {
     [&*key, "0123456789abcdef"].iter().for_each(|name| write(&cache.join("locks").join(name), ""));
     write(&cache.join(format!("archives/{SHA256}.tar.gz")), fs::read(archive()).unwrap());
     let run = |arguments: &[&str]| {
-        cli(arguments).current_dir(folder.path()).env("XDG_CACHE_HOME", folder.path()).succeeds()
+        cli(arguments)
+            .current_dir(folder.path())
+            .env("XDG_CACHE_HOME", folder.path())
+            .env_remove("NCCL_SRC_CACHE")
+            .succeeds()
     };
     contains_all(&run(&["cache"]), &["NCCL 2.29.7 (smoke", "objects that later", "downloaded archive"]);
     run(&["vendor", "--offline"]);

@@ -109,10 +109,10 @@ pub trait Run {
     #[track_caller]
     fn fails_with(&mut self, expected: &[&str]) -> String {
         let (succeeded, stdout, stderr) = self.outcome();
-        let said = stdout + &stderr;
-        assert!(!succeeded && said.contains("fix:") && !said.contains("panicked"), "{said}");
-        contains_all(&said, expected);
-        said
+        let printed = stdout + &stderr;
+        assert!(!succeeded && printed.contains("fix:") && !printed.contains("panicked"), "{printed}");
+        contains_all(&printed, expected);
+        printed
     }
 }
 

@@ -57,11 +57,11 @@ fn nccl_home_is_left_unset_where_nccl4py_would_take_a_bitcode_that_lacks_its_fun
             &site.path().join("nccl/core/device/cute/ir.py"),
             format!("@cute.extern(name=\"{function}\")\n"),
         );
-        let (_, printed, said) = cli(&["env"]).arg(smoke()).env("PYTHONPATH", site.path()).outcome();
+        let (_, printed, messages) = cli(&["env"]).arg(smoke()).env("PYTHONPATH", site.path()).outcome();
         assert_eq!(
-            (printed.contains("export NCCL_HOME="), said.contains(function)),
+            (printed.contains("export NCCL_HOME="), messages.contains(function)),
             (is_set, !is_set),
-            "{said}"
+            "{messages}"
         );
     }
 }

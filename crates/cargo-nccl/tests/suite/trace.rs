@@ -77,7 +77,7 @@ fn packed_logs_and_trace_lines_count_and_what_does_not_is_named() {
         write(&folder.path().join(name), text);
     }
     command("gzip").arg(folder.path().join("a")).succeeds();
-    let (_, kernels, said) =
+    let (_, kernels, printed) =
         cli(&["trace", "--log", "a.gz", "b", "c", "empty"]).current_dir(folder.path()).outcome();
     assert_eq!(kernels, "all_reduce:sum:f32 reduce:sum:i32\n");
     let expected = [
@@ -86,8 +86,8 @@ fn packed_logs_and_trace_lines_count_and_what_does_not_is_named() {
         "dtype 7",
         "AllToAllv, which is unknown",
     ];
-    contains_all(&said, &expected);
-    assert!(!said.contains("a.gz has") && !said.contains("b has"), "{said}");
+    contains_all(&printed, &expected);
+    assert!(!printed.contains("a.gz has") && !printed.contains("b has"), "{printed}");
 }
 
 #[test]
@@ -149,6 +149,7 @@ fn a_log_that_lacks_calls_is_refused_with_the_reason() {
     assert_eq!(trace(format!("{call}\nloss 0.3{folded}\n")).succeeds(), "all_reduce:sum:f32\n");
 
     let overrides = "export NCCL_DEBUG=WARN; echo 'NCCL version 2.29.7' >\"$NCCL_DEBUG_FILE\"";
-    let said = cli(&["trace", "--", "sh", "-c", overrides]).fails_with(&["no log was written", "launcher"]);
-    assert!(!said.contains("two or more ranks"), "{said}");
+    let printed =
+        cli(&["trace", "--", "sh", "-c", overrides]).fails_with(&["no log was written", "launcher"]);
+    assert!(!printed.contains("two or more ranks"), "{printed}");
 }

@@ -40,10 +40,10 @@ fn an_edit_to_an_installed_file_is_named_and_kept() {
         || cli(&["build", "--static", "--bitcode", "--prefix"]).arg(folder.path()).args(SMOKE).log();
     install();
     write(&folder.path().join("lib/pkgconfig/nccl.pc"), "edited");
-    let said = install();
-    contains_all(&said, &["warning: ", "nccl.pc had been changed"]);
+    let printed = install();
+    contains_all(&printed, &["warning: ", "nccl.pc had been changed"]);
     assert_eq!(
-        fs::read_to_string(said.split("is now ").nth(1).unwrap().lines().next().unwrap()).unwrap(),
+        fs::read_to_string(printed.split("is now ").nth(1).unwrap().lines().next().unwrap()).unwrap(),
         "edited"
     );
     cli(&["inspect"]).arg(folder.path()).succeeds();

@@ -72,9 +72,9 @@ fn a_wrong_result_a_crash_and_a_hang_fail_and_name_the_rank() {
 fn a_failure_names_the_kernel_of_its_call_and_the_report_counts_it_as_run() {
     let logs = r#"FILE* log = fopen(getenv("NCCL_DEBUG_FILE"), "w"); fputs("AllReduce [Symmetric]: 4 Bytes -> Kernel AllReduce_Broken\n", log); fclose(log);
         if (rank == 1) pause();"#;
-    let said = Machine::new(2, &logs.replace('\n', " ")).verify().outcome().1;
+    let printed = Machine::new(2, &logs.replace('\n', " ")).verify().outcome().1;
     contains_all(
-        &said,
+        &printed,
         &["by the kernel AllReduce_Broken: wrong result", "symmetric kernels that ran: AllReduce_Broken"],
     );
 }
@@ -96,9 +96,9 @@ fn choices_in_nccl_conf_or_the_environment_do_not_reach_a_run_and_are_listed() {
         r#"if (getenv("NCCL_ALGO") || getenv("NCCL_COMM_ID") || getenv("NCCL_GRAPH_FILE")) abort()"#,
     );
     let users = [("CONF_ALGO", "Tree"), ("NCCL_COMM_ID", "127.0.0.1:1"), ("NCCL_GRAPH_FILE", "graph.xml")];
-    let said = machine.verify().envs(users).outcome().1;
-    contains_all(&said, &["wrong result", "set aside: NCCL_ALGO, NCCL_COMM_ID, NCCL_GRAPH_FILE"]);
-    assert!(!said.contains("crash"), "{said}");
+    let printed = machine.verify().envs(users).outcome().1;
+    contains_all(&printed, &["wrong result", "set aside: NCCL_ALGO, NCCL_COMM_ID, NCCL_GRAPH_FILE"]);
+    assert!(!printed.contains("crash"), "{printed}");
 }
 
 #[test]
@@ -168,8 +168,8 @@ fn in_a_job_rank_0_names_the_rank_that_is_wrong_dead_or_frozen() {
 fn in_a_job_a_rank_that_is_there_twice_or_has_another_size_is_the_cause_that_all_give() {
     let machine = Machine::new(4, "");
     for (rank, size, cause) in [("2", "4", "they are rank 2"), ("3", "5", "told that there are 5 ranks")] {
-        for (said, status) in job_with([Some(&machine); 4], [("RANK", rank), ("WORLD_SIZE", size)]) {
-            assert!(said.contains(cause) && status == Some(1), "{said}");
+        for (printed, status) in job_with([Some(&machine); 4], [("RANK", rank), ("WORLD_SIZE", size)]) {
+            assert!(printed.contains(cause) && status == Some(1), "{printed}");
         }
     }
 }
@@ -178,7 +178,7 @@ fn in_a_job_a_rank_that_is_there_twice_or_has_another_size_is_the_cause_that_all
 fn one_rank_is_checked_too() {
     let (passed, report, _) = Machine::new(1, "").verify().arg("--only=one rank").outcome();
     assert!(!passed);
-    contains_all(&report, &["FAILED: one rank, counts beside", "the output was never written"]);
+    contains_all(&report, &["FAILED: one rank, counts near", "the output was never written"]);
 }
 
 #[test]
@@ -186,9 +186,9 @@ fn in_a_job_a_rank_that_never_comes_or_has_another_library_or_no_gpu_is_named() 
     let machines = [Machine::new(4, ""), Machine::new(4, "getpid()"), Machine::new(0, "")];
     let [usual, other, without_gpu] = machines.each_ref().map(Some);
     let all_say = |machines, expected: &str| {
-        job(machines)
-            .iter()
-            .for_each(|(said, status)| assert!(said.contains(expected) && *status == Some(1), "{said}"));
+        job(machines).iter().for_each(|(printed, status)| {
+            assert!(printed.contains(expected) && *status == Some(1), "{printed}")
+        });
     };
     all_say([usual, None, usual, None], "ranks 1 and 3 did not come to 127.0.0.1:");
     all_say([None, usual, None, None], "rank 1: rank 0 did not come to 127.0.0.1:");

@@ -8,7 +8,7 @@ struct ncclSrcImage {
   int arch;               // The value of __CUDA_ARCH__ / 10 in it.
 };
 
-// The engine defines all of these: in nccl_src_held.h, or beside NCCL's generated tables.
+// The engine defines all of these: in nccl_src_inventory.h, or next to NCCL's generated tables.
 extern char const ncclSrcSelection[];
 // Best match first, as the driver chooses. Ends with zeros.
 extern ncclSrcImage const ncclSrcImages[];

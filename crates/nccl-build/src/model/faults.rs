@@ -82,6 +82,7 @@ pub static FAULTS: &[Fault] = {
         fault(FAILS, ["2.29", "2.30.7", ""], "with fused NICs, a process's later communicators can get another topology, and hang"),
         fault(FAILS, ["", "2.30.3", ""], "with GDRCopy and several GPUs in one process, a send through another GPU's NIC can crash"),
         fault(FAILS, ["2.27", "", ""], "a stranger who connects to a bootstrap port and stays silent holds up the next connection"),
+        fault(FAILS, ["2.24", "", ""], "with one rank, an average or a pre-multiplied sum of FP8 fails as an invalid argument"),
         fault(FAILS, ["", "2.27", ""], "a stranger who connects to a bootstrap port ends the job"),
     ]
 };

@@ -1,75 +1,36 @@
 //! What a library says of itself, when nothing else of its prefix is at hand.
 
-use serde::{Deserialize, Serialize};
+use serde_json::json;
 
-use super::{
-    account::Account,
-    recipe::{DonorRecord, PatchRecord, Pick, Recipe},
-};
+use super::{recipe::Recipe, report::Report};
 
 /// The owner of our ELF note, padded as the format demands. JSON follows it.
 pub(crate) const OWNER: &[u8] = b"nccl-src\0\0\0\0";
+/// The fields of a recipe that tell one library from another.
+const FIELDS: &str =
+    "version version_suffix label commit picks donor patches archs kernels fast_compile cuda_version";
 
-/// The part of a plan that tells one library from another.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[allow(missing_docs)]
-pub struct Identity {
-    pub version: String,
-    pub version_suffix: String,
-    pub label: Option<String>,
-    pub commit: Option<String>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub picks: Vec<Pick>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub donor: Option<DonorRecord>,
-    /// Of the files in `src`, with the user's patches. An archive and its unpacked folder give the same.
-    pub src_sha256: String,
-    pub patches: Vec<PatchRecord>,
-    /// The fixes for faults that its source did not have.
-    pub unneeded_fixes: Vec<String>,
-    pub options: String,
-    pub archs: String,
-    pub kernels: String,
-    pub fast_compile: bool,
-    pub cuda_version: String,
+/// `src_sha256` is of the files in `src`, with the user's patches. An archive and its folder give the same.
+pub(crate) fn note(recipe: &Recipe, report: &Report, src_sha256: String) -> Vec<u8> {
+    let unneeded = report.fixes.iter().filter(|fix| fix.outcome == "not needed").map(|fix| &fix.name);
+    let mut note = json!({ "src_sha256": src_sha256, "unneeded_fixes": Vec::from_iter(unneeded), "options": recipe.options_text() });
+    let whole = json!(recipe);
+    FIELDS.split(' ').filter(|name| !whole[name].is_null()).for_each(|name| note[name] = whole[name].clone());
+    note.to_string().into_bytes()
 }
 
-impl Identity {
-    pub(crate) fn new(recipe: &Recipe, account: &Account, src_sha256: String) -> Self {
-        let unneeded = account.fixes.iter().filter(|fix| fix.outcome == "not needed");
-        let (options, recipe) = (recipe.options_text(), recipe.clone());
-        Self {
-            version: recipe.version,
-            version_suffix: recipe.version_suffix,
-            label: recipe.label,
-            commit: recipe.commit,
-            picks: recipe.picks,
-            donor: recipe.donor,
-            src_sha256,
-            patches: recipe.patches,
-            unneeded_fixes: unneeded.map(|fix| fix.name.clone()).collect(),
-            options,
-            archs: recipe.archs,
-            kernels: recipe.kernels,
-            fast_compile: recipe.fast_compile,
-            cuda_version: recipe.cuda_version,
-        }
-    }
+/// The text that follows each `mark`.
+fn texts_after<'a>(library: &'a [u8], mark: &'a [u8]) -> impl Iterator<Item = &'a str> {
+    let rests = memchr::memmem::find_iter(library, mark).map(|start| &library[start + mark.len()..]);
+    rests.filter_map(|rest| str::from_utf8(rest.split(|&byte| byte == 0).next()?).ok())
 }
 
-/// From the note in a library of ours.
-pub fn identity(library: &[u8]) -> Option<Identity> {
-    memchr::memmem::find_iter(library, OWNER).find_map(|start| {
-        serde_json::from_slice(library[start + OWNER.len()..].split(|&byte| byte == 0).next()?).ok()
-    })
+/// The JSON of our note, in a library of ours.
+pub fn notes(library: &[u8]) -> impl Iterator<Item = &str> {
+    texts_after(library, OWNER).filter(|text| text.starts_with('{'))
 }
 
 /// What any NCCL logs, such as `2.29.7-site1+cuda13.0`.
 pub fn logged_version(library: &[u8]) -> Option<&str> {
-    const START: &str = "NCCL version ";
-    memchr::memmem::find_iter(library, START).find_map(|start| {
-        let text = str::from_utf8(library[start + START.len()..].split(|&byte| byte == 0).next()?).ok()?;
-        text.contains("+cuda").then_some(text)
-    })
+    texts_after(library, b"NCCL version ").find(|text| text.contains("+cuda"))
 }

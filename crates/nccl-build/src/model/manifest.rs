@@ -4,17 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{account::Account, recipe::Recipe};
-use crate::{
-    error::{Error, ErrorKind, Result},
-    hash,
-};
+use super::{recipe::Recipe, report::Report};
+use crate::error::{Error, ErrorKind, Result};
+use crate::hash;
 
 /// Where the manifest lies in a prefix.
 pub const MANIFEST_PATH: &str = "share/nccl-src/manifest.json";
 const FORMAT: u32 = 1;
 
-/// A file of an archive or prefix, held in memory.
+/// A file of an archive or prefix, in memory.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Entry {
     File(Vec<u8>),
@@ -58,7 +56,7 @@ pub struct Manifest {
     pub plan: Recipe,
     /// What became of each pass and each fix.
     #[serde(flatten)]
-    pub account: Account,
+    pub report: Report,
     /// Whether the same plan gives the same bytes.
     pub reproducible: bool,
     /// The libraries that options and flags added to the link, such as `ibverbs`.

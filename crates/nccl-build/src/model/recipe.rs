@@ -10,6 +10,9 @@ use crate::hash;
 /// The library in a prefix for Windows.
 pub const DLL: &str = "bin/nccl.dll";
 
+/// Entries of a recipe's environment with this prefix cannot reach device code.
+pub(crate) const HOST_ONLY: &str = "host ";
+
 /// The build files that say what is compiled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -28,7 +31,7 @@ impl fmt::Display for BuildSystem {
     }
 }
 
-/// The part of a plan that is hashed into the cache key and stored in the manifest.
+/// A request as plain data. Its hash is the cache key. A manifest has it with what the build made of it.
 /// It is the same on every machine with the same tools and flags.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -105,7 +108,7 @@ pub struct DonorRecord {
     pub sha256: String,
 }
 
-/// What a build for Windows uses beside Linux's tools, which compile its device code.
+/// What a build for Windows uses as well as Linux's tools, which compile its device code.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WindowsRecipe {
     /// MinGW's g++, with its runtime and its linker.
@@ -135,7 +138,7 @@ impl PatchRecord {
     }
 }
 
-/// Something that is built beside a finished library.
+/// Something that is added to a finished library.
 #[derive(Clone)]
 pub(crate) enum Addition {
     /// For this architecture.
@@ -189,16 +192,32 @@ impl Recipe {
         version::major_and_minor(&self.cuda_version)
     }
 
+    pub(crate) fn is_gcc(&self) -> bool {
+        self.host_compiler.starts_with("g++")
+    }
+
+    /// The Makefile's own flags ask for it too.
+    pub(crate) fn has_debug_info(&self) -> bool {
+        let Flags { user_cxx, user_nvcc_prepend, user_nvcc_append, .. } = &self.flags;
+        let asks_for_it = |flag: &String| {
+            ["-g", "-g1", "-g2", "-g3", "-G", "-lineinfo"].contains(&flag.as_str())
+                || flag.starts_with("-ggdb")
+                || flag.starts_with("-gdwarf")
+        };
+        let mut users = user_cxx.iter().chain(user_nvcc_prepend).chain(user_nvcc_append);
+        self.debug_info || self.stock || self.options.contains_key("DEBUG") || users.any(asks_for_it)
+    }
+
     /// What the label adds to the version.
     pub(crate) fn label_suffix(&self) -> String {
         self.label.iter().map(|label| format!("-{label}")).collect()
     }
 
-    /// The architecture of PTX that a GPU of `floor` or later may run, though it is older.
-    pub(crate) fn ptx_below(&self, floor: u32) -> Option<u32> {
+    /// The architecture of PTX that a GPU of `lowest` or later may run, though it is older.
+    pub(crate) fn ptx_below(&self, lowest: u32) -> Option<u32> {
         let numbers =
             self.gencode.iter().filter_map(|value| value.split_once("code=compute_")?.1.parse().ok());
-        numbers.filter(|number| *number <= floor).max().filter(|number| *number < floor)
+        numbers.filter(|number| *number <= lowest).max().filter(|number| *number < lowest)
     }
 
     /// Where debug info says that the source is, unless that is a folder of the user's.

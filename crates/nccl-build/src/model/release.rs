@@ -57,7 +57,7 @@ impl Release {
             let known: Vec<_> = Self::all().iter().map(|release| release.version.as_str()).collect();
             let fix = match is_version {
                 true => format!(
-                    "download {url}, and give that file with NCCL_SRC_ARCHIVE (or --archive) in place of the release; \
+                    "download {url}, and give that file with NCCL_SRC_ARCHIVE in place of the release; \
                      or set NCCL_SRC_SHA256 to what `sha256sum` prints for it"
                 ),
                 false => "name one of them, or bring the source with NCCL_SRC_ARCHIVE or NCCL_SRC_DIR".into(),

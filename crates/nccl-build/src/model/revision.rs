@@ -29,7 +29,7 @@ impl Revision {
         let is_helper =
             url.split('/').next().is_some_and(|first| first.contains("::") && !first.contains('['));
         if url.starts_with('-') || is_helper || url.contains(char::is_control) {
-            let cause = "NCCL_SRC_GIT (or --git) is not the URL or path of a repository";
+            let cause = "NCCL_SRC_GIT is not the URL or path of a repository";
             return Err(Error::new(cause, "give one such as https://github.com/NVIDIA/nccl"));
         }
         let is_one = |name: &str| {
@@ -43,14 +43,11 @@ impl Revision {
             is_one(name) && steps.chars().all(|c| c.is_ascii_digit() || "~^".contains(c))
         };
         if !is_one(&name) {
-            let cause = format!(
-                "NCCL_SRC_REV (or --rev) is `{}`, which does not name one commit",
-                name.escape_debug()
-            );
+            let cause = format!("NCCL_SRC_REV is `{}`, which does not name one commit", name.escape_debug());
             return Err(Error::new(cause, "give a tag, a branch, a commit, or refs/pull/N/head"));
         } else if let Some(pick) = picks.iter().find(|pick| !pick.splitn(2, "..").all(is_end)) {
             let cause = format!(
-                "NCCL_SRC_PICKS (or --pick) is `{}`, which does not name one commit or range",
+                "NCCL_SRC_PICKS is `{}`, which does not name one commit or range",
                 pick.escape_debug()
             );
             return Err(Error::new(cause, "give a commit, a range such as A..B, or a pull request's number"));
@@ -76,14 +73,14 @@ impl Revision {
     }
 
     /// git repeats parts of a URL in its messages.
-    pub fn without_secrets(&self, said: &str) -> String {
+    pub fn without_secrets(&self, printed: &str) -> String {
         let rest = self.url.split_once("://").map_or("", |(_, rest)| rest);
         let login = rest.rsplit_once('@').map_or("", |(login, _)| login);
         let password = login.split_once(':').map_or("", |(_, password)| password);
         let query = rest.split_once('?').map_or("", |(_, query)| query);
         let secrets = [login, password, query].into_iter().filter(|secret| !["", "git"].contains(secret));
-        secrets.fold(said.replace(&self.url, &self.public_url()), |said, secret| {
-            said.replace(secret, "(hidden)")
+        secrets.fold(printed.replace(&self.url, &self.public_url()), |printed, secret| {
+            printed.replace(secret, "(hidden)")
         })
     }
 }

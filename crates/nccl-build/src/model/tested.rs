@@ -113,9 +113,9 @@ impl TestedRelease {
 }
 
 /// The names and texts of the files of our fixes, in the order to apply them in.
-pub(crate) fn fix_files() -> Vec<(&'static str, &'static str)> {
+pub(crate) fn fix_files() -> impl Iterator<Item = (&'static str, &'static str)> {
     let named = RELEASE_FILES.iter().filter_map(|(path, text)| Some((path.split_once('/')?.1, *text)));
-    named.filter(|(name, _)| name.ends_with(".patch") || name.ends_with(".rules")).collect()
+    named.filter(|(name, _)| name.ends_with(".rules"))
 }
 
 #[cfg(test)]

@@ -2,24 +2,11 @@
 
 use std::path::Path;
 
-use crate::{
-    artifacts::{Artifacts, Provenance},
-    compile::plan::asked_kernels,
-    error::Result,
-    files,
-    model::{
-        archs::Archs,
-        manifest::{Entries, Entry, Manifest},
-        recipe::{BitcodeRecipe, Recipe},
-        release::Release,
-        tested::TestedRelease,
-        version,
-    },
-    settings::Context,
-    source::{Source, tree::Tree},
-    store::contents::{BITCODE_PATH, LTOIR_PATH, write_entries},
-    tools::cuda::Toolkit,
-};
+use crate::artifacts::{Artifacts, Provenance};
+use crate::model::{Archs, BitcodeRecipe, Entries, Entry, Manifest, Recipe, Release, TestedRelease, version};
+use crate::source::{Source, Tree};
+use crate::store::{BITCODE_PATH, LTOIR_PATH, contents::write_entries};
+use crate::{compile::request::asked_kernels, error::Result, files, settings::Context, tools::Toolkit};
 
 /// Apart from a real build's files, which may be in the same prefix.
 const FOLDER: &str = ".nccl-src-headers-only";
@@ -50,7 +37,7 @@ pub(super) fn install(context: &Context, prefix: &Path) -> Result<Artifacts> {
     let mut entries = match source.as_ref().filter(|source| source.is_at_hand(context)) {
         Some(source) => headers(source, source.tree(context)?),
         None => {
-            context.report.warn(
+            context.events.warn(
                 "the include folder has no nccl.h, since NCCL's source is not at hand and NCCL_SRC_HEADERS_ONLY \
                  downloads nothing; run `cargo nccl vendor` once, or name the source with NCCL_SRC_ARCHIVE",
             );
@@ -72,9 +59,9 @@ pub(super) fn install(context: &Context, prefix: &Path) -> Result<Artifacts> {
         archs: settings
             .archs
             .as_ref()
-            .map(|named| Archs(named.request.images.clone()).to_string())
+            .map(|named| Archs(named.list.images.clone()).to_string())
             .unwrap_or_default(),
-        kernels: asked_kernels(context, None)?.to_string(),
+        kernels: asked_kernels(settings, None)?.to_string(),
         bitcode: settings.bitcode.then(|| BitcodeRecipe { llvm_version: String::new(), arch: String::new() }),
         ltoir: settings.ltoir.then(String::new),
         windows: settings.target.is_windows().then(Default::default),

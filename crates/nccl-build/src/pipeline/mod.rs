@@ -1,4 +1,4 @@
-//! The order of a build: plan, look in the cache, compile, install.
+//! The order of a build: resolve, look in the cache, compile, install.
 
 mod headers_only;
 pub(crate) mod prebuilt;
@@ -9,22 +9,14 @@ use std::path::{Path, PathBuf};
 use prebuilt::Prebuilt;
 use stages::{Made, cached_or_compiled};
 
-use crate::{
-    artifacts::{Artifacts, Provenance},
-    compile::{self, driver::database, plan::Resolved},
-    error::{Error, ErrorKind, Result},
-    event::Event,
-    files,
-    model::{account::Account, recipe::Recipe},
-    plan::Plan,
-    settings::{Context, Origin},
-    source::{Source, fetch, makefiles},
-    store::{
-        cache::Cache,
-        contents::Contents,
-        install::{self, Prefix},
-    },
-};
+use crate::artifacts::{Artifacts, Provenance};
+use crate::compile::{driver, driver::database, request::Request};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::{Recipe, Report};
+use crate::settings::{Context, Origin};
+use crate::source::{Source, fetch, makefiles};
+use crate::store::{Cache, Contents, Prefix, install};
+use crate::{event::Event, files, plan::Plan, tools::paths};
 
 pub(crate) fn vendor(context: &Context, folders: &[&Path]) -> Result<(PathBuf, String)> {
     context.check(|subject| subject == "source")?;
@@ -45,52 +37,80 @@ pub(crate) fn vendor(context: &Context, folders: &[&Path]) -> Result<(PathBuf, S
     Ok((path, source.sha256))
 }
 
-pub(crate) fn plan(context: &Context) -> Result<Plan> {
-    if let Some(Prebuilt { contents: Contents { manifest, .. }, .. }) = Prebuilt::requested(context)? {
-        return Ok(Plan::new(manifest.key, manifest.plan, manifest.account, None, true));
+/// Runs `work` with a cache that can be written to: the user's, or else one that goes away.
+pub(crate) fn with_writable_cache<T>(context: &Context, work: impl FnOnce(&Cache) -> Result<T>) -> Result<T> {
+    if let Some(cache) =
+        context.settings.cache_dir.as_deref().map(Cache::at).filter(|cache| cache.prepare().is_ok())
+    {
+        return work(&cache);
     }
-    context.check(|_| true)?;
-    let mut resolved = Resolved::new(context)?;
-    let (key, cache) =
-        (resolved.key_after(resolved.additions.len()), context.settings.cache_dir.as_deref().map(Cache::at));
-    let tree = resolved.source.is_at_hand(context).then(|| resolved.source.tree(context).ok()).flatten();
-    let extras = tree.map(makefiles::extras);
-    if let Some(made) = cache.as_ref().and_then(|cache| stages::cached(context, cache, &resolved)) {
-        let manifest = made.built.contents.manifest;
-        return Ok(Plan::new(key, manifest.plan, manifest.account, Some(&resolved), true).offering(extras));
-    }
-    let foreseen = match resolved.source.is_at_hand(context) {
-        true => stages::with_writable(context, cache.as_ref(), |cache| {
-            compile::foresee(context, cache, &mut resolved)
-        })
-        .flatten(),
-        false => Err(Error::new("the source has not been downloaded", "")),
-    };
-    // A plan is of use on a machine that lacks the build tools too.
-    let (recipe, account) = foreseen.or_else(|error| {
-        let why = format!("not checked, since {}", error.problem().lines().next().unwrap_or_default());
-        let is_refused = [ErrorKind::Source, ErrorKind::Damaged].contains(&error.kind());
-        if is_refused { Err(error) } else { Ok((resolved.recipe.clone(), Account::without_passes(&why))) }
-    })?;
-    let recipe = resolved.additions.iter().fold(recipe, Recipe::with);
-    Ok(Plan::new(key, recipe, account, Some(&resolved), false).offering(extras))
+    let cache =
+        Cache::at(&paths::private_temporary_dir(context)?.join(format!("plan-{}", std::process::id())));
+    let done = cache.prepare().and_then(|()| work(&cache));
+    files::remove(cache.root()).and(done)
 }
 
-/// Builds with no shared cache: under OUT_DIR, where the objects serve the next run, or else in the prefix.
-fn compiled_privately(context: &Context, prefix: &Path, resolved: Resolved) -> Result<Made> {
-    let out_dir = context.settings.out_dir.as_deref();
-    let cache = Cache::at(&out_dir.unwrap_or(prefix).join(".nccl-src-work"));
-    cache.prepare()?;
-    let built = cached_or_compiled(context, &cache, resolved)?;
-    if out_dir.is_none() {
-        cache.prune(0, false)?;
-        files::remove(cache.root())?;
+pub(crate) fn plan(context: &Context) -> Result<Plan> {
+    if let Some(Prebuilt { contents: Contents { manifest, .. }, .. }) = Prebuilt::requested(context)? {
+        return Ok(Plan::new(manifest.key, manifest.plan, manifest.report, true));
     }
-    Ok(built)
+    let request = Request::new(context)?;
+    with_writable_cache(context, |cache| {
+        let build = driver::build_context(context, cache, request);
+        let (request, tree) = (&build.request, build.request.source.tree_at_hand(context));
+        let unchecked = |why: &str| {
+            (request.recipe.clone(), Report::without_passes(&format!("not checked, since {why}")))
+        };
+        let cached =
+            context.settings.cache_dir.as_deref().and_then(|root| stages::cached(&build, &Cache::at(root)));
+        let key = request.key_after(request.additions.len());
+        let plan = match cached.map(|made| made.built.contents.manifest) {
+            Some(manifest) => Plan::new(key, manifest.plan, manifest.report, true),
+            None => {
+                let (recipe, report) = match tree.map(|_| driver::foresee(&build)) {
+                    None => unchecked("the source has not been downloaded"),
+                    // A plan is of use on a machine that lacks the build tools too.
+                    Some(Err(error)) if ![ErrorKind::Source, ErrorKind::Damaged].contains(&error.kind()) => {
+                        unchecked(error.problem().lines().next().unwrap_or_default())
+                    }
+                    Some(foreseen) => foreseen?,
+                };
+                Plan::new(key, request.additions.iter().fold(recipe, Recipe::with), report, false)
+            }
+        };
+        Ok(plan.with_tools(request, tree.map(makefiles::extras)))
+    })
+}
+
+/// Without a cache that can be written to, it builds under OUT_DIR, where the objects serve the next run, or
+/// else in the prefix.
+fn made(context: &Context, prefix: &Path, request: Request) -> Result<Made> {
+    let (shared, out_dir) =
+        (context.settings.cache_dir.as_deref().map(Cache::at), context.settings.out_dir.as_deref());
+    let read_only = match shared.as_ref().map(|cache| (cache, cache.prepare())) {
+        Some((cache, Ok(()))) => return cached_or_compiled(&driver::build_context(context, cache, request)),
+        other => other.and_then(|(cache, prepared)| Some((cache, prepared.err()?))),
+    };
+    let own = Cache::at(&out_dir.unwrap_or(prefix).join(".nccl-src-work"));
+    own.prepare()?;
+    let build = driver::build_context(context, &own, request);
+    let made = read_only.as_ref().and_then(|(cache, _)| stages::cached(&build, cache)).map_or_else(
+        || {
+            read_only.iter().for_each(|(_, why)| {
+                context.events.warn(format!("building without the cache: {}", why.problem()))
+            });
+            cached_or_compiled(&build)
+        },
+        Ok,
+    )?;
+    if out_dir.is_none() {
+        own.prune(0, false).and_then(|_| files::remove(own.root()))?;
+    }
+    Ok(made)
 }
 
 pub(crate) fn build(context: &Context, prefix: &Path) -> Result<Artifacts> {
-    let (settings, report) = (&context.settings, &context.report);
+    let (settings, events) = (&context.settings, &context.events);
     if settings.headers_only {
         return headers_only::install(context, prefix);
     }
@@ -99,40 +119,28 @@ pub(crate) fn build(context: &Context, prefix: &Path) -> Result<Artifacts> {
         (None, ..) => None,
         _ => {
             let cause = "a compilation database names the files of a source folder that is compiled here";
-            return Err(Error::new(cause, "add --source-dir, and unset NCCL_SRC_PREBUILT"));
+            return Err(Error::new(cause, "set NCCL_SRC_DIR, and unset NCCL_SRC_PREBUILT"));
         }
     };
     if let Some(Prebuilt { contents, toolkit }) = Prebuilt::requested(context)? {
-        Prefix::lock(prefix, report)?.install(&contents)?;
+        Prefix::lock(prefix, events)?.install(&contents)?;
         let provenance = Provenance::CachedOrPrebuilt;
         return Ok(Artifacts::new(settings, prefix, contents.manifest, toolkit, provenance));
     }
 
-    context.check(|_| true)?;
-    let resolved = Resolved::new(context)?;
-    let toolkit = resolved.toolkit.clone();
-    let locked = Prefix::lock(prefix, report)?;
+    let request = Request::new(context)?;
+    let toolkit = request.tools.toolkit.clone();
+    let locked = Prefix::lock(prefix, events)?;
     install::check_before_building(prefix)?;
-    let cache = settings.cache_dir.as_deref().map(Cache::at);
-    let Made { built, provenance, failure } = match cache.as_ref().map(|cache| (cache, cache.prepare())) {
-        None => compiled_privately(context, prefix, resolved)?,
-        Some((cache, Ok(()))) => cached_or_compiled(context, cache, resolved)?,
-        Some((cache, Err(read_only))) => match stages::cached(context, cache, &resolved) {
-            Some(made) => made,
-            None => {
-                report.warn(format!("building without the cache: {}", read_only.problem()));
-                compiled_privately(context, prefix, resolved)?
-            }
-        },
-    };
+    let Made { built, provenance, failure } = made(context, prefix, request)?;
     if provenance != Provenance::Compiled {
-        report.phase("Cached", built.contents.manifest.summary());
+        events.phase("Cached", built.contents.manifest.summary());
     }
-    built.inputs.of_the_user().for_each(|path| report.emit(Event::PathRead(path)));
+    built.inputs.of_the_user().for_each(|path| events.emit(Event::PathRead(path)));
     locked.install(&built.contents)?;
     if let Some(error) = failure {
-        let held = built.contents.manifest.summary();
-        report.warn(format!("{} holds {held}, which is all that was built", prefix.display()));
+        let summary = built.contents.manifest.summary();
+        events.warn(format!("{} holds {summary}, which is all that was built", prefix.display()));
         return Err(error);
     }
     database.map_or(Ok(()), |(path, source)| database::write(&built.commands, source, prefix, path))?;

@@ -1,28 +1,14 @@
 //! Takes a bundle or prefix in place of compiling, if it is what the settings ask for.
 //! A setting that is left unset asks for nothing.
 
-use crate::{
-    donor::Donor,
-    error::{Error, Result},
-    event::Event,
-    hash,
-    model::{
-        archs::{Dialect, Request},
-        kernels::Kernels,
-        location::Location,
-        recipe::{Pick, Recipe},
-        release::Release,
-        version,
-    },
-    platform::{elf, runtimes},
-    settings::{Context, Origin},
-    source::{self, fetch, git},
-    store::{
-        archive::{BUNDLE_LIMITS, SOURCE_LIMITS},
-        contents::Contents,
-    },
-    tools::{cuda::Toolkit, gpus},
-};
+use crate::error::{Error, Result};
+use crate::model::{ArchList, Dialect, Kernels, Location, Pick, Recipe, Release, version};
+use crate::platform::{elf, runtimes};
+use crate::settings::{Context, Origin};
+use crate::source::{self, fetch, git};
+use crate::store::{BUNDLE_LIMITS, Contents, SOURCE_LIMITS};
+use crate::tools::{Toolkit, gpus};
+use crate::{compile::donor::Donor, event::Event, hash};
 
 pub(crate) struct Prebuilt {
     pub contents: Contents,
@@ -36,7 +22,7 @@ fn is_prefix(location: &Location) -> bool {
 
 fn read(context: &Context, location: &Location) -> Result<Contents> {
     if let Location::File(path) = location {
-        context.report.emit(Event::PathRead(path));
+        context.events.emit(Event::PathRead(path));
     }
     let bytes = match (location, &context.settings.source.sha256) {
         (Location::File(path), _) if path.is_dir() => return Contents::read_as_found(path),
@@ -50,28 +36,28 @@ fn read(context: &Context, location: &Location) -> Result<Contents> {
     Contents::from_bundle(&bytes).map_err(|error| error.within(location))
 }
 
-fn source_differences(context: &Context, held: &Recipe, location: &Location) -> Result<Vec<String>> {
+fn source_differences(context: &Context, built: &Recipe, location: &Location) -> Result<Vec<String>> {
     let settings = &context.settings.source;
     let mut lacks = Vec::new();
-    if let Some(release) = settings.release.as_ref().filter(|release| release.nccl_version() != held.version)
+    if let Some(release) = settings.release.as_ref().filter(|release| release.nccl_version() != built.version)
     {
-        lacks.push(format!("NCCL {} (it is {})", release.nccl_version(), held.version));
+        lacks.push(format!("NCCL {} (it is {})", release.nccl_version(), built.version));
     }
-    // Beside a bundle, the checksum is the bundle's own.
+    // With a bundle, the checksum is the bundle's own.
     let given = settings.sha256.clone().filter(|_| is_prefix(location));
     let named = match &settings.origin {
         Origin::Release => None,
         Origin::Git(revision) => {
             let commits = git::resolve(context, revision)?;
-            let (wanted, had) = (&commits[0].id, held.commit.as_deref().unwrap_or("none"));
+            let (wanted, had) = (&commits[0].id, built.commit.as_deref().unwrap_or("none"));
             lacks.extend((wanted != had).then(|| format!("commit {wanted} (it has {had})")));
             let picks = &commits[commits.len() - 1].picks;
             let ids = |picks: &[Pick]| {
                 Vec::from_iter(picks.iter().map(|pick| format!("{:.12}", pick.id))).join(", ")
             };
-            let differ = !picks.is_empty() && *picks != held.picks;
+            let differ = !picks.is_empty() && *picks != built.picks;
             lacks.extend(
-                differ.then(|| format!("just the picks {} (it has [{}])", ids(picks), ids(&held.picks))),
+                differ.then(|| format!("just the picks {} (it has [{}])", ids(picks), ids(&built.picks))),
             );
             None
         }
@@ -80,7 +66,7 @@ fn source_differences(context: &Context, held: &Recipe, location: &Location) -> 
             source::read_folder(context, folder, &source::read_patches(context)?)?.sha256(),
         )),
         Origin::Archive(Location::File(path)) => {
-            context.report.emit(Event::PathRead(path));
+            context.events.emit(Event::PathRead(path));
             Some(("NCCL_SRC_ARCHIVE", hash::sha256(&fetch::read_file(path, SOURCE_LIMITS.bytes)?)))
         }
         Origin::Archive(archive @ Location::Url(url)) => {
@@ -88,21 +74,21 @@ fn source_differences(context: &Context, held: &Recipe, location: &Location) -> 
             let pinned = release.map(|release| release.sha256.clone());
             // Fetching with the library's checksum shows whether the address serves that source.
             let served = || {
-                fetch::fetch(context, archive, &held.source_sha256, SOURCE_LIMITS.bytes)
+                fetch::fetch(context, archive, &built.source_sha256, SOURCE_LIMITS.bytes)
                     .map(|bytes| hash::sha256(&bytes))
             };
             Some(("NCCL_SRC_ARCHIVE", pinned.or(given.clone()).map_or_else(served, Ok)?))
         }
     };
     for (variable, sha256) in named.into_iter().chain(given.map(|sha256| ("NCCL_SRC_SHA256", sha256))) {
-        if sha256 != held.source_sha256 {
-            let had = &held.source_sha256;
+        if sha256 != built.source_sha256 {
+            let had = &built.source_sha256;
             lacks.push(format!("the source in {variable}, {sha256:.12} (it was built from {had:.12})"));
         }
     }
     let patches = source::read_patches(context)?;
     let held_patches: Vec<_> =
-        held.patches.iter().filter(|record| record.name == "user").map(|record| &record.sha256).collect();
+        built.patches.iter().filter(|record| record.name == "user").map(|record| &record.sha256).collect();
     let missing: Vec<_> =
         patches.iter().filter(|patch| !held_patches.contains(&&patch.record().sha256)).collect();
     lacks.extend(missing.iter().map(|patch| format!("the patch {}", patch.name)));
@@ -112,68 +98,69 @@ fn source_differences(context: &Context, held: &Recipe, location: &Location) -> 
     Ok(lacks)
 }
 
-fn output_differences(context: &Context, held: &Recipe) -> Result<Vec<String>> {
+fn output_differences(context: &Context, built: &Recipe) -> Result<Vec<String>> {
     let settings = &context.settings;
     let mut lacks = Vec::new();
-    if held.target != settings.target.triple {
-        lacks.push(format!("target {} (it is for {})", settings.target.triple, held.target));
+    if built.target != settings.target.triple {
+        lacks.push(format!("target {} (it is for {})", settings.target.triple, built.target));
     }
-    let images = Request::parse(&held.archs, Dialect::Ours)?.images;
+    let images = ArchList::parse(&built.archs, Dialect::Ours)?.images;
     for wanted in gpus::requested(context, None)?.unwrap_or_default().0 {
         if !images.iter().any(|image| image.covers(&wanted)) {
-            lacks.push(format!("architecture {wanted} (it has {})", held.archs));
+            lacks.push(format!("architecture {wanted} (it has {})", built.archs));
         }
     }
-    if !held.no_library {
-        let kernels: Kernels = held.kernels.parse()?;
+    if !built.no_library {
+        let kernels: Kernels = built.kernels.parse()?;
         let asked = settings.selection()?.unwrap_or_else(|| kernels.clone().joined(&settings.needs));
         let terms = kernels.lacks(&settings.target.runnable(asked));
         lacks.extend(
-            (!terms.is_empty()).then(|| format!("kernels {} (it has {})", terms.join(" "), held.kernels)),
+            (!terms.is_empty()).then(|| format!("kernels {} (it has {})", terms.join(" "), built.kernels)),
         );
     }
-    if let Some(donor) = Donor::requested(context)?.filter(|donor| Some(&donor.record) != held.donor.as_ref())
+    if let Some(donor) =
+        Donor::requested(context)?.filter(|donor| Some(&donor.record) != built.donor.as_ref())
     {
         lacks.push(format!("the donor in NCCL_SRC_KERNELS_FROM, {:.12}", donor.record.sha256));
     }
-    let missing = settings.extras.iter().filter(|folder| !held.extras.contains(folder));
+    let missing = settings.extras.iter().filter(|folder| !built.extras.contains(folder));
     lacks.extend(missing.map(|folder| format!("the extra {folder}")));
-    if let Some(label) = settings.label.as_ref().filter(|_| settings.label != held.label) {
-        lacks.push(format!("the label {label} (it is {})", held.full_version()));
+    if let Some(label) = settings.label.as_ref().filter(|_| settings.label != built.label) {
+        lacks.push(format!("the label {label} (it is {})", built.full_version()));
     }
     for (asked, has, what) in [
-        (settings.static_library, held.static_library, "the static library (--static)"),
-        (settings.bitcode, held.bitcode.is_some(), "the bitcode (--bitcode)"),
-        (settings.ltoir, held.ltoir.is_some(), "the LTO-IR (--ltoir)"),
-        (!settings.no_library, !held.no_library, "the library (it was built with --no-library)"),
-        (settings.debug_info, held.debug_info, "debug info (--debug-info)"),
-        (settings.stock, held.stock, "a stock build (--stock)"),
-        (settings.portable, held.portable, "a portable build (--portable)"),
+        (settings.static_library, built.static_library, "the static library "),
+        (settings.bitcode, built.bitcode.is_some(), "the bitcode "),
+        (settings.ltoir, built.ltoir.is_some(), "the LTO-IR (NCCL_SRC_LTOIR)"),
+        (!settings.no_library, !built.no_library, "the library (it was built with none)"),
+        (settings.debug_info, built.debug_info, "debug info (NCCL_SRC_DEBUG_INFO)"),
+        (settings.stock, built.stock, "a stock build (NCCL_SRC_STOCK)"),
+        (settings.portable, built.portable, "a portable build (NCCL_SRC_PORTABLE)"),
     ] {
         lacks.extend((asked && !has).then(|| what.to_owned()));
     }
-    if let Some(wanted) = settings.build_system.filter(|wanted| *wanted != held.build_system) {
-        lacks.push(format!("the build system {wanted} (it was built with {})", held.build_system));
+    if let Some(wanted) = settings.build_system.filter(|wanted| *wanted != built.build_system) {
+        lacks.push(format!("the build system {wanted} (it was built with {})", built.build_system));
     }
     let other_options =
-        settings.options.iter().filter(|(name, value)| held.options.get(*name) != Some(value));
+        settings.options.iter().filter(|(name, value)| built.options.get(*name) != Some(value));
     lacks.extend(
         other_options
             .map(|(name, value)| format!("the option {name}={value} (leave it out if that is its default)")),
     );
     if let Some(name) = &settings.tools.toolchain
         && version::parse(name.trim_start_matches("cuda-")).first()
-            != version::parse(&held.cuda_version).first()
+            != version::parse(&built.cuda_version).first()
     {
-        lacks.push(format!("CUDA {name} of NCCL_SRC_TOOLCHAIN (it was built with {})", held.cuda_version));
+        lacks.push(format!("CUDA {name} of NCCL_SRC_TOOLCHAIN (it was built with {})", built.cuda_version));
     }
     Ok(lacks)
 }
 
 /// The names of the flags and passed variables that the library was not built with.
-fn other_flags(context: &Context, held: &Recipe) -> Vec<String> {
+fn other_flags(context: &Context, built: &Recipe) -> Vec<String> {
     let (asked, had, environment) =
-        (&context.settings.flags, &held.flags, &context.settings.tools.environment);
+        (&context.settings.flags, &built.flags, &context.settings.tools.environment);
     let lists = [
         (&asked.cxx, &had.user_cxx, &["CXXFLAGS", "CPPFLAGS", "cxxflag"][..]),
         (&asked.link, &had.user_link, &["LDFLAGS", "ldflag"]),
@@ -184,30 +171,30 @@ fn other_flags(context: &Context, held: &Recipe) -> Vec<String> {
         lists.iter().any(|(asked, had, names)| asked != had && names.iter().any(|part| name.contains(part)))
     };
     let passed =
-        environment.passed.iter().filter(|name| held.environment.get(*name) != environment.keyed.get(*name));
+        environment.passed.iter().filter(|name| built.environment.get(*name) != environment.keyed.get(*name));
     asked.variables.iter().filter(differs).chain(passed).cloned().collect()
 }
 
 /// Differences that do no harm, or that come from variables which may be meant for other software.
-fn warn_of_the_rest(context: &Context, held: &Recipe, variables: &[String]) {
-    let (settings, report) = (&context.settings, &context.report);
+fn warn_of_the_rest(context: &Context, built: &Recipe, variables: &[String]) {
+    let (settings, events) = (&context.settings, &context.events);
     for name in variables {
-        report.warn(format!("{name} has no effect on the prebuilt NCCL, which was built without that value"));
+        events.warn(format!("{name} has no effect on the prebuilt NCCL, which was built without that value"));
     }
-    match (held.fast_compile, settings.fast_compile) {
+    match (built.fast_compile, settings.fast_compile) {
         (true, false) => {
-            report.warn("the prebuilt NCCL was built with --fast-compile, so its kernels are slower")
+            events.warn("the prebuilt NCCL was built with fast compile, so its kernels are slower")
         }
         (false, true) => {
-            report.warn("NCCL_SRC_FAST_COMPILE has no effect on the prebuilt NCCL, which is fully optimised")
+            events.warn("NCCL_SRC_FAST_COMPILE has no effect on the prebuilt NCCL, which is fully optimised")
         }
         _ => {}
     }
     let toolchain = settings.tools.toolchain.as_ref().map(|name| name.trim_start_matches("cuda-"));
-    if let Some(name) = toolchain.filter(|name| !held.cuda_version.starts_with(&format!("{name}."))) {
-        report.warn(format!(
+    if let Some(name) = toolchain.filter(|name| !built.cuda_version.starts_with(&format!("{name}."))) {
+        events.warn(format!(
             "NCCL_SRC_TOOLCHAIN is {name}, and the prebuilt NCCL was built with CUDA {}",
-            held.cuda_version
+            built.cuda_version
         ));
     }
 }
@@ -217,12 +204,12 @@ impl Prebuilt {
         let Some(location) = &context.settings.prebuilt else { return Ok(None) };
         context.check(|subject| subject != "C++ compiler")?;
         let contents = read(context, location).map_err(|error| error.within("NCCL_SRC_PREBUILT"))?;
-        let held = &contents.manifest.plan;
+        let built = &contents.manifest.plan;
         let (setters, variables): (Vec<_>, Vec<_>) =
-            other_flags(context, held).into_iter().partition(|name| name.contains("::"));
+            other_flags(context, built).into_iter().partition(|name| name.contains("::"));
         let setters = setters.iter().map(|setter| format!("the flags of {setter}")).collect();
         let lacks =
-            [source_differences(context, held, location)?, output_differences(context, held)?, setters]
+            [source_differences(context, built, location)?, output_differences(context, built)?, setters]
                 .concat();
         if !lacks.is_empty() {
             return Err(Error::new(
@@ -238,11 +225,11 @@ impl Prebuilt {
                     "this machine cannot load the prebuilt NCCL in {location}, which needs {}",
                     unmet.join(" and ")
                 ),
-                "pack one that was built with --portable, or unset NCCL_SRC_PREBUILT",
+                "pack one that was built with NCCL_SRC_PORTABLE=1, or unset NCCL_SRC_PREBUILT",
             ));
         }
-        warn_of_the_rest(context, held, &variables);
-        context.report.phase("Using", format!("prebuilt {}", held.summary()));
+        warn_of_the_rest(context, built, &variables);
+        context.events.phase("Using", format!("prebuilt {}", built.summary()));
         Ok(Some(Self { toolkit: Toolkit::find(context).ok(), contents }))
     }
 }

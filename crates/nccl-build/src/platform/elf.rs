@@ -10,10 +10,8 @@ use object::{
     },
 };
 
-use crate::{
-    hash,
-    model::{identity::OWNER, manifest::Requirements, version},
-};
+use crate::hash;
+use crate::model::{OWNER, Requirements, version};
 
 /// Both CPUs that CUDA runs on are 64-bit and little-endian.
 type Elf<'a> = ElfFile64<'a, LittleEndian>;

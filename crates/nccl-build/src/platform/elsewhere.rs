@@ -1,13 +1,8 @@
 //! A build on another system is refused before it needs any of these. They keep the crate compiling.
 
-use std::{
-    collections::BTreeSet,
-    fs::File,
-    io::{self, ErrorKind::Unsupported},
-    path::{Path, PathBuf},
-    process::{Child, Command, ExitStatus},
-    time::SystemTime,
-};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus};
+use std::{collections::BTreeSet, fs::File, io, io::ErrorKind::Unsupported, time::SystemTime};
 
 macro_rules! answer {
     ($($name:ident($($parameter:ty),*) -> $output:ty = $value:expr;)*) => {
@@ -20,6 +15,7 @@ answer! {
     set_mode(&Path, u32) -> io::Result<()> = Ok(());
     owner(&Path) -> Option<u32> = None;
     user_id() -> u32 = 0;
+    available_memory() -> Option<u64> = None;
     size_limit() -> Option<u64> = None;
     last_change(&Path) -> Option<SystemTime> = None;
     parents_stderr() -> Option<File> = None;

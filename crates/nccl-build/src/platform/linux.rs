@@ -1,25 +1,16 @@
 //! The calls to Linux that the standard library lacks, or has only for Unix.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ffi::OsStr,
-    fs::{self, File},
-    io,
-    mem::MaybeUninit,
-    os::{
-        fd::OwnedFd,
-        unix::{
-            ffi::OsStrExt,
-            fs::{MetadataExt, PermissionsExt},
-            process::{CommandExt, ExitStatusExt},
-        },
-    },
-    path::{Path, PathBuf},
-    process::{Child, Command, ExitStatus, Stdio},
-    time::{Duration, SystemTime},
-};
-
-use rustix::fs::{CWD, FileType, Mode, inotify};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{CString, OsStr};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, SystemTime};
+use std::{mem::MaybeUninit, os::unix::ffi::OsStrExt};
 
 pub(crate) use std::os::unix::fs::symlink;
 
@@ -37,11 +28,28 @@ pub(crate) fn owner(path: &Path) -> Option<u32> {
 }
 
 pub(crate) fn user_id() -> u32 {
-    rustix::process::geteuid().as_raw()
+    // SAFETY: It takes nothing and cannot fail.
+    unsafe { libc::geteuid() }
+}
+
+/// The number after `label` in a file of the kernel's.
+fn number_in(path: &str, label: &str) -> Option<u64> {
+    fs::read_to_string(path).ok()?.split_once(label)?.1.split_whitespace().next()?.parse().ok()
 }
 
 pub(crate) fn size_limit() -> Option<u64> {
-    rustix::process::getrlimit(rustix::process::Resource::Fsize).current
+    number_in("/proc/self/limits", "Max file size")
+}
+
+/// In bytes, within the limit of a container, under either version of cgroups.
+pub(crate) fn available_memory() -> Option<u64> {
+    let left = |(folder, limit, used)| {
+        let number = |file, label| number_in(&format!("/sys/fs/cgroup/{folder}/memory.{file}"), label);
+        Some(number(limit, "")?.saturating_sub(number("stat", used)?))
+    };
+    let in_container =
+        [(".", "max", "anon "), ("memory", "limit_in_bytes", "total_rss ")].into_iter().filter_map(left);
+    in_container.chain(number_in("/proc/meminfo", "MemAvailable:").map(|kib| kib << 10)).min()
 }
 
 /// By the system's own record, which no program can set.
@@ -82,33 +90,57 @@ pub(crate) fn wait(child: Child) -> io::Result<(ExitStatus, f64, u64)> {
     Ok((ExitStatus::from_raw(status), seconds.iter().sum(), usage.ru_maxrss as u64 >> 10))
 }
 
+/// Hands a path to a call that returns a negative number if it fails.
+fn with_path(path: &Path, call: impl FnOnce(*const libc::c_char) -> i32) -> io::Result<i32> {
+    let returned = call(CString::new(path.as_os_str().as_bytes())?.as_ptr());
+    if returned < 0 { Err(io::Error::last_os_error()) } else { Ok(returned) }
+}
+
 pub(crate) fn free_bytes(folder: &Path) -> Option<u64> {
-    rustix::fs::statvfs(folder).ok().map(|disk| disk.f_bavail * disk.f_frsize)
+    // SAFETY: It holds only integers, and the call gets a C string and a place for it.
+    let mut disk: libc::statvfs = unsafe { std::mem::zeroed() };
+    with_path(folder, |path| unsafe { libc::statvfs(path, &mut disk) })
+        .ok()
+        .map(|_| disk.f_bavail * disk.f_frsize)
 }
 
 pub(crate) fn make_pipe(path: &Path) -> io::Result<()> {
-    Ok(rustix::fs::mknodat(CWD, path, FileType::Fifo, Mode::RUSR | Mode::WUSR, 0)?)
+    // SAFETY: It gets a C string.
+    with_path(path, |path| unsafe { libc::mkfifo(path, 0o600) }).map(drop)
 }
 
 /// Notes which files in some folders any program opens.
-pub(crate) struct Watcher(OwnedFd, BTreeMap<i32, PathBuf>);
+pub(crate) struct Watcher(File, BTreeMap<i32, PathBuf>);
 
 impl Watcher {
     pub fn new(folders: BTreeSet<PathBuf>) -> io::Result<Self> {
-        let events = inotify::init(inotify::CreateFlags::NONBLOCK | inotify::CreateFlags::CLOEXEC)?;
-        let watch = |folder| Ok((inotify::add_watch(&events, &folder, inotify::WatchFlags::OPEN)?, folder));
-        let watches = folders.into_iter().map(watch).collect::<io::Result<_>>()?;
+        // SAFETY: The new descriptor has no other owner, and each later call gets it and a C string.
+        let events = match unsafe { libc::inotify_init1(libc::IN_NONBLOCK | libc::IN_CLOEXEC) } {
+            ..0 => return Err(io::Error::last_os_error()),
+            descriptor => unsafe { File::from_raw_fd(descriptor) },
+        };
+        let watch = |path| unsafe { libc::inotify_add_watch(events.as_raw_fd(), path, libc::IN_OPEN) };
+        let watches = folders
+            .into_iter()
+            .map(|folder| Ok((with_path(&folder, watch)?, folder)))
+            .collect::<io::Result<_>>()?;
         Ok(Self(events, watches))
     }
 
     /// Nothing if there were too many to note.
-    pub fn opened(self) -> Option<BTreeSet<PathBuf>> {
-        let (mut opened, mut buffer) = (BTreeSet::new(), [MaybeUninit::uninit(); 4096]);
-        let mut reader = inotify::Reader::new(&self.0, &mut buffer);
-        while let Ok(event) = reader.next() {
-            let folder = self.1.get(&event.wd())?;
-            let name = event.file_name().filter(|_| !event.events().contains(inotify::ReadFlags::ISDIR));
-            opened.extend(name.map(|name| folder.join(OsStr::from_bytes(name.to_bytes()))));
+    pub fn opened(mut self) -> Option<BTreeSet<PathBuf>> {
+        let (mut opened, mut buffer) = (BTreeSet::new(), [0; 1 << 14]);
+        while let Ok(length @ 1..) = self.0.read(&mut buffer) {
+            let mut events = &buffer[..length];
+            while let Some(header) = events.split_off(..size_of::<libc::inotify_event>()) {
+                let [watch, mask, _, length] =
+                    std::array::from_fn(|field| u32::from_ne_bytes(header.as_chunks().0[field]));
+                let (folder, name) = (
+                    self.1.get(&(watch as i32))?,
+                    events.split_off(..length as usize)?.split(|byte| *byte == 0).next()?,
+                );
+                opened.extend((mask & libc::IN_ISDIR == 0).then(|| folder.join(OsStr::from_bytes(name))));
+            }
         }
         Some(opened)
     }

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use super::elf;
-use crate::model::{manifest::Requirements, version};
+use crate::model::{Requirements, version};
 
 /// The C library that this process runs on.
 fn libc() -> Option<PathBuf> {

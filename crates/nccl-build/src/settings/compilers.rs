@@ -1,19 +1,12 @@
 //! The user's compiler and flags. The `cc` crate decides what the variables mean.
 
-use std::{
-    collections::BTreeMap,
-    ffi::OsString,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{collections::BTreeMap, ffi::OsString};
 
-use super::{
-    reader::{Named, Reader},
-    table::{self, Setting},
-};
-use crate::{
-    error::{Error, Result},
-    model::target::Target,
-};
+use super::reader::{Named, Reader};
+use super::table::{self, Setting};
+use crate::error::{Error, Result};
+use crate::model::Target;
 
 const SUBJECT: &str = "C++ compiler";
 

@@ -1,4 +1,4 @@
-//! Setters and variables, read once into plain data. Nothing above this floor reads the environment.
+//! Setters and variables, read once into plain data. Nothing above this layer reads the environment.
 
 mod compilers;
 mod environment;
@@ -9,11 +9,9 @@ pub(crate) mod table;
 mod tests;
 pub(crate) mod values;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ffi::OsString,
-    path::{Path, PathBuf},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
 
 pub(crate) use compilers::UserFlags;
 use environment::ToolEnvironment;
@@ -22,17 +20,9 @@ use reader::{Problem, Reader};
 pub use source::KEPT_BY_CARGO_VENDOR;
 pub(crate) use source::{Origin, SourceSettings};
 
-use crate::{
-    error::{Error, ErrorKind, Result},
-    event::{Event, Reporter},
-    model::{
-        archs::{Dialect, Request},
-        kernels::Kernels,
-        location::Location,
-        recipe::BuildSystem,
-        target::Target,
-    },
-};
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::{Event, Events};
+use crate::model::{ArchList, BuildSystem, Dialect, Kernels, Location, Target};
 
 const DEFAULT_CACHE_SIZE: u64 = 5 << 30;
 
@@ -41,7 +31,7 @@ const TELLING_OPTIONS: &str =
     "RDMA_CORE MLX5DV NET_PROFILER MAX_EXT_NET_PLUGINS PROFAPI CUDARTLIB BITCODE_LIB_ARCH ASAN UBSAN";
 
 /// What the setters of `Build` have said.
-#[derive(Clone, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Given {
     /// By the name of the variable that each wins over.
     pub values: BTreeMap<&'static str, OsString>,
@@ -64,7 +54,7 @@ pub(crate) struct Given {
 #[derive(Clone)]
 pub(crate) struct NamedArchs {
     pub origin: &'static str,
-    pub request: Request,
+    pub list: ArchList,
     /// Variables of lower rank that ask for something else.
     pub overruled: Vec<&'static str>,
 }
@@ -81,6 +71,7 @@ pub(crate) struct ToolSettings {
     pub cuda_inc: Option<PathBuf>,
     pub cuda_lib: Option<PathBuf>,
     pub cudart_dir: Option<PathBuf>,
+    pub windows_cudart_dir: Option<PathBuf>,
     /// For Linux. In a build for Windows, only nvcc uses it.
     pub cxx: Option<Named>,
     pub mingw: Option<Named>,
@@ -147,14 +138,14 @@ pub(crate) struct Settings {
 /// What every step of a build is handed.
 pub(crate) struct Context {
     pub settings: Settings,
-    pub report: Reporter,
+    pub events: Events,
 }
 
 impl Context {
-    pub fn new(settings: Settings, report: Reporter) -> Self {
-        settings.watched.iter().for_each(|name| report.emit(Event::VariableRead(name)));
-        settings.warnings.iter().for_each(|warning| report.warn(warning));
-        Self { settings, report: report.noting_once() }
+    pub fn new(settings: Settings, events: Events) -> Self {
+        settings.watched.iter().for_each(|name| events.emit(Event::VariableRead(name)));
+        settings.warnings.iter().for_each(|warning| events.warn(warning));
+        Self { settings, events: events.noting_once() }
     }
 
     /// Fails on the first wrong setting whose subject matters to the caller.
@@ -179,31 +170,35 @@ fn read_archs(reader: &mut Reader<'_>) -> Option<NamedArchs> {
     for &(setting, dialect) in [(table::ARCHS, Dialect::Ours)].iter().chain(others) {
         let means_unset = |text: &String| dialect == Dialect::CMake && reader::on_or_off(text) == Some(false);
         let Some(text) = reader.text(setting).filter(|text| !means_unset(text)) else { continue };
-        let origin = if reader.is_given(setting) { setting.flag } else { setting.variable };
-        set.push((origin, Request::parse(&text, dialect)));
+        set.push((setting.variable, ArchList::parse(&text, dialect)));
         // Ours is meant to overrule the others.
         if setting.variable == table::ARCHS.variable {
             break;
         }
     }
-    let (origin, request) = set.first()?.clone();
-    let overruled = set.iter().filter(|(_, other)| *other != request).map(|(name, _)| *name).collect();
-    let named = request.map(|request| Some(NamedArchs { origin, request, overruled }));
+    let (origin, list) = set.first()?.clone();
+    let overruled = set.iter().filter(|(_, other)| *other != list).map(|(name, _)| *name).collect();
+    let named = list.map(|list| Some(NamedArchs { origin, list, overruled }));
     reader.checked("architectures", named.map_err(|error| NamedArchs::blame(origin, error)))
 }
 
 impl NamedArchs {
-    /// Another tool's variable may be right for that tool, so ours is offered too.
+    /// Another tool's variable may be right for that tool, so ours is named too.
     pub fn blame(origin: &str, error: Error) -> Error {
-        let is_ours = [table::ARCHS.variable, table::ARCHS.flag].contains(&origin);
         let error = error.within(origin);
-        if is_ours { error } else { error.or(format!("set NCCL_SRC_ARCHS, which wins over {origin}")) }
+        if origin == table::ARCHS.variable {
+            error
+        } else {
+            error.or(format!("set NCCL_SRC_ARCHS, which wins over {origin}"))
+        }
     }
 }
 
 fn read_tools(reader: &mut Reader<'_>, target: &Target, user_cache_dir: Option<&Path>) -> ToolSettings {
     let (cxx, cxx_wrapper) = compilers::compiler(reader, target);
-    let (cxx, mingw) = if target.is_windows() { (None, cxx) } else { (cxx, None) };
+    let named = (cxx, reader.path(table::CUDART_DIR));
+    let ((cxx, cudart_dir), (mingw, windows_cudart_dir)) =
+        if target.is_windows() { ((None, None), named) } else { (named, (None, None)) };
     let nvccs_cxx = compilers::nvccs_compiler(reader, target);
     let cxx = cxx.or(nvccs_cxx.clone());
     let cuda_home = [table::CUDA_HOME, table::CUDA_PATH, table::CUDA_ROOT, table::CMAKE_CUDA_ROOT]
@@ -220,7 +215,8 @@ fn read_tools(reader: &mut Reader<'_>, target: &Target, user_cache_dir: Option<&
         virtual_env: reader.unwatched("VIRTUAL_ENV").map(PathBuf::from),
         cuda_inc: reader.path(table::CUDA_INC),
         cuda_lib: reader.path(table::CUDA_LIB),
-        cudart_dir: reader.path(table::CUDART_DIR),
+        cudart_dir,
+        windows_cudart_dir,
         cxx,
         mingw,
         nvccs_cxx,

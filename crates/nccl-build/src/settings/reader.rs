@@ -1,16 +1,12 @@
 //! Turns variables into values. It notes each one that Cargo must watch, and each one that is wrong.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    ffi::{OsStr, OsString},
-    path::{Path, PathBuf},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
 
 use super::table::{SETTINGS, Setting};
-use crate::{
-    error::{Error, IoResultExt, Result},
-    model::{kernels::nearest, location::Location},
-};
+use crate::error::{Error, IoResultExt, Result};
+use crate::{model::Location, model::kernels::nearest};
 
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
 

@@ -1,22 +1,12 @@
 //! The settings that say which source to build.
 
-use std::{
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use super::{
-    reader::{Reader, Variables},
-    table, values,
-};
-use crate::{
-    error::Error,
-    model::{
-        location::Location,
-        release::Release,
-        revision::{self, Revision},
-    },
-};
+use super::reader::{Reader, Variables};
+use super::{table, values};
+use crate::error::Error;
+use crate::model::{Location, Release, Revision, revision};
 
 /// `cargo vendor` deletes all else in its folder that is no crate.
 pub const KEPT_BY_CARGO_VENDOR: &str = ".nccl-src";
@@ -80,10 +70,10 @@ fn read_origin(reader: &mut Reader<'_>, picks: &[String]) -> Origin {
         && reader.os(table::REV).is_some()
         && !(git && reader.os(table::GIT).is_some())
     {
-        let cause = "NCCL_SRC_REV (or --rev) is given with no repository";
+        let cause = "NCCL_SRC_REV is given with no repository";
         reader.checked::<()>(
             "source",
-            Err(Error::new(cause, "set NCCL_SRC_GIT (or --git), or name a release with --release")),
+            Err(Error::new(cause, "set NCCL_SRC_GIT, or name a release with NCCL_SRC_VERSION")),
         );
     }
     first.map_or(Origin::Release, |(_, origin)| origin)
@@ -113,11 +103,8 @@ pub(super) fn read(
         if picks.is_empty() { listed.split_whitespace().map(Into::into).collect() } else { picks.to_vec() };
     let origin = read_origin(reader, &picks);
     if !picks.is_empty() && !matches!(origin, Origin::Git(_)) {
-        let cause = "NCCL_SRC_PICKS (or --pick) is given with no repository";
-        reader.checked::<()>(
-            "source",
-            Err(Error::new(cause, "set NCCL_SRC_GIT and NCCL_SRC_REV (or --git and --rev)")),
-        );
+        let cause = "NCCL_SRC_PICKS is given with no repository";
+        reader.checked::<()>("source", Err(Error::new(cause, "set NCCL_SRC_GIT and NCCL_SRC_REV")));
     }
     let is_named = |path: &PathBuf| !path.as_os_str().is_empty();
     let patches = if patches.is_empty() {

@@ -104,7 +104,7 @@ fn the_compiler_may_have_a_cache_before_it_and_may_come_from_nvccs_variable() {
 fn each_tools_architecture_variable_keeps_its_meaning_and_its_turn() {
     let archs = |variables: &[(&str, &str)]| {
         let named = read(variables).archs.unwrap();
-        (crate::model::archs::Archs(named.request.images).to_string(), named.overruled)
+        (crate::model::archs::Archs(named.list.images).to_string(), named.overruled)
     };
     let variables = [
         ("NCCL_SRC_ARCHS", "75", "sm_75"),
@@ -124,8 +124,8 @@ fn each_tools_architecture_variable_keeps_its_meaning_and_its_turn() {
         archs(&[("TORCH_CUDA_ARCH_LIST", "9.0"), ("NVCC_GENCODE", "-arch=sm_80")]).1,
         ["NVCC_GENCODE"]
     );
-    let said = problem(&[("CUDAARCHS", "7")]);
-    assert!(said.starts_with("CUDAARCHS") && said.contains("set NCCL_SRC_ARCHS"), "{said}");
+    let printed = problem(&[("CUDAARCHS", "7")]);
+    assert!(printed.starts_with("CUDAARCHS") && printed.contains("set NCCL_SRC_ARCHS"), "{printed}");
 }
 
 #[test]

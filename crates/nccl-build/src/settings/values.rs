@@ -3,10 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::reader::on_or_off;
-use crate::{
-    error::{Error, Result},
-    model::recipe::BuildSystem,
-};
+use crate::error::{Error, Result};
+use crate::model::BuildSystem;
 
 /// Reads sizes such as `500M`, `5GiB` and `1.5 GB`. Units are powers of 1024.
 pub fn parse_size(text: &str) -> Result<u64> {

@@ -8,13 +8,9 @@ use ureq::{
     tls::{Certificate, RootCerts, TlsConfig},
 };
 
-use crate::{
-    error::{Error, ErrorKind, Result},
-    event::Event,
-    files::too_large,
-    model::location::Location,
-    settings::{Context, SourceSettings, Variables},
-};
+use crate::error::{Error, ErrorKind, Result};
+use crate::settings::{Context, SourceSettings, Variables};
+use crate::{event::Event, files::too_large, model::Location};
 
 const ATTEMPTS: u32 = 3;
 
@@ -106,7 +102,7 @@ fn attempt(context: &Context, url: &str, limit: u64) -> Result<Vec<u8>, Failure>
                 return Err(Failure::Passing(format!("the transfer stopped after {count} bytes: {why}")));
             }
         }
-        context.report.emit(Event::Download(bytes.len() as u64, total));
+        context.events.emit(Event::Download(bytes.len() as u64, total));
     }
     Err(Failure::TooLarge)
 }
@@ -121,14 +117,14 @@ pub(super) fn download(context: &Context, url: &str, limit: u64) -> Result<Vec<u
         )
         .of_kind(ErrorKind::Download)
     };
-    context.report.emit(Event::Phase("Downloading", &shown));
+    context.events.emit(Event::Phase("Downloading", &shown));
     let mut tries = 1;
     loop {
         match attempt(context, url, limit) {
             Ok(bytes) => return Ok(bytes),
             Err(Failure::TooLarge) => return Err(too_large(&shown, limit)),
             Err(Failure::Passing(reason)) if tries < ATTEMPTS => {
-                context.report.emit(Event::Phase("Retrying", &reason));
+                context.events.emit(Event::Phase("Retrying", &reason));
                 thread::sleep(Duration::from_millis(500) * tries);
                 tries += 1;
             }

@@ -2,18 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{
-    error::{Error, Result},
-    files, hash,
-    model::{location::Location, release::Release},
-    settings::{Context, Settings},
-    store::cache::Cache,
-};
+use crate::error::{Error, Result};
+use crate::model::{Location, Release};
+use crate::settings::{Context, Settings};
+use crate::{files, hash, store::Cache};
 
 pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Vec<u8>> {
     if path.is_dir() {
         let cause = format!("{} is a folder, not an archive", path.display());
-        return Err(Error::new(cause, "name a source folder with NCCL_SRC_DIR (or --source-dir)"));
+        return Err(Error::new(cause, "name a source folder with NCCL_SRC_DIR"));
     }
     files::read_at_most(path, limit)
 }
@@ -60,11 +57,11 @@ pub(crate) fn fetch(context: &Context, location: &Location, sha256: &str, limit:
         let copy = Location::File(path.clone());
         match fetch(context, &copy, sha256, limit) {
             Ok(bytes) => {
-                context.report.note(format!("archive: {copy}"));
+                context.events.note(format!("archive: {copy}"));
                 return Ok(bytes);
             }
             Err(error) if path.exists() => {
-                context.report.warn(format!("ignoring a damaged copy: {}", error.problem()));
+                context.events.warn(format!("ignoring a damaged copy: {}", error.problem()));
                 looked += &format!("\n  {copy} (wrong sha256)");
             }
             Err(_) => looked += &format!("\n  {copy} (missing)"),
@@ -100,6 +97,6 @@ pub(crate) fn keep_in_cache(context: &Context, bytes: &[u8], sha256: &str) {
         && let Err(error) =
             cache.prepare().and_then(|()| files::write_if_changed(&cache.archive(sha256), bytes))
     {
-        context.report.note(error.problem());
+        context.events.note(error.problem());
     }
 }

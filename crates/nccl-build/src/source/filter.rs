@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use crate::model::manifest::MANIFEST_PATH;
+use crate::model::MANIFEST_PATH;
 
 /// A folder that holds one of these is some tool's output: Cargo's, CMake's, make's, Python's or ours.
 const SIGNS_OF_OUTPUT: [&str; 8] = [
@@ -32,10 +32,6 @@ pub(crate) fn is_noise(path: &str) -> bool {
 /// Whether a folder is read without this, unless its files name it.
 pub(crate) fn is_left_out(path: &str) -> bool {
     is_noise(path) || path.split('/').any(|name| name.starts_with('.'))
-}
-
-pub(crate) fn is_cmake_file(name: &str) -> bool {
-    name.ends_with("CMakeLists.txt") || name.contains(".cmake")
 }
 
 /// A project, prefix or cache inside the source would otherwise see its own output as a change.

@@ -2,16 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    filter::{self, is_cmake_file},
-    makefiles::is_makefile,
-    tree::{Tree, VERSION_FILE},
-};
-use crate::model::tested::TestedRelease;
-
-fn is_compiled(name: &str) -> bool {
-    [".cc", ".cpp", ".cu"].iter().any(|end| name.ends_with(end))
-}
+use super::tree::{Tree, VERSION_FILE};
+use super::{filter, makefiles::is_makefile};
+use crate::model::TestedRelease;
+use crate::model::endings::{is_build_file, is_code, is_source};
 
 fn only_names_a_version(text: &str) -> bool {
     let is_plain = |line: &str| {
@@ -24,8 +18,6 @@ fn only_names_a_version(text: &str) -> bool {
 
 /// Whether each file that was changed, added or removed is a source or a header.
 pub(super) fn differ_only_in_code(release: &Tree, patched: &Tree) -> bool {
-    let is_code =
-        |name: &str| is_compiled(name) || [".h", ".hpp", ".cuh"].iter().any(|end| name.ends_with(end));
     let mut names = release.0.keys().chain(patched.0.keys());
     names.all(|name| is_code(name) || release.0.get(name) == patched.0.get(name))
 }
@@ -36,7 +28,7 @@ impl TestedRelease {
         let known = self.known_files();
         let is_changed = |(name, digest): &(&&str, &&str)| {
             let is_only_a_version = **name == VERSION_FILE && only_names_a_version(&tree.text(name));
-            let is_build_file = !is_compiled(name) && counts(name) && !is_only_a_version;
+            let is_build_file = !is_source(name) && counts(name) && !is_only_a_version;
             is_build_file && tree.0.get(**name).is_some_and(|bytes| Self::digest(bytes) != **digest)
         };
         let added = tree.0.keys().find(|name| is_makefile(name) && !known.contains_key(name.as_str()));
@@ -51,11 +43,11 @@ impl TestedRelease {
         let (units, mut headers) = (self.units(), tree.clone());
         headers.0.retain(|name, _| {
             let is_read = !name.starts_with(&units.unread) || name.starts_with(&units.read_all_the_same);
-            let is_build_file = is_makefile(name) || is_cmake_file(name) || name.ends_with(".py");
+
             name.starts_with("src/")
                 && is_read
-                && !is_build_file
-                && !is_compiled(name)
+                && !is_build_file(name)
+                && !is_source(name)
                 && !filter::is_left_out(name)
         });
         headers.sha256()
@@ -64,7 +56,7 @@ impl TestedRelease {
     /// The sources that are the release's, byte for byte.
     pub fn unchanged_sources(&self, tree: &Tree) -> BTreeSet<&'static str> {
         let is_unchanged = |(name, digest): &(&str, &str)| {
-            is_compiled(name) && tree.0.get(*name).is_some_and(|bytes| Self::digest(bytes) == *digest)
+            is_source(name) && tree.0.get(*name).is_some_and(|bytes| Self::digest(bytes) == *digest)
         };
         self.known_files().into_iter().filter(is_unchanged).map(|(name, _)| name).collect()
     }

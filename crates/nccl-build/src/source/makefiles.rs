@@ -3,15 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::tree::Tree;
-use crate::{
-    error::{Error, Result},
-    model::kernels::nearest,
-};
+use crate::error::{Error, Result};
+use crate::model::kernels::nearest;
 
 /// Variables that nccl-src sets, and what to use in their place.
 const RESERVED: &[(&str, &str)] = &[
-    ("NVCC_GENCODE NVCC_GENCODE_LDMC_FP8", "use NCCL_SRC_ARCHS (or --arch)"),
-    ("ONLY_FUNCS", "use NCCL_SRC_KERNELS (or --kernels)"),
+    ("NVCC_GENCODE NVCC_GENCODE_LDMC_FP8", "use NCCL_SRC_ARCHS"),
+    ("ONLY_FUNCS", "use NCCL_SRC_KERNELS"),
     ("BUILDDIR PREFIX", "use --prefix"),
     ("EMIT_LLVM_IR", "use the `bitcode` feature (or --bitcode)"),
     ("CLANG OPT LLVM_DIS LLVM_AS", "use NCCL_SRC_CLANG"),
@@ -105,10 +103,7 @@ pub(super) fn checked_options(
             let switches: Vec<_> = switches.map(|(name, _)| name.as_str()).collect();
             Error::new(
                 format!("`{name}` is not an option of this NCCL's Makefile; did you mean `{nearest}`?"),
-                format!(
-                    "correct NCCL_SRC_OPTIONS (or --option); among its options are {}",
-                    switches.join(", ")
-                ),
+                format!("correct NCCL_SRC_OPTIONS; among its options are {}", switches.join(", ")),
             )
         })?;
         if default.as_ref() != Some(value) {
@@ -134,10 +129,7 @@ pub(crate) fn check_extra(tree: &Tree, folder: &str) -> Result<()> {
         return Ok(());
     }
     let cause = format!("`{folder}` is not a folder of this source that has a Makefile of its own");
-    Err(Error::new(
-        cause,
-        format!("correct NCCL_SRC_EXTRAS (or --extra); this source has: {}", known.join(" ")),
-    ))
+    Err(Error::new(cause, format!("correct NCCL_SRC_EXTRAS; this source has: {}", known.join(" "))))
 }
 
 /// CUDA 13 needs C++17, and releases before it have an older standard written in.

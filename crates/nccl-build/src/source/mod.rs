@@ -6,6 +6,7 @@ pub(crate) mod fetch;
 pub(crate) mod filter;
 pub(crate) mod fixes;
 pub(crate) mod git;
+pub(crate) mod includes;
 pub(crate) mod known;
 pub(crate) mod makefiles;
 mod named;
@@ -14,22 +15,21 @@ mod requested;
 pub(crate) mod tokens;
 pub(crate) mod tree;
 
-use std::{
-    cell::OnceCell,
-    collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
-};
+pub(crate) use fixes::{Fix, Outcome};
+pub(crate) use patch::Patch;
+pub(crate) use tokens::Token;
+pub(crate) use tree::Tree;
 
-use patch::Patch;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
 use requested::Archive;
-use tree::Tree;
 
-use crate::{
-    error::{Error, Result},
-    event::Event,
-    model::{recipe::Pick, release::Release, tested::TestedRelease, version},
-    settings::{Context, Origin},
-};
+use crate::error::{Error, Result};
+use crate::model::{Pick, Release, TestedRelease, version};
+use crate::settings::{Context, Origin};
+use crate::{event::Event, model::endings::is_cmake_file};
 
 pub(crate) struct Source {
     /// Such as `2.29.7`.
@@ -41,7 +41,7 @@ pub(crate) struct Source {
     pub commit: Option<String>,
     pub archive: Option<Archive>,
     pub folder: Option<PathBuf>,
-    /// The files and folders beside that one which its build files name.
+    /// The files and folders next to that one which its build files name.
     pub neighbours: Vec<PathBuf>,
     pub user_patches: Vec<Patch>,
     /// A pinned release with no patch of the user's. Its checksum says all, so a plan need not read it.
@@ -58,7 +58,7 @@ pub(crate) fn with_users_patches(context: &Context, tree: &Tree, patches: &[Patc
         wrong_order(tree, patches).map_or(error.clone(), |fix| Error::new(error.problem(), fix))
     };
     for patch in patches {
-        patch.apply(&mut patched).map_err(explained)?.iter().for_each(|line| context.report.warn(line));
+        patch.apply(&mut patched).map_err(explained)?.iter().for_each(|line| context.events.warn(line));
     }
     Ok(patched)
 }
@@ -75,7 +75,7 @@ fn wrong_order(tree: &Tree, patches: &[Patch]) -> Option<String> {
 }
 
 pub(crate) fn read_patches(context: &Context) -> Result<Vec<Patch>> {
-    let read = context.settings.source.patches.iter().map(|path| patch::read_users(path, &context.report));
+    let read = context.settings.source.patches.iter().map(|path| patch::read_users(path, &context.events));
     Ok(read.collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -83,25 +83,23 @@ pub(crate) fn read_folder(context: &Context, folder: &Path, patches: &[Patch]) -
     let mut dot_names = named::DotNames::default();
     let texts = patches.iter().map(|patch| &patch.text).chain(context.settings.options.values());
     texts.for_each(|text| dot_names.read(text));
-    Tree::from_folder(folder, dot_names, &context.report).map_err(|error| error.within("NCCL_SRC_DIR"))
+    Tree::from_folder(folder, dot_names, &context.events).map_err(|error| error.within("NCCL_SRC_DIR"))
 }
 
-/// What lies beside `folder` and is named by the build files. Has Cargo watch each outside file that they name.
+/// What lies next to `folder` and is named by the build files. Has Cargo watch each outside file that they name.
 fn find_neighbours(context: &Context, tree: &Tree, folder: Option<&Path>) -> Vec<PathBuf> {
     let counts = |name: &str| {
         let is_in_extra = context.settings.extras.iter().any(|extra| Path::new(name).starts_with(extra));
-        is_in_extra
-            || makefiles::is_makefile(name)
-            || !makefiles::is_apart(name) && filter::is_cmake_file(name)
+        is_in_extra || makefiles::is_makefile(name) || !makefiles::is_apart(name) && is_cmake_file(name)
     };
     let (mut read, mut neighbours) = (named::absolute(&tree.0, counts), BTreeSet::new());
     if let Some(parent) = folder.and_then(|folder| Some(folder.canonicalize().ok()?.parent()?.to_owned())) {
-        for path in named::beside(&tree.0, counts) {
+        for path in named::outside(&tree.0, counts) {
             neighbours.insert(parent.join(path.split('/').next().unwrap_or_default()));
             read.insert(parent.join(path));
         }
     }
-    read.iter().filter(|path| path.is_file()).for_each(|path| context.report.emit(Event::PathRead(path)));
+    read.iter().filter(|path| path.is_file()).for_each(|path| context.events.emit(Event::PathRead(path)));
     neighbours.into_iter().filter(|path| path.exists()).collect()
 }
 
@@ -129,7 +127,7 @@ impl Source {
             (archive.sha256.clone(), Some(archive), None, tree)
         };
         if commit.is_some() && tree.as_ref().is_some_and(|tree| tree.0.contains_key(".gitmodules")) {
-            context.report.warn("this commit has submodules, which are left out; if the build needs them, clone it and use --source-dir");
+            context.events.warn("this commit has submodules, which are left out; if the build needs them, clone it and use NCCL_SRC_DIR");
         }
         let patched = |tree| {
             if user_patches.is_empty() { Ok(tree) } else { with_users_patches(context, &tree, &user_patches) }
@@ -198,6 +196,10 @@ impl Source {
     pub fn is_at_hand(&self, context: &Context) -> bool {
         let is_read = self.archive.as_ref().is_none_or(|archive| archive.bytes.is_some());
         is_read || !self.is_pristine || fetch::is_at_hand(&context.settings, &self.sha256)
+    }
+
+    pub fn tree_at_hand(&self, context: &Context) -> Option<&Tree> {
+        self.is_at_hand(context).then(|| self.tree(context).ok())?
     }
 
     /// The Makefile's options that were given and change something.

@@ -1,20 +1,13 @@
 //! What a tree's files name beyond its plain source: files with a leading dot, and files outside it.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::{Path, PathBuf},
-    rc::Rc,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
-use super::filter::is_cmake_file;
+use crate::model::endings::is_build_file;
 
 /// A tree's, by name.
 type Files = BTreeMap<String, Rc<[u8]>>;
-
-pub(super) fn is_build_file(name: &str) -> bool {
-    is_cmake_file(name)
-        || ["Makefile", "GNUmakefile", ".mk", ".py", ".sh"].iter().any(|end| name.ends_with(end))
-}
 
 /// The words that could be paths. A variable of make or CMake reads as `*`.
 fn paths_in(text: &str) -> Vec<String> {
@@ -68,7 +61,7 @@ fn paths_in_build_files(files: &Files, counts: impl Fn(&str) -> bool) -> Vec<Str
 }
 
 /// The paths that the build files which `counts` reach by going up from the top of the source.
-pub(super) fn beside(files: &Files, counts: impl Fn(&str) -> bool) -> BTreeSet<String> {
+pub(super) fn outside(files: &Files, counts: impl Fn(&str) -> bool) -> BTreeSet<String> {
     let is_inside = |name: &str| files.keys().any(|path| path.split('/').any(|part| part == name));
     let leaves = |rest: &&str| {
         let top = rest.split('/').next().unwrap_or_default();

@@ -3,14 +3,11 @@
 use std::path::Path;
 
 use super::{fetch, git, tree::Tree};
-use crate::{
-    error::{Error, ErrorKind, Result},
-    event::Event,
-    hash,
-    model::{location::Location, release::Release},
-    settings::{Context, Origin},
-    store::archive::{self, SOURCE_LIMITS},
-};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::{Location, Release};
+use crate::settings::{Context, Origin};
+use crate::store::{SOURCE_LIMITS, archive};
+use crate::{event::Event, hash};
 
 /// A source archive, with the checksum that it must have.
 pub(crate) struct Archive {
@@ -32,7 +29,7 @@ fn check_unpinned(context: &Context, path: &Path, sha256: &str) -> Result<()> {
         );
         return Err(Error::new(cause, "get it again with `cargo nccl vendor`").or(pin));
     }
-    context.report.warn(format!("{shown} is not a known release and has no checksum; {pin}"));
+    context.events.warn(format!("{shown} is not a known release and has no checksum; {pin}"));
     Ok(())
 }
 
@@ -61,10 +58,7 @@ impl Archive {
                 let needs_checksum = || {
                     Error::new(
                         format!("{location} is not the address of a known release, so it needs a checksum"),
-                        format!(
-                            "set NCCL_SRC_SHA256 (or --sha256); {} has {}",
-                            release.version, release.sha256
-                        ),
+                        format!("set NCCL_SRC_SHA256; {} has {}", release.version, release.sha256),
                     )
                 };
                 (pinned.ok_or_else(needs_checksum)?.sha256.clone(), None)
@@ -77,7 +71,7 @@ impl Archive {
             }
             (Location::Url(_), Some(given)) => (given, None),
             (Location::File(path), given) => {
-                context.report.emit(Event::PathRead(path));
+                context.events.emit(Event::PathRead(path));
                 let bytes = fetch::read_file(path, SOURCE_LIMITS.bytes)?;
                 let actual = hash::sha256(&bytes);
                 match given.or_else(|| Some(settings.release.as_ref()?.sha256.clone())) {

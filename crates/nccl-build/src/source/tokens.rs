@@ -85,13 +85,6 @@ pub(crate) fn lines<'t, 'a>(tokens: &'t [Token<'a>]) -> impl Iterator<Item = &'t
     tokens.chunk_by(|_, next| !next.starts_line)
 }
 
-/// Each place at which `tokens` go on as `wanted` does.
-pub(crate) fn places(tokens: &[Token<'_>], wanted: &[Token<'_>]) -> Vec<usize> {
-    let matches =
-        |&at: &usize| (0..wanted.len()).all(|offset| tokens[at + offset].text == wanted[offset].text);
-    (0..(tokens.len() + 1).saturating_sub(wanted.len())).filter(matches).collect()
-}
-
 /// The place of the bracket that closes the one at `open`.
 pub(crate) fn closing(tokens: &[Token<'_>], open: usize) -> Option<usize> {
     let mut depth = 0;

@@ -1,24 +1,17 @@
-//! NCCL's source files, held in memory.
+//! NCCL's source files, in memory.
 
-use std::{
-    borrow::Cow,
-    collections::BTreeMap,
-    fs::{self, File},
-    io::Write,
-    path::{Path, PathBuf},
-    rc::Rc,
-    time::{Duration, SystemTime},
-};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+use std::{borrow::Cow, collections::BTreeMap, io::Write, rc::Rc};
 
 use super::{filter, named::DotNames};
-use crate::{
-    error::{Error, IoResultExt, Result},
-    event::{Event, Reporter},
-    files, hash,
-    model::manifest::{Entries, Entry, resolve_link},
-    platform,
-    store::archive::{self, SOURCE_LIMITS},
-};
+use crate::error::{Error, IoResultExt, Result};
+use crate::event::{Event, Events};
+use crate::model::endings::{is_code, is_source};
+use crate::model::{Entries, Entry};
+use crate::store::{SOURCE_LIMITS, archive};
+use crate::{files, hash, model::manifest::resolve_link, platform};
 
 pub(crate) const VERSION_FILE: &str = "makefiles/version.mk";
 
@@ -28,16 +21,14 @@ pub(crate) struct Tree(pub BTreeMap<String, Rc<[u8]>>);
 
 /// Whether this is C++ or CUDA text of the library itself.
 pub(crate) fn is_library_code(name: &str) -> bool {
-    name.starts_with("src/")
-        && [".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh"].iter().any(|end| name.ends_with(end))
+    name.starts_with("src/") && is_code(name)
 }
 
 /// No build tool may act on the times of the user's copy. What an earlier build by hand left in the tree is
 /// older than all else, so make builds it again wherever it has a rule.
 fn modified(name: &str, bytes: &[u8]) -> SystemTime {
-    let is_built = bytes.contains(&0);
-    let may_be_generated = [".c", ".cc", ".cpp", ".cu", ".h", ".hpp", ".cuh", ".inc", ".d", ".ptx", ".s"];
-    let age = if is_built { 2 } else { u64::from(may_be_generated.iter().any(|end| name.ends_with(end))) };
+    let may_be_generated = is_code(name) || [".d", ".ptx", ".s"].iter().any(|end| name.ends_with(end));
+    let age = if bytes.contains(&0) { 2 } else { u64::from(may_be_generated) };
     SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000 - age)
 }
 
@@ -119,7 +110,7 @@ impl Tree {
     }
 
     /// `dot_names` are those that the user's settings name.
-    pub(super) fn from_folder(root: &Path, mut dot_names: DotNames, report: &Reporter) -> Result<Self> {
+    pub(super) fn from_folder(root: &Path, mut dot_names: DotNames, events: &Events) -> Result<Self> {
         let inside = |folder: &Path, prefix: &str| -> Result<Vec<_>> {
             fs::read_dir(folder).cannot("read", folder)?;
             let named = |path: PathBuf| (format!("{prefix}{}", files::name_of(&path)), path);
@@ -145,7 +136,7 @@ impl Tree {
                 if metadata.is_dir() && filter::is_output(&path) {
                     continue;
                 } else if !name.contains('/') {
-                    report.emit(Event::PathRead(&path));
+                    events.emit(Event::PathRead(&path));
                 }
                 tally.add(&name, metadata.len())?;
                 if metadata.is_dir() {
@@ -171,7 +162,6 @@ impl Tree {
 
     /// The names of the C++ and CUDA sources that hold `text`.
     pub fn sources_with(&self, text: &str) -> Vec<String> {
-        let is_source = |name: &str| [".cc", ".cpp", ".cu"].iter().any(|end| name.ends_with(end));
         let found = self.0.iter().filter(|(name, bytes)| is_source(name) && files::contains(bytes, text));
         found.map(|(name, _)| name.clone()).collect()
     }

@@ -5,14 +5,10 @@ use std::io::{self, Read, Write};
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 use tar::EntryType;
 
-use crate::{
-    error::{Error, Result},
-    files::too_large,
-    model::{
-        manifest::{Entries, Entry, resolve_link, stays_inside},
-        revision::is_commit,
-    },
-};
+use crate::error::{Error, Result};
+use crate::model::manifest::{resolve_link, stays_inside};
+use crate::model::{Entries, Entry};
+use crate::{files::too_large, model::revision::is_commit};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {

@@ -1,26 +1,16 @@
 //! The build cache. docs/formats.md describes its layout.
 
-use std::{
-    fs::{self, File},
-    path::{Path, PathBuf},
-    time::SystemTime,
-};
-
-use serde::Serialize;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::{contents::Contents, inputs::Inputs};
-use crate::{
-    error::{Error, IoResultExt, Result},
-    event::Reporter,
-    files, hash,
-    model::manifest::Manifest,
-    platform,
-    settings::Context,
-};
+use crate::error::{Error, IoResultExt, Result};
+use crate::{event::Events, files, hash, model::Manifest, platform, settings::Context};
 
 const LAYOUT: &str = "v1";
 const LOCKS: &str = "locks";
-/// Beside a build's prefix: the outside files that it read, and the commands that compiled it.
+/// Next to a build's prefix: the outside files that it read, and the commands that compiled it.
 const INPUTS: &str = "inputs.tsv";
 const COMMANDS: &str = "commands.json";
 /// The hex digits in a work tree's name.
@@ -36,14 +26,12 @@ pub struct Cache {
 }
 
 /// Something in the cache that can be removed by itself.
-#[derive(Debug, Serialize)]
+#[derive(Debug)]
 pub struct CacheItem {
     /// `builds`, `work` or `archives`.
     pub kind: &'static str,
-    /// Its key or checksum.
-    pub name: String,
-    /// What it holds, in words.
-    pub description: String,
+    /// It is named by its key or checksum.
+    pub path: PathBuf,
     /// Its size.
     pub bytes: u64,
     /// Seconds since it was last used.
@@ -125,8 +113,8 @@ impl Cache {
     }
 
     /// Locks a build or work tree, and marks it as just used.
-    pub(crate) fn lock(&self, key: &str, report: &Reporter) -> Result<File> {
-        let waiting = || report.phase("Waiting", "for another build of NCCL that shares this cache");
+    pub(crate) fn lock(&self, key: &str, events: &Events) -> Result<File> {
+        let waiting = || events.phase("Waiting", "for another build of NCCL that shares this cache");
         let file = files::lock(&self.lock_path(key), waiting)?;
         // Only a file's owner may set its time, and the order of pruning is not worth an error.
         let _ = file.set_modified(SystemTime::now());
@@ -202,12 +190,7 @@ impl Cache {
         let used = [self.lock_path(&name), path.to_owned()]
             .map(|path| fs::metadata(path).and_then(|m| m.modified()).ok());
         let idle = used.into_iter().flatten().max().and_then(|time| time.elapsed().ok());
-        let description = match kind {
-            BUILDS => Manifest::read(path).map_or("unfinished".into(), |manifest| manifest.summary()),
-            WORK => "objects that later builds reuse".into(),
-            _ => "downloaded archive".into(),
-        };
-        CacheItem { kind, name, description, bytes, idle_seconds: idle.map_or(0, |idle| idle.as_secs()) }
+        CacheItem { kind, path: path.to_owned(), bytes, idle_seconds: idle.map_or(0, |idle| idle.as_secs()) }
     }
 
     /// Everything of ours in the cache, least recently used first.
@@ -234,8 +217,8 @@ impl Cache {
             if total <= limit || keep_archives && is_source {
                 continue;
             }
-            let lock = files::open_lock(&self.lock_path(&item.name))?;
-            let path = self.path(item.kind, &item.name);
+            let (lock, path) =
+                (files::open_lock(&self.lock_path(&files::name_of(&item.path)))?, item.path.clone());
             // In a shared cache, each user prunes their own.
             let may_remove = [Some(0), platform::owner(&path)].contains(&Some(platform::user_id()));
             if may_remove && lock.try_lock().is_ok() {
@@ -267,8 +250,10 @@ mod tests {
             File::open(cache.build(key)).unwrap().set_modified(then).unwrap();
             files::open_lock(&cache.lock_path(key)).unwrap().set_modified(then).unwrap();
         }
-        let _in_use = cache.lock(&busy, &Reporter::silent()).unwrap();
-        let names = |items: Vec<CacheItem>| items.into_iter().map(|item| item.name).collect::<Vec<_>>();
+        let _in_use = cache.lock(&busy, &Events::silent()).unwrap();
+        let names = |items: Vec<CacheItem>| {
+            items.into_iter().map(|item| files::name_of(&item.path)).collect::<Vec<_>>()
+        };
         assert_eq!(names(cache.prune(250, true).unwrap()), [old]);
         assert_eq!(names(cache.prune(0, true).unwrap()), [new]);
         assert_eq!(names(cache.prune(0, false).unwrap()), [source + ".tar.gz"]);

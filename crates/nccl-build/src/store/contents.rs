@@ -2,21 +2,11 @@
 
 use std::{fs, path::Path};
 
-use super::{
-    archive::{self, BUNDLE_LIMITS},
-    sbom,
-};
-use crate::{
-    assets,
-    error::{Error, ErrorKind, Result},
-    files,
-    model::{
-        account::Account,
-        manifest::{Entries, Entry, FileRecord, MANIFEST_PATH, Manifest, resolve_link},
-        recipe::{Addition, Recipe},
-    },
-    platform::{elf, names},
-};
+use super::archive::{self, BUNDLE_LIMITS};
+use super::sbom;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::{Addition, Entries, Entry, FileRecord, MANIFEST_PATH, Manifest, Recipe, Report};
+use crate::{assets, files, model::manifest::resolve_link, platform::elf};
 
 pub(crate) const BITCODE_PATH: &str = "lib/libnccl_device.bc";
 pub(crate) const LTOIR_PATH: &str = "lib/libnccl_device.ltoir";
@@ -26,13 +16,6 @@ pub const SOURCE_DIR: &str = "share/nccl-src/source/";
 pub(crate) const INSTALLED: [&str; 4] = ["bin", "include", "lib", "share"];
 /// Apart from `lib`, where it could be taken for the toolkit's own.
 pub(crate) const RUNTIME_DIR: &str = "lib/nccl-src";
-
-const RUNTIME_NOTICE_PATH: &str = "share/doc/nccl/CUDA-RUNTIME.txt";
-const RUNTIME_NOTICE: &str = "\
-lib/nccl-src/libcudart_static.a, where present, is NVIDIA's CUDA runtime, which
-libnccl.so also has linked in. ";
-const RUNTIME_TERMS: &str =
-    "Its terms are those of the CUDA Toolkit's licence:\nhttps://docs.nvidia.com/cuda/eula/\n";
 
 /// What a build made, by its path in the prefix.
 #[derive(Default)]
@@ -129,26 +112,11 @@ fn package_files(manifest: &Manifest) -> impl Iterator<Item = (String, Entry)> {
 }
 
 impl Contents {
-    /// `key` is that of the plan that the build began with.
-    pub(crate) fn assemble(key: &str, recipe: &Recipe, account: Account, outputs: Outputs) -> Self {
+    /// `key` is that of the request.
+    pub(crate) fn assemble(key: &str, recipe: &Recipe, report: Report, outputs: Outputs) -> Self {
         let Outputs { mut entries, empty_folders, links, reproducible } = outputs;
-        let version = &recipe.version;
-        let link_to = |path: &str| Entry::Link(files::name_of(Path::new(path)));
-        if let Some(windows) = &recipe.windows {
-            let notice = format!("bin/{} is NVIDIA's CUDA runtime.\n{RUNTIME_TERMS}", windows.runtime);
-            entries.insert(RUNTIME_NOTICE_PATH.into(), Entry::File(notice.into()));
-        } else if !recipe.no_library {
-            entries.insert(names::loaded(version), link_to(&names::library(version)));
-            entries.insert(names::SHARED.into(), link_to(&names::loaded(version)));
-            entries.insert(
-                RUNTIME_NOTICE_PATH.into(),
-                Entry::File(format!("{RUNTIME_NOTICE}{RUNTIME_TERMS}").into()),
-            );
-        }
-        entries.insert(sbom::SBOM_PATH.into(), Entry::File(sbom::of(recipe, &account, &entries)));
-        if recipe.static_library {
-            entries.insert(names::STATIC_ALIAS.into(), link_to(names::STATIC));
-        }
+        entries.insert(sbom::SBOM_PATH.into(), Entry::File(sbom::of(recipe, &report, &entries)));
+
         let files = || entries.iter().filter_map(|(name, entry)| Some((name, entry.bytes()?)));
         let requires =
             files().filter_map(|(name, bytes)| Some((name.clone(), elf::system_versions(bytes)?))).collect();
@@ -156,7 +124,7 @@ impl Contents {
             files().filter_map(|(name, bytes)| Some((name.clone(), elf::loaded_sha256(bytes)?))).collect();
         let mut manifest = Manifest {
             key: key.to_owned(),
-            account,
+            report,
             reproducible,
             links,
             requires,
@@ -172,7 +140,7 @@ impl Contents {
 
     /// These contents, with what an addition made.
     pub(crate) fn with(&self, key: &str, addition: &Addition, made: Outputs) -> Self {
-        let Manifest { plan, account, reproducible, links, folders, mut extra_files, .. } =
+        let Manifest { plan, report, reproducible, links, folders, mut extra_files, .. } =
             self.manifest.clone();
         if let Addition::Extra(folder) = addition {
             extra_files.insert(folder.clone(), made.entries.keys().cloned().collect());
@@ -184,7 +152,7 @@ impl Contents {
             links,
             reproducible: reproducible && made.reproducible,
         };
-        let Self { manifest, entries, .. } = Self::assemble(key, &plan.with(addition), account, outputs);
+        let Self { manifest, entries, .. } = Self::assemble(key, &plan.with(addition), report, outputs);
         Self::new(Manifest { extra_files, ..manifest }, entries)
     }
 

@@ -1,13 +1,10 @@
 //! The files outside the source that a build read, such as system headers and the user's own, and the folders
 //! in which a new header could hide one. A cached build counts only while each is as it was.
 
-use std::{
-    collections::BTreeSet,
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{collections::BTreeSet, fs};
 
-use crate::{files, hash};
+use crate::{files, hash, model::endings::is_header};
 
 /// Files, each after its hash.
 pub(crate) type Hashed = Vec<(String, PathBuf)>;
@@ -41,7 +38,7 @@ fn header_names(folder: &Path, depth: u32) -> String {
         name if name.starts_with('.') || name.contains("nccl") || path.join("CACHEDIR.TAG").exists() => {
             String::new()
         }
-        name if [".h", ".hpp", ".cuh", ".inc", ".inl"].iter().any(|end| name.ends_with(end)) => {
+        name if is_header(&name) => {
             format!("{depth}{name}/")
         }
         _ if depth > 0 => header_names(&path, depth - 1),

@@ -1,30 +1,23 @@
 //! Installs into a folder that may hold other people's files.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs::{self, File},
-    path::{Path, PathBuf},
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 
 use super::contents::{Contents, entry_on_disk};
-use crate::{
-    error::{Error, ErrorKind, IoResultExt, Result},
-    event::Reporter,
-    files,
-    model::manifest::{FileRecord, MANIFEST_PATH, Manifest, stays_inside},
-    model::recipe::DLL,
-    platform::names,
-};
+use crate::error::{Error, ErrorKind, IoResultExt, Result};
+use crate::model::{DLL, FileRecord, MANIFEST_PATH, Manifest};
+use crate::{event::Events, files, model::manifest::stays_inside, platform::names};
 
 /// Lists our files, one a line, while an install is under way and the manifest is behind.
 const JOURNAL_PATH: &str = "share/nccl-src/installing-v1.txt";
 /// Where a file of ours goes that has been changed, when a new one takes its place.
 const EDITED_DIR: &str = "share/nccl-src/edited";
 
-/// A prefix that no other build may change while this is held.
+/// A prefix that no other build may change while this exists.
 pub(crate) struct Prefix<'a> {
     path: &'a Path,
-    report: &'a Reporter,
+    events: &'a Events,
     _lock: Option<File>,
 }
 
@@ -84,17 +77,17 @@ pub(crate) fn check_before_building(prefix: &Path) -> Result<()> {
 }
 
 impl<'a> Prefix<'a> {
-    pub fn lock(path: &'a Path, report: &'a Reporter) -> Result<Self> {
+    pub fn lock(path: &'a Path, events: &'a Events) -> Result<Self> {
         // A lock on the folder itself leaves no file behind. Not every file system grants one.
         files::create_dir(path)?;
         let lock = File::open(path).ok().filter(|folder| match folder.try_lock() {
             Err(fs::TryLockError::WouldBlock) => {
-                report.phase("Waiting", format!("for another build into {}", path.display()));
+                events.phase("Waiting", format!("for another build into {}", path.display()));
                 folder.lock().is_ok()
             }
             tried => tried.is_ok(),
         });
-        Ok(Self { path, report, _lock: lock })
+        Ok(Self { path, events, _lock: lock })
     }
 
     fn set_aside(&self, name: &str) -> Result<()> {
@@ -104,7 +97,7 @@ impl<'a> Prefix<'a> {
         let path = self.path.join(name);
         files::create_dir(place.parent().unwrap_or(self.path))?;
         fs::rename(&path, &place).cannot("set aside", &path)?;
-        self.report.warn(format!(
+        self.events.warn(format!(
             "{} had been changed; that version is now {}",
             path.display(),
             place.display()
@@ -165,7 +158,7 @@ mod tests {
         let entries: Entries = names.map(|name| ((*name).to_owned(), Entry::File(text.into()))).collect();
         let recipe = Recipe { version: "2.29.7".into(), ..Recipe::default() };
         let contents = Contents::new(Manifest::new(&recipe, &entries), entries);
-        Prefix::lock(prefix, &Reporter::silent())?.install(&contents)
+        Prefix::lock(prefix, &Events::silent())?.install(&contents)
     }
 
     #[test]

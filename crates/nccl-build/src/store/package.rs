@@ -1,19 +1,14 @@
 //! NCCL as pip and conda bring it: in a wheel, or installed in an environment.
 
-use std::{
-    fs,
-    io::Read,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{fs, io::Read};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use zip::ZipArchive;
+use flate2::read::DeflateDecoder;
+use rawzip::{CompressionMethod, ZipArchive, ZipSliceArchive};
 
-use crate::{
-    error::{Error, IoResultExt, Result},
-    files, hash,
-    model::manifest::MANIFEST_PATH,
-};
+use crate::error::{Error, Result};
+use crate::{files, hash, model::MANIFEST_PATH};
 
 /// Its folder in a wheel.
 pub const PACKAGE: &str = "nvidia/nccl";
@@ -34,7 +29,7 @@ pub fn library_in(path: &Path) -> Option<PathBuf> {
 /// The files of NCCL's package, in a wheel or where that was installed.
 #[allow(missing_docs)]
 pub enum Package {
-    Packed(ZipArchive<fs::File>),
+    Packed(ZipSliceArchive<Vec<u8>>),
     Installed(PathBuf),
 }
 
@@ -43,39 +38,48 @@ impl Package {
     pub fn in_wheel(path: &Path) -> Result<Self> {
         let damaged =
             |error| Error::new(format!("{} is not a whole wheel: {error}", path.display()), "get it again");
-        ZipArchive::new(fs::File::open(path).cannot("read", path)?).map(Self::Packed).map_err(damaged)
+        ZipArchive::from_slice(files::read(path)?).map(Self::Packed).map_err(damaged)
     }
 
     /// `None` unless an installer has put `folder` there, from a wheel of ours.
     pub fn installed_at(folder: &Path) -> Option<Self> {
         let site =
             folder.canonicalize().ok().filter(|real| real.ends_with(PACKAGE))?.ancestors().nth(2)?.to_owned();
-        let mut package = Self::Installed(site);
+        let package = Self::Installed(site);
         package.record().contains(MANIFEST_PATH).then_some(package)
     }
 
-    fn read_at(&mut self, path: &str) -> Option<Vec<u8>> {
+    fn read_at(&self, path: &str) -> Option<Vec<u8>> {
         const LARGEST_FILE: u64 = 4 << 30;
-        let mut bytes = Vec::new();
-        match self {
-            Self::Packed(zip) => {
-                zip.by_name(path).ok()?.take(LARGEST_FILE).read_to_end(&mut bytes).ok().map(|_| bytes)
-            }
-            Self::Installed(site) => fs::read(site.join(path)).ok(),
-        }
+        let zip = match self {
+            Self::Packed(zip) => zip,
+            Self::Installed(site) => return fs::read(site.join(path)).ok(),
+        };
+        let listed = zip
+            .entries()
+            .map_while(Result::ok)
+            .find(|entry| entry.file_path().as_ref() == path.as_bytes())?;
+        let (entry, mut bytes) = (zip.get_entry(listed.wayfinder()).ok()?, Vec::new());
+        let is_stored = listed.compression_method() == CompressionMethod::STORE;
+        let data: Box<dyn Read> =
+            if is_stored { Box::new(entry.data()) } else { Box::new(DeflateDecoder::new(entry.data())) };
+        entry.verifying_reader(data).take(LARGEST_FILE).read_to_end(&mut bytes).ok().map(|_| bytes)
     }
 
-    pub fn read(&mut self, name: &str) -> Option<Vec<u8>> {
+    pub fn read(&self, name: &str) -> Option<Vec<u8>> {
         self.read_at(&format!("{PACKAGE}/{name}"))
     }
 
     /// The installer's list of the files.
-    pub fn record(&mut self) -> String {
+    pub fn record(&self) -> String {
         let names: Vec<_> = match self {
-            Self::Packed(zip) => zip.file_names().map(str::to_owned).collect(),
+            Self::Packed(zip) => zip
+                .entries()
+                .map_while(Result::ok)
+                .map(|entry| String::from_utf8_lossy(entry.file_path().as_ref()).into_owned())
+                .collect(),
             Self::Installed(site) => {
-                let inside = fs::read_dir(site).into_iter().flatten().flatten();
-                inside.map(|entry| format!("{}/RECORD", entry.file_name().display())).collect()
+                files::children(site).iter().map(|folder| files::name_of(folder) + "/RECORD").collect()
             }
         };
         let records = names

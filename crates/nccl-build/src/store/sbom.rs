@@ -2,14 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::{
-    files,
-    model::{
-        account::Account,
-        manifest::{Entries, Entry, FileRecord},
-        recipe::Recipe,
-    },
-};
+use crate::files;
+use crate::model::{Entries, Entry, FileRecord, Recipe, Report};
 
 /// Where it lies in a prefix.
 pub const SBOM_PATH: &str = "share/nccl-src/sbom.cdx.json";
@@ -55,7 +49,7 @@ fn source(recipe: &Recipe, entries: &Entries) -> Value {
     source
 }
 
-pub(super) fn of(recipe: &Recipe, account: &Account, entries: &Entries) -> Vec<u8> {
+pub(super) fn of(recipe: &Recipe, report: &Report, entries: &Entries) -> Vec<u8> {
     let mut components = vec![source(recipe, entries)];
     components.extend(recipe.patches.iter().enumerate().map(|(place, patch)| {
         json!({
@@ -71,7 +65,7 @@ pub(super) fn of(recipe: &Recipe, account: &Account, entries: &Entries) -> Vec<u
         })
     }));
     let taken =
-        Vec::from_iter(account.modules.iter().filter(|module| module.taken).map(|module| &*module.name));
+        Vec::from_iter(report.modules.iter().filter(|module| module.taken).map(|module| &*module.name));
     components.extend(recipe.donor.iter().filter(|_| !taken.is_empty()).map(|donor| {
         json!({
             "type": "library", "bom-ref": "donor", "name": "nccl-donor", "version": donor.version,

@@ -2,15 +2,10 @@
 
 use std::path::Path;
 
-use super::{
-    contents::{Contents, entry_on_disk, manifest_text},
-    sbom,
-};
-use crate::{
-    error::Result,
-    model::manifest::{Entry, FileRecord, Manifest},
-    platform::elf,
-};
+use super::contents::{Contents, entry_on_disk, manifest_text};
+use super::sbom;
+use crate::model::{Entry, FileRecord, Manifest};
+use crate::{error::Result, platform::elf};
 
 impl Manifest {
     fn is_stripped(&self, name: &str, found: Option<&Entry>) -> bool {
@@ -59,7 +54,7 @@ impl Contents {
         manifest.stripped.extend(stripped.iter().map(|(name, _)| name.clone()));
         entries.extend(stripped.into_iter().map(|(name, bytes)| (name, Entry::File(bytes))));
         entries.retain(|name, _| keeps(name));
-        let bill = sbom::of(&manifest.plan, &manifest.account, &entries);
+        let bill = sbom::of(&manifest.plan, &manifest.report, &entries);
         entries.entry(sbom::SBOM_PATH.into()).and_modify(|entry| *entry = Entry::File(bill));
         manifest.files = entries.iter().map(|(name, entry)| (name.clone(), FileRecord::of(entry))).collect();
         Self::new(manifest, entries)

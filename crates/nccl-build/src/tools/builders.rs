@@ -3,12 +3,8 @@
 use std::path::PathBuf;
 
 use super::{process, search};
-use crate::{
-    error::{Error, ErrorKind, Result},
-    model::version,
-    settings::Context,
-    store::toolchains,
-};
+use crate::error::{Error, ErrorKind, Result};
+use crate::{model::version, settings::Context, store::toolchains};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Generator {
@@ -29,10 +25,10 @@ impl Wanted {
     fn among(&self, context: &Context, candidates: impl IntoIterator<Item = PathBuf>) -> Result<PathBuf> {
         let mut why = "none is on PATH".to_owned();
         for path in candidates {
-            let said = process::output(process::command(context, &path).arg("--version"), "");
-            match said.ok().and_then(|said| version::after(&said, self.marker)) {
+            let printed = process::output(process::command(context, &path).arg("--version"), "");
+            match printed.ok().and_then(|printed| version::after(&printed, self.marker)) {
                 Some(version) if *version >= *self.oldest => {
-                    context.report.note(format!(
+                    context.events.note(format!(
                         "{}: {}, {}",
                         self.name,
                         path.display(),

@@ -1,22 +1,14 @@
 //! Finds a CUDA toolkit in NVIDIA's, Debian's, conda's or pip's layout.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
-use super::{
-    ordinary::{IN_PIECES, Parts},
-    process, search,
-};
-use crate::{
-    error::{Error, IoResultExt, Result},
-    event::Event,
-    files, hash,
-    model::{archs::Support, version},
-    platform,
-    settings::{Context, Named},
-};
+use super::ordinary::{IN_PIECES, Parts};
+use super::{process, search};
+use crate::error::{Error, IoResultExt, Result};
+use crate::model::{Support, version};
+use crate::settings::{Context, Named};
+use crate::{event::Event, files, hash, platform};
 
 pub(super) const HEADERS_ONLY: &str = "set NCCL_SRC_HEADERS_ONLY=1 to check Rust code without building NCCL";
 const INSTALL: &str = "run `cargo nccl toolchain install 13.0`, or set CUDA_HOME to a CUDA toolkit";
@@ -133,8 +125,8 @@ fn roots(context: &Context, nvcc: &Path) -> Result<Vec<PathBuf>> {
     let above = |bin: &Path| bin.parent().unwrap_or(bin).to_owned();
     let mut roots = vec![above(&above(nvcc))];
     if !nvcc.with_file_name("nvcc.profile").exists() {
-        let (_, said) = process::capture(process::command(context, nvcc).args(["-v", "nccl-src-probe"]))?;
-        let here = said.lines().find_map(|line| line.strip_prefix("#$ _HERE_="));
+        let (_, printed) = process::capture(process::command(context, nvcc).args(["-v", "nccl-src-probe"]))?;
+        let here = printed.lines().find_map(|line| line.strip_prefix("#$ _HERE_="));
         roots.splice(0..0, here.map(|bin| above(Path::new(bin))));
     }
     Ok(roots)
@@ -151,6 +143,12 @@ fn check_temporary_dir(context: &Context) -> Result<()> {
     }
 }
 
+impl fmt::Display for Toolkit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (CUDA {})", self.nvcc.display(), version::dotted(&self.version))
+    }
+}
+
 impl Toolkit {
     pub fn find(context: &Context) -> Result<Self> {
         check_temporary_dir(context)?;
@@ -159,14 +157,14 @@ impl Toolkit {
     }
 
     /// One for a library of this CUDA version. An image's own toolkit gives way to an installed one that fits.
-    pub fn fitting(context: &Context, (major, minor): (u32, u32)) -> Result<Self> {
+    pub fn fitting(context: &Context, cuda: Option<(u32, u32)>) -> Result<Self> {
         let (usual, tools) = (Self::find(context), &context.settings.tools);
-        if tools.nvcc.is_some()
-            || tools.toolchain.is_some()
-            || usual.as_ref().is_ok_and(|usual| usual.version[0] == major)
-        {
-            return usual;
-        }
+        let may_choose = |(major, _): &(u32, u32)| {
+            tools.nvcc.is_none()
+                && tools.toolchain.is_none()
+                && !usual.as_ref().is_ok_and(|usual| usual.version[0] == *major)
+        };
+        let Some((major, minor)) = cuda.filter(may_choose) else { return usual };
         let with_version = |folder: PathBuf| Some((version::after(&files::name_of(&folder), "-")?, folder));
         let mut installed: Vec<_> =
             search::managed(context).of_kind("cuda").into_iter().filter_map(with_version).collect();
@@ -180,21 +178,21 @@ impl Toolkit {
 
     fn of(context: &Context, mut nvcc: PathBuf, reason: &str) -> Result<Self> {
         let target = &context.settings.target;
-        context.report.emit(Event::PathRead(&nvcc));
-        // nvcc looks for its parts beside the name that it was started by.
+        context.events.emit(Event::PathRead(&nvcc));
+        // nvcc looks for its parts next to the name that it was started by.
         let real = fs::canonicalize(&nvcc).cannot("resolve", &nvcc)?;
         if real.with_file_name("nvcc.profile").exists() && !nvcc.with_file_name(IN_PIECES).exists() {
             nvcc = real;
         }
-        let said = process::output(process::command(context, &nvcc).arg("--version"), INSTALL)?;
-        let version = version::after(&said, ", V").filter(|version| version.len() >= 2);
+        let printed = process::output(process::command(context, &nvcc).arg("--version"), INSTALL)?;
+        let version = version::after(&printed, ", V").filter(|version| version.len() >= 2);
         let version = version
             .ok_or_else(|| Error::new(format!("{} ({reason}) is not nvcc", nvcc.display()), INSTALL))?;
         let described = format!("{}, CUDA {} ({reason})", nvcc.display(), version::dotted(&version));
         if version[0] < 12 {
             return Err(Error::new(format!("{described} is too old: CUDA 12.0 or later is needed"), INSTALL));
         }
-        context.report.note(format!("nvcc: {described}"));
+        context.events.note(format!("nvcc: {described}"));
 
         let roots = roots(context, &nvcc)?;
         let platforms: &[&str] = if target.cpu == "aarch64" { &["sbsa", "aarch64"] } else { &["x86_64"] };
@@ -228,9 +226,8 @@ impl Toolkit {
         if !target.is_cross() {
             lib_folders.extend(["lib64".into(), "lib".into()]);
         }
-        // For Windows, it names the folder of a DLL.
-        let cudart_dir = tools.cudart_dir.clone().filter(|_| !target.is_windows());
-        let runtime = match named("NCCL_SRC_CUDART_DIR", &cudart_dir, "libcudart_static.a")? {
+
+        let runtime = match named("NCCL_SRC_CUDART_DIR", &tools.cudart_dir, "libcudart_static.a")? {
             None => named("CUDA_LIB", &tools.cuda_lib, "libcudart_static.a")?,
             folder => folder,
         };

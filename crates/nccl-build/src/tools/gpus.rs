@@ -1,29 +1,27 @@
 //! Decides the GPU architectures: those that were named, or else those in this machine.
 
 use super::{process, search};
-use crate::{
-    error::{Error, Result},
-    model::archs::{Archs, Dialect, Request, SET_ARCHS, Support},
-    settings::{Context, NamedArchs},
-};
+use crate::error::{Error, Result};
+use crate::model::{ArchList, Archs, Dialect, SET_ARCHS, Support};
+use crate::settings::{Context, NamedArchs};
 
 fn present(context: &Context) -> Option<Archs> {
     let mut query = process::command(context, &search::which(context, "nvidia-smi")?);
     query.args(["--query-gpu=compute_cap", "--format=csv,noheader"]);
     let listed = process::output(&mut query, "").ok()?;
-    Some(Archs(Request::parse(&listed, Dialect::Ours).ok()?.images))
+    Some(Archs(ArchList::parse(&listed, Dialect::Ours).ok()?.images))
 }
 
 /// `None` if none were named and there is no GPU to ask.
 pub(crate) fn requested(context: &Context, support: Option<&Support>) -> Result<Option<Archs>> {
     let (origin, archs) = match &context.settings.archs {
-        Some(NamedArchs { origin, request, overruled }) => {
+        Some(NamedArchs { origin, list, overruled }) => {
             for other in overruled {
                 context
-                    .report
+                    .events
                     .warn(format!("{origin} and {other} name different architectures, and {origin} wins"));
             }
-            (*origin, Archs::resolve(request, support, request.native.then(|| present(context)).flatten()))
+            (*origin, Archs::resolve(list, support, list.native.then(|| present(context)).flatten()))
         }
         None if context.settings.target.is_cross() => return Ok(None),
         None => {
@@ -35,7 +33,7 @@ pub(crate) fn requested(context: &Context, support: Option<&Support>) -> Result<
         }
     };
     let archs = archs.map_err(|error| NamedArchs::blame(origin, error))?;
-    context.report.note(format!("architectures: {archs} (from {origin})"));
+    context.events.note(format!("architectures: {archs} (from {origin})"));
     Ok(Some(archs))
 }
 
@@ -43,7 +41,7 @@ pub(crate) fn architectures(context: &Context, support: Option<&Support>) -> Res
     match requested(context, support)? {
         Some(archs) => Ok(archs),
         None if context.settings.dev_defaults || context.settings.no_library => {
-            Archs::resolve(&Request::parse("90", Dialect::Ours)?, support, None)
+            Archs::resolve(&ArchList::parse("90", Dialect::Ours)?, support, None)
         }
         None => Err(Error::new("no GPU architecture was given, and no GPU was found to ask", SET_ARCHS)
             .or(super::cuda::HEADERS_ONLY)),

@@ -1,22 +1,17 @@
 //! Chooses the one C++ compiler that both NCCL's host code and nvcc use.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{collections::BTreeMap, fmt};
 
 use super::{cuda::Toolkit, process, search};
-use crate::{
-    error::{Error, Result},
-    event::Event,
-    files, hash,
-    model::{target::Target, version},
-    settings::{Context, Named, UserFlags},
-};
+use crate::error::{Error, Result};
+use crate::model::{Target, version};
+use crate::settings::{Context, Named, UserFlags};
+use crate::{event::Event, files, hash};
 
 const PORTABLE_GLIBC: [u32; 2] = [2, 28];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct HostCompiler {
     pub path: PathBuf,
     /// What tells it from another, with its C and C++ libraries and its linker. It holds no path.
@@ -58,22 +53,6 @@ fn additions(printed: &str, last: &str) -> BTreeMap<String, String> {
     let earlier = listed.take_while(|line| line.trim() != last).filter(|line| line.starts_with(' '));
     earlier.for_each(|folder| *added.entry("-I".into()).or_default() += folder);
     added.into_iter().map(|(what, text)| (what, hash::sha256(text.as_bytes()))).collect()
-}
-
-/// The hash of the macros that the compiler defines under the user's flags, if it takes those.
-pub(super) fn macros_sha256(context: &Context, path: &Path) -> Result<String> {
-    let (flags, mut command) = (&context.settings.flags, process::command(context, path));
-    let (succeeded, said) =
-        process::capture(command.args(["-E", "-dM", "-x", "c++", "/dev/null"]).args(&flags.cxx))?;
-    if !succeeded {
-        return Err(Error::new(
-            format!("{} does not take your flags: {}", path.display(), process::first_complaint(&said)),
-            format!("correct {}, or set CXX to a compiler that takes them", flags.variables.join(" or ")),
-        ));
-    }
-    let mut macros: Vec<_> = said.lines().filter(|line| line.starts_with("#define ")).collect();
-    macros.sort_unstable();
-    Ok(hash::sha256(macros.concat().as_bytes()))
 }
 
 struct Prober<'a> {
@@ -123,11 +102,11 @@ impl Prober<'_> {
         if value("__GLIBC__").is_empty() {
             return Err("does not use glibc, which CUDA needs".into());
         }
-        let (_, said) = run(&["--version"])?;
+        let (_, printed) = run(&["--version"])?;
         let (_, linker) = run(&["-Wl,--version"])?;
         let linker = linker.lines().find(|line| line.starts_with("GNU ") || line.contains("LLD "));
         // GCC's first word is the name that it was started by.
-        let banner = said.lines().next().unwrap_or_default();
+        let banner = printed.lines().next().unwrap_or_default();
         let banner = if value("__clang__").is_empty() {
             format!("g++ {}", banner.split_once(' ').map_or(banner, |(_, rest)| rest))
         } else {
@@ -248,12 +227,34 @@ impl HostCompiler {
                 "unset CXX, and run `cargo nccl toolchain install portable`",
             ));
         }
-        context.report.emit(Event::PathRead(&compiler.path));
-        context.report.note(format!("C++ compiler: {} ({reason})", compiler.path.display()));
-        if settings.target.is_windows() {
-            // The user's flags are for MinGW.
-            return Ok(compiler);
+        context.events.emit(Event::PathRead(&compiler.path));
+        context.events.note(format!("C++ compiler: {} ({reason})", compiler.path.display()));
+        Ok(compiler)
+    }
+
+    /// With the hash of the macros that it defines under the user's flags, if it takes those.
+    pub fn with_users_flags(self, context: &Context) -> Result<Self> {
+        let (flags, mut command) = (&context.settings.flags, process::command(context, &self.path));
+        let (succeeded, printed) =
+            process::capture(command.args(["-E", "-dM", "-x", "c++", "/dev/null"]).args(&flags.cxx))?;
+        if !succeeded {
+            return Err(Error::new(
+                format!(
+                    "{} does not take your flags: {}",
+                    self.path.display(),
+                    process::first_complaint(&printed)
+                ),
+                format!("correct {}, or set CXX to a compiler that takes them", flags.variables.join(" or ")),
+            ));
         }
-        Ok(Self { macros_sha256: macros_sha256(context, &compiler.path)?, ..compiler })
+        let macros: std::collections::BTreeSet<_> =
+            printed.lines().filter(|line| line.starts_with("#define ")).collect();
+        Ok(Self { macros_sha256: hash::sha256(String::from_iter(macros).as_bytes()), ..self })
+    }
+}
+
+impl fmt::Display for HostCompiler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.path.display(), self.identity)
     }
 }

@@ -1,18 +1,11 @@
 //! Finds clang with the LLVM tools of the same version, for the bitcode.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
 
 use super::{process, search};
-use crate::{
-    error::{Error, Result},
-    event::Event,
-    model::version,
-    settings::Context,
-    store::toolchains,
-};
+use crate::error::{Error, Result};
+use crate::{event::Event, model::version, settings::Context, store::toolchains};
 
 /// The LLVM of NVIDIA's own bitcode, and the oldest that is tested.
 const OLDEST: u32 = 20;
@@ -29,8 +22,14 @@ pub(crate) struct Llvm {
 }
 
 fn version_of(context: &Context, program: &Path, marker: &str) -> Option<Vec<u32>> {
-    let said = process::output(process::command(context, program).arg("--version"), "").ok()?;
-    version::after(&said, marker)
+    let printed = process::output(process::command(context, program).arg("--version"), "").ok()?;
+    version::after(&printed, marker)
+}
+
+impl fmt::Display for Llvm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} (LLVM {})", self.clang.display(), version::dotted(&self.version))
+    }
 }
 
 impl Llvm {
@@ -44,11 +43,11 @@ impl Llvm {
         let real = fs::canonicalize(clang).unwrap_or(clang.to_owned());
         let tool = |name: &str| {
             let names = [format!("{name}-{major}"), name.to_owned()];
-            let beside = [&real, clang].map(|clang| names.clone().map(|name| clang.with_file_name(name)));
+            let nearby = [&real, clang].map(|clang| names.clone().map(|name| clang.with_file_name(name)));
             let on_path = names.iter().filter_map(|name| search::which(context, name));
             let matches =
                 |tool: &PathBuf| version_of(context, tool, "LLVM version ").is_some_and(|v| v[0] == major);
-            let found = beside.into_iter().flatten().chain(on_path).find(matches);
+            let found = nearby.into_iter().flatten().chain(on_path).find(matches);
             found.ok_or(format!("{shown} has no {name} of LLVM {major} to go with it"))
         };
         Ok(Self {
@@ -74,12 +73,8 @@ impl Llvm {
         for clang in candidates {
             match Self::around(context, &clang) {
                 Ok(llvm) => {
-                    context.report.emit(Event::PathRead(&clang));
-                    context.report.note(format!(
-                        "clang: {}, LLVM {}",
-                        clang.display(),
-                        version::dotted(&llvm.version)
-                    ));
+                    context.events.emit(Event::PathRead(&clang));
+                    context.events.note(format!("clang: {llvm}"));
                     return Ok(llvm);
                 }
                 Err(why) => rejected.push(why),

@@ -8,7 +8,7 @@ use crate::{error::Result, files, hash, settings::Context, store::cache::private
 /// Marks a layout whose nvcc has no headers of its own to go back to.
 pub(super) const IN_PIECES: &str = "in-pieces";
 
-/// nvcc reads this from beside the name that it was started by.
+/// nvcc reads this from next to the name that it was started by.
 const PROFILE: &str = "\
 TOP = $(_HERE_)/..
 CICC_PATH = $(TOP)/nvvm/bin

@@ -1,14 +1,10 @@
 //! Starts tools in an environment where nothing outside the plan changes their output.
 
-use std::{
-    path::Path,
-    process::{Command, Stdio},
-};
+use std::path::Path;
+use std::process::{Command, Stdio};
 
-use crate::{
-    error::{Error, IoResultExt, Result},
-    settings::Context,
-};
+use crate::error::{Error, IoResultExt, Result};
+use crate::settings::Context;
 
 pub(crate) fn command(context: &Context, program: &Path) -> Command {
     let mut command = Command::new(program);

@@ -2,12 +2,9 @@
 
 use std::path::PathBuf;
 
-use crate::{
-    error::{Error, Result},
-    files, platform,
-    settings::{Context, Named},
-    store::toolchains::Toolchains,
-};
+use crate::error::{Error, Result};
+use crate::settings::{Context, Named};
+use crate::{files, platform, store::Toolchains};
 
 pub(crate) fn which(context: &Context, name: impl AsRef<std::path::Path>) -> Option<PathBuf> {
     let mut paths = context.settings.tools.search_path.iter().map(|dir| dir.join(&name));

@@ -1,35 +1,21 @@
-//! Finds what a build for Windows needs beside Linux's tools: MinGW's g++, and CUDA's runtime for Windows.
+//! Finds what a build for Windows needs as well as Linux's tools: MinGW's g++, and CUDA's runtime for Windows.
 
 use std::path::{Path, PathBuf};
 
-use super::{cuda::Toolkit, host, process, search};
-use crate::{
-    error::{Error, Result},
-    event::Event,
-    files, hash,
-    model::{recipe::WindowsRecipe, target::WINDOWS},
-    platform::pe,
-    settings::Context,
-    store::toolchains,
-};
+use super::{cuda::Toolkit, host::HostCompiler, process, search};
+use crate::error::{Error, Result};
+use crate::model::{WINDOWS, WindowsRecipe};
+use crate::{event::Event, files, hash, platform::pe, settings::Context, store::toolchains};
 
 /// Debian's plain name is the one with Windows' own threads.
 const COMPILERS: [&str; 2] = ["x86_64-w64-mingw32-g++-posix", "x86_64-w64-mingw32-g++"];
 const INSTALL: &str = "install MinGW's g++ with POSIX threads (Debian: g++-mingw-w64-x86-64-posix)";
 
-#[derive(Clone, Debug)]
-pub(crate) struct Mingw {
-    pub path: PathBuf,
-    /// What tells it from another. It holds no path.
-    pub identity: String,
-    pub macros_sha256: String,
-}
-
 /// What tells the compiler from another, or why it will not do.
 fn probe(context: &Context, path: &Path) -> Result<String, String> {
     let run = |arguments: &[&str]| {
-        let said = process::capture(process::command(context, path).args(arguments));
-        said.map(|(_, said)| said).map_err(|error| error.problem().to_owned())
+        let printed = process::capture(process::command(context, path).args(arguments));
+        printed.map(|(_, printed)| printed).map_err(|error| error.problem().to_owned())
     };
     let macros = run(&["-E", "-dM", "-x", "c++", "/dev/null", "-include", "cstdlib"])?;
     let value = |name: &str| macros.lines().find_map(|line| line.strip_prefix(&format!("#define {name} ")));
@@ -51,23 +37,21 @@ fn probe(context: &Context, path: &Path) -> Result<String, String> {
     Ok(format!("g++ {gcc}; libstdc++ {library}; mingw-w64 {major}.{minor}; C runtime {runtime}; {linker}"))
 }
 
-impl Mingw {
-    pub fn find(context: &Context) -> Result<Self> {
-        let named = &context.settings.tools.mingw;
-        let on_path = || COMPILERS.into_iter().find_map(|name| search::which(context, name));
-        let missing = || Error::new(format!("no C++ compiler for {WINDOWS} is on PATH"), INSTALL);
-        let path = search::if_named(context, named)?.or_else(on_path).ok_or_else(missing)?;
-        let identity = probe(context, &path).map_err(|why| match named {
-            Some(named) => Error::new(
-                format!("{} is {}, which {why}", named.variable, path.display()),
-                format!("set CXX_{} to {}, and {INSTALL}", WINDOWS.replace('-', "_"), COMPILERS[0]),
-            ),
-            None => Error::new(format!("{} {why}", path.display()), INSTALL),
-        })?;
-        context.report.emit(Event::PathRead(&path));
-        context.report.note(format!("C++ compiler for Windows: {}", path.display()));
-        Ok(Self { macros_sha256: host::macros_sha256(context, &path)?, path, identity })
-    }
+pub(crate) fn find_mingw(context: &Context) -> Result<HostCompiler> {
+    let named = &context.settings.tools.mingw;
+    let on_path = || COMPILERS.into_iter().find_map(|name| search::which(context, name));
+    let missing = || Error::new(format!("no C++ compiler for {WINDOWS} is on PATH"), INSTALL);
+    let path = search::if_named(context, named)?.or_else(on_path).ok_or_else(missing)?;
+    let identity = probe(context, &path).map_err(|why| match named {
+        Some(named) => Error::new(
+            format!("{} is {}, which {why}", named.variable, path.display()),
+            format!("set CXX_{} to {}, and {INSTALL}", WINDOWS.replace('-', "_"), COMPILERS[0]),
+        ),
+        None => Error::new(format!("{} {why}", path.display()), INSTALL),
+    })?;
+    context.events.emit(Event::PathRead(&path));
+    context.events.note(format!("C++ compiler for Windows: {}", path.display()));
+    HostCompiler { path, identity, ..HostCompiler::default() }.with_users_flags(context)
 }
 
 /// The DLL that goes with the headers of `toolkit`.
@@ -78,7 +62,8 @@ pub(crate) fn find_runtime(context: &Context, toolkit: &Toolkit) -> Result<PathB
         let folders = search::managed(context).of_kind(&format!("cuda-{major}.{minor}"));
         folders.into_iter().map(|folder| folder.join(toolchains::WINDOWS_RUNTIME)).collect()
     };
-    let folders = context.settings.tools.cudart_dir.clone().map_or_else(managed, |folder| vec![folder]);
+    let folders =
+        context.settings.tools.windows_cudart_dir.clone().map_or_else(managed, |folder| vec![folder]);
     let fix = format!(
         "run `cargo nccl toolchain install {major}.{minor} --target {WINDOWS}`, or set NCCL_SRC_CUDART_DIR to the \
          folder that has {name} of CUDA {major}.{minor}"
@@ -89,25 +74,11 @@ pub(crate) fn find_runtime(context: &Context, toolkit: &Toolkit) -> Result<PathB
     if !pe::exports(&files::read(&path)?).iter().any(|name| name == "cudaLaunchKernel") {
         return Err(Error::new(format!("{} is damaged, or is not CUDA's runtime", path.display()), fix));
     }
-    context.report.emit(Event::PathRead(&path));
+    context.events.emit(Event::PathRead(&path));
     Ok(path)
 }
 
-#[derive(Clone, Debug)]
-pub(crate) struct WindowsTools {
-    pub cxx: Mingw,
-    pub runtime: PathBuf,
-}
-
-impl WindowsTools {
-    /// Nothing for another target.
-    pub fn find(context: &Context, toolkit: &Toolkit) -> Result<Option<Self>> {
-        let both = || Ok(Self { cxx: Mingw::find(context)?, runtime: find_runtime(context, toolkit)? });
-        context.settings.target.is_windows().then(both).transpose()
-    }
-
-    pub fn record(&self) -> Result<WindowsRecipe> {
-        let (compiler, runtime) = (self.cxx.identity.clone(), files::name_of(&self.runtime));
-        Ok(WindowsRecipe { compiler, runtime, runtime_sha256: hash::sha256(&files::read(&self.runtime)?) })
-    }
+pub(crate) fn record((mingw, runtime): (&HostCompiler, &Path)) -> Result<WindowsRecipe> {
+    let runtime_sha256 = hash::sha256(&files::read(runtime)?);
+    Ok(WindowsRecipe { compiler: mingw.identity.clone(), runtime: files::name_of(runtime), runtime_sha256 })
 }

@@ -64,8 +64,8 @@ impl Agent {
         thread::spawn(move || {
             for line in stdout.split(b'\n').map_while(Result::ok).filter(|line| !line.is_empty()) {
                 let line = String::from_utf8_lossy(&line);
-                let said = line.split_once(TAG).and_then(|(_, json)| serde_json::from_str(json).ok());
-                tell(said.map_or_else(|| Event::Logged(line.into_owned()), Event::Said));
+                let printed = line.split_once(TAG).and_then(|(_, json)| serde_json::from_str(json).ok());
+                tell(printed.map_or_else(|| Event::Logged(line.into_owned()), Event::Said));
             }
             let status = shared.lock().expect("no holder panics").wait();
             tell(Event::Ended(status.map_or_else(|error| error.to_string(), |status| status.to_string())));

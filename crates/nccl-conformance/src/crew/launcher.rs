@@ -90,7 +90,7 @@ impl Job {
         if ranks < 2 || rank >= ranks {
             return Err(format!("this is rank {rank} of {ranks}, and a check needs at least 2"));
         } else if ranks > MOST_RANKS {
-            return Err(format!("the job is said to have {ranks} ranks, and the most is {MOST_RANKS}"));
+            return Err(format!("the job is printed to have {ranks} ranks, and the most is {MOST_RANKS}"));
         }
 
         #[cfg_attr(not(unix), expect(unused_mut))]

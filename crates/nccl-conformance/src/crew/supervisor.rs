@@ -21,7 +21,7 @@ const GRACE: Duration = Duration::from_millis(300);
 
 pub struct Outcome {
     /// By rank 0.
-    pub said: Vec<Message>,
+    pub printed: Vec<Message>,
     /// Of all ranks.
     pub log: String,
     pub failure: Option<String>,
@@ -31,7 +31,7 @@ pub struct Outcome {
 #[derive(Default)]
 struct Worker {
     ranks: Vec<usize>,
-    said: Vec<Message>,
+    printed: Vec<Message>,
     /// Each thing that it has begun, with the lines that it logged during it.
     steps: Vec<(String, String)>,
     exit_status: Option<String>,
@@ -40,7 +40,7 @@ struct Worker {
 
 impl Worker {
     fn is_done(&self) -> bool {
-        self.said.last() == Some(&Message::Done)
+        self.printed.last() == Some(&Message::Done)
     }
 
     fn is_gone(&self) -> bool {
@@ -52,12 +52,12 @@ impl Worker {
     }
 
     fn has_given_up(&self) -> bool {
-        matches!(self.said.last(), Some(Message::Failed(_) | Message::Skipped(_)))
+        matches!(self.printed.last(), Some(Message::Failed(_) | Message::Skipped(_)))
     }
 
     fn results(&self) -> [usize; 3] {
         [Message::Right, Message::Refused, Message::Unavailable]
-            .map(|kind| self.said.iter().filter(|message| **message == kind).count())
+            .map(|kind| self.printed.iter().filter(|message| **message == kind).count())
     }
 }
 
@@ -71,7 +71,7 @@ impl Crew {
             Event::Said(Message::Decided(bytes)) => {
                 self.agents[1..workers.len()].iter_mut().for_each(|agent| agent(&Order::Pass(bytes.clone())));
             }
-            Event::Said(message) => worker.said.push(message),
+            Event::Said(message) => worker.printed.push(message),
             Event::Logged(line) => {
                 worker.steps.last_mut().expect("it has a first step").1.extend([&line, "\n"])
             }
@@ -100,7 +100,7 @@ impl Crew {
     }
 
     fn failure(&self, workers: &[Worker]) -> Option<String> {
-        let complaint = |worker: &Worker| match worker.said.last() {
+        let complaint = |worker: &Worker| match worker.printed.last() {
             Some(Message::Failed(why)) => Some(why.clone()),
             _ => None,
         };
@@ -165,10 +165,10 @@ impl Crew {
         if env::var_os("NCCL_DEBUG").is_some_and(|level| level.eq_ignore_ascii_case("info")) {
             eprint!("{log}");
         }
-        let obstacle = workers.iter().find_map(|worker| match worker.said.last()? {
+        let obstacle = workers.iter().find_map(|worker| match worker.printed.last()? {
             Message::Skipped(obstacle) => Some(obstacle.clone()),
             _ => None,
         });
-        Outcome { said: workers.swap_remove(0).said, log, failure, obstacle }
+        Outcome { printed: workers.swap_remove(0).printed, log, failure, obstacle }
     }
 }

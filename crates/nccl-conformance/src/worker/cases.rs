@@ -139,12 +139,12 @@ pub fn at_edges(models: &[Call], ranks: usize) -> Vec<Call> {
     let sets = models.chunk_by(|one, other| {
         one.collective == other.collective && !stands_alone(one) && !stands_alone(other)
     });
-    let beside = |(model, &(bytes, offset)): (&Call, &(usize, isize))| {
+    let nearby = |(model, &(bytes, offset)): (&Call, &(usize, isize))| {
         let count = (bytes / size(model.data_type)).saturating_add_signed(offset);
         // Only an output of its own shows an element that was never written.
         Call { count, in_place: false, skew: 0, ..*model }
     };
-    sets.flat_map(|set| set.iter().cycle().zip(&edges).map(beside)).collect()
+    sets.flat_map(|set| set.iter().cycle().zip(&edges).map(nearby)).collect()
 }
 
 #[cfg(test)]
@@ -152,7 +152,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn one_rank_scales_each_type_beside_each_edge_and_more_ranks_share_the_edges_out() {
+    fn one_rank_scales_each_type_near_each_edge_and_more_ranks_share_the_edges_out() {
         let models: Vec<_> =
             groups(Collective::ALL, 1, 1, Depth::Sample).iter().map(|group| group.calls[0]).collect();
         let of_one = at_edges(&models, 1);

@@ -18,6 +18,7 @@ use crate::{
     task::{Hazard, Message, Task, Work},
 };
 
+const INVALID_ARGUMENT: Status = 4;
 const FIRST_WITH_FP8: i32 = 22400;
 const FIRST_WITH_PATIENT_BOOTSTRAP: i32 = 22700;
 /// Calls with no wait between. NCCL's buffers and flags go round more than once in as many.
@@ -104,6 +105,12 @@ impl Checker<'_> {
             Message::Unavailable.send();
             return Ok(());
         }
+        // NCCL's host code knows no kernel for this, in any release so far.
+        let is_alone = self.ranks.each.iter().all(|(_, place)| place.ranks == 1);
+        if status == INVALID_ARGUMENT && is_alone && group.calls.iter().all(Call::is_fp8) {
+            Message::Lacks("scaled FP8 sums of one rank".into()).send();
+            return Ok(());
+        }
         self.ranks.nccl.succeeded(status)?;
         for Seen { call, rank, layout, actual } in &seen {
             layout.check(call, actual).map_err(|why| format!("{why} (on rank {rank})"))?;
@@ -171,14 +178,14 @@ impl Checker<'_> {
     /// The last of `calls` is not in the library, so none of them may run.
     fn expect_refusal(&self, calls: Vec<Call>) -> Result<()> {
         let term = calls[calls.len() - 1].term();
-        let ((status, seen), said) =
+        let ((status, seen), printed) =
             (self.run(&Group { calls, is_graph: false })?, self.ranks.nccl.last_error());
         if status != INVALID_USAGE {
             return Err(format!(
                 "NCCL returned {status} for a call that it should not hold, not ncclInvalidUsage"
             ));
-        } else if !said.contains(&format!("Add {term} to")) {
-            return Err(format!("the error does not name {term}: {said}"));
+        } else if !printed.contains(&format!("Add {term} to")) {
+            return Err(format!("the error does not name {term}: {printed}"));
         } else if seen.iter().any(|seen| seen.layout.before != seen.actual) {
             return Err("a refused group changed memory".into());
         }
@@ -227,15 +234,15 @@ pub fn run(ranks: &Ranks, task: &Task) -> Result<(), Stop> {
     });
     // An error would leave a capture unfinished.
     groups.iter_mut().for_each(|group| group.is_graph &= !task.work.may_be_unavailable());
-    let (mut held, missing): (Vec<_>, Vec<_>) = groups.into_iter().partition(|Group { calls, .. }| {
+    let (mut served, missing): (Vec<_>, Vec<_>) = groups.into_iter().partition(|Group { calls, .. }| {
         kernels.serves(calls[0].collective, calls[0].op, calls[0].data_type)
     });
 
     if let Work::Hazard(hazard) = task.work {
         // Plain shapes, so that a failure is the hazard's.
         let plain = |call, count| Group { calls: vec![Call { count, skew: 0, ..call }], is_graph: false };
-        held.dedup_by_key(|group| group.calls[0].collective);
-        for call in held.iter().map(|group| group.calls[0]) {
+        served.dedup_by_key(|group| group.calls[0].collective);
+        for call in served.iter().map(|group| group.calls[0]) {
             if hazard == Hazard::StrayConnections {
                 stranger::scan_own_ports();
             }
@@ -246,15 +253,15 @@ pub fn run(ranks: &Ranks, task: &Task) -> Result<(), Stop> {
         return Ok(());
     }
     if task.work == Work::Edges {
-        let mut models: Vec<_> = held.iter().map(|group| group.calls[0]).collect();
+        let mut models: Vec<_> = served.iter().map(|group| group.calls[0]).collect();
         models.dedup_by_key(|call| (call.collective, call.op, call.data_type));
         let alone = |call| checker.expect_right(&Group { calls: vec![call], is_graph: false }, false);
         return Ok(cases::at_edges(&models, task.ranks).into_iter().try_for_each(alone)?);
     }
     if let Work::InARow { .. } = task.work {
         let copier = Copier::new(ranks, bytes)?;
-        held.dedup_by_key(|group| group.calls[0].collective);
-        for call in held.iter().map(|group| group.calls[0]) {
+        served.dedup_by_key(|group| group.calls[0].collective);
+        for call in served.iter().map(|group| group.calls[0]) {
             for (bytes, is_graph) in
                 [(1024, false), (1024, true), (largest / 16, false), (largest / 16, true)]
             {
@@ -266,7 +273,7 @@ pub fn run(ranks: &Ranks, task: &Task) -> Result<(), Stop> {
     }
     // Refusals come first, to show that the communicator still works after them.
     if let Work::Calls { tries_refusals: true, .. } = task.work {
-        let mut small: Vec<Call> = held.iter().map(|group| Call { count: 5, ..group.calls[0] }).collect();
+        let mut small: Vec<Call> = served.iter().map(|group| Call { count: 5, ..group.calls[0] }).collect();
         small.dedup_by_key(|call| call.collective);
         let mut refused: Vec<_> = missing.iter().map(|group| Call { count: 7, ..group.calls[0] }).collect();
         refused.dedup_by_key(|call| (call.collective, call.op, call.data_type));
@@ -276,5 +283,5 @@ pub fn run(ranks: &Ranks, task: &Task) -> Result<(), Stop> {
         }
         checker.expect_right(&Group { calls: small, is_graph: false }, false)?;
     }
-    Ok(held.iter().try_for_each(|group| checker.expect_right(group, task.work.may_be_unavailable()))?)
+    Ok(served.iter().try_for_each(|group| checker.expect_right(group, task.work.may_be_unavailable()))?)
 }

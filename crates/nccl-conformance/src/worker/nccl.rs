@@ -33,7 +33,7 @@ type OneWay = unsafe extern "C" fn(u64, usize, i32, i32, Handle, Handle) -> Stat
 unsafe fn open(path: &Path) -> Result<Library, libloading::Error> {
     // SAFETY: the caller answers for that.
     unsafe {
-        // CUDA's runtime lies beside the DLL, where Windows looks only if it is asked to.
+        // CUDA's runtime lies next to the DLL, where Windows looks only if it is asked to.
         #[cfg(windows)]
         use libloading::os::windows::{LOAD_WITH_ALTERED_SEARCH_PATH, Library as Dll};
         #[cfg(windows)]

@@ -39,7 +39,11 @@ impl<'a> Machine<'a> {
         if self.task.own[0] == 0 {
             return decide().inspect(|bytes| Message::Decided(bytes.into()).send());
         }
-        self.decisions.recv().ok().and_then(|bytes| bytes.try_into().ok()).ok_or("rank 0 said nothing".into())
+        self.decisions
+            .recv()
+            .ok()
+            .and_then(|bytes| bytes.try_into().ok())
+            .ok_or("rank 0 printed nothing".into())
     }
 
     /// NCCL copies ~/.nccl.conf and /etc/nccl.conf into the environment when it first wants a setting, as for an

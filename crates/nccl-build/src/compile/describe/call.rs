@@ -1,16 +1,11 @@
 //! Turns a command of the build files into a step, and gives it its role.
 
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-};
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
-use crate::{
-    compile::graph::{Kind, Role, Step, Tool, Word, is_source, relative, texts},
-    files,
-    model::archs::is_fp8_multimem,
-    platform::{linker, names},
-};
+use crate::compile::graph::{Kind, Role, Step, Tool, Word, relative, texts};
+use crate::platform::{linker, names};
+use crate::{files, model::archs::is_fp8_multimem, model::endings::is_source};
 
 /// A command as the build files gave it.
 pub(crate) struct Call {

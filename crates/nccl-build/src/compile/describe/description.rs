@@ -1,20 +1,13 @@
 //! What the build files have said, and the files that they wrote meanwhile.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{collections::BTreeMap, fs};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    compile::graph::{Graph, Step},
-    error::{Error, Result},
-    files, hash,
-    source::tree::Tree,
-    store::inputs,
-};
+use crate::compile::graph::{Graph, Step};
+use crate::error::{Error, Result};
+use crate::{files, hash, source::Tree, store::inputs};
 
 /// The steps, and the build files that gave them.
 pub(crate) type Listed = (Vec<Step>, Vec<PathBuf>);

@@ -13,13 +13,9 @@ use std::{fs, path::Path};
 pub(crate) use description::{Description, Undescribed};
 
 use super::{run::processes::words_of, workspace::Workspace};
-use crate::{
-    error::Result,
-    files, hash,
-    model::recipe::BuildSystem,
-    platform::{self, Watcher},
-    source::tree::Tree,
-};
+use crate::model::{BuildSystem, Kernels};
+use crate::platform::{self, Watcher};
+use crate::{error::Result, files, hash, source::Tree};
 
 const DESCRIPTIONS_KEPT: usize = 8;
 
@@ -38,16 +34,17 @@ fn keep(path: &Path, description: &Description) -> Result<()> {
     files::write_atomically(path, (hash::sha256(json.as_bytes()) + &json).as_bytes(), false)
 }
 
-/// `only_funcs` is the Makefile's own filter. With no `commands_sha256`, no kept answer can be trusted.
+/// With no `commands_sha256`, no kept answer can be trusted.
 pub(crate) fn describe(
     workspace: &Workspace<'_>,
     source: &Tree,
-    only_funcs: &str,
+
     commands_sha256: Option<&str>,
 ) -> Result<Description, Undescribed> {
     let Workspace { recipe, tree, .. } = workspace;
     let is_cmake = recipe.build_system == BuildSystem::CMake;
-    let command = if is_cmake { cmake::command(workspace)? } else { make::command(workspace, only_funcs)? };
+    let command =
+        if is_cmake { cmake::command(workspace)? } else { make::filtered(workspace, &Kernels::all())? };
     let tools = [&recipe.engine, &recipe.host_compiler, &recipe.cuda_components_sha256];
     let flags = (&recipe.gencode, &recipe.fp8_multimem_gencode, &recipe.options, &recipe.environment);
     let given = (words_of(&command), tools, flags, source.0.keys(), commands_sha256);

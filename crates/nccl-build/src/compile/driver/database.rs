@@ -4,14 +4,9 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde_json::{Value, json};
 
-use crate::{
-    compile::{
-        graph::{Role, Step, relative},
-        run::commands::Commands,
-    },
-    error::{Error, Result},
-    files,
-};
+use crate::compile::graph::{Role, Step, relative};
+use crate::error::{Error, Result};
+use crate::{compile::workspace::Commands, files};
 
 /// A cached build serves any copy of its source, and any prefix.
 const SOURCE: &str = "@SOURCE@";

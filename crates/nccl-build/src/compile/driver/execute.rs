@@ -1,75 +1,76 @@
 //! Runs the compilers for one try, and finds out whose fault it is if one fails.
 
-use std::{fs, path::Path};
+use std::fs;
 
-use super::{
-    attempt::Attempt,
-    database,
-    fallback::{Outcome, Setback},
-    outputs, soundness,
-};
-use crate::{
-    compile::{
-        describe::make,
-        device::bitcode,
-        graph::{Kind, Step, Tool},
-        plan::Resolved,
-        prepare::label,
-        run::{
-            diagnose,
-            runner::{Failure, Runner},
-            schedule,
-        },
-        windows,
-        workspace::Workspace,
-    },
-    error::Result,
-    event::Reporter,
-    files,
-    model::account::Pass,
-    source::tree::Tree,
-    store::{
-        cache::Built,
-        contents::Contents,
-        inputs::{Hashed, Inputs, UNKNOWN},
-    },
-    tools::llvm::Llvm,
-};
+use super::attempt::{Attempt, Work};
+use super::fallback::{Outcome, Setback};
+use super::preflight::{self, Trial};
+use super::{bitcode, database, outputs, soundness};
+use crate::compile::graph::{Kind, Step, Tool};
+use crate::compile::run::{Failure, Runner, schedule};
+use crate::compile::{describe::make, diagnose, prepare::label, workspace::Workspace};
+use crate::model::{Pass, Recipe, Report};
+use crate::store::{Built, Contents, Hashed, Inputs, UNKNOWN};
+use crate::{error::Result, event::Events, files, source::Tree};
 
-/// Returns the steps as the build files gave them, and the build files outside the source.
-fn run(
-    workspace: &Workspace<'_>,
-    runner: &Runner<'_>,
-    attempt: &Attempt,
-    llvm: Option<&Llvm>,
-) -> Result<(Vec<Step>, Hashed), Failure> {
-    let Workspace { context, recipe, tree, jobs, .. } = workspace;
-    let start_bitcode = || llvm.map_or(Ok(Vec::new()), |llvm| bitcode::start(workspace, runner, llvm));
-    let plural = if *jobs == 1 { "" } else { "s" };
-    let announce = || context.report.phase("Compiling", format!("NCCL with {jobs} job{plural}"));
-    let done = if let Some(description) = &attempt.description {
-        description.lay_out(&tree.root, &attempt.improved)?;
-        // First, since clang is the tool most likely to be at odds with the toolkit.
-        let steps = [start_bitcode()?, attempt.improved.steps.clone()].concat();
-        (!recipe.no_library).then(announce);
-        schedule::run(runner, &steps, *jobs, &context.report)?;
-        (attempt.described.steps.clone(), description.outside.clone())
-    } else {
-        tree.start_over(&attempt.amended.tree)?;
-        workspace.try_nvcc()?;
-        let mut make = make::command(workspace, &attempt.only_funcs)?;
-        make.arg("src.build");
-        announce();
-        let (steps, build_files) = make::run_plainly(workspace, runner, make)?;
-        start_bitcode().map(|_| (steps, tree.outside_only(build_files)))?
+fn announce(Workspace { context, jobs, .. }: &Workspace<'_>, Report { passes, modules, .. }: &Report) {
+    let (events, taken) = (&context.events, modules.iter().filter(|module| module.taken).count());
+    if taken > 0 {
+        events.phase("Taking", format!("{taken} of {} modules of device code from the donor", modules.len()));
+    }
+    if passes.iter().any(|pass| pass.applied) {
+        let declined = passes.iter().filter(|pass| !pass.applied);
+        declined
+            .for_each(|pass| events.phase("Skipping", format!("the pass {}: {}", pass.name, pass.reason)));
+    }
+    events.phase("Compiling", format!("NCCL with {jobs} job{}", if *jobs == 1 { "" } else { "s" }));
+}
+
+/// Returns the steps as the build files gave them, and the files outside the source that the build rests on.
+fn run(workspace: &Workspace<'_>, attempt: &Attempt) -> Result<(Vec<Step>, Hashed), Failure> {
+    let by_make = |runner: &Runner<'_>, make, adjusted: &(dyn Fn(Step) -> Option<Step> + Sync)| {
+        workspace.tree.start_over(&attempt.tree)?;
+        preflight::once(workspace, Trial::Kernel)?;
+        announce(workspace, &attempt.report);
+        let (steps, build_files) = make::run_plainly(workspace, runner, make, adjusted)?;
+        bitcode::start(workspace, runner).map(|_| (steps, workspace.tree.outside_only(build_files)))
     };
-    llvm.filter(|_| !recipe.stock).map_or(Ok(()), |llvm| bitcode::finish(runner, llvm)).map(|()| done)
+    let (runner, (steps, mut read)) = match &attempt.work {
+        Work::Steps(steps) => {
+            let runner = workspace.runner(&steps.described.files)?;
+            steps.description.lay_out(&workspace.tree.root, &steps.lowered)?;
+            // First, since clang is the tool most likely to be at odds with the toolkit.
+            let all = [bitcode::start(workspace, &runner)?, steps.lowered.steps.clone()].concat();
+            (!steps.lowered.steps.is_empty()).then(|| announce(workspace, &attempt.report));
+            schedule::run(&runner, &all, workspace.jobs, &workspace.context.events)?;
+            (runner, (steps.described.steps.clone(), steps.description.outside.clone()))
+        }
+        Work::PlainMake(kernels) => {
+            let runner = workspace.runner(&Tree::default())?;
+            let Workspace { commands, recipe, .. } = workspace;
+            let adjusted = |step| make::adjusted(commands, recipe, step);
+            let (steps, mut read) = by_make(&runner, make::filtered(workspace, kernels)?, &adjusted)?;
+            // The next build may be able to record the Makefile, and then gives another library.
+            read.push((UNKNOWN.into(), "what plain make does".into()));
+            (runner, (steps, read))
+        }
+        Work::Stock => {
+            let runner = Runner { keeps_objects: false, ..workspace.runner(&Tree::default())? };
+            let done = by_make(&runner, make::stock(workspace)?, &Some)?;
+            (runner, done)
+        }
+    };
+    if attempt.mends_bitcode {
+        bitcode::finish(workspace, &runner)?;
+    }
+    read.extend(runner.objects.outside_inputs());
+    Ok((steps, read))
 }
 
 /// Whether a step that failed compiles once our fixes and hooks are out of the source.
 fn compiles_without_ours(workspace: &Workspace<'_>, attempt: &Attempt, failed: &Step) -> Result<bool> {
-    let mut changed = attempt.users.clone();
-    changed.0.retain(|name, bytes| attempt.amended.tree.0.get(name) != Some(bytes));
+    let mut changed = workspace.source.clone();
+    changed.0.retain(|name, bytes| attempt.tree.0.get(name) != Some(bytes));
     if changed.0.is_empty() || failed.kind != Kind::Compile {
         return Ok(false);
     }
@@ -78,70 +79,72 @@ fn compiles_without_ours(workspace: &Workspace<'_>, attempt: &Attempt, failed: &
     Ok(workspace.runner(&Tree::default())?.run(failed).is_ok())
 }
 
-/// `fork` is the user's folder, which errors name.
-fn blame(workspace: &Workspace<'_>, attempt: &Attempt, fork: &Path, failure: Failure) -> Result<Setback> {
-    let (tree, is_the_machines) = (&workspace.tree, |said: &str| diagnose::known_cause(said).is_some());
-    let (mut failed, mut said) = failure.of_step()?;
-    if let (Some(pass), Some(description)) = (failed.made_by, &attempt.description)
-        && !is_the_machines(&said)
+fn blame(workspace: &Workspace<'_>, attempt: &Attempt, failure: Failure) -> Result<Setback> {
+    let (tree, is_the_machines) = (&workspace.tree, |printed: &str| diagnose::known_cause(printed).is_some());
+    let (mut failed, mut printed) = failure.of_step()?;
+    if let (Some(pass), Work::Steps(steps)) = (failed.made_by, &attempt.work)
+        && !is_the_machines(&printed)
     {
-        description.lay_out(&tree.root, &attempt.described)?;
+        steps.description.lay_out(&tree.root, &steps.described)?;
         let (mut originals, runner) =
-            (attempt.described.steps.clone(), workspace.runner(&attempt.described.files)?);
+            (steps.described.steps.clone(), workspace.runner(&steps.described.files)?);
         originals.retain(|step| failed.stands_for.contains(&step.output));
-        let Err(failure) = schedule::run(&runner, &originals, workspace.jobs, &Reporter::silent()) else {
-            let why = "a step that it made has failed; see the build's log";
-            return Ok(Setback::PassFailed(pass, why.into()));
+        let Err(failure) = schedule::run(&runner, &originals, workspace.jobs, &Events::silent()) else {
+            return Ok(Setback::PassFailed(
+                pass,
+                "a step that it made has failed; see the build's log".into(),
+            ));
         };
-        (failed, said) = failure.of_step()?;
+        (failed, printed) = failure.of_step()?;
     }
     if failed.tool == Tool::Nvcc {
         // A broken nvcc fails here as soon as it would in a trial, which says more about why.
-        workspace.try_nvcc()?;
+        preflight::once(workspace, Trial::Kernel)?;
     }
-    if !is_the_machines(&said) && compiles_without_ours(workspace, attempt, &failed)? {
+    if !is_the_machines(&printed) && compiles_without_ours(workspace, attempt, &failed)? {
         let name = failed.source().unwrap_or_default().trim_start_matches("source/");
-        return Ok(Setback::OursDoNotCompile(name.into(), diagnose::first_complaint(&said).into()));
+        return Ok(Setback::OursDoNotCompile(name.into(), diagnose::first_complaint(&printed).into()));
     }
-    let source_dir = tree.root.join(windows::top_of(&failed)).join("source");
-    let said = diagnose::with_users_paths(&said, &tree.root.join(&failed.folder), &source_dir, fork);
-    Err(diagnose::of_compiler("compiling NCCL", &said, &workspace.processes.log.path))
+    let (copy, fork) = (tree.root.join(&failed.top).join("source"), workspace.request.source.folder.clone());
+    let printed = diagnose::with_users_paths(
+        &printed,
+        &tree.root.join(&failed.folder),
+        &copy,
+        &fork.unwrap_or_default(),
+    );
+    Err(diagnose::of_compiler("compiling NCCL", &printed, &workspace.processes.log.path))
 }
 
-/// `key` is that of the plan that the build began with.
-pub(crate) fn execute(
-    workspace: &Workspace<'_>,
-    plan: &Resolved,
-    attempt: Attempt,
-    key: &str,
-) -> Outcome<Built> {
-    let (Workspace { tree, commands, .. }, build_dir) = (workspace, workspace.tree.build_dir());
-    let note = label::note(&attempt.users, &attempt.recipe, &attempt.account);
+pub(super) fn execute(workspace: &Workspace<'_>, attempt: Attempt) -> Outcome<Built> {
+    let (Workspace { request, tree, .. }, build_dir) = (workspace, workspace.tree.build_dir());
+    let note = label::note(workspace.source, &attempt.recipe, &attempt.report);
     files::write_atomically(&tree.root.join(label::NOTE_SOURCE), note.as_bytes(), false)?;
-    let runner = workspace.runner(&attempt.described.files)?;
-    let fork = plan.source.folder.clone().unwrap_or_default();
-    let (steps, build_files) = run(workspace, &runner, &attempt, plan.llvm.as_ref())
-        .map_err(|failure| blame(workspace, &attempt, &fork, failure).unwrap_or_else(Setback::Final))?;
-    let Attempt { users, amended, mut recipe, account, only_funcs, description, .. } = attempt;
-    if !only_funcs.is_empty() {
-        soundness::check_function_table(&build_dir, &amended.tree, &plan.kernels)
-            .map_err(Setback::GuardUnfit)?;
+    let (steps, read) = run(workspace, &attempt)
+        .map_err(|failure| blame(workspace, &attempt, failure).unwrap_or_else(Setback::Final))?;
+    let Attempt { tree: source, work, package, recipe, report, .. } = attempt;
+    if let Work::PlainMake(kernels) = &work
+        && !kernels.has_every_call()
+    {
+        soundness::check_function_table(&build_dir, &source, kernels).map_err(Setback::GuardUnfit)?;
     }
     let library = fs::read(build_dir.join(recipe.library())).unwrap_or_default();
-    soundness::is_sound(&library, account.has(Pass::Select), amended.hooked.is_ok())?;
-
+    soundness::is_sound(&library, report.has(Pass::Select), !recipe.unguarded)?;
     workspace.processes.log.finish()?;
+
     // Under plain make, nothing has said before what the suffix is.
     let header = fs::read_to_string(build_dir.join("include/nccl.h")).unwrap_or_default();
-    recipe.version_suffix = label::version_suffix(&header, &recipe);
-    let outputs = outputs::gather(commands, &recipe, [&amended.tree, &users], &plan.toolkit, &steps)?;
-    let commands = database::with_placeholders(&steps, commands);
-    let mut read = [runner.objects.outside_inputs(), build_files].concat();
-    // The next build may be able to record the Makefile, and then gives another library.
-    read.extend(
-        (description.is_none() && !recipe.stock).then(|| (UNKNOWN.into(), "what plain make does".into())),
-    );
-    let inputs = Inputs::new(read, &tree.root, &plan.toolkit.places());
+    let label = if matches!(work, Work::Stock) { String::new() } else { recipe.label_suffix() };
+    let recipe = Recipe {
+        version_suffix: label::version_suffix(&header, &label).unwrap_or(recipe.version_suffix),
+        ..recipe
+    };
+    let outputs = outputs::gather(workspace, &recipe, &source, &steps, package)?;
+    let commands = database::with_placeholders(&steps, &workspace.commands);
+    let inputs = Inputs::new(read, &tree.root, &request.tools.toolkit.places());
     files::remove(&build_dir)?;
-    Ok(Built { contents: Contents::assemble(key, &recipe, account, outputs), inputs, commands })
+    Ok(Built {
+        contents: Contents::assemble(&request.key_after(0), &recipe, report, outputs),
+        inputs,
+        commands,
+    })
 }

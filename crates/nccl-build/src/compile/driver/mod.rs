@@ -1,10 +1,13 @@
-//! Tries a build until it gives a library, or until nothing is left to do without.
+//! Puts the stages together, and tries a build until it gives a library, or until nothing is left to do without.
 
-pub(super) mod attempt;
+mod attempt;
+mod bitcode;
 pub(crate) mod database;
-pub(super) mod execute;
+mod execute;
 mod fallback;
+mod lower;
 mod outputs;
+pub(crate) mod preflight;
 mod soundness;
 
 use std::collections::BTreeSet;
@@ -12,53 +15,69 @@ use std::collections::BTreeSet;
 use attempt::Attempt;
 use fallback::{Approach, Outcome};
 
-use super::{
-    plan::Resolved,
-    workspace::{Purpose, Workspace},
-};
-use crate::{error::Result, event::Event, model::account::Account, settings::Context, store::cache::Cache};
+use super::describe::{self, Undescribed};
+use super::request::Request;
+use super::workspace::{BuildContext, Purpose, Workspace};
+use crate::model::{Recipe, Report};
+use crate::store::{Built, Cache};
+use crate::{error::Result, event::Event, settings::Context};
 
-/// Hands `finish` each try, until it succeeds. `resolved` then has the route that was taken.
-pub(super) fn until_done<T>(
-    context: &Context,
-    cache: &Cache,
-    resolved: &mut Resolved,
-    purpose: Purpose,
-    finish: impl Fn(&Workspace<'_>, &Resolved, Attempt) -> Outcome<T>,
-) -> Result<T> {
-    let (report, compiles) = (&context.report, purpose == Purpose::Build && !resolved.recipe.no_library);
-    let (mut approach, mut said) = (Approach::first(resolved.route.clone()), BTreeSet::new());
-    let mut announce = |attempt: &Attempt| {
-        let Account { warnings, passes, modules, .. } = &attempt.account;
-        warnings.iter().filter(|line| said.insert(line.to_string())).for_each(|line| report.warn(line));
-        let taken = modules.iter().filter(|module| module.taken).count();
-        if compiles && taken > 0 {
-            report.phase(
-                "Taking",
-                format!("{taken} of {} modules of device code from the donor", modules.len()),
-            );
-        }
-        let ran_passes = compiles && attempt.description.is_some();
-        let declined = passes.iter().filter(|pass| ran_passes && !pass.applied);
-        let declined = declined.map(|pass| format!("the pass {}: {}", pass.name, pass.reason));
-        declined.filter(|line| said.insert(line.clone())).for_each(|line| report.phase("Skipping", line));
+/// Asks build files that we do not know for their commands. If those are a CMake port that was not asked for
+/// and that fails, the request is the Makefile's from here on, with its own key.
+pub(crate) fn build_context<'a>(
+    context: &'a Context,
+    cache: &'a Cache,
+    request: Request,
+) -> BuildContext<'a> {
+    let commands_sha256 = request.source.has_known_build_files().then(String::new);
+    let build = BuildContext { context, cache, request, commands_sha256 };
+    let listed = || {
+        let workspace = Workspace::open(&build, Purpose::Plan)?;
+        let description = describe::describe(&workspace, workspace.source, None);
+        workspace.tree.clear()?;
+        Ok(description?.sha256(&workspace.tree.root))
     };
-    loop {
-        let workspace = Workspace::open(context, cache, resolved, purpose)?;
-        if compiles {
-            workspace.try_once("link", |trial, context, scratch| trial.link_host_code(context, scratch))?;
-            report.phase("Configuring", resolved.recipe.summary());
-            report.emit(Event::Log(&workspace.processes.log.path));
+    match build.commands_sha256.is_none().then(listed) {
+        Some(Ok(commands_sha256)) => BuildContext { commands_sha256, ..build },
+        Some(Err(Undescribed::Broken(error))) if build.request.route.may_change => {
+            let reason = format!("the CMake port failed: {}", error.first_detail());
+            context.events.warn(format!("building with make, since {reason}"));
+            build_context(context, cache, build.request.by_make(context, reason))
         }
-        while approach.route == resolved.route {
-            let attempt = Attempt::new(&workspace, resolved, &approach).inspect(&mut announce);
-            match attempt.and_then(|attempt| finish(&workspace, resolved, attempt)) {
-                Ok(done) => return Ok(done),
-                Err(setback) => approach = fallback::next(approach, setback)?,
-            }
-        }
-        drop(workspace);
-        report.warn(format!("building with make, since {}", approach.route.reason));
-        resolved.take_route(context, approach.route.clone());
+        _ => build,
     }
+}
+
+/// Hands `finish` each try, until it succeeds.
+fn until_done<T>(workspace: &Workspace<'_>, finish: impl Fn(Attempt) -> Outcome<T>) -> Result<T> {
+    let (mut approach, mut warned) = (Approach::default(), BTreeSet::new());
+    loop {
+        let attempt = Attempt::new(workspace, &approach);
+        let warnings = attempt.iter().flat_map(|attempt| &attempt.report.warnings);
+        warnings
+            .filter(|line| warned.insert(line.to_string()))
+            .for_each(|line| workspace.context.events.warn(line));
+        match attempt.and_then(&finish) {
+            Ok(done) => return Ok(done),
+            Err(setback) => approach = fallback::next(approach, setback)?,
+        }
+    }
+}
+
+pub(crate) fn compile(build: &BuildContext<'_>) -> Result<Built> {
+    let (events, Request { recipe, kernels, .. }) = (&build.context.events, &build.request);
+    let workspace = Workspace::open(build, Purpose::Build)?;
+    if !recipe.no_library {
+        preflight::disk_space(build.cache.root(), kernels, recipe.gencode.len())?;
+        preflight::once(&workspace, preflight::Trial::Link)?;
+        events.phase("Configuring", recipe.summary());
+        events.emit(Event::Log(&workspace.processes.log.path));
+    }
+    until_done(&workspace, |attempt| execute::execute(&workspace, attempt))
+}
+
+/// What a build would hold, and what would become of each pass and fix. It runs the build files' generators.
+pub(crate) fn foresee(build: &BuildContext<'_>) -> Result<(Recipe, Report)> {
+    let workspace = Workspace::open(build, Purpose::Plan)?;
+    until_done(&workspace, |attempt| Ok(workspace.tree.clear().map(|()| (attempt.recipe, attempt.report))?))
 }

@@ -2,25 +2,20 @@
 
 use std::{fs, path::Path};
 
-use crate::{
-    compile::{
-        graph::{Kind, Role, Step},
-        plan::flags,
-        prepare::label,
-        run::commands::Commands,
-        windows,
-    },
-    error::{Error, Result},
-    files,
-    model::{
-        manifest::{Entries, Entry, resolve_link},
-        recipe::{Recipe, WindowsRecipe},
-    },
-    platform::{elf, linker, names, pe},
-    source::tree::Tree,
-    store::contents::{BITCODE_PATH, INSTALLED, Outputs, RUNTIME_DIR, SOURCE_DIR, entry_on_disk},
-    tools::cuda::Toolkit,
-};
+use crate::compile::graph::{Kind, Role, Step};
+use crate::compile::{prepare::label, windows, workspace::Workspace};
+use crate::error::{Error, Result};
+use crate::model::{DLL, Entries, Entry, Recipe, manifest::resolve_link};
+use crate::platform::{elf, linker, names, pe};
+use crate::store::{BITCODE_PATH, INSTALLED, Outputs, RUNTIME_DIR, SOURCE_DIR, contents::entry_on_disk};
+use crate::{files, source::Tree};
+
+const RUNTIME_NOTICE_PATH: &str = "share/doc/nccl/CUDA-RUNTIME.txt";
+const RUNTIME_TERMS: &str =
+    "Its terms are those of the CUDA Toolkit's licence:\nhttps://docs.nvidia.com/cuda/eula/\n";
+
+/// Turns what the build files have installed into the files of a prefix.
+pub(super) type Package = fn(&Workspace<'_>, &mut Entries) -> Result<()>;
 
 /// Those that every build links.
 const USUAL_LIBRARIES: [&str; 6] = ["cudart_static", "pthread", "rt", "dl", "m", "stdc++"];
@@ -69,25 +64,74 @@ fn built_entries(build_dir: &Path, recipe: &Recipe) -> Result<Entries> {
         }
     }
     if let Some(Entry::File(bytes)) = entries.get_mut("include/nccl.h").filter(|_| recipe.label.is_some()) {
-        *bytes = label::labelled_header(&String::from_utf8_lossy(bytes), recipe).into_bytes();
-    }
-    // The build files have made links to a library that this build does not make.
-    entries.retain(|_, entry| recipe.windows.is_none() || entry.bytes().is_some());
-    let library = recipe.library();
-    if recipe.no_library {
-        entries.retain(|name, _| name.starts_with("include/") || name == BITCODE_PATH);
-    } else if !matches!(entries.get(&library), Some(Entry::File(_))) {
-        let missing = |_| {
-            Error::new("the Makefile made no lib/libnccl.so", "keep that name for the library in your fork")
-        };
-        entries.insert(library, Entry::File(fs::read(build_dir.join(names::SHARED)).map_err(missing)?));
+        *bytes = label::with_suffix(&String::from_utf8_lossy(bytes), &recipe.version_suffix).into_bytes();
     }
     Ok(entries)
 }
 
+pub(super) fn headers_alone(_: &Workspace<'_>, entries: &mut Entries) -> Result<()> {
+    entries.retain(|name, _| name.starts_with("include/") || name == BITCODE_PATH);
+    Ok(())
+}
+
+pub(super) fn for_linux(
+    Workspace { request, recipe, tree, .. }: &Workspace<'_>,
+    entries: &mut Entries,
+) -> Result<()> {
+    let (library, loaded) = (names::library(&recipe.version), names::loaded(&recipe.version));
+    if !matches!(entries.get(&library), Some(Entry::File(_))) {
+        let missing = |_| {
+            Error::new("the Makefile made no lib/libnccl.so", "keep that name for the library in your fork")
+        };
+        entries.insert(
+            library.clone(),
+            Entry::File(fs::read(tree.build_dir().join(names::SHARED)).map_err(missing)?),
+        );
+    }
+    let link_to = |path: &str| Entry::Link(files::name_of(Path::new(path)));
+    entries.extend([(names::SHARED.into(), link_to(&loaded)), (loaded, link_to(&library))]);
+    let runtime = format!("{RUNTIME_DIR}/libcudart_static.a");
+    let notice = format!(
+        "{runtime}, where present, is NVIDIA's CUDA runtime, which libnccl.so\nalso has linked in. {RUNTIME_TERMS}"
+    );
+    entries.insert(RUNTIME_NOTICE_PATH.into(), Entry::File(notice.into()));
+    if recipe.static_library {
+        entries.insert(runtime, Entry::File(files::read(&request.tools.toolkit.static_runtime())?));
+        entries.insert(names::STATIC_ALIAS.into(), link_to(names::STATIC));
+    } else {
+        entries.remove(names::STATIC);
+    }
+    Ok(())
+}
+
+pub(super) fn for_windows(
+    Workspace { recipe, tree, .. }: &Workspace<'_>,
+    entries: &mut Entries,
+) -> Result<()> {
+    // The build files have made links to a library that this build does not make.
+    entries.retain(|_, entry| entry.bytes().is_some());
+    let (read, runtime) =
+        (|name| files::read(&tree.root.join(name)), recipe.windows.clone().unwrap_or_default().runtime);
+    let header = windows::header_for_msvc(&String::from_utf8_lossy(
+        entries["include/nccl.h"].bytes().unwrap_or_default(),
+    ));
+    let added = [
+        ("include/nccl.h", header.into_bytes()),
+        (names::MSVC_IMPORTS, pe::import_library("nccl.dll", entries[DLL].bytes().unwrap_or_default())),
+        (names::MINGW_IMPORTS, read(windows::IMPORTS)?),
+        (&format!("bin/{runtime}"), read(windows::RUNTIME)?),
+        (
+            RUNTIME_NOTICE_PATH,
+            format!("bin/{runtime} is NVIDIA's CUDA runtime.\n{RUNTIME_TERMS}").into_bytes(),
+        ),
+    ];
+    entries.extend(added.map(|(name, bytes)| (name.to_owned(), Entry::File(bytes))));
+    Ok(())
+}
+
 /// What debug info names. Our changes keep each line's number, so the user's own text is the right one.
-fn debug_sources(build_dir: &Path, [amended, users]: [&Tree; 2]) -> Result<Entries> {
-    let sources = amended.0.iter().chain(&users.0).filter(|(name, _)| name.starts_with("src/"));
+fn debug_sources(build_dir: &Path, [prepared, users]: [&Tree; 2]) -> Result<Entries> {
+    let sources = prepared.0.iter().chain(&users.0).filter(|(name, _)| name.starts_with("src/"));
     let mut all: Vec<_> = sources.map(|(name, bytes)| (name.clone(), bytes.to_vec())).collect();
     for name in files::list(build_dir)? {
         if name.extension().is_some_and(|end| ["h", "cc"].iter().any(|known| end == *known)) {
@@ -99,26 +143,16 @@ fn debug_sources(build_dir: &Path, [amended, users]: [&Tree; 2]) -> Result<Entri
     Ok(all.into_iter().map(|(name, bytes)| (format!("{SOURCE_DIR}{name}"), Entry::File(bytes))).collect())
 }
 
-/// `sources` are those with our changes and without. `steps` are as the build files gave them.
+/// `compiled` is the source with our changes. `steps` are as the build files gave them.
 pub(super) fn gather(
-    commands: &Commands,
+    workspace: &Workspace<'_>,
     recipe: &Recipe,
-    sources: [&Tree; 2],
-    toolkit: &Toolkit,
+    compiled: &Tree,
     steps: &[Step],
+    package: Package,
 ) -> Result<Outputs> {
-    let build_dir = commands.root.join("build");
+    let (commands, build_dir) = (&workspace.commands, workspace.tree.build_dir());
     let mut entries = built_entries(&build_dir, recipe)?;
-    if let Some(WindowsRecipe { runtime, .. }) = &recipe.windows {
-        let for_msvc = pe::import_library("nccl.dll", entries[&recipe.library()].bytes().unwrap_or_default());
-        if let Some(Entry::File(header)) = entries.get_mut("include/nccl.h") {
-            *header = windows::header_for_msvc(&String::from_utf8_lossy(header)).into_bytes();
-        }
-        let read = |name| files::read(&commands.root.join(name)).map(Entry::File);
-        entries.insert(names::MSVC_IMPORTS.into(), Entry::File(for_msvc));
-        entries.insert(names::MINGW_IMPORTS.into(), read(windows::IMPORTS)?);
-        entries.insert(format!("bin/{runtime}"), read(windows::RUNTIME)?);
-    }
     let links = || steps.iter().filter(|step| step.kind == Kind::Link);
     let keeps_rpath = links().flat_map(|step| commands.of(step)).any(|flag| linker::is_rpath(&flag));
     for entry in entries.values_mut() {
@@ -126,22 +160,17 @@ pub(super) fn gather(
             elf::untie(bytes, keeps_rpath);
         }
     }
-    if recipe.static_library {
-        let runtime = files::read(&toolkit.static_runtime())?;
-        entries.insert(format!("{RUNTIME_DIR}/libcudart_static.a"), Entry::File(runtime));
-    } else {
-        entries.remove(names::STATIC);
-    }
+    package(workspace, &mut entries)?;
     for name in ["LICENSE.txt", "ThirdPartyNotices.txt"] {
-        let text = sources[0].0.get(name).map(|bytes| Entry::File(bytes.to_vec()));
+        let text = compiled.0.get(name).map(|bytes| Entry::File(bytes.to_vec()));
         entries.extend(text.map(|text| (format!("share/doc/nccl/{name}"), text)));
     }
     let root = commands.root.to_string_lossy();
     let names_the_tree = |entry: &Entry| matches!(entry, Entry::File(bytes) if files::contains(bytes, &root));
     // Debug info names the folder of the build, and may be compressed.
-    let reproducible = !flags::has_debug_info(recipe) && !entries.values().any(names_the_tree);
-    if flags::has_debug_info(recipe) && !recipe.no_library {
-        entries.extend(debug_sources(&build_dir, sources)?);
+    let reproducible = !recipe.has_debug_info() && !entries.values().any(names_the_tree);
+    if recipe.has_debug_info() && !recipe.no_library {
+        entries.extend(debug_sources(&build_dir, [compiled, workspace.source])?);
     }
     let link =
         links().find(|step| step.role == Role::Library).map(|step| commands.of(step)).unwrap_or_default();

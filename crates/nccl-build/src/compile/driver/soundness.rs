@@ -3,12 +3,8 @@
 use std::{fs, path::Path};
 
 use super::fallback::Setback;
-use crate::{
-    files,
-    model::{account::Pass, kernels::Kernels},
-    platform::elf,
-    source::tree::Tree,
-};
+use crate::model::{Kernels, Pass};
+use crate::{files, platform::elf, source::Tree};
 
 /// The guard lets the selected reductions through, so each must have a real function in the generated table.
 pub(super) fn check_function_table(build_dir: &Path, source: &Tree, kernels: &Kernels) -> Result<(), String> {

@@ -4,9 +4,9 @@ mod step;
 
 use std::collections::BTreeSet;
 
-pub(crate) use step::{Kind, Role, Step, Tool, Word, from_root, is_source, relative, texts};
+pub(crate) use step::{Kind, Role, Step, Tool, Word, from_root, relative, texts};
 
-use crate::{hash, source::tree::Tree};
+use crate::{hash, source::Tree};
 
 #[derive(Clone, Default)]
 pub(crate) struct Graph {
@@ -51,6 +51,20 @@ impl Graph {
                 |word| if word == old { new.iter().cloned().map(Word::Input).collect() } else { vec![word] };
             step.words = std::mem::take(&mut step.words).into_iter().flat_map(renamed).collect();
         }
+    }
+
+    /// Leaves the steps that `is_wanted`, and those that they need.
+    pub fn keep_needed(&mut self, is_wanted: impl Fn(&Step) -> bool) {
+        let mut needed = BTreeSet::new();
+        let mut waiting: Vec<_> = self.steps.iter().filter(|step| is_wanted(step)).collect();
+        while let Some(step) = waiting.pop() {
+            if needed.insert(step.output.clone()) {
+                waiting.extend(
+                    step.needs().filter_map(|name| self.steps.iter().find(|other| other.output == name)),
+                );
+            }
+        }
+        self.steps.retain(|step| needed.contains(&step.output));
     }
 
     pub fn compiling(&self, source: &str) -> Option<&Step> {

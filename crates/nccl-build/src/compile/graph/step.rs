@@ -4,9 +4,7 @@ use std::{collections::BTreeMap, fmt::Display};
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{account::Pass, manifest::resolve_link};
-
-const SOURCE_ENDINGS: [&str; 5] = [".cc", ".cpp", ".cxx", ".c", ".cu"];
+use crate::{model::Pass, model::manifest::resolve_link};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Tool {
@@ -22,7 +20,7 @@ pub(crate) enum Tool {
 /// What a step is for. It is set once, when the step is described.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Role {
-    /// Code for the CPU, and the programs beside the library.
+    /// Code for the CPU, and the programs next to the library.
     Host,
     Device,
     /// It links libnccl, or archives it.
@@ -63,6 +61,8 @@ pub(crate) struct Step {
     pub kind: Kind,
     pub tool: Tool,
     pub folder: String,
+    /// The folder that has the `source` and `build` that it reads.
+    pub top: String,
     pub words: Vec<Word>,
     /// Those that the build files set for it.
     pub variables: BTreeMap<String, String>,
@@ -74,10 +74,6 @@ pub(crate) struct Step {
     pub made_by: Option<Pass>,
     /// The outputs of the described steps whose work it does.
     pub stands_for: Vec<String>,
-}
-
-pub(crate) fn is_source(name: &str) -> bool {
-    SOURCE_ENDINGS.iter().any(|end| name.ends_with(end))
 }
 
 pub(crate) fn texts<T: ToString>(words: impl IntoIterator<Item = T>) -> impl Iterator<Item = Word> {
@@ -103,8 +99,9 @@ pub(crate) fn from_root(path: &str, folder: &str) -> Option<String> {
 
 impl Step {
     pub fn new(role: Role, kind: Kind, tool: Tool, folder: &str, words: Vec<Word>, output: String) -> Self {
-        let (folder, (variables, after, seconds, made_by, stands_for)) = (folder.into(), Default::default());
-        Self { role, kind, tool, folder, words, variables, output, after, seconds, made_by, stands_for }
+        let (folder, (top, variables, after, seconds, made_by, stands_for)) =
+            (folder.into(), Default::default());
+        Self { role, kind, tool, folder, top, words, variables, output, after, seconds, made_by, stands_for }
     }
 
     /// One of ours, which runs in the build folder.

@@ -1,24 +1,24 @@
 //! The fixes for faults that only earlier releases have, each on a copy of 2.29.7 with the fault put back.
 
 use super::{
-    fixes::{Amended, Level},
-    tests::{altered, amended, code},
+    prepared::{Level, Prepared},
+    tests::{altered, code, prepared},
 };
 use crate::{compile::passes::device::tests::vendored_source, model::recipe::Recipe};
 
 /// The code of `file` after our fixes, of which this one must have been applied.
 #[track_caller]
 fn mended(number: &str, file: &str, edits: &[(&str, &str)]) -> String {
-    let amended = amended(&altered(&Vec::from_iter(edits.iter().map(|(old, new)| (file, *old, *new)))));
-    assert!(amended.applied.iter().any(|fix| fix.name.starts_with(number)), "{:?}", amended.fixes);
-    code(&amended.tree, file)
+    let prepared = prepared(&altered(&Vec::from_iter(edits.iter().map(|(old, new)| (file, *old, *new)))));
+    assert!(prepared.applied.iter().any(|fix| fix.name.starts_with(number)), "{:?}", prepared.fixes);
+    code(&prepared.tree, file)
 }
 
 #[test]
 fn a_share_of_one_ranks_elements_is_rounded_up_or_the_build_is_refused() {
     let file = "src/device/onerank.cu";
     assert_eq!(mended("0025", file, &[("divUp(nElts, bn)", "nElts/bn")]), code(&vendored_source(), file));
-    let unknown = amended(&altered(&[(file, "divUp(nElts, bn)", "(nElts + 0)/bn")]));
+    let unknown = prepared(&altered(&[(file, "divUp(nElts, bn)", "(nElts + 0)/bn")]));
     assert!(unknown.faulty.is_some_and(|why| why.contains("0025")));
 }
 
@@ -31,7 +31,7 @@ fn a_swap_that_fails_is_tried_again() {
             "std::memory_order_acquire); } while (seen != oldFree);\n  }\n  ncclProf",
         ),
     ];
-    let whole = code(&amended(&vendored_source()).tree, "src/proxy.cc");
+    let whole = code(&prepared(&vendored_source()).tree, "src/proxy.cc");
     assert_eq!(mended("0031", "src/proxy.cc", &edits).replace("seen = ", ""), whole);
 }
 
@@ -67,7 +67,7 @@ fn gin_takes_its_proxy_where_gdaki_has_no_device() {
 fn a_release_whose_symmetric_kernels_have_a_fault_with_no_fix_goes_without_them() {
     let faulty = |version: &str| {
         let recipe = Recipe { version: version.into(), ..Recipe::default() };
-        Amended::new(&vendored_source(), &recipe, &Level::Everything).faulty_symmetric
+        Prepared::new(&vendored_source(), &recipe, &Level::Everything).faulty_symmetric
     };
     assert!(faulty("2.28.3").is_some_and(|why| why.contains("a group has several calls")));
     assert_eq!([faulty("2.27.7"), faulty("2.28.7")], [None, None]);

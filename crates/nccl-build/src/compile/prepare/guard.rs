@@ -1,16 +1,11 @@
 //! Adds the guard to any release or fork. It finds NCCL's functions by name, and puts a call at the start of
 //! each body, on the line of the brace, so that no line number moves. The checks are in assets/guard.
 
-use crate::{
-    assets, files,
-    model::{
-        archs::Archs,
-        kernels::{Collective, DataType, Kernels, Op},
-    },
-    source::{tokens, tree::Tree},
-};
+use crate::model::{Archs, Collective, DataType, Kernels, Op};
+use crate::source::{Tree, tokens};
+use crate::{assets, files};
 
-pub(crate) const HELD_HEADER: &str = "nccl_src_held.h";
+pub(crate) const INVENTORY_HEADER: &str = "nccl_src_inventory.h";
 const STEERING_HEADER: &str = "nccl_src_guard.h";
 const SYMMETRIC_HEADER: &str = "nccl_src_symmetric.h";
 pub(crate) const ANY_SYMMETRIC_KERNEL: &str = "return 0 * (id + devOp + type);";
@@ -72,7 +67,7 @@ fn definitions<'a>(text: &'a [u8], function: &str) -> Vec<(&'a str, usize)> {
     (0..code.len()).filter(|&at| code[at].text == function).filter_map(definition).collect()
 }
 
-fn set_beside(tree: &mut Tree, file: &str, name: &str, text: &str) {
+fn set_next_to(tree: &mut Tree, file: &str, name: &str, text: &str) {
     tree.set(&file.rsplit_once('/').map_or(name.to_owned(), |(folder, _)| format!("{folder}/{name}")), text);
 }
 
@@ -89,14 +84,14 @@ pub(crate) fn add_hooks(tree: &mut Tree, steers: bool) -> Result<Vec<Vec<String>
                 text.splice(body..body, hook.code.replace("$1", parameter).into_bytes());
             }
             if hook.function == ENTRY {
-                // The guard's files go beside those that include them, where any build finds them.
+                // The guard's files go as well as those that include them, where any build finds them.
                 let steering = steers.then_some("nccl_src_steering.h");
-                for header in ["nccl_src_entry.h", HELD_HEADER].into_iter().chain(steering) {
+                for header in ["nccl_src_entry.h", INVENTORY_HEADER].into_iter().chain(steering) {
                     text.extend(format!("\n#include \"{header}\"\n").bytes());
                 }
                 assets::below("guard/")
-                    .for_each(|(header, text)| set_beside(&mut hooked, name, header, text));
-                set_beside(&mut hooked, name, HELD_HEADER, "");
+                    .for_each(|(header, text)| set_next_to(&mut hooked, name, header, text));
+                set_next_to(&mut hooked, name, INVENTORY_HEADER, "");
             }
             hooked.0.insert(name.clone(), text.into());
         }
@@ -118,14 +113,14 @@ pub(crate) fn add_steering_header(tree: &mut Tree, is_guarded: bool, steers: boo
         (false, _) => no_tuning.to_owned(),
     };
     for file in tree.sources_with(STEERING_HEADER) {
-        set_beside(tree, &file, STEERING_HEADER, &text);
-        set_beside(tree, &file, SYMMETRIC_HEADER, assets::named("guard/nccl_src_symmetric.h"));
+        set_next_to(tree, &file, STEERING_HEADER, &text);
+        set_next_to(tree, &file, SYMMETRIC_HEADER, assets::named("guard/nccl_src_symmetric.h"));
     }
 }
 
 /// Says what the library holds, in each copy of the header for it.
-pub(crate) fn set_held(tree: &mut Tree, definitions: &str) {
-    let headers = tree.0.iter_mut().filter(|(name, _)| files::name_of(name.as_ref()) == HELD_HEADER);
+pub(crate) fn set_inventory(tree: &mut Tree, definitions: &str) {
+    let headers = tree.0.iter_mut().filter(|(name, _)| files::name_of(name.as_ref()) == INVENTORY_HEADER);
     headers.for_each(|(_, bytes)| *bytes = definitions.as_bytes().into());
 }
 
@@ -134,7 +129,7 @@ pub(crate) fn declarations() -> &'static str {
 }
 
 /// What the guard knows of a library.
-pub(crate) struct Held<'a> {
+pub(crate) struct Inventory<'a> {
     pub kernels: &'a Kernels,
     pub archs: &'a Archs,
     pub fp8_multimem_gpus: &'a [u32],
@@ -144,7 +139,7 @@ pub(crate) struct Held<'a> {
     pub symmetric_lookup: Option<&'a str>,
 }
 
-impl<'a> Held<'a> {
+impl<'a> Inventory<'a> {
     /// Each call that it serves has all its algorithms.
     pub fn whole(kernels: &'a Kernels, archs: &'a Archs, tree: &Tree) -> Self {
         let has_index = !tree.sources_with("ncclSymkGetKernelIndex(").is_empty();
@@ -226,8 +221,11 @@ mod tests {
         assert!(tree.text("src/device/common.cu").contains("__trap()"));
         assert!(tree.text("src/nccl_src_entry.h").contains("ncclSrcCheckEntry"));
 
-        set_held(&mut tree, "held");
-        assert_eq!([tree.text("src/nccl_src_held.h"), tree.text("src/enqueue.cc")], ["held", &entry]);
+        set_inventory(&mut tree, "inventory");
+        assert_eq!(
+            [tree.text("src/nccl_src_inventory.h"), tree.text("src/enqueue.cc")],
+            ["inventory", &entry]
+        );
         add_steering_header(&mut tree, true, true);
         assert_eq!(tree.text("src/graph/nccl_src_guard.h"), assets::named("guard/nccl_src_guard.h"));
     }

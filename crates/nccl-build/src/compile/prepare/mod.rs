@@ -2,8 +2,12 @@
 
 #[cfg(all(test, unix))]
 mod earlier_faults;
-pub(crate) mod fixes;
+
 pub(crate) mod guard;
 pub(crate) mod label;
+pub(crate) mod prepared;
 #[cfg(all(test, unix))]
 mod tests;
+
+pub(crate) use label::NOTE_SOURCE;
+pub(crate) use prepared::{Level, Prepared};

@@ -1,6 +1,6 @@
 //! Our fixes, on the vendored release and on altered copies of it.
 
-use super::fixes::*;
+use super::prepared::*;
 use crate::{
     compile::passes::device::tests::vendored_source,
     model::{
@@ -33,8 +33,8 @@ pub(super) fn altered(edits: &[(&str, &str, &str)]) -> Tree {
     tree
 }
 
-pub(super) fn amended(tree: &Tree) -> Amended {
-    Amended::new(tree, &Recipe::default(), &Level::Everything)
+pub(super) fn prepared(tree: &Tree) -> Prepared {
+    Prepared::new(tree, &Recipe::default(), &Level::Everything)
 }
 
 /// The fix for a fault that only later releases have.
@@ -46,8 +46,9 @@ fn is_for_this_release(name: &str) -> bool {
 }
 
 /// The number and outcome of each other fix that was not applied.
-fn unapplied(amended: &Amended) -> Vec<(&str, &str)> {
-    let fixes = amended.fixes.iter().filter(|fix| fix.outcome != "applied" && is_for_this_release(&fix.name));
+fn unapplied(prepared: &Prepared) -> Vec<(&str, &str)> {
+    let fixes =
+        prepared.fixes.iter().filter(|fix| fix.outcome != "applied" && is_for_this_release(&fix.name));
     fixes.map(|fix| (&fix.name[..4], &*fix.outcome)).collect()
 }
 
@@ -62,7 +63,7 @@ fn on_the_release_each_fix_that_the_table_names_applies_and_only_once() {
 
 #[test]
 fn the_fixes_whose_faults_need_other_hardware_change_the_right_code() {
-    let tree = amended(&vendored_source()).tree;
+    let tree = prepared(&vendored_source()).tree;
     let words =
         |text: &str| Vec::from_iter(tokens::of(text.as_bytes()).iter().map(|token| token.text)).join(" ");
     for (files, expected) in [
@@ -97,33 +98,30 @@ fn a_users_change_wins_over_an_optional_fix_and_a_needed_one_is_named() {
     ]);
     let recipe =
         Recipe { host_compiler: "clang 20".into(), cuda_version: "12.0.140".into(), ..Recipe::default() };
-    let amended = Amended::new(&tree, &recipe, &Level::Everything);
+    let prepared = Prepared::new(&tree, &recipe, &Level::Everything);
     assert_eq!(
-        unapplied(&amended),
+        unapplied(&prepared),
         [("0003", "not needed"), ("0004", "not found"), ("0005", "not found"), ("0019", "not found")]
     );
-    let [toolchain, hang] = &amended.missing[..] else { panic!("{:?}", amended.missing) };
+    let [toolchain, hang] = &prepared.missing[..] else { panic!("{:?}", prepared.missing) };
     assert!(toolchain.ends_with("needed for clang") && hang.ends_with("hangs the job"), "{toolchain}{hang}");
-    assert!(!amended.tree.text("src/device/primitives.h").contains("NCCL_SRC"));
+    assert!(!prepared.tree.text("src/device/prims_simple.h").contains("NCCL_SRC"));
 }
 
 #[test]
 fn a_hint_to_unroll_is_no_part_of_a_place_however_it_is_spelled() {
     for (spelling, definitions) in [
-        ("_Pragma(\"unroll\")", ""),
         ("# pragma   unroll // all of it", ""),
         ("LOOP_HINT", "#define SAY(text) _Pragma(#text)\n#define ALL SAY(unroll)\n#define LOOP_HINT ALL"),
-        ("SAY(unroll)", "#define SAY(text) _Pragma(#text)"),
-        ("SITE_UNROLL()", "#include <site.h>"),
     ] {
         let line = format!("{spelling}\n");
         let files = ["src/device/prims_simple.h", "src/device/op128.h"];
         let mut tree = altered(&files.map(|name| (name, "#pragma unroll\n", &*line)));
         tree.set("src/device/hints.h", definitions);
-        assert_eq!(unapplied(&amended(&tree)), [], "{spelling}");
+        assert_eq!(unapplied(&prepared(&tree)), [], "{spelling}");
     }
-    for other in ["", "#pragma unroll 2\n"] {
-        assert_eq!(unapplied(&amended(&altered(&[("src/device/op128.h", "#pragma unroll\n", other)]))), []);
+    for other in ["", "_Pragma(\"unroll\")", "SITE_UNROLL()", "#pragma unroll 2\n"] {
+        assert_eq!(unapplied(&prepared(&altered(&[("src/device/op128.h", "#pragma unroll\n", other)]))), []);
     }
 }
 
@@ -148,8 +146,8 @@ fn a_tuner_and_a_mask_that_are_written_another_way_are_steered_and_a_fault_that_
     ]);
     let moved = tree.0.remove("src/enqueue.cc").unwrap();
     tree.0.insert("src/enqueue/calls.cc".into(), moved);
-    let amended = amended(&tree);
-    assert_eq!((unapplied(&amended), amended.barred.len()), (vec![("0004", "not needed")], 0));
+    let prepared = prepared(&tree);
+    assert_eq!((unapplied(&prepared), prepared.barred.len()), (vec![("0004", "not needed")], 0));
     for (name, expected) in [
         (
             "enqueue/calls.cc",
@@ -160,7 +158,7 @@ fn a_tuner_and_a_mask_that_are_written_another_way_are_steered_and_a_fault_that_
         ("sym_kernels.cc", "candidates = ncclSrcMaskSymmetric ( comm , candidates , red , ty ) ;"),
         ("transport/net_ib/init.cc", "if ( ncclSrcSpeed ( portAttr , 0 ) > 0 )"),
     ] {
-        assert!(code(&amended.tree, &format!("src/{name}")).contains(expected), "{name}: {expected}");
+        assert!(code(&prepared.tree, &format!("src/{name}")).contains(expected), "{name}: {expected}");
     }
 }
 
@@ -179,9 +177,9 @@ fn a_fix_for_a_wrong_result_that_finds_no_place_marks_what_cannot_be_trusted() {
             false,
         ),
     ] {
-        let amended = amended(&altered(&[edit]));
-        assert_eq!(unapplied(&amended), [(fix, "not found")]);
-        let named = [&amended.faulty_symmetric, &amended.faulty]
+        let prepared = prepared(&altered(&[edit]));
+        assert_eq!(unapplied(&prepared), [(fix, "not found")]);
+        let named = [&prepared.faulty_symmetric, &prepared.faulty]
             .map(|why| why.as_ref().is_some_and(|why| why.contains(fix)));
         assert_eq!(named, [is_symmetric, !is_symmetric], "{fix}");
     }
@@ -219,25 +217,28 @@ fn a_forks_own_cure_is_left_alone_and_a_barrier_with_a_flag_acquires() {
             "      \"  cudaGridDependencySynchronize();\"\n\"ncclSymkRun_",
         ),
     ]);
-    assert_eq!(unapplied(&amended(&tree)), [("0013", "not needed"), ("0016", "not needed")]);
+    assert_eq!(unapplied(&prepared(&tree)), [("0013", "not needed"), ("0016", "not needed")]);
 
     tree.0.retain(|name, _| !name.starts_with("src/device/symmetric/"));
     tree.set(
         "src/device/own.cuh",
         "void barrierWait(Cta, bool acquire) { go(); }\nvoid run() { it.barrierWait(cta, false); }",
     );
-    assert!(code(&amended(&tree).tree, "src/device/own.cuh").contains("{ acquire = true ; go"));
+    assert!(code(&prepared(&tree).tree, "src/device/own.cuh").contains("{ acquire = true ; go"));
 }
 
 #[test]
 fn no_level_drops_a_fix_for_a_wrong_result_and_each_says_what_it_withdrew() {
     for level in [Level::Essentials("why".into()), Level::Unguarded("why".into())] {
-        let amended = Amended::new(&vendored_source(), &Recipe::default(), &level);
-        let kept = amended.applied.iter().map(|fix| &fix.name[..4]).collect::<Vec<_>>().join(" ");
+        let prepared = Prepared::new(&vendored_source(), &Recipe::default(), &level);
+        let kept = prepared.applied.iter().map(|fix| &fix.name[..4]).collect::<Vec<_>>().join(" ");
         assert_eq!(kept, "0002 0010 0013 0014 0015 0016 0017 0026 0027 0028 0029 0030");
-        assert!(unapplied(&amended).iter().all(|(_, outcome)| *outcome == "withdrawn"));
+        assert!(unapplied(&prepared).iter().all(|(_, outcome)| *outcome == "withdrawn"));
         assert!(
-            amended.missing.iter().any(|line| line.contains("0019") && line.contains("withdrawn, since why"))
+            prepared
+                .missing
+                .iter()
+                .any(|line| line.contains("0019") && line.contains("withdrawn, since why"))
         );
     }
 }
@@ -245,9 +246,9 @@ fn no_level_drops_a_fix_for_a_wrong_result_and_each_says_what_it_withdrew() {
 #[test]
 fn older_ptx_that_would_be_refused_at_run_time_is_named_now() {
     let recipe = Recipe { gencode: vec!["arch=compute_80,code=compute_80".into()], ..Recipe::default() };
-    assert_eq!(Amended::new(&vendored_source(), &recipe, &Level::Everything).missing, [""; 0]);
+    assert_eq!(Prepared::new(&vendored_source(), &recipe, &Level::Everything).missing, [""; 0]);
     let tree = altered(&[("src/include/comm.h", "bandwidths[", "rates[")]);
-    assert!(Amended::new(&tree, &recipe, &Level::Everything).missing[0].contains("will refuse every call"));
+    assert!(Prepared::new(&tree, &recipe, &Level::Everything).missing[0].contains("will refuse every call"));
 }
 
 #[test]

@@ -1,20 +1,14 @@
 //! The build log.
 
-use std::{
-    fs::File,
-    io::Write,
-    path::{Path, PathBuf},
-    sync::Mutex,
-};
+use std::path::{Path, PathBuf};
+use std::{fs::File, io::Write, sync::Mutex};
 
-use crate::{
-    error::{IoResultExt, Result},
-    files,
-};
+use crate::error::{IoResultExt, Result};
+use crate::files;
 
 pub(crate) struct Ended {
     pub succeeded: bool,
-    pub said: String,
+    pub printed: String,
     pub cpu_seconds: f64,
     pub peak_mib: u64,
 }
@@ -37,10 +31,10 @@ impl Log {
         (&self.file).write_all(format!("{text}\n").as_bytes()).cannot("write", &self.path)
     }
 
-    pub fn step(&self, arguments: &[String], said: &str, name: &str, ended: &Ended) -> Result<()> {
+    pub fn step(&self, arguments: &[String], printed: &str, name: &str, ended: &Ended) -> Result<()> {
         let row = (ended.cpu_seconds, ended.peak_mib, name.trim_start_matches("build/").to_owned());
         self.usage.lock().expect("no step panics").push(row);
-        self.line(format!("$ {}\n{said}", arguments.join(" ")).trim_end())
+        self.line(format!("$ {}\n{printed}", arguments.join(" ")).trim_end())
     }
 
     pub fn finish(&self) -> Result<()> {

@@ -3,21 +3,15 @@
 //! A command has a folder in `objects`, with pairs of files: a list, named after its text, and an object.
 //! The list's rows are a hash, a tab and a path. The first is the object's own.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fs::{self, File},
-    path::{Path, PathBuf},
-    sync::Mutex,
-    time::SystemTime,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::{sync::Mutex, time::SystemTime};
 
-use crate::{
-    compile::graph::{Kind, Role, Step, is_source},
-    error::{IoResultExt, Result},
-    files, hash, platform,
-    source::{filter, tree::Tree},
-    store::inputs::{self, UNKNOWN},
-};
+use crate::compile::graph::{Kind, Role, Step};
+use crate::error::{IoResultExt, Result};
+use crate::store::{UNKNOWN, inputs};
+use crate::{files, hash, platform};
 
 /// Enough to go back and forth between a few branches of a fork.
 const VARIANTS_KEPT: usize = 4;
@@ -25,38 +19,13 @@ const SEARCH_VARIABLES: [&str; 3] = ["CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_P
 
 pub(crate) struct Objects {
     root: PathBuf,
-    /// For host code and for device code: all that shapes an object, beside its command and the files it read.
+    /// For host code and for device code: all that shapes an object, as well as its command and the files it read.
     salts: [String; 2],
     /// Outside folders that the user's flags and variables have every compiler search for headers.
     searched: Vec<String>,
     started: SystemTime,
     /// The hash of each file outside the work tree that was looked at, and whether the build rests on it.
     outside: Mutex<BTreeMap<PathBuf, (String, bool)>>,
-}
-
-/// The files that an `#include` could find. One that comes or goes shows in no list of files read.
-pub(crate) fn includable(files: &Tree) -> Vec<&String> {
-    let mut named = BTreeSet::new();
-    for bytes in files.0.iter().filter(|(name, _)| !name.starts_with("build/")).map(|(_, bytes)| bytes) {
-        for start in memchr::memmem::find_iter(bytes, "__has_include")
-            .chain(memchr::memmem::find_iter(bytes, "#include"))
-        {
-            let name = bytes[start..].split(|byte| b"\"<>\n".contains(byte)).nth(1).unwrap_or_default();
-            named.extend(name.rsplit(|&byte| byte == b'/').next().filter(|name| !name.ends_with(b".h")));
-        }
-    }
-    let is_includable = |path: &&String| {
-        let (name, in_source) = (files::name_of(Path::new(path)), path.strip_prefix("source/"));
-        let is_build_file =
-            [".txt", ".cmake", ".mk", ".py", "Makefile"].iter().any(|end| name.ends_with(end));
-        let is_header = [".h", ".hpp", ".cuh"].iter().any(|end| name.ends_with(end));
-        named.contains(name.as_bytes())
-            || in_source.map_or(is_header, |path| {
-                is_header && !filter::is_noise(path)
-                    || !filter::is_left_out(path) && !is_build_file && !is_source(&name)
-            })
-    };
-    files.0.keys().filter(is_includable).collect()
 }
 
 impl Objects {
@@ -81,7 +50,7 @@ impl Objects {
         let in_tree = (!name.starts_with('/')).then(|| files::normalise(&path));
         let top =
             in_tree.as_ref().and_then(|path| path.strip_prefix(&self.root).ok()?.iter().next()?.to_str());
-        if matches!(top, Some("source" | "build" | "glue")) {
+        if matches!(top, Some("source" | "build" | "builtin")) {
             return inputs::digest(&path);
         }
         let path = in_tree.clone().filter(|_| top.is_some()).unwrap_or(path);

@@ -1,22 +1,14 @@
 //! Starts a build's programs, and sees to it that none outlives the build.
 
-use std::{
-    fs::File,
-    path::{Path, PathBuf},
-    process::{Child, Command},
-    sync::atomic::{AtomicUsize, Ordering},
-};
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::{
-    log::{Ended, Log},
-    slots::{self, Slots},
-};
-use crate::{
-    error::{IoResultExt, Result},
-    files, platform,
-    settings::Context,
-    tools::process,
-};
+use super::log::{Ended, Log};
+use super::slots::{self, Slots};
+use crate::error::{IoResultExt, Result};
+use crate::{files, platform, settings::Context, tools::process};
 
 pub(crate) struct Processes<'a> {
     context: &'a Context,
@@ -73,21 +65,21 @@ impl<'a> Processes<'a> {
     pub fn run(&self, mut command: Command) -> Result<Ended> {
         let program = PathBuf::from(command.get_program());
         // Not a pipe: a compiler cache may start a server that keeps it open.
-        let path = self.run_dir.join(format!("said-{}", self.started.fetch_add(1, Ordering::Relaxed)));
+        let path = self.run_dir.join(format!("printed-{}", self.started.fetch_add(1, Ordering::Relaxed)));
         let file = File::create(&path).cannot("write", &path)?;
         let child = command.stdout(file.try_clone().cannot("write", &path)?).stderr(file).spawn();
         let (status, cpu_seconds, peak_mib) = child.and_then(platform::wait).cannot("run", &program)?;
-        let mut said = String::from_utf8_lossy(&files::read(&path)?).into_owned();
-        if status.code().is_none() || !status.success() && said.is_empty() {
-            said += &format!("error: {} ended with {status}\n", program.display());
+        let mut printed = String::from_utf8_lossy(&files::read(&path)?).into_owned();
+        if status.code().is_none() || !status.success() && printed.is_empty() {
+            printed += &format!("error: {} ended with {status}\n", program.display());
         }
-        Ok(Ended { succeeded: status.success(), said, cpu_seconds, peak_mib })
+        Ok(Ended { succeeded: status.success(), printed, cpu_seconds, peak_mib })
     }
 
     /// For a program that is no step, such as make.
     pub fn run_logged(&self, command: Command, name: &str) -> Result<Ended> {
         let (words, ended) = (words_of(&command), self.run(command)?);
-        self.log.step(&words, &ended.said, name, &ended).map(|()| ended)
+        self.log.step(&words, &ended.printed, name, &ended).map(|()| ended)
     }
 
     pub(super) fn run_in_slot(&self, command: Command) -> Result<Ended> {

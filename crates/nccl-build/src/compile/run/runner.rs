@@ -2,19 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{commands::Commands, objects::Objects, processes::Processes};
-use crate::{
-    compile::{
-        graph::{Kind, Step, Tool, relative},
-        windows,
-    },
-    donor::unfit,
-    error::{Error, Result},
-    files, hash,
-    model::account::Pass,
-    platform::{fatbin, linker},
-    tools::caches::CompilerCaches,
-};
+use super::{objects::Objects, processes::Processes};
+use crate::compile::graph::{Kind, Step, Tool, relative};
+use crate::error::{Error, Result};
+use crate::{files, hash, platform::linker, tools::Launchers};
 
 pub(crate) enum Failure {
     /// A command ran, and printed this.
@@ -25,7 +16,7 @@ pub(crate) enum Failure {
 impl Failure {
     pub fn of_step(self) -> Result<(Step, String)> {
         match self {
-            Self::Step(step, said) => Ok((*step, said)),
+            Self::Step(step, printed) => Ok((*step, printed)),
             Self::Other(error) => Err(error),
         }
     }
@@ -37,11 +28,19 @@ impl From<Error> for Failure {
     }
 }
 
+/// Gives a step's program and arguments.
+type CommandOf<'a> = Box<dyn Fn(&Step) -> Vec<String> + Sync + 'a>;
+/// Makes the output of a step that starts no program, unless an input has an unknown format.
+type Edit = fn(&Step, Vec<Vec<u8>>) -> Result<Option<Vec<u8>>>;
+
 pub(crate) struct Runner<'a> {
-    pub commands: &'a Commands,
+    pub root: &'a Path,
+    pub command_of: CommandOf<'a>,
+    pub edit: Edit,
     pub processes: &'a Processes<'a>,
     pub objects: Objects,
-    pub caches: &'a CompilerCaches,
+    pub keeps_objects: bool,
+    pub launchers: &'a Launchers,
     /// Where sccache finds a source under a path that names no tree.
     pub sccache_units: Option<PathBuf>,
 }
@@ -65,9 +64,8 @@ impl Runner<'_> {
 
     /// Puts the step's output in place, if it was kept and all that it was made from is unchanged.
     pub fn reuse(&self, step: &Step) -> Result<bool> {
-        let is_reused = is_kept(step)
-            && !self.commands.is_stock
-            && self.objects.restore(step, &self.commands.of(step))?;
+        let is_reused =
+            is_kept(step) && self.keeps_objects && self.objects.restore(step, &(self.command_of)(step))?;
         if is_reused { self.announce("reused", step).map(|()| true) } else { Ok(false) }
     }
 
@@ -86,7 +84,7 @@ impl Runner<'_> {
                     named.for_each(|word| *word = unit.display().to_string());
                     arguments.push("-I.".into());
                 }
-                let cache = if step.tool == Tool::Nvcc { &self.caches.nvcc } else { &self.caches.cxx };
+                let cache = if step.tool == Tool::Nvcc { &self.launchers.nvcc } else { &self.launchers.cxx };
                 arguments.splice(..0, cache.iter().map(|program| program.display().to_string()));
                 let list = relative(&step.output, &step.folder) + ".read";
                 arguments.extend(["-MD".into(), "-MF".into(), list]);
@@ -96,41 +94,22 @@ impl Runner<'_> {
         Ok(arguments)
     }
 
-    /// For the kinds that start no program.
-    fn run_here(&self, step: &Step) -> Result<(), Failure> {
-        let root = &self.commands.root;
-        let inputs = step.inputs().map(|input| files::read(&root.join(input))).collect::<Result<Vec<_>>>()?;
-        let is_taken = (step.kind, step.made_by) == (Kind::InsertImages, Some(Pass::Take));
-        if let Some(kernel) = is_taken.then(|| fatbin::unmatched_kernel(&inputs[0], &inputs[1])).flatten() {
-            let why = format!(
-                "it was not built from its release as that is: it has no {kernel} with the same parameters"
-            );
-            return Err(unfit(why, "name another").into());
-        }
-        let edited = match step.kind {
-            Kind::InsertImages => fatbin::with_images(&inputs[0], &inputs[1..]),
-            Kind::EmbedKernels => {
-                let paths = step.inputs().map(|input| relative(input, &step.folder));
-                windows::kernels::in_cxx(&paths.zip(inputs).collect::<Vec<_>>()).map(String::into_bytes)
-            }
-            Kind::CompareLayouts => {
-                Some(windows::layouts::compare(&inputs[0], &inputs[1])?.join("\n").into_bytes())
-            }
-            _ => fatbin::without_device_code(&inputs[0]),
-        };
-        let unknown =
-            || Failure::Step(step.clone().into(), "error: its GPU code has an unknown format".into());
-        Ok(files::write_atomically(&root.join(&step.output), &edited.ok_or_else(unknown)?, false)?)
-    }
-
     /// Returns the CPU seconds that it took.
     pub fn run(&self, step: &Step) -> Result<f64, Failure> {
+        let root = self.root;
         if (Kind::InsertImages..=Kind::CompareLayouts).contains(&step.kind) {
-            return self.run_here(step).map(|()| 0.0);
+            let inputs = step.inputs().map(|input| files::read(&root.join(input))).collect::<Result<_>>()?;
+            let unknown =
+                || Failure::Step(step.clone().into(), "error: its GPU code has an unknown format".into());
+            files::write_atomically(
+                &root.join(&step.output),
+                &(self.edit)(step, inputs)?.ok_or_else(unknown)?,
+                false,
+            )?;
+            return Ok(0.0);
         }
-        let root = &self.commands.root;
         let (folder, output, arguments) =
-            (root.join(&step.folder), root.join(&step.output), self.commands.of(step));
+            (root.join(&step.folder), root.join(&step.output), (self.command_of)(step));
         files::create_dir(output.parent().unwrap_or(root))?;
         if is_kept(step) {
             // It may be a link to a kept file, which a compiler would write through.
@@ -145,16 +124,16 @@ impl Runner<'_> {
         }
         let ended = self.processes.run_in_slot(command)?;
 
-        let (mut read, mut said) = (Vec::new(), String::new());
-        for line in ended.said.lines() {
+        let (mut read, mut printed) = (Vec::new(), String::new());
+        for line in ended.printed.lines() {
             match (step.kind == Kind::Link).then(|| linker::traced_in(line, &folder)).flatten() {
                 Some(file) => read.push(file),
-                None => said += &format!("{line}\n"),
+                None => printed += &format!("{line}\n"),
             }
         }
-        self.processes.log.step(&launched, &said, &step.output, &ended)?;
+        self.processes.log.step(&launched, &printed, &step.output, &ended)?;
         if !ended.succeeded {
-            return Err(Failure::Step(step.clone().into(), said));
+            return Err(Failure::Step(step.clone().into(), printed));
         }
         if step.kind == Kind::DeviceLink {
             read.extend(step.inputs().map(|input| relative(input, &step.folder)));
@@ -167,7 +146,7 @@ impl Runner<'_> {
             read.extend(listed_in(&String::from_utf8_lossy(&listed)).into_iter().filter(is_real));
         }
         let rows = self.objects.digests_after_use(step, read);
-        if is_kept(step) && !self.commands.is_stock {
+        if is_kept(step) && self.keeps_objects {
             self.objects.store(step, &arguments, &rows)?;
         }
         self.announce("compiled", step)?;

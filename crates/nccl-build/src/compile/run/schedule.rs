@@ -1,17 +1,12 @@
 //! Runs a list of steps side by side, the longest chain first.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::mpsc,
-    thread,
-};
+use std::collections::{BTreeMap, BTreeSet};
+use std::{sync::mpsc, thread};
 
 use super::runner::{Failure, Runner};
-use crate::{
-    compile::graph::{Kind, Step},
-    error::{Error, without_panic},
-    event::{Event, Reporter},
-};
+use crate::compile::graph::{Kind, Step};
+use crate::error::{Error, without_panic};
+use crate::event::{Event, Events};
 
 /// The seconds from the start of a step to the end of all that waits for it.
 fn chain_from<'a>(step: &'a Step, steps: &[&'a Step], known: &mut BTreeMap<&'a str, f64>) -> f64 {
@@ -40,15 +35,10 @@ fn left_to_do<'a>(runner: &Runner<'_>, steps: &'a [Step]) -> Result<Vec<&'a Step
     Ok(left)
 }
 
-pub(crate) fn run(
-    runner: &Runner<'_>,
-    steps: &[Step],
-    jobs: usize,
-    report: &Reporter,
-) -> Result<(), Failure> {
+pub(crate) fn run(runner: &Runner<'_>, steps: &[Step], jobs: usize, events: &Events) -> Result<(), Failure> {
     let carry_out =
         |step: &Step| if step.kind == Kind::Compile { runner.run(step) } else { runner.reuse_or_run(step) };
-    let Some((seconds, names)) = side_by_side(left_to_do(runner, steps)?, jobs, report, &carry_out)? else {
+    let Some((seconds, names)) = side_by_side(left_to_do(runner, steps)?, jobs, events, &carry_out)? else {
         return Ok(());
     };
     Ok(runner.processes.log.line(&format!("[nccl-src] longest chain: {seconds:.1} CPU s{names}"))?)
@@ -58,7 +48,7 @@ pub(crate) fn run(
 fn side_by_side(
     mut waiting: Vec<&Step>,
     jobs: usize,
-    report: &Reporter,
+    events: &Events,
     carry_out: &(impl Fn(&Step) -> Result<f64, Failure> + Sync),
 ) -> Result<Option<(f64, String)>, Failure> {
     let mut unfinished: BTreeSet<_> = waiting.iter().map(|step| &*step.output).collect();
@@ -87,7 +77,7 @@ fn side_by_side(
                 step.needs().filter_map(|name| chains.get(name)).max_by(longest).cloned().unwrap_or_default();
             chains.insert(&step.output, (before.0 + seconds, format!("{}, {}", before.1, step.output)));
             done += step.cost();
-            report.emit(Event::Progress(done / total));
+            events.emit(Event::Progress(done / total));
         }
     });
     let circle =
@@ -107,7 +97,7 @@ mod tests {
         let steps =
             ["a", "b"].map(|name| Step::of_device(Kind::Compile, Tool::Nvcc, Vec::new(), name.into()));
         let carry_out = |step: &Step| if step.output == "a" { panic!("planted") } else { Ok(1.0) };
-        let outcome = side_by_side(steps.iter().collect(), 2, &Reporter::silent(), &carry_out);
+        let outcome = side_by_side(steps.iter().collect(), 2, &Events::silent(), &carry_out);
         assert!(
             matches!(outcome, Err(Failure::Other(error)) if error.problem().contains("fault of its own"))
         );

@@ -4,20 +4,17 @@ use std::sync::{Mutex, mpsc};
 
 use jobserver::{Acquired, Client, HelperThread};
 
-use crate::event::Reporter;
+use crate::{event::Events, platform};
 
 /// Above the measured peak of any one compile; see docs/performance.md.
 const BYTES_PER_JOB: u64 = 1 << 30;
 
-pub(crate) fn within_memory(wanted: usize, report: &Reporter) -> usize {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let in_container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
-    let available = system.available_memory().min(in_container.unwrap_or(u64::MAX));
+pub(crate) fn within_memory(wanted: usize, events: &Events) -> usize {
+    let available = platform::available_memory().unwrap_or(u64::MAX);
     let jobs = wanted.min((available / BYTES_PER_JOB).max(1) as usize);
     if jobs < wanted {
         let mib = available >> 20;
-        report.note(format!("jobs: {jobs} and not {wanted}, as {mib} MiB of memory is available"));
+        events.note(format!("jobs: {jobs} and not {wanted}, as {mib} MiB of memory is available"));
     }
     jobs
 }

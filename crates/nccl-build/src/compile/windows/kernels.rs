@@ -8,7 +8,7 @@ use crate::platform::{cubin, elf, fatbin};
 pub(crate) fn in_cxx(objects: &[(String, Vec<u8>)]) -> Option<String> {
     // A donor's module also has kernels that Linux's host code would take from another.
     let registered: BTreeSet<_> = objects.iter().flat_map(|(_, bytes)| elf::constants(bytes)).collect();
-    let mut text = String::from("#include \"../../glue/windows/system/kernels.h\"\n");
+    let mut text = String::from("#include \"../../builtin/windows/system/kernels.h\"\n");
     for (index, (path, object)) in objects.iter().enumerate() {
         let Some(code) = fatbin::in_file(object) else { continue };
         let [images] = &fatbin::modules(code)?[..] else { return None };

@@ -1,9 +1,7 @@
 //! Checks that host code for Windows and device code for Linux agree on the types that they share.
 
-use crate::{
-    error::{Error, Result},
-    platform::dwarf,
-};
+use crate::error::{Error, Result};
+use crate::platform::dwarf;
 
 /// The flags with which an object describes every type that its source defines.
 pub(super) const FLAGS: [&str; 3] =
@@ -22,8 +20,9 @@ fn described(place: Option<&(u64, u64)>) -> String {
 /// Returns the names of the types that were compared.
 pub(crate) fn compare(of_nvcc: &[u8], of_mingw: &[u8]) -> Result<Vec<String>> {
     let [device, host] = [of_nvcc, of_mingw].map(|object| dwarf::layouts(object).unwrap_or_default());
-    let is_nccls =
-        |folder: &str| !folder.starts_with('/') && !folder.contains("/glue/") && !folder.contains("/cuda/");
+    let is_nccls = |folder: &str| {
+        !folder.starts_with('/') && !folder.contains("/builtin/") && !folder.contains("/cuda/")
+    };
     let on_linux = |name: &str| {
         // In a template's arguments, `long` is not the same type on both sides.
         let names = [name.into(), name.replace("long long", "long")];
@@ -91,8 +90,8 @@ mod tests {
             ("-DWIDE=int -DBITS=3 -fpack-struct", "has 8 bytes at byte 1 for MinGW"),
             ("-DWIDE=int -DBITS=3 -g0", "cannot be read"),
         ] {
-            let said = compared([usual, flags]).unwrap_err();
-            assert!(said.contains(expected), "{said}");
+            let printed = compared([usual, flags]).unwrap_err();
+            assert!(printed.contains(expected), "{printed}");
         }
     }
 }

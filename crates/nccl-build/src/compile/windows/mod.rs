@@ -5,19 +5,12 @@ pub(super) mod kernels;
 pub(super) mod layouts;
 mod text;
 
-use std::collections::BTreeSet;
+use std::path::Path;
 
 use super::graph::{Graph, Kind, Role, Step, Tool, Word, from_root, relative, texts};
-use crate::{
-    assets,
-    error::{Error, Result},
-    model::{
-        recipe::Recipe,
-        tested::{TestedRelease, WindowsPort},
-    },
-    platform::linker,
-    source::tree::Tree,
-};
+use crate::error::{Error, Result};
+use crate::model::{Recipe, TestedRelease, WindowsPort};
+use crate::{assets, files, platform::linker, source::Tree};
 
 /// It has the rewritten `source` and `build`, so that relative paths in flags lead to those.
 const COPY: &str = "build/windows";
@@ -38,11 +31,6 @@ pub(super) fn header_for_msvc(header: &str) -> String {
         _ => line.to_owned(),
     };
     header.split_inclusive('\n').map(line).collect()
-}
-
-/// The folder that has the `source` and `build` that a step reads.
-pub(super) fn top_of(step: &Step) -> &'static str {
-    if step.tool == Tool::Mingw { COPY } else { "" }
 }
 
 fn copy_of(files: &Tree, port: &WindowsPort) -> Tree {
@@ -66,7 +54,7 @@ fn ported(step: &Step, port: &WindowsPort) -> Step {
     let outside = folders.filter(|path| !is_copied(path));
     words.extend(texts(outside.map(|path| format!("-idirafter{}", relative(&path, &folder)))));
     let [posix, absent] =
-        ["glue/windows/posix.h", &format!("{COPY}/absent")].map(|path| relative(path, &folder));
+        ["builtin/windows/posix.h", &format!("{COPY}/absent")].map(|path| relative(path, &folder));
     words.extend(texts(FLAGS.split(' ').chain(["-include", &posix, "-I", &absent])));
     let replaced = step.source().and_then(|source| port.replaced.get(source.strip_prefix("source/")?));
     words.extend(texts(
@@ -77,6 +65,7 @@ fn ported(step: &Step, port: &WindowsPort) -> Step {
         tool: Tool::Mingw,
         role: Role::Host,
         folder,
+        top: COPY.into(),
         words,
         output,
         made_by: None,
@@ -88,7 +77,7 @@ fn ported(step: &Step, port: &WindowsPort) -> Step {
 /// Those that compile the port itself. `like` compiles one of NCCL's sources.
 fn own_steps(like: &Step) -> impl Iterator<Item = Step> {
     assets::below("windows/").filter(|(name, _)| name.ends_with(".cc")).map(|(name, _)| {
-        let step = like.with_files([format!("glue/windows/{name}")], format!("{COPY}/port/{name}.o"));
+        let step = like.with_files([format!("builtin/windows/{name}")], format!("{COPY}/port/{name}.o"));
         if name.starts_with("nccl/") {
             return step;
         }
@@ -128,23 +117,13 @@ fn link_step(link: &Step, recipe: &Recipe, inputs: Vec<String>) -> Step {
         texts(LINK_FLAGS.split(' '))
             .chain(texts([format!("-Wl,--out-implib,{}", relative(IMPORTS, "build"))])),
     );
+    // MinGW's static runtimes bring debug info of their own.
+    words.extend(texts((!recipe.has_debug_info()).then_some(linker::STRIP_DEBUG)));
     Step::new(Role::Library, Kind::Link, Tool::Mingw, "build", words, format!("build/{}", recipe.library()))
 }
 
-/// Leaves the last step, and those that it needs.
-fn keep_needed(steps: &mut Vec<Step>) {
-    let mut needed = BTreeSet::from_iter(steps.last().map(|step| step.output.clone()));
-    let mut count = 0;
-    while std::mem::replace(&mut count, needed.len()) != needed.len() {
-        let wanted: Vec<_> =
-            steps.iter().filter(|step| needed.contains(&step.output)).flat_map(Step::needs).collect();
-        needed.extend(wanted.into_iter().map(str::to_owned));
-    }
-    steps.retain(|step| needed.contains(&step.output));
-}
-
 /// `described` is the graph before any pass, and `graph` that after them.
-pub(super) fn port(graph: &mut Graph, described: &Graph, recipe: &Recipe) -> Result<()> {
+pub(super) fn port(mut graph: Graph, described: &Graph, recipe: &Recipe, runtime: &Path) -> Result<Graph> {
     let port = TestedRelease::nearest(&recipe.version).windows();
     let unfit = |why: &str| {
         Error::new(format!("this source cannot be built for Windows: {why}"), "build it for Linux")
@@ -171,7 +150,7 @@ pub(super) fn port(graph: &mut Graph, described: &Graph, recipe: &Recipe) -> Res
             .ok_or_else(|| unfit(&format!("{name} is not compiled")))
     };
     let (device, host) =
-        (example(described, "src/device/common.cu")?, ported(&example(graph, "src/init.cc")?, &port));
+        (example(described, "src/device/common.cu")?, ported(&example(&graph, "src/init.cc")?, &port));
     steps.extend(own_steps(&host));
     steps.push(Step::of_device(
         Kind::EmbedKernels,
@@ -182,9 +161,10 @@ pub(super) fn port(graph: &mut Graph, described: &Graph, recipe: &Recipe) -> Res
     let mut link = link_step(&link, recipe, steps.iter().map(|step| step.output.clone()).collect());
 
     graph.files.0.extend(copy_of(&graph.files, &port).0);
-    steps.extend(layout_steps(graph, &port, &device, &host));
+    steps.extend(layout_steps(&mut graph, &port, &device, &host));
     link.after.extend(steps.last().map(|compare| compare.output.clone()));
     graph.steps.extend(steps.into_iter().chain([link]));
-    keep_needed(&mut graph.steps);
-    Ok(())
+    graph.keep_needed(|step| (step.role, &step.tool) == (Role::Library, &Tool::Mingw));
+    graph.files.0.insert(RUNTIME.into(), files::read(runtime)?.into());
+    Ok(graph)
 }

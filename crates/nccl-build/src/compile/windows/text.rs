@@ -1,6 +1,6 @@
 //! Rewrites C++ so that it means to MinGW what it means on Linux, where `long` has 64 bits. Each line keeps its number.
 
-use crate::source::tokens::{self, Token};
+use crate::source::{Token, tokens};
 
 /// Names that speak of `long`, each with its twin for `long long`.
 fn twin(name: &str) -> Option<String> {

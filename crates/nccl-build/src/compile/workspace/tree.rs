@@ -1,29 +1,18 @@
 //! The folder in which NCCL is compiled.
 //!
-//! One tree serves every plan of a user with the same tools. Its `source` and `build` are made anew for each
+//! One tree serves every build of a user with the same tools. Its `source` and `build` are made anew for each
 //! build. Only `objects`, `checked` and `described` carry over, and all in them is found by a hash of what it
 //! was made from.
 
-use std::{
-    collections::BTreeSet,
-    fs::File,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
+use std::{collections::BTreeSet, fs::File};
 
-use crate::{
-    compile::plan::Resolved,
-    error::{Error, IoResultExt, Result},
-    files, hash, platform,
-    settings::Context,
-    source::tree::Tree,
-    store::{
-        cache::{Cache, WORK_KEY_LENGTH},
-        inputs,
-    },
-    tools::paths,
-};
+use crate::error::{Error, IoResultExt, Result};
+use crate::store::{Cache, WORK_KEY_LENGTH, inputs};
+use crate::tools::paths;
+use crate::{compile::request::Request, files, hash, platform, settings::Context, source::Tree};
 
-const OWN_NAMES: &str = "source build cuda glue run links logs objects checked described stand-ins";
+const OWN_NAMES: &str = "source build cuda builtin run links logs objects checked described stand-ins";
 
 /// Each has a tree of its own, so that a plan never waits for a build.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,12 +30,11 @@ pub(crate) struct WorkTree {
 }
 
 impl WorkTree {
-    pub fn open(context: &Context, cache: &Cache, resolved: &Resolved, purpose: Purpose) -> Result<Self> {
-        let recipe = &resolved.recipe;
-        let tools = [&resolved.toolkit.nvcc, &resolved.cxx.path];
-        let identity = (platform::user_id(), purpose, &recipe.version, tools, cache.root());
+    pub fn open(context: &Context, cache: &Cache, request: &Request, purpose: Purpose) -> Result<Self> {
+        let tools = [&request.tools.toolkit.nvcc, &request.tools.cxx.path];
+        let identity = (platform::user_id(), purpose, &request.recipe.version, tools, cache.root());
         let key = &hash::of_debug(identity)[..WORK_KEY_LENGTH];
-        let lock = cache.lock(key, &context.report)?;
+        let lock = cache.lock(key, &context.events)?;
 
         let in_cache = cache.work_tree(key);
         let parent = in_cache.parent().unwrap_or(&in_cache);
@@ -55,7 +43,7 @@ impl WorkTree {
             root = paths::private_temporary_dir(context)?.join(key);
             files::link(&in_cache, &root)?;
             context
-                .report
+                .events
                 .note(format!("building in {}, as nvcc cannot take the cache's path", root.display()));
         }
         // We made no such link, and would remove files through it.
@@ -67,10 +55,10 @@ impl WorkTree {
         ["run", "links"].iter().try_for_each(|name| files::remove(&root.join(name)))?;
         let run_dir = root.join("run");
         files::create_dir(&run_dir)?;
-        // The Makefile finds what lies beside the user's folder beside our copy too.
+        // The Makefile finds what lies next to the user's folder next to our copy too.
         let mut old_links = files::children(&root).into_iter().filter(|path| path.is_symlink());
         old_links.try_for_each(|path| files::remove(&path))?;
-        for path in &resolved.source.neighbours {
+        for path in &request.source.neighbours {
             let name = files::name_of(path);
             if OWN_NAMES.split(' ').any(|own| own == name) {
                 let cause = format!(
@@ -112,8 +100,8 @@ impl WorkTree {
     }
 
     /// Our own files.
-    pub fn glue_dir(&self) -> PathBuf {
-        self.root.join("glue")
+    pub fn builtin_dir(&self) -> PathBuf {
+        self.root.join("builtin")
     }
 
     /// The toolkit, laid out as NVIDIA's installer does.

@@ -8,7 +8,7 @@ mod tests;
 use std::{collections::BTreeSet, fmt};
 
 pub(crate) use image::{Image, Sm};
-pub(crate) use parse::{Dialect, Request};
+pub(crate) use parse::{ArchList, Dialect};
 
 use crate::error::{Error, Result};
 
@@ -51,18 +51,18 @@ pub(crate) struct Archs(pub BTreeSet<Image>);
 
 impl Archs {
     /// Expands `native` to `gpus`, and `all` and `all-major`. With no nvcc to ask, `support` is `None`.
-    pub fn resolve(request: &Request, support: Option<&Support>, gpus: Option<Self>) -> Result<Self> {
-        let mut images = request.images.clone();
-        if request.native {
+    pub fn resolve(list: &ArchList, support: Option<&Support>, gpus: Option<Self>) -> Result<Self> {
+        let mut images = list.images.clone();
+        if list.native {
             let none = || Error::new("`native` needs a GPU, and nvidia-smi shows none", SET_ARCHS);
             images.extend(gpus.ok_or_else(none)?.0);
         }
-        if request.all || request.all_major {
+        if list.all || list.all_major {
             let support = support.ok_or_else(|| {
                 Error::new("`all` and `all-major` need an nvcc to ask", "list the architectures")
             })?;
             let oldest = support.usable().next();
-            let wanted = |&number: &u32| request.all || number % 10 == 0 || Some(number) == oldest;
+            let wanted = |&number: &u32| list.all || number % 10 == 0 || Some(number) == oldest;
             images.extend(support.usable().filter(wanted).map(Sm::plain).map(Image::machine_code));
             let newest_major = support.usable().filter(|number| number % 10 == 0).last();
             images.extend(newest_major.map(Sm::plain).map(Image::ptx));
@@ -131,7 +131,7 @@ pub(crate) fn makefile_fp8_multimem(has_families: bool) -> Image {
 }
 
 pub(crate) const SET_ARCHS: &str =
-    "set NCCL_SRC_ARCHS (or --arch) to the GPUs that will run it: 80 for A100, 90 for H100, 100 for B200";
+    "set NCCL_SRC_ARCHS to the GPUs that will run it: 80 for A100, 90 for H100, 100 for B200";
 
 impl fmt::Display for Archs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

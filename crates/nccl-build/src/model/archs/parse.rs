@@ -50,7 +50,7 @@ const PRODUCTS: &[(u32, &str)] = &[
 ];
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Request {
+pub(crate) struct ArchList {
     pub images: BTreeSet<Image>,
     pub native: bool,
     pub all: bool,
@@ -87,12 +87,12 @@ fn can_become(arch: Sm, code: Sm) -> bool {
     }
 }
 
-impl Request {
+impl ArchList {
     pub fn parse(text: &str, dialect: Dialect) -> Result<Self> {
         let text = text.to_lowercase();
         let separator = |c: char| c.is_whitespace() || ",;\"'[]\\".contains(c);
         let mut words = text.split(separator).filter(|word| !word.is_empty()).peekable();
-        let mut request = Self::default();
+        let mut list = Self::default();
         let mut follows_arch_flag = false;
         while let Some(word) = words.next() {
             let after = |flags: [&str; 2]| flags.iter().find_map(|flag| word.strip_prefix(flag));
@@ -111,20 +111,20 @@ impl Request {
                 if first.is_empty() {
                     let is_code = |next: &&str| next.starts_with("sm_") || next.starts_with("compute_");
                     while let Some(code) = words.next_if(is_code) {
-                        request.add_gencode(arch, code)?;
+                        list.add_gencode(arch, code)?;
                     }
                 } else {
-                    request.add_gencode(arch, first)?;
+                    list.add_gencode(arch, first)?;
                 }
             } else if !word.is_empty() {
                 let with_ptx = dialect == Dialect::Nvcc && is_arch_value && word.starts_with("sm_");
-                request.add_word(word, dialect, with_ptx).ok_or_else(|| unknown(word))?;
+                list.add_word(word, dialect, with_ptx).ok_or_else(|| unknown(word))?;
             }
         }
-        if request == Self::default() {
+        if list == Self::default() {
             return Err(unknown(text.trim()));
         }
-        Ok(request)
+        Ok(list)
     }
 
     fn add_gencode(&mut self, arch: Sm, code: &str) -> Result<()> {

@@ -5,7 +5,7 @@ fn cuda_13_0() -> Support {
 }
 
 fn resolve(text: &str) -> Result<Archs> {
-    Archs::resolve(&Request::parse(text, Dialect::Ours)?, Some(&cuda_13_0()), None)
+    Archs::resolve(&ArchList::parse(text, Dialect::Ours)?, Some(&cuda_13_0()), None)
 }
 
 #[test]
@@ -115,9 +115,9 @@ fn any_text_is_refused_or_prints_as_it_parses() {
     let mut parsed = 0;
     for _ in 0..20_000 {
         let text: String = (0..rng.usize(1..6)).map(|_| *rng.choice(&pieces).unwrap()).collect();
-        if let Ok(request) = Request::parse(&text, Dialect::Ours) {
-            let printed = Archs(request.images.clone()).to_string();
-            assert_eq!(Request::parse(&printed, Dialect::Ours), Ok(request), "{text}");
+        if let Ok(list) = ArchList::parse(&text, Dialect::Ours) {
+            let printed = Archs(list.images.clone()).to_string();
+            assert_eq!(ArchList::parse(&printed, Dialect::Ours), Ok(list), "{text}");
             parsed += 1;
         }
     }

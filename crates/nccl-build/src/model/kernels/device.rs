@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    names::{Collective, DataType, Family, Op},
-    selection::{Call, Kernels, shared_code},
-};
+use super::names::{Collective, DataType, Family, Op};
+use super::selection::{Call, Kernels, shared_code};
 
 /// The call's names in NCCL's generator, such as `AllReduce_MinMax_i64`.
 fn generator_names(call: Call) -> Vec<String> {

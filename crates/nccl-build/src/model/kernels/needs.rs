@@ -1,9 +1,7 @@
 //! The needs that crates declare through Cargo features.
 
-use super::{
-    names::{Collective, DataType, Op, normalise},
-    selection::Kernels,
-};
+use super::names::{Collective, DataType, Op, normalise};
+use super::selection::Kernels;
 
 impl Kernels {
     /// The calls that nccl-src's features ask for: each named reduction for each named type, or for all

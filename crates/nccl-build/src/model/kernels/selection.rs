@@ -102,7 +102,7 @@ impl Kernels {
     /// was selected, and what shares its code: `min` comes with `max`, for one.
     pub fn serves(&self, collective: Collective, op: Op, data_type: DataType) -> bool {
         let wanted = shared_code(call(collective, op, data_type));
-        self.calls.iter().any(|&held| shared_code(held) == wanted)
+        self.calls.iter().any(|&served| shared_code(served) == wanted)
     }
 
     /// This selection and the calls of `other`. The algorithm families stay as they are.
@@ -124,8 +124,8 @@ impl Kernels {
 
     /// With each call that shares the code of one of its own.
     pub(crate) fn with_all_it_serves(&self) -> Self {
-        let held: BTreeSet<_> = self.calls.iter().copied().map(shared_code).collect();
-        let calls = Self::default().calls.into_iter().filter(|&call| held.contains(&shared_code(call)));
+        let served: BTreeSet<_> = self.calls.iter().copied().map(shared_code).collect();
+        let calls = Self::default().calls.into_iter().filter(|&call| served.contains(&shared_code(call)));
         Self { calls: calls.collect(), ..self.clone() }
     }
 

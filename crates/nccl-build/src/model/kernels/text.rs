@@ -2,10 +2,8 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
-use super::{
-    names::{Collective, DataType, Family, Op, Spellings, look_up},
-    selection::{Call, Kernels, shared_code},
-};
+use super::names::{Collective, DataType, Family, Op, Spellings, look_up};
+use super::selection::{Call, Kernels, shared_code};
 use crate::error::{Error, Result};
 
 type Preset = (&'static str, fn() -> Kernels);
@@ -121,8 +119,8 @@ impl Kernels {
     /// The terms that `self` lacks to do all that `wanted` does.
     #[doc(hidden)]
     pub fn lacks(&self, wanted: &Self) -> Vec<String> {
-        let held: BTreeSet<_> = self.calls.iter().copied().map(shared_code).collect();
-        let is_missing = |&call: &Call| !held.contains(&shared_code(call));
+        let served: BTreeSet<_> = self.calls.iter().copied().map(shared_code).collect();
+        let is_missing = |&call: &Call| !served.contains(&shared_code(call));
         let mut terms = terms(&wanted.calls.iter().copied().filter(is_missing).collect());
         terms.extend(wanted.families.difference(&self.families).map(|family| format!("+{family}")));
         terms
@@ -190,8 +188,8 @@ fn terms(calls: &BTreeSet<Call>) -> Vec<String> {
         }
         let mut groups: Vec<(Vec<Op>, Vec<DataType>)> = Vec::new();
         for &op in Op::ALL {
-            let held = |&data_type: &DataType| calls.contains(&(collective, Some((op, data_type))));
-            let types: Vec<_> = DataType::ALL.iter().copied().filter(held).collect();
+            let served = |&data_type: &DataType| calls.contains(&(collective, Some((op, data_type))));
+            let types: Vec<_> = DataType::ALL.iter().copied().filter(served).collect();
             match groups.iter_mut().find(|(_, same)| *same == types) {
                 Some((ops, _)) => ops.push(op),
                 None if !types.is_empty() => groups.push((vec![op], types)),

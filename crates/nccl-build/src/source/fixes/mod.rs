@@ -1,7 +1,6 @@
 //! Our fixes to NCCL, which find their places in any release or fork.
 //!
-//! A fix is a `.patch` in `patches/`, a `.rules` file, or both: its rules then serve where the patch has no
-//! place. Above its hunks, it may have these lines. The first two may say `in PART` before the colon, and are
+//! A fix is a `.rules` file in `patches/`. Above its rules, it may have these lines. The first two may say `in PART` before the colon, and are
 //! then looked for only in files whose path has that part.
 //!
 //! - `Sign: PATTERN`. A source with none of the signs lacks the fault.
@@ -10,26 +9,16 @@
 //!
 //! `model/faults.rs` says which fault of NCCL a fix mends.
 
-mod hints;
-mod hunks;
 mod pattern;
 mod rules;
 mod splice;
 
 use pattern::Pattern;
 
-use super::{
-    tokens,
-    tree::{self, Tree},
-};
-use crate::{
-    hash,
-    model::{
-        faults::{FAULTS, Fault, Harm},
-        recipe::PatchRecord,
-        tested,
-    },
-};
+use super::tokens;
+use super::tree::{self, Tree};
+use crate::hash;
+use crate::model::{FAULTS, Fault, Harm, PatchRecord, tested};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Outcome {
@@ -40,11 +29,9 @@ pub(crate) enum Outcome {
 }
 
 pub(crate) struct Fix {
-    /// That of its first file.
+    /// That of its file.
     pub name: &'static str,
-    /// Either may be empty.
-    patch: &'static str,
-    rules: &'static str,
+    text: &'static str,
 }
 
 fn holds(tree: &Tree, scope: &str, pattern: &Pattern<'_>) -> bool {
@@ -63,30 +50,16 @@ fn holds(tree: &Tree, scope: &str, pattern: &Pattern<'_>) -> bool {
 impl Fix {
     /// In the order to apply them in.
     pub fn all() -> Vec<Self> {
-        let files = tested::fix_files();
-        let same_stem = |(one, _): &(&str, &str), (other, _): &(&str, &str)| {
-            one.rsplit_once('.').map(|parts| parts.0) == other.rsplit_once('.').map(|parts| parts.0)
-        };
-        let fix = |files: &[(&'static str, &'static str)]| {
-            let text = |end| files.iter().find(|(name, _)| name.ends_with(end)).map_or("", |file| file.1);
-            Self { name: files[0].0, patch: text(".patch"), rules: text(".rules") }
-        };
-        files.chunk_by(same_stem).map(fix).collect()
+        tested::fix_files().map(|(name, text)| Self { name, text }).collect()
     }
 
     pub fn record(&self) -> PatchRecord {
-        let sha256 = hash::sha256([self.patch, self.rules].concat().as_bytes());
-        PatchRecord { name: self.name.to_owned(), sha256, file: None }
-    }
-
-    /// It only saves time, and so takes no place that is not just as it was written.
-    pub fn is_optional(&self) -> bool {
-        self.name.contains("-optional-")
+        PatchRecord { name: self.name.to_owned(), sha256: hash::sha256(self.text.as_bytes()), file: None }
     }
 
     /// The scope and the value of each line with this name.
     fn fields(&self, name: &str) -> impl Iterator<Item = (&'static str, &'static str)> {
-        let fields = self.patch.lines().chain(self.rules.lines()).filter_map(|line| line.split_once(": "));
+        let fields = self.text.lines().filter_map(|line| line.split_once(": "));
         let named = fields.filter(move |(start, _)| start.split(" in ").next() == Some(name));
         named.map(|(start, value)| (rules::scope_of(start), value))
     }
@@ -115,9 +88,7 @@ impl Fix {
         if !self.may_have_the_fault(tree) {
             return Outcome::NotNeeded;
         }
-        let by_patch = (!self.patch.is_empty()).then(|| hunks::applied(self.patch, tree, self.is_optional()));
-        let by_rules = || (!self.rules.is_empty()).then(|| rules::applied(self.rules, tree)).flatten();
-        match by_patch.flatten().or_else(by_rules) {
+        match self.text.split("\n== Otherwise\n").find_map(|variant| rules::applied(variant, tree)) {
             None => Outcome::NotFound,
             Some(fixed) if fixed == *tree => Outcome::NotNeeded,
             Some(fixed) => {
@@ -132,58 +103,34 @@ impl Fix {
 mod tests {
     use super::*;
 
-    const HOOK: Fix = Fix {
-        name: "hook",
-        rules: "",
-        patch: "Sign: pick(\n\n--- a/src/a.cc\n+++ b/src/a.cc\n@@ -1 +1,2 @@\n #include \"a.h\"\n+#include \"hook.h\"\n\
-               @@ -3,2 +4,3 @@\n   id = pick(call, 1);\n+  hook(id);\n   run(id);\n",
-    };
+    const RULES: &str = "Why.\n\nSign: pick(\nUnless: hook(\n\n@@ a choice\n $id = pick($$);\n^#include \"hook.h\"\n+hook($id);\n\n\
+                         @@ a log, if there\n-log()\n+note()\n\n@@ an end in src/b\n-stop(\n+halt(\n )\n\n\
+                         == Otherwise\n\n@@ a call\n-run(\n+hook(\n";
 
     fn applied(name: &str, text: &str) -> (Outcome, String) {
         let mut tree = Tree::default();
         tree.set(name, text);
-        (HOOK.apply(&mut tree), tree.text(name).into_owned())
+        (Fix { name: "hook", text: RULES }.apply(&mut tree), tree.text(name).into_owned())
     }
 
     #[test]
-    fn a_moved_and_reformatted_file_gets_the_fix_once_and_keeps_its_line_numbers() {
-        let (outcome, text) =
-            applied("src/new/b.cc", "#include \"b.h\"\nid =\n pick (call,/**/1); log(); run(id);\n");
-        let expected = "#include \"b.h\"\n#include \"hook.h\"\n#line 1\n\n\
-                        id =\n pick (call,/**/1);\n  hook(id);\n#line 3\n log(); run(id);\n";
-        assert_eq!((outcome, &*text), (Outcome::Applied, expected));
-        assert_eq!(splice::last_line_number(text.trim_end().as_bytes()), 3);
-        assert_eq!(applied("src/a.cc", &text), (Outcome::NotNeeded, text));
-    }
-
-    #[test]
-    fn a_place_that_is_missing_or_not_the_only_one_changes_nothing() {
-        let twice = "#include \"a.h\"\nid = pick(call, 1); run(id);\nid = pick(call, 1); run(id);\n";
-        for (text, expected) in [
-            (twice, Outcome::NotFound),
-            ("#include \"a.h\"\nid = pick(call, 2); go(id);", Outcome::NotFound),
-            ("#include \"a.h\"\n// id = pick(call, 1);", Outcome::NotNeeded),
-        ] {
-            assert_eq!(applied("src/a.cc", text), (expected, text.to_owned()));
-        }
-    }
-
-    #[test]
-    fn rules_apply_at_every_match_where_the_patch_has_no_place_and_only_if_each_name_is_found() {
-        let fix = Fix {
-            rules: "Why.\n\n@@ a choice\n $id = pick($$);\n^#include \"hook.h\"\n+hook($id);\n\n\
-                    @@ a log, if there\n-log()\n+note()\n\n@@ an end in src/b\n-stop(\n+halt(\n )\n",
-            ..HOOK
-        };
-        let fixed = |name: &str, text: &str| {
-            let mut tree = Tree::default();
-            tree.set(name, text);
-            (fix.apply(&mut tree), tree.text(name).into_owned())
-        };
-        let text = "#include <a>\nx = pick(1); y.z = pick(\n2); stop();\n";
+    fn rules_apply_at_every_match_and_only_once_and_each_line_keeps_its_number() {
+        let (outcome, text) = applied("src/b.cc", "#include <a>\nx = pick(1); y.z = pick(\n2); stop();\n");
         let expected = "#include <a>\n#include \"hook.h\"\n#line 1\n\n\
                         x = pick(1); hook(x);  y.z = pick(\n2); hook(y.z);   halt( );\n";
-        assert_eq!(fixed("src/b.cc", text), (Outcome::Applied, expected.to_owned()));
-        assert_eq!(fixed("src/c.cc", text), (Outcome::NotFound, text.to_owned()));
+        assert_eq!((outcome, &*text), (Outcome::Applied, expected));
+        assert_eq!(splice::last_line_number(text.trim_end().as_bytes()), 3);
+        assert_eq!(applied("src/b.cc", &text), (Outcome::NotNeeded, text));
+    }
+
+    #[test]
+    fn a_variant_applies_whole_or_not_at_all() {
+        let text = "#include <a>\nx = pick(1); stop();";
+        assert_eq!(applied("src/c.cc", text), (Outcome::NotFound, text.to_owned()));
+        assert_eq!(
+            applied("src/c.cc", &format!("{text}run();")),
+            (Outcome::Applied, format!("{text} hook( );"))
+        );
+        assert_eq!(applied("src/b.cc", "// x = pick(1); stop();").0, Outcome::NotNeeded);
     }
 }

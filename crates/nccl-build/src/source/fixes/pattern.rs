@@ -11,10 +11,8 @@
 
 use std::{iter::successors, ops::Range};
 
-use crate::{
-    files,
-    source::tokens::{self, Token},
-};
+use crate::files;
+use crate::source::tokens::{self, Token};
 
 #[derive(PartialEq)]
 enum Part<'a> {

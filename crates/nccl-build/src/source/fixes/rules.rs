@@ -4,18 +4,14 @@
 //! includes of each file that it changes. For each name, at least one rule must match, unless the name ends in
 //! `, if there`. A name that ends in `in PART` is looked for only in files whose path has that part.
 //! A line that starts with `=` is a wider pattern: a file must not have more of its matches than of the rule's.
+//! The rules after a line `== Otherwise` are a variant, for a source in which those before it do not all match.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    hunks::Hunk,
-    pattern::Pattern,
-    splice::{self, Change},
-};
-use crate::source::{
-    tokens::Token,
-    tree::{self, Tree},
-};
+use super::pattern::Pattern;
+use super::splice::{self, Change};
+use crate::source::tokens::Token;
+use crate::source::tree::{self, Tree};
 
 /// The part of a path that a rule's or a field's name asks for.
 pub(super) fn scope_of(name: &str) -> &str {
@@ -24,7 +20,9 @@ pub(super) fn scope_of(name: &str) -> &str {
 
 struct Rule<'a> {
     name: &'a str,
-    hunk: Hunk,
+    /// The context, what is removed, and the context after that.
+    old: [String; 3],
+    inserted: String,
     preamble: Vec<&'a str>,
     wider: Option<&'a str>,
 }
@@ -37,13 +35,20 @@ impl<'a> Rule<'a> {
             .partition(|line| line.starts_with(['^', '=']));
         let preamble = marked.iter().filter_map(|line| line.strip_prefix('^')).collect();
         let wider = marked.iter().find_map(|line| line.strip_prefix('='));
-        Self { name: lines[0].trim_end(), hunk: Hunk::parse(&lines.concat()), preamble, wider }
+        let (name, lines) = (lines[0].trim_end(), &lines[1..]);
+        let is_change = |line: &&str| line.starts_with(['+', '-']);
+        let (first, last) =
+            lines.iter().position(is_change).zip(lines.iter().rposition(is_change)).unwrap_or_default();
+        let side = |lines: &[&str], other: char| -> String {
+            lines.iter().filter(|line| !line.starts_with(other)).map(|line| &line[1..]).collect()
+        };
+        let old = [&lines[..first], &lines[first..=last], &lines[last + 1..]].map(|lines| side(lines, '+'));
+        Self { name, old, inserted: side(&lines[first..=last], '-'), preamble, wider }
     }
 
     fn changes(&self, whole: &Pattern<'_>, code: &[Token<'_>]) -> Vec<Change> {
-        let Hunk { before, removed, inserted, .. } = &self.hunk;
-        let [before, removed] = [before, removed].map(|text| Pattern::parse(text).len());
-        let inserted = inserted.strip_suffix('\n').unwrap_or_default();
+        let [before, removed, _] = self.old.each_ref().map(|text| Pattern::parse(text).len());
+        let inserted = self.inserted.strip_suffix('\n').unwrap_or_default();
         let change = |found: &super::pattern::Match| {
             let (first, after) = (found.0[before], found.0[before + removed]);
             let start = if removed > 0 || before == 0 { code[first].start } else { code[first - 1].end };
@@ -60,7 +65,7 @@ pub(super) fn applied(text: &str, tree: &Tree) -> Option<Tree> {
     let mut by_file: BTreeMap<&String, (Vec<Change>, Vec<&str>)> = BTreeMap::new();
     let mut matched = BTreeSet::new();
     for rule in &rules {
-        let text = rule.hunk.old_text();
+        let text = rule.old.concat();
         let pattern = Pattern::parse(&text);
         let wider = rule.wider.map(Pattern::parse);
         let is_in_scope = |name: &str| tree::is_library_code(name) && name.contains(scope_of(rule.name));

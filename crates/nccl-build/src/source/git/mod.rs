@@ -4,24 +4,16 @@ mod picks;
 mod pull_request;
 mod repository;
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
+use std::path::{Path, PathBuf};
 
 use repository::Repository;
 
 use super::fetch;
-use crate::{
-    error::{Error, ErrorKind, Result},
-    files, hash,
-    model::{
-        recipe::Pick,
-        revision::{Revision, is_commit},
-    },
-    settings::Context,
-    store::{archive, cache::Cache},
-};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::{Pick, Revision};
+use crate::store::{Cache, archive};
+use crate::{files, hash, model::revision::is_commit, settings::Context};
 
 pub(crate) struct Commit {
     pub id: String,
@@ -85,7 +77,7 @@ fn recorded_in(context: &Context, folder: Option<PathBuf>, revision: &Revision) 
 }
 
 fn fetched(context: &Context, revision: &Revision) -> Result<Commit> {
-    context.report.phase("Fetching", revision.to_string());
+    context.events.phase("Fetching", revision.to_string());
     let repository = Repository::new(context, revision)?;
     let (id, picks) = match revision.picks.is_empty() {
         true => (repository.fetch_one(&revision.name, false)?, Vec::new()),
@@ -104,7 +96,7 @@ pub(crate) fn resolve(context: &Context, revision: &Revision) -> Result<Vec<Comm
 
 /// A name is asked for anew each time. Only where that cannot be done does an earlier answer count.
 fn resolve_one(context: &Context, revision: &Revision) -> Result<Commit> {
-    let (settings, report, name) = (&context.settings, &context.report, revision.name.to_lowercase());
+    let (settings, events, name) = (&context.settings, &context.events, revision.name.to_lowercase());
     let records = settings.cache_dir.as_deref().map(|folder| Cache::at(folder).revisions());
     let earlier = || {
         settings
@@ -145,16 +137,16 @@ fn resolve_one(context: &Context, revision: &Revision) -> Result<Commit> {
                 let earlier =
                     vendored.or_else(|| recorded_in(context, records.filter(|_| offline), revision));
                 let commit = earlier.ok_or(error.clone())?;
-                report.warn(format!("using the copy of commit {}, since {}", commit.id, error.problem()));
+                events.warn(format!("using the copy of commit {}, since {}", commit.id, error.problem()));
                 (commit, ", as it was last fetched")
             }
         },
     };
     match &commit.picks[..] {
-        [] => report.phase("Resolved", format!("{} to commit {}{origin}", revision.name, commit.id)),
+        [] => events.phase("Resolved", format!("{} to commit {}{origin}", revision.name, commit.id)),
         picks => picks
             .iter()
-            .for_each(|pick| report.phase("Picked", format!("{} {}{origin}", pick.id, pick.subject))),
+            .for_each(|pick| events.phase("Picked", format!("{} {}{origin}", pick.id, pick.subject))),
     }
     Ok(commit)
 }

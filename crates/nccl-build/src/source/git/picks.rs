@@ -3,11 +3,8 @@
 use std::fs;
 
 use super::{pull_request, repository::Repository};
-use crate::{
-    error::{Error, ErrorKind, Result},
-    files,
-    model::recipe::Pick,
-};
+use crate::error::{Error, ErrorKind, Result};
+use crate::{files, model::Pick};
 
 /// With these, the same picks give the same commit, and so the same archive.
 const FIXED_NAMES: [(&str, &str); 6] = [
@@ -141,8 +138,7 @@ pub(super) fn apply(repository: &Repository<'_>) -> Result<(String, Vec<Pick>)> 
         if let Err(error) = git(&[&["cherry-pick"], &options[..], &[&commit]].concat()) {
             let conflicts = git(&["diff", "--name-only", "--diff-filter=U"])?.replace('\n', "\n  ");
             let cause = format!("the pick {id:.12} ({subject}) has conflicts in:\n  {conflicts}");
-            let fix =
-                "pick the commits that it needs before it, or resolve it in a clone and give that to --git";
+            let fix = "pick the commits that it needs before it, or resolve it in a clone and name that in NCCL_SRC_GIT";
             return Err(if conflicts.is_empty() { error } else { refused(cause, fix) });
         }
     }

@@ -1,17 +1,12 @@
 //! A repository of our own, which the user's git fetches into.
 
-use std::{
-    path::PathBuf,
-    process::{Command, Stdio},
-};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
 
-use crate::{
-    error::{Error, ErrorKind, IoResultExt, Result},
-    files,
-    model::{kernels::nearest, revision::Revision},
-    settings::Context,
-    store::{archive, cache::private_temporary_dir},
-};
+use crate::error::{Error, ErrorKind, IoResultExt, Result};
+use crate::model::{Revision, kernels::nearest};
+use crate::store::{archive, cache::private_temporary_dir};
+use crate::{files, settings::Context};
 
 /// A repository's own attributes could leave files out of the archive, or rewrite them.
 const AS_COMMITTED: &str = "* -export-ignore -export-subst -filter -ident -text -working-tree-encoding\n";
@@ -43,10 +38,7 @@ fn unknown_name(revision: &Revision, listed: &str) -> Option<Error> {
     let meant = longer.or_else(|| nearest(wanted, short))?;
     let cause =
         format!("git cannot get {revision}: the repository has no `{wanted}`; did you mean `{meant}`?");
-    Some(Error::new(
-        cause,
-        "correct NCCL_SRC_REV (or --rev) or the pick; `git ls-remote URL` lists the names",
-    ))
+    Some(Error::new(cause, "correct NCCL_SRC_REV or the pick; `git ls-remote URL` lists the names"))
 }
 
 impl<'a> Repository<'a> {
@@ -74,8 +66,8 @@ impl<'a> Repository<'a> {
         if output.status.success() {
             return Ok(output.stdout);
         }
-        let said = self.revision.without_secrets(&String::from_utf8_lossy(&output.stderr));
-        let cause = format!("git cannot get {}: {}", self.revision, said.trim().replace('\n', "\n  "));
+        let printed = self.revision.without_secrets(&String::from_utf8_lossy(&output.stderr));
+        let cause = format!("git cannot get {}: {}", self.revision, printed.trim().replace('\n', "\n  "));
         Err(Error::new(cause, "check the URL, the name and your credentials with `git ls-remote URL`"))
     }
 

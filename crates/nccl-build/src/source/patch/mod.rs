@@ -12,12 +12,8 @@ use diffy::{
 use hunks::Misfit;
 
 use super::{filter, tree::Tree};
-use crate::{
-    error::{Error, Result},
-    event::Reporter,
-    files, hash,
-    model::{manifest::stays_inside, recipe::PatchRecord},
-};
+use crate::error::{Error, Result};
+use crate::{event::Events, files, hash, model::PatchRecord, model::manifest::stays_inside};
 
 const REMAKE: &str = "make it again with `git diff` or `diff -u`, against this NCCL version";
 
@@ -29,8 +25,8 @@ pub(crate) struct Patch {
     pub text: String,
 }
 
-pub(crate) fn read_users(path: &std::path::Path, report: &Reporter) -> Result<Vec<Patch>> {
-    series::read(path, report)?.into_iter().map(|(name, text)| Patch::users(name, text)).collect()
+pub(crate) fn read_users(path: &std::path::Path, events: &Events) -> Result<Vec<Patch>> {
+    series::read(path, events)?.into_iter().map(|(name, text)| Patch::users(name, text)).collect()
 }
 
 impl Patch {
@@ -105,7 +101,7 @@ impl Patch {
             return Err(match (are_applied, patched == *tree) {
                 (true, true) => Error::new(
                     format!("patch {} is already applied: the source has all that it changes", self.name),
-                    "take it out of NCCL_SRC_PATCHES (or --patches)",
+                    "take it out of NCCL_SRC_PATCHES",
                 ),
                 (true, false) => Error::new(cause, "take the parts that are already applied out of it"),
                 (false, _) => Error::new(cause, REMAKE),

@@ -2,21 +2,25 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::{
-    error::{Error, Result},
-    event::{Event, Reporter},
-    files,
-};
+use crate::error::{Error, Result};
+use crate::event::{Event, Events};
+use crate::files;
 
 const LIMIT: u64 = 64 << 20;
 
 /// Editors and shells on Windows add a byte order mark and CRLF, and PowerShell writes UTF-16.
 fn read_text(path: &Path) -> Result<String> {
     let bytes = files::read_at_most(path, LIMIT).map_err(|error| error.within("NCCL_SRC_PATCHES"))?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.replace("\r\n", "\n")),
-        _ => Err(Error::new(format!("{} is not UTF-8 text", path.display()), "save it as UTF-8")),
-    }
+    let wide = |unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit))).ok()
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
+        [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
+        _ => String::from_utf8(bytes).ok(),
+    };
+    let not_text = || Error::new(format!("{} is not UTF-8 text", path.display()), "save it as UTF-8");
+    Ok(text.ok_or_else(not_text)?.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 
 /// quilt's list: a name on each line, with `#` for comments.
@@ -46,7 +50,7 @@ fn is_cover_letter(text: &str) -> bool {
 
 /// One file, or a folder's patches: as its `series` lists them, or else each .patch and .diff in name order.
 /// Returns the name and the text of each.
-pub(super) fn read(path: &Path, report: &Reporter) -> Result<Vec<(String, String)>> {
+pub(super) fn read(path: &Path, events: &Events) -> Result<Vec<(String, String)>> {
     let series = path.join("series");
     let mut paths = vec![path.to_owned()];
     if series.is_file() {
@@ -66,6 +70,6 @@ pub(super) fn read(path: &Path, report: &Reporter) -> Result<Vec<(String, String
         let text = read_text(&path)?;
         patches.extend((!is_cover_letter(&text)).then(|| (path.display().to_string(), text)));
     }
-    report.emit(Event::PathRead(path));
+    events.emit(Event::PathRead(path));
     Ok(patches)
 }

@@ -10,7 +10,7 @@ fn patched(patch: &[u8], source: &str) -> Result<Tree> {
     let mut tree = tree(&[("src/a.cc", source)]);
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("my.patch"), patch).unwrap();
-    read_users(&folder.path().join("my.patch"), &Reporter::silent())?[0].apply(&mut tree).map(|_| tree)
+    read_users(&folder.path().join("my.patch"), &Events::silent())?[0].apply(&mut tree).map(|_| tree)
 }
 
 #[test]
@@ -109,8 +109,8 @@ fn fuzz_is_reported_and_needs_one_place() {
     let patch = Patch::users("p".into(), format!("--- a/src/a.cc\n+++ b/src/a.cc\n{HUNK}")).unwrap();
     let mut changed = tree(&[("src/a.cc", "zero\none\ntwo\n3\n")]);
 
-    let said = patch.apply(&mut changed).unwrap();
-    assert_eq!(said, ["patch p was applied with fuzz: src/a.cc: hunk #1 went to line 2"]);
+    let printed = patch.apply(&mut changed).unwrap();
+    assert_eq!(printed, ["patch p was applied with fuzz: src/a.cc: hunk #1 went to line 2"]);
     assert_eq!(changed, tree(&[("src/a.cc", "zero\none\n2\n3\n")]));
     let error = patch.apply(&mut tree(&[("src/a.cc", "two\n3\ntwo\n")])).unwrap_err();
     assert!(error.problem().contains("more than one place"), "{error}");

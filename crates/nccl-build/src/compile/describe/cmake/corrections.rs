@@ -1,7 +1,7 @@
 //! Where CMake ports are known to differ from NCCL's Makefile, which is the reference.
 
 use super::reply::Source;
-use crate::{model::tested::TestedRelease, source::tree::Tree};
+use crate::{model::TestedRelease, source::Tree};
 
 /// CMake's own variables, less the prefix `CMAKE_`.
 pub(super) const DEFINITIONS: [&str; 13] = [

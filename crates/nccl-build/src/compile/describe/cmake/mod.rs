@@ -9,13 +9,8 @@ use std::{path::Path, process::Command};
 use reply::Reply;
 
 use super::description::{Listed, Undescribed};
-use crate::{
-    compile::{run::diagnose, workspace::Workspace},
-    error::Result,
-    files,
-    source::tree::Tree,
-    tools::builders,
-};
+use crate::compile::{diagnose, workspace::Workspace};
+use crate::{error::Result, files, source::Tree, tools::builders};
 
 pub(super) fn command(workspace: &Workspace<'_>) -> Result<Command> {
     let Workspace { context, recipe, tree, commands, .. } = workspace;
@@ -25,7 +20,7 @@ pub(super) fn command(workspace: &Workspace<'_>) -> Result<Command> {
     let (target, generator) = (&context.settings.target, builders::find_generator(context, suits_ninja)?);
     let shown = |path: &Path| path.display().to_string();
     let mut definitions = vec![
-        ("CMAKE_MODULE_PATH", shown(&tree.glue_dir().join("cmake"))),
+        ("CMAKE_MODULE_PATH", shown(&tree.builtin_dir().join("cmake"))),
         ("CMAKE_MAKE_PROGRAM", shown(&tree.plain(&generator.program, "build-tool")?)),
         ("Python3_EXECUTABLE", shown(&workspace.python)),
         ("CMAKE_CXX_COMPILER", shown(&commands.cxx)),
@@ -49,12 +44,12 @@ pub(super) fn command(workspace: &Workspace<'_>) -> Result<Command> {
 pub(super) fn steps(workspace: &Workspace<'_>, source: &Tree, cmake: Command) -> Result<Listed, Undescribed> {
     let Workspace { recipe, tree, processes, .. } = workspace;
     let (build_dir, program) = (tree.build_dir(), Path::new(cmake.get_program()).to_owned());
-    let broken = |said: &str| {
-        Undescribed::Broken(diagnose::of_build_tool("configuring NCCL", said, &processes.log.path))
+    let broken = |printed: &str| {
+        Undescribed::Broken(diagnose::of_build_tool("configuring NCCL", printed, &processes.log.path))
     };
     let run = |command| {
         let ended = processes.run_logged(command, "CMake")?;
-        if ended.succeeded { Ok(()) } else { Err(broken(&ended.said)) }
+        if ended.succeeded { Ok(()) } else { Err(broken(&ended.printed)) }
     };
     Reply::ask(&build_dir)?;
     run(cmake)?;

@@ -4,10 +4,8 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use crate::{
-    error::{Error, Result},
-    files,
-};
+use crate::error::{Error, Result};
+use crate::files;
 
 const FOLDER: &str = ".cmake/api/v1";
 

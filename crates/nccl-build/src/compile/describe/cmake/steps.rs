@@ -2,21 +2,13 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use super::{
-    corrections,
-    reply::{Reply, Source, Target},
-};
-use crate::{
-    compile::{
-        describe::call::Call,
-        graph::{Step, Tool},
-        passes::device::cubins::KEEP_KERNELS,
-    },
-    files,
-    model::{recipe::Recipe, tested::TestedRelease},
-    platform::{linker, names},
-    source::tree::Tree,
-};
+use super::corrections;
+use super::reply::{Reply, Source, Target};
+use crate::compile::graph::{Step, Tool};
+use crate::compile::{describe::call::Call, passes::device::cubins::KEEP_KERNELS};
+use crate::model::{Recipe, TestedRelease};
+use crate::platform::{linker, names};
+use crate::{files, source::Tree};
 
 const LIBRARY: &str = "nccl";
 const STATIC_LIBRARY: &str = "nccl_static";
@@ -151,7 +143,7 @@ impl<'a> Port<'a> {
     }
 }
 
-/// The steps for the library and the programs beside it, and what CMake must build before them.
+/// The steps for the library and the programs next to it, and what CMake must build before them.
 pub(super) fn of(
     reply: &Reply,
     root: &Path,

@@ -6,10 +6,10 @@ pub(crate) mod stand_ins;
 
 use std::{collections::BTreeMap, process::Command};
 
-pub(crate) use plain::run_plainly;
+pub(crate) use plain::{adjusted, run_plainly};
 pub(crate) use record::record;
 
-use crate::{compile::workspace::Workspace, error::Result, files, model::kernels::Kernels, tools::builders};
+use crate::{compile::workspace::Workspace, error::Result, files, model::Kernels, tools::builders};
 
 /// A pattern for all but the reductions that are left out, so that what we have never heard of is kept.
 /// It has no `*`, which the generator rewrites, and nothing that make or a shell acts on in double quotes.
@@ -25,35 +25,45 @@ pub(crate) fn only_funcs(kernels: &Kernels) -> String {
 }
 
 /// It has neither a target nor a number of jobs yet.
-pub(crate) fn command(workspace: &Workspace<'_>, only_funcs: &str) -> Result<Command> {
+pub(crate) fn command(workspace: &Workspace<'_>) -> Result<Command> {
     let Workspace { tree, recipe, .. } = workspace;
-    let (major, minor) = recipe.cuda_release();
     let gencode: Vec<_> = recipe.gencode.iter().map(|value| format!("-gencode={value}")).collect();
     let stand_in = |name: &str| stand_ins::path(&tree.root, name).display().to_string();
-    let mut variables = vec![
+    let variables = [
         ("BUILDDIR", tree.build_dir().display().to_string()),
         ("CUDA_HOME", tree.cuda_dir().display().to_string()),
         ("NVCC", stand_in("compilers/nvcc")),
         ("CXX", stand_in("compilers/c++")),
         ("NVCC_GENCODE", gencode.join(" ")),
     ];
-    if !recipe.stock {
-        // The Makefile would run nvcc each time that it reads one of the versions.
-        let versions = [("CUDA_MAJOR", major.to_string()), ("CUDA_MINOR", minor.to_string())];
-        variables
-            .extend([("CUDA_VERSION", format!("{major}.{minor}")), ("ONLY_FUNCS", only_funcs.to_owned())]);
-        variables.extend(versions);
-    }
+
     // The generators ask for it by name.
     files::link(&stand_ins::path(&tree.root, "bin/python3"), &workspace.python)?;
     let mut command = workspace.processes.command(&builders::find_make(workspace.context)?);
     command.current_dir(tree.source_dir());
     command.args(variables.iter().map(|(name, value)| format!("{name}={value}")));
     command.args(recipe.options.iter().map(|(name, value)| format!("{name}={value}")));
-    command.args(
-        (recipe.stock && recipe.label.is_some()).then(|| format!("NCCL_SUFFIX={}", recipe.version_suffix)),
-    );
     Ok(command)
+}
+
+/// Builds the library with the reductions of `kernels`.
+pub(crate) fn filtered(workspace: &Workspace<'_>, kernels: &Kernels) -> Result<Command> {
+    let (mut make, (major, minor)) = (command(workspace)?, workspace.recipe.cuda_release());
+    // The Makefile would run nvcc each time that it reads one of the versions.
+    make.args([
+        format!("CUDA_VERSION={major}.{minor}"),
+        format!("CUDA_MAJOR={major}"),
+        format!("CUDA_MINOR={minor}"),
+    ]);
+    make.arg(format!("ONLY_FUNCS={}", only_funcs(kernels))).arg("src.build");
+    Ok(make)
+}
+
+/// Builds the library of a source that has none of our changes, and so no label of its own.
+pub(crate) fn stock(workspace: &Workspace<'_>) -> Result<Command> {
+    let (mut make, recipe) = (command(workspace)?, workspace.recipe);
+    make.args(recipe.label.iter().map(|_| format!("NCCL_SUFFIX={}", recipe.version_suffix))).arg("src.build");
+    Ok(make)
 }
 
 #[cfg(test)]

@@ -3,19 +3,11 @@
 use std::{collections::BTreeSet, fs, path::PathBuf, process::Command, sync::Mutex};
 
 use super::stand_ins::{self, Answer};
-use crate::{
-    compile::{
-        describe::description::{
-            Listed,
-            Undescribed::{self, Unfit},
-        },
-        graph::{Kind, Step},
-        run::diagnose,
-        workspace::Workspace,
-    },
-    files, hash,
-    platform::{Watcher, names},
-};
+use crate::compile::describe::description::Undescribed::{self, Unfit};
+use crate::compile::graph::{Kind, Step};
+use crate::compile::{describe::description::Listed, diagnose, workspace::Workspace};
+use crate::platform::{Watcher, names};
+use crate::{files, hash};
 
 pub(crate) fn record(workspace: &Workspace<'_>, mut make: Command) -> Result<Listed, Undescribed> {
     let Workspace { tree, processes, commands, jobs, .. } = workspace;
@@ -27,10 +19,12 @@ pub(crate) fn record(workspace: &Workspace<'_>, mut make: Command) -> Result<Lis
         watcher.map_err(|error| Unfit(format!("the Makefile's use of files cannot be watched: {error}")))?;
 
     let recorded = Mutex::new(Vec::new());
-    make.arg(format!("-j{jobs}")).arg("src.build");
+    make.arg(format!("-j{jobs}"));
     let (ended, build_files) = stand_ins::run(processes, commands, make, "recording make", |call, step| {
-        // A program that is made straight from its sources may be a generator.
-        if step.kind == Kind::Link && call.sources().next().is_some() {
+        if step.kind == Kind::Scan {
+            return Ok(Answer::NoHeaders);
+        } else if step.kind == Kind::Link && call.sources().next().is_some() {
+            // A program that is made straight from its sources may be a generator.
             return Ok(Answer::RunAsItIs);
         }
         let generated = step.source().filter(|name| name.starts_with("build/"));
@@ -87,7 +81,7 @@ pub(crate) fn record(workspace: &Workspace<'_>, mut make: Command) -> Result<Lis
         let name = name.display();
         return Err(Unfit(format!("the Makefile makes {name} as a copy of what it has compiled")));
     } else if !ended.succeeded {
-        let printed = ended.said.replace(&format!("{}/", root.display()), "");
+        let printed = ended.printed.replace(&format!("{}/", root.display()), "");
         return Err(Undescribed::Failed(diagnose::of_build_tool(
             "recording the Makefile",
             &printed,

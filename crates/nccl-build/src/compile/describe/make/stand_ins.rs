@@ -1,25 +1,14 @@
 //! Runs the tree's Makefile with scripts in place of its compilers and its archiver. Each script hands its
 //! command to us, waits, and then does what we answer.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::{BufRead, BufReader, Write},
-    path::{Path, PathBuf},
-    process::Command,
-    sync::Mutex,
-    thread,
-};
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::{collections::BTreeMap, fs::File, process::Command, sync::Mutex, thread};
 
-use crate::{
-    compile::{
-        describe::call::Call,
-        graph::{Kind, Step, Tool},
-        run::{commands::Commands, log::Ended, processes::Processes},
-    },
-    error::{Error, IoResultExt, Result, without_panic},
-    files, platform,
-};
+use crate::compile::graph::{Kind, Step, Tool};
+use crate::compile::run::{Ended, Processes};
+use crate::error::{Error, IoResultExt, Result, without_panic};
+use crate::{compile::describe::call::Call, compile::workspace::Commands, files, platform};
 
 /// Each make hands its commands the list of the files that it has read.
 const BUILD_FILES: &str = "NCCL_SRC_BUILD_FILES";
@@ -34,6 +23,8 @@ pub(super) enum Answer {
     Failed,
     /// The script runs the command itself.
     RunAsItIs,
+    /// For a scan. Every build starts in an empty folder, so make has no use for the list.
+    NoHeaders,
 }
 
 pub(crate) fn path(root: &Path, name: &str) -> PathBuf {
@@ -98,23 +89,19 @@ impl<F: Fn(&Call, Step) -> Result<Answer> + Sync> Server<'_, F> {
         let search_path = quoted(std::slice::from_ref(&self.search_path));
         let as_it_is = format!("PATH={search_path}\nexec {}", quoted(&self.commands.of(&step)));
         let (kind, output) = (step.kind, self.commands.root.join(&step.output));
-        Ok(match kind {
-            // Every build starts in an empty folder, so make has no use for the list.
-            Kind::Scan if !self.commands.is_stock => {
+        Ok(match if kind == Kind::Other { Answer::RunAsItIs } else { (self.decide)(&call, step)? } {
+            Answer::NoHeaders => {
                 format!("echo unit.o: {}", quoted(&call.sources().cloned().collect::<Vec<_>>()))
             }
-            Kind::Scan | Kind::Other => as_it_is,
-            _ => match (self.decide)(&call, step)? {
-                Answer::Done => {
-                    let usual = call.has(&["-MD", "-MMD"]).then(|| output.with_extension("d"));
-                    if let Some(list) = call.value_of("-MF").map(|name| call.folder.join(name)).or(usual) {
-                        files::write_atomically(&list, b"unit.o:\n", false)?;
-                    }
-                    "exit 0".into()
+            Answer::Done => {
+                let usual = call.has(&["-MD", "-MMD"]).then(|| output.with_extension("d"));
+                if let Some(list) = call.value_of("-MF").map(|name| call.folder.join(name)).or(usual) {
+                    files::write_atomically(&list, b"unit.o:\n", false)?;
                 }
-                Answer::Failed => "exit 1".into(),
-                Answer::RunAsItIs => as_it_is,
-            },
+                "exit 0".into()
+            }
+            Answer::Failed => "exit 1".into(),
+            Answer::RunAsItIs => as_it_is,
         })
     }
 

@@ -5,15 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{
-    costs,
-    generated::{self, File, Form, Generated},
-    regroup,
-};
-use crate::{
-    compile::graph::{Graph, Kind, Step, Tool, Word, texts},
-    model::account::Pass,
-};
+use super::generated::{self, File, Form, Generated};
+use super::{costs, regroup};
+use crate::compile::graph::{Graph, Kind, Step, Tool, Word, texts};
+use crate::model::Pass;
 
 /// Only the host's table names the kernels. If nvlink never sees that, it drops them as unused.
 pub(crate) const KEEP_KERNELS: &str = "-Xnvlink=--ignore-host-info";
@@ -52,7 +47,7 @@ fn as_cubin(mut step: Step, gencode: &str) -> Step {
 }
 
 /// The collectives' sources with their table, and the device link that makes one module of them.
-pub(super) struct Collectives {
+pub(crate) struct Collectives {
     pub files: Vec<File>,
     pub link: Step,
     /// The other objects that it takes device code from.
@@ -82,7 +77,7 @@ fn device_link(graph: &Graph, steps: &[&Step]) -> Result<Step, String> {
 }
 
 /// A step that edits objects, and starts no program.
-pub(super) fn edit(kind: Kind, inputs: Vec<String>, output: String) -> Step {
+pub(crate) fn edit(kind: Kind, inputs: Vec<String>, output: String) -> Step {
     Step::of_device(kind, Tool::Nvcc, inputs.into_iter().map(Word::Input).collect(), output)
 }
 
@@ -141,7 +136,7 @@ impl Collectives {
 }
 
 /// Takes the collectives out of `generated`. Returns how many cubins there are.
-pub(super) fn apply(graph: &mut Graph, generated: &mut Generated) -> Result<usize, String> {
+pub(crate) fn apply(graph: &mut Graph, generated: &mut Generated) -> Result<usize, String> {
     let (collectives, table) = (Collectives::find(graph, generated)?, generated.device_table.clone());
     let Collectives { files, link, objects, .. } = &collectives;
     let (mut added, mut fatbins) = (Vec::new(), Vec::new());

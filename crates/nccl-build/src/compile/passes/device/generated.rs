@@ -5,17 +5,15 @@
 
 use std::path::Path;
 
-use crate::{
-    compile::graph::{Graph, Role, Step},
-    files,
-    source::tokens::{self, Token},
-};
+use crate::compile::graph::{Graph, Role, Step};
+use crate::files;
+use crate::source::{Token, tokens};
 
-pub(super) const FUNCTION: &str = "ncclDevFunc_";
-pub(super) const KERNEL: &str = "ncclDevKernel_";
+pub(crate) const FUNCTION: &str = "ncclDevFunc_";
+pub(crate) const KERNEL: &str = "ncclDevKernel_";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Form {
+pub(crate) enum Form {
     Function,
     /// It runs one function inline, and any other through the table.
     Kernel,
@@ -23,7 +21,7 @@ pub(super) enum Form {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Definition {
+pub(crate) struct Definition {
     pub form: Form,
     /// Such as `AllReduce_Sum_f32_RING_LL`.
     pub name: String,
@@ -38,7 +36,7 @@ pub(super) struct Definition {
 
 /// A generated source of kernels and functions.
 #[derive(Clone)]
-pub(super) struct File {
+pub(crate) struct File {
     pub step: Step,
     /// The lines before the first definition, all of them for the preprocessor.
     pub preamble: String,
@@ -46,7 +44,7 @@ pub(super) struct File {
 }
 
 #[derive(Clone)]
-pub(super) struct Generated {
+pub(crate) struct Generated {
     pub files: Vec<File>,
     pub device_table: Step,
     /// Paths of sources.
@@ -55,7 +53,7 @@ pub(super) struct Generated {
 }
 
 /// What follows the prefix in the symbol of a symmetric kernel.
-pub(super) fn symmetric_name(symbol: &str) -> Option<&str> {
+pub(crate) fn symmetric_name(symbol: &str) -> Option<&str> {
     Some(symbol.strip_prefix("ncclSym")?.split_once("DevKernel_")?.1)
 }
 
@@ -80,7 +78,7 @@ impl Definition {
             .split_once("__CUDA_ARCH__ >= ")
             .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
         // These compile for any GPU, and do nothing on one that lacks the instructions.
-        let floor = match form {
+        let lowest = match form {
             Form::Symmetric if name.contains("Tma") => 1000,
             Form::Symmetric if name.contains("MC") => 900,
             _ => 0,
@@ -89,7 +87,7 @@ impl Definition {
             Form::Kernel => Some(tokens[tokens::closing(tokens, at + 1)? - 1].text.parse().ok()?),
             _ => None,
         };
-        let min_arch = number.unwrap_or(0).max(floor) / 10;
+        let min_arch = number.unwrap_or(0).max(lowest) / 10;
         Some(Self {
             form,
             name: name.into(),
@@ -209,7 +207,7 @@ impl Generated {
 }
 
 /// The `#include` lines that a generated table starts with, and the rest.
-pub(super) fn split_after_includes(text: &str) -> (&str, &str) {
+pub(crate) fn split_after_includes(text: &str) -> (&str, &str) {
     let is_head =
         |line: &&str| line.trim().is_empty() || line.starts_with("#include") || line.starts_with("//");
     text.split_at(text.split_inclusive('\n').take_while(is_head).map(str::len).sum())

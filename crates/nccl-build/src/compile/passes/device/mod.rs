@@ -1,12 +1,11 @@
 //! The passes over device code, which all work on what NCCL's generators wrote.
 
-mod changes;
 mod costs;
 pub(crate) mod cubins;
-mod generated;
-mod regroup;
+pub(crate) mod generated;
+pub(crate) mod regroup;
 mod select;
-pub(crate) mod take;
+
 #[cfg(all(test, unix))]
 pub(crate) mod tests;
 mod variables;
@@ -16,22 +15,15 @@ use std::collections::BTreeMap;
 use generated::Generated;
 use select::Selected;
 
-use crate::{
-    compile::graph::Graph,
-    model::{
-        account::{ModuleRecord, Pass, PassRecord},
-        archs::Archs,
-        kernels::{Family, Kernels},
-    },
-};
+use crate::compile::graph::Graph;
+use crate::model::{Archs, Family, Kernels, ModuleRecord, Pass, PassRecord};
 
-pub(crate) struct Request<'a> {
+pub(crate) struct Options<'a> {
     pub kernels: &'a Kernels,
     pub archs: &'a Archs,
     pub cuda: (u32, u32),
     /// The passes that must not run, and why.
     pub barred: &'a BTreeMap<Pass, String>,
-    pub offer: Option<&'a take::Offer<'a>>,
 }
 
 pub(crate) struct Improved {
@@ -43,7 +35,7 @@ pub(crate) struct Improved {
 }
 
 struct State<'a> {
-    request: &'a Request<'a>,
+    options: &'a Options<'a>,
     graph: Graph,
     generated: Result<Generated, String>,
     outcomes: BTreeMap<Pass, Result<String, String>>,
@@ -51,7 +43,7 @@ struct State<'a> {
 
 impl State<'_> {
     fn allowed(&self, pass: Pass) -> Result<(), String> {
-        self.request.barred.get(&pass).cloned().map_or(Ok(()), Err)
+        self.options.barred.get(&pass).cloned().map_or(Ok(()), Err)
     }
 
     /// Keeps what a pass does only if it gets to its end.
@@ -70,7 +62,7 @@ impl State<'_> {
     }
 
     fn select(&mut self) -> Option<(Kernels, Selected)> {
-        let Request { archs, cuda, .. } = *self.request;
+        let Options { archs, cuda, .. } = *self.options;
         let has_symmetric = self.generated.iter().any(|generated| generated.symmetric_table.is_some());
         let algorithms = self.allowed(Pass::SelectAlgorithms);
         let symmetric = if has_symmetric {
@@ -78,7 +70,7 @@ impl State<'_> {
         } else {
             Err("this source has no symmetric kernels".into())
         };
-        let (mut kernels, mut selected) = (self.request.kernels.clone(), None);
+        let (mut kernels, mut selected) = (self.options.kernels.clone(), None);
         for (family, outcome) in
             [(Family::CollNet, &algorithms), (Family::Nvls, &algorithms), (Family::Symmetric, &symmetric)]
         {
@@ -87,7 +79,7 @@ impl State<'_> {
                 kernels.has(family) || outcome.is_err() && (family != Family::Symmetric || has_symmetric),
             );
         }
-        let request = select::Request {
+        let wanted = select::Wanted {
             kernels: &kernels,
             archs,
             cuda,
@@ -95,7 +87,7 @@ impl State<'_> {
             steers_symmetric: symmetric.is_ok(),
         };
         self.apply(Pass::Select, |graph, generated| {
-            let (kept, all) = selected.insert(select::apply(graph, generated, &request)?).function_counts;
+            let (kept, all) = selected.insert(select::apply(graph, generated, &wanted)?).function_counts;
             Ok(format!("{kept} of {all} device functions"))
         });
 
@@ -110,15 +102,6 @@ impl State<'_> {
             (Pass::SelectSymmetric, after_select.and(symmetric).map(|()| format!("{count} kernels"))),
         ]);
         selected.map(|selected| (kernels, selected))
-    }
-
-    /// `described` is the graph before any pass.
-    fn take(&mut self, described: &Graph, offer: &take::Offer<'_>) -> Vec<ModuleRecord> {
-        match (self.allowed(Pass::Take), &mut self.generated) {
-            (Ok(()), Ok(generated)) => take::apply(&mut self.graph, generated, described, offer),
-            (Err(why), _) => take::declined(why),
-            (_, Err(why)) => take::declined(why.clone()),
-        }
     }
 
     fn regroup(&mut self, are_collectives_taken: bool) {
@@ -140,11 +123,17 @@ impl State<'_> {
     }
 }
 
-pub(crate) fn improve(described: &Graph, request: &Request<'_>) -> Improved {
+/// `take` takes what it can from a donor, out of what was selected. It may be told why it cannot.
+pub(crate) fn improve(
+    described: &Graph,
+    options: &Options<'_>,
+    take: impl FnOnce(&mut Graph, Result<&mut Generated, String>) -> Vec<ModuleRecord>,
+) -> Improved {
     let (generated, graph) = (Generated::read(described), described.clone());
-    let mut state = State { request, generated, graph, outcomes: BTreeMap::new() };
+    let mut state = State { options, generated, graph, outcomes: BTreeMap::new() };
     let selected = state.select();
-    let modules = request.offer.map(|offer| state.take(described, offer)).unwrap_or_default();
+    let generated = state.allowed(Pass::Take).and(state.generated.as_mut().map_err(|why| why.clone()));
+    let modules = take(&mut state.graph, generated);
     state.regroup(modules.first().is_some_and(|collectives| collectives.taken));
     let records = state.outcomes.into_iter().map(|(pass, outcome)| pass.record(outcome)).collect();
     Improved { graph: state.graph, records, modules, selected }

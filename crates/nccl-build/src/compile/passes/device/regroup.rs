@@ -4,14 +4,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{
-    costs,
-    generated::{Definition, File, Form},
-};
-use crate::{
-    compile::graph::{Graph, Step},
-    model::{account::Pass, archs::is_fp8_multimem},
-};
+use super::costs;
+use super::generated::{Definition, File, Form};
+use crate::compile::graph::{Graph, Step};
+use crate::{model::Pass, model::archs::is_fp8_multimem};
 
 /// The most work in one unit. A build waits for its longest unit, and pays to parse headers for each.
 const UNIT_SECONDS: f64 = 30.0;
@@ -27,7 +23,7 @@ pub(super) struct Unit<'a> {
 }
 
 /// The sources' architectures in `-gencode` values.
-pub(super) fn arch_numbers(gencode: &[&str]) -> Vec<u32> {
+pub(crate) fn arch_numbers(gencode: &[&str]) -> Vec<u32> {
     let number = |value: &&str| {
         value.strip_prefix("arch=compute_")?.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
     };
@@ -125,7 +121,7 @@ impl Unit<'_> {
         [preamble, of_role(false), of_role(true)].concat()
     }
 
-    /// Writes the unit beside the sources that it stands for, so that each `#include` finds the same file.
+    /// Writes the unit next to the sources that it stands for, so that each `#include` finds the same file.
     pub fn step(&self, graph: &mut Graph, output_of: impl Fn(&str) -> String) -> Step {
         let model = &self.members[0].0.step;
         let folder = model.source().and_then(|source| source.rsplit_once('/')).unwrap_or_default().0;

@@ -3,20 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::generated::{self, Definition, FUNCTION, Form, Generated, KERNEL, symmetric_name};
-use crate::{
-    compile::{graph::Graph, prepare::guard},
-    files,
-    model::{
-        account::Pass,
-        archs::{Archs, is_fp8_multimem},
-        kernels::{Collective, DataType, Family, Kernels, Op},
-    },
-    source::tokens,
-};
+use crate::compile::{graph::Graph, prepare::guard};
+use crate::model::{Archs, Collective, DataType, Family, Kernels, Op, Pass, archs::is_fp8_multimem};
+use crate::{files, source::tokens};
 
 const LEFT_OUT: &str = "ncclSrcLeftOut";
 
-pub(super) struct Request<'a> {
+pub(super) struct Wanted<'a> {
     /// With every family that cannot be left out.
     pub kernels: &'a Kernels,
     pub archs: &'a Archs,
@@ -40,15 +33,15 @@ fn family_of(algorithm: &str) -> Option<Family> {
 /// The ids of the functions that the selection needs, from rows such as `7, // AllReduce Sum f32 RING LL`.
 fn wanted_ids(
     host_table: &str,
-    request: &Request<'_>,
+    wanted: &Wanted<'_>,
     unknown: &mut BTreeSet<String>,
 ) -> Result<BTreeSet<usize>, String> {
     // The guard lets a call through that shares its ring functions with a selected one. Only if it steers can
     // that call's other functions be missing.
-    let kernels = if request.steers { request.kernels.clone() } else { request.kernels.with_all_it_serves() };
+    let kernels = if wanted.steers { wanted.kernels.clone() } else { wanted.kernels.with_all_it_serves() };
     let (selected, known) = (kernels.generator_calls(), Kernels::default().generator_calls());
     let rows = host_table.split_once("ncclDevFuncRowToId[").and_then(|(_, rest)| rest.split_once("};"));
-    let mut wanted = BTreeSet::new();
+    let mut ids = BTreeSet::new();
     for row in rows.unwrap_or_default().0.lines().filter_map(|line| Some(line.split_once("*/")?.1.trim())) {
         let (id, description) = row.split_once(',').unwrap_or_default();
         let words: Vec<_> = description.trim_start_matches([' ', '/']).split_whitespace().collect();
@@ -60,15 +53,15 @@ fn wanted_ids(
         };
         let is_wanted = selected.contains(&call) || !known.contains(&call);
         if is_wanted && family_of(algorithm).is_none_or(|family| kernels.has(family)) {
-            wanted.extend(id.parse::<usize>());
+            ids.extend(id.parse::<usize>());
         }
         unknown.extend((!known.contains(&call)).then_some(call));
     }
-    if wanted.is_empty() { Err("ncclDevFuncRowToId has no row for the selection".into()) } else { Ok(wanted) }
+    if ids.is_empty() { Err("ncclDevFuncRowToId has no row for the selection".into()) } else { Ok(ids) }
 }
 
 /// By a name such as `AllReduce_AGxLL_R_sum_f32`, which a variant's word may follow. One for a call that no selection can name is kept.
-fn wants_symmetric(kernel: &Definition, request: &Request<'_>) -> bool {
+fn wants_symmetric(kernel: &Definition, wanted: &Wanted<'_>) -> bool {
     let words: Vec<_> = kernel.name.split('_').collect();
     let is_served = || {
         let collective: Collective = words[0].parse().ok()?;
@@ -78,13 +71,13 @@ fn wants_symmetric(kernel: &Definition, request: &Request<'_>) -> bool {
         } else {
             (Op::Sum, DataType::U8)
         };
-        Some(request.kernels.serves(collective, op, data_type))
+        Some(wanted.kernels.serves(collective, op, data_type))
     };
     let has_body = match is_fp8_multimem(&kernel.name) {
-        true => !request.archs.fp8_multimem(request.cuda).1.is_empty(),
-        false => request.archs.0.iter().any(|image| image.arch.number >= kernel.min_arch),
+        true => !wanted.archs.fp8_multimem(wanted.cuda).1.is_empty(),
+        false => wanted.archs.0.iter().any(|image| image.arch.number >= kernel.min_arch),
     };
-    request.kernels.has(Family::Symmetric) && has_body && is_served().unwrap_or(true)
+    wanted.kernels.has(Family::Symmetric) && has_body && is_served().unwrap_or(true)
 }
 
 /// The generated symbols that the source's own files name.
@@ -149,7 +142,7 @@ fn symmetric_table(text: &str, kept: &BTreeMap<&str, &Definition>) -> Result<Str
     ))
 }
 
-fn rewrite_tables(graph: &mut Graph, generated: &Generated, request: &Request<'_>) -> Result<(), String> {
+fn rewrite_tables(graph: &mut Graph, generated: &Generated, wanted: &Wanted<'_>) -> Result<(), String> {
     let kept: BTreeMap<_, _> =
         generated.definitions().map(|definition| (&*definition.symbol, definition)).collect();
     let is_gone = |word: &str, prefix: &str| word.starts_with(prefix) && !kept.contains_key(word);
@@ -162,11 +155,11 @@ fn rewrite_tables(graph: &mut Graph, generated: &Generated, request: &Request<'_
     });
     graph.files.set(path, &table);
 
-    let symmetric = generated.symmetric_table.as_ref().filter(|_| request.steers_symmetric);
+    let symmetric = generated.symmetric_table.as_ref().filter(|_| wanted.steers_symmetric);
     if let Some(path) = symmetric {
         // One that the source names by hand is compiled all the same, and must not be chosen.
-        let offered = if request.kernels.has(Family::Symmetric) { &kept } else { &BTreeMap::new() };
-        let table = symmetric_table(&graph.files.text(path), offered)?;
+        let usable = if wanted.kernels.has(Family::Symmetric) { &kept } else { &BTreeMap::new() };
+        let table = symmetric_table(&graph.files.text(path), usable)?;
         graph.files.set(path, &table);
     }
 
@@ -176,27 +169,29 @@ fn rewrite_tables(graph: &mut Graph, generated: &Generated, request: &Request<'_
     });
     let (includes, rest) = generated::split_after_includes(&table);
     let function_lookup = min_arch_array(slots.iter().map(String::as_str), &kept) + "  return minArchs[id];";
-    let held = guard::Held {
+    let inventory = guard::Inventory {
         function_lookup: &function_lookup,
         symmetric_lookup: symmetric.is_none().then_some(guard::ANY_SYMMETRIC_KERNEL),
-        fp8_multimem_gpus: &request.archs.fp8_multimem(request.cuda).1,
-        kernels: request.kernels,
-        archs: request.archs,
+        fp8_multimem_gpus: &wanted.archs.fp8_multimem(wanted.cuda).1,
+        kernels: wanted.kernels,
+        archs: wanted.archs,
     };
     let generic = format!("__global__ void ncclDevKernel_Generic{};\n", generated.kernel_parameters(graph)?);
-    graph.files.set(&generated.host_table, &format!("{includes}{generic}{rest}\n{}", held.definitions()));
-    // With these beside the table, another selection changes no object of the host's own code.
-    guard::set_held(&mut graph.files, "");
+    graph
+        .files
+        .set(&generated.host_table, &format!("{includes}{generic}{rest}\n{}", inventory.definitions()));
+    // With these next to the table, another selection changes no object of the host's own code.
+    guard::set_inventory(&mut graph.files, "");
     Ok(())
 }
 
 pub(super) fn apply(
     graph: &mut Graph,
     generated: &mut Generated,
-    request: &Request<'_>,
+    wanted: &Wanted<'_>,
 ) -> Result<Selected, String> {
     let (slots, mut unknown_calls) = (generated.function_slots(graph), BTreeSet::new());
-    let ids = wanted_ids(&graph.files.text(&generated.host_table), request, &mut unknown_calls)?;
+    let ids = wanted_ids(&graph.files.text(&generated.host_table), wanted, &mut unknown_calls)?;
     let symbol_of =
         |id: &usize| slots.get(*id).map(String::as_str).ok_or(format!("ncclDevFuncTable has no slot {id}"));
     let (functions, by_hand) =
@@ -205,15 +200,15 @@ pub(super) fn apply(
     if let Some(symbol) = slots.iter().find(|symbol| !defined.contains(symbol.as_str())) {
         return Err(format!("no generated source defines {symbol}"));
     }
-    let steers_symmetric = request.steers_symmetric && generated.symmetric_table.is_some();
+    let steers_symmetric = wanted.steers_symmetric && generated.symmetric_table.is_some();
     let is_wanted = |definition: &Definition| match definition.form {
         _ if by_hand.contains(&definition.symbol) => true,
         Form::Function => functions.contains(&*definition.symbol),
         Form::Kernel => definition.function_id.is_some_and(|id| ids.contains(&id)),
-        Form::Symmetric => !steers_symmetric || wants_symmetric(definition, request),
+        Form::Symmetric => !steers_symmetric || wants_symmetric(definition, wanted),
     };
 
-    let fp8_gencode = request.archs.fp8_multimem(request.cuda).0.gencode();
+    let fp8_gencode = wanted.archs.fp8_multimem(wanted.cuda).0.gencode();
     for mut file in std::mem::take(&mut generated.files) {
         file.definitions.retain(is_wanted);
         if file.definitions.is_empty() {
@@ -234,7 +229,7 @@ pub(super) fn apply(
         own.for_each(|step| step.clone_from(&file.step));
         generated.files.push(file);
     }
-    rewrite_tables(graph, generated, request)?;
+    rewrite_tables(graph, generated, wanted)?;
 
     let tables =
         [generated.device_table.source(), Some(&generated.host_table), generated.symmetric_table.as_deref()];

@@ -10,7 +10,7 @@ use crate::{
         graph::{Kind, Word},
     },
     files,
-    model::archs::{Dialect, Request as Written},
+    model::archs::{ArchList, Dialect},
     source::{Source, tree::Tree},
 };
 
@@ -36,7 +36,7 @@ static GENERATED: LazyLock<Vec<(String, String)>> = LazyLock::new(|| {
 });
 
 fn archs(text: &str) -> Archs {
-    Archs(Written::parse(text, Dialect::Ours).unwrap().images)
+    Archs(ArchList::parse(text, Dialect::Ours).unwrap().images)
 }
 
 /// As the Makefile has it, without the sources that are written by hand.
@@ -52,8 +52,8 @@ fn described(archs: &Archs) -> Graph {
         graph.steps.push(step(&format!("{start} /w/build/gensrc/{name} -o /w/build/{name}.o")));
         objects += &format!(" /w/build/{name}.o");
     }
-    graph.steps.push(step(&format!("nvcc{nvcc} -dlink{objects} -o /w/build/glue.o")));
-    graph.steps.push(step(&format!("c++ -shared{objects} /w/build/glue.o -o /w/build/lib/libnccl.so")));
+    graph.steps.push(step(&format!("nvcc{nvcc} -dlink{objects} -o /w/build/dlink.o")));
+    graph.steps.push(step(&format!("c++ -shared{objects} /w/build/dlink.o -o /w/build/lib/libnccl.so")));
     graph
 }
 
@@ -62,7 +62,9 @@ fn improved_with(kernels: &Kernels, arch: &str, barred: &[Pass], change: impl Fn
     let mut graph = described(&archs);
     change(&mut graph);
     let improved =
-        improve(&graph, &Request { kernels, archs: &archs, cuda: (13, 0), barred: &barred, offer: None });
+        improve(&graph, &Options { kernels, archs: &archs, cuda: (13, 0), barred: &barred }, |_, _| {
+            Vec::new()
+        });
     let Graph { steps, files } = &improved.graph;
     for input in steps.iter().flat_map(|step| step.inputs()) {
         let makers = steps.iter().filter(|step| step.output == input).count();

@@ -1,11 +1,8 @@
 //! Finds device variables that headers define. Each file that includes such a header has its own, and the host
 //! may need to know it, so those files must be compiled as they are.
 
-use crate::{
-    compile::graph::Graph,
-    files,
-    source::tokens::{self, Token},
-};
+use crate::source::{Token, tokens};
+use crate::{compile::graph::Graph, files, model::endings};
 
 const SPACES: [&str; 3] = ["__device__", "__constant__", "__managed__"];
 
@@ -50,7 +47,7 @@ pub(super) fn header_with_variable(graph: &Graph) -> Option<&str> {
     let is_header = |name: &str| {
         ["source/src/", "build/"].iter().any(|top| name.starts_with(top))
             && !name.starts_with("build/include/nccl_device")
-            && [".h", ".hpp", ".cuh"].iter().any(|end| name.ends_with(end))
+            && endings::is_header(name)
     };
     let has_any = |bytes: &[u8]| SPACES.iter().any(|word| files::contains(bytes, word));
     let mut headers = graph.files.0.iter().filter(|(name, bytes)| is_header(name) && has_any(bytes));

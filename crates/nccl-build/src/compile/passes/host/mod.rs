@@ -12,14 +12,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use pinned::Pinned;
 pub(crate) use pinned::flag_that_changes_text;
 
-use crate::{
-    compile::graph::{Graph, Kind, Role, Step, Word, relative, texts},
-    model::{
-        account::{Pass, PassRecord},
-        tested::Words,
-    },
-    source::{tokens, tree::Tree},
-};
+use crate::compile::graph::{Graph, Kind, Role, Step, Word, relative, texts};
+use crate::model::{Pass, PassRecord, Words};
+use crate::source::{Tree, tokens};
 
 /// How much of a source g++ compiles in a second, once its headers are parsed.
 const BYTES_PER_SECOND: f64 = 25e3;

@@ -2,12 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::{
-    compile::graph::{Graph, Step, from_root},
-    files,
-    model::tested::{TestedRelease, Words},
-    source::tree::Tree,
-};
+use crate::compile::graph::{Graph, Step, from_root};
+use crate::model::{TestedRelease, Words};
+use crate::{files, source::Tree};
 
 /// A tree whose headers are those of a tested release.
 pub(super) struct Pinned {

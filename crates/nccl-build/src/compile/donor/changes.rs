@@ -1,0 +1,184 @@
+//! Tells whether anything that goes into a compile differs between two trees.
+//!
+//! It follows every `#include` under any condition, to every file that it could name. So it may see a change
+//! that the preprocessor would skip, and misses none.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::compile::graph::{Graph, Step, from_root};
+use crate::source::{includes, tokens};
+use crate::{files, model::endings::is_source};
+
+const SUFFIX: &str = "NCCL_SUFFIX";
+/// A space next to one of these parts no tokens.
+const APART: &str = "(){}[],;";
+
+/// A file's tokens, each with what parts it from the one before, as far as that can change its meaning.
+fn code(bytes: &[u8]) -> Vec<(String, &[u8])> {
+    let (all, mut code, mut in_directive) = (tokens::of(bytes), Vec::new(), false);
+    for (place, token) in all.iter().enumerate() {
+        let before = place.checked_sub(1).map(|place| all[place]);
+        let gap = String::from_utf8_lossy(&bytes[before.map_or(0, |token| token.end)..token.start]);
+        let ends_directive = token.starts_line && in_directive;
+        in_directive = if token.starts_line { token.text == "#" } else { in_directive };
+        // A comment that ends in a backslash takes the next line with it.
+        let goes_on = |line: &str| {
+            line.contains("//") && ["\\", "??/"].iter().any(|end| line.trim_end().ends_with(end))
+        };
+        let parting =
+            match before {
+                _ if gap.lines().any(goes_on) => &gap,
+                _ if ends_directive || token.starts_line && in_directive => "\n",
+                Some(before)
+                    if in_directive || !APART.contains(before.text) && !APART.contains(token.text) =>
+                {
+                    if gap.replace("\\\n", "").is_empty() { "" } else { " " }
+                }
+                _ => "",
+            };
+        code.push((parting.to_owned(), &bytes[token.start..token.end]));
+    }
+    code
+}
+
+/// A fork may give its version any suffix. That is no change to code which never uses it.
+fn without_suffix(bytes: &[u8]) -> Vec<u8> {
+    let is_definition = |line: &[u8]| line.starts_with(b"#define NCCL_SUFFIX \"") && line.ends_with(b"\"\n");
+    bytes
+        .split_inclusive(|byte| *byte == b'\n')
+        .filter(|line| !is_definition(line))
+        .collect::<Vec<_>>()
+        .concat()
+}
+
+pub(super) struct Changes<'a> {
+    ours: &'a Graph,
+    base: &'a Graph,
+    /// What each file includes that has the same code in both.
+    same: BTreeMap<String, Vec<Option<String>>>,
+}
+
+pub(super) fn shown(path: &str) -> String {
+    match path.strip_prefix("source/") {
+        Some(name) => name.into(),
+        // The build files copy some headers, and generate others.
+        None => format!("the build's {}", path.rsplit('/').next().unwrap_or_default()),
+    }
+}
+
+impl<'a> Changes<'a> {
+    pub fn new(ours: &'a Graph, base: &'a Graph) -> Self {
+        Self { ours, base, same: BTreeMap::new() }
+    }
+
+    fn includes_of(&mut self, path: &str) -> Result<Option<&[Option<String>]>, String> {
+        if !self.same.contains_key(path) {
+            let bytes = match (self.ours.files.0.get(path), self.base.files.0.get(path)) {
+                (None, None) => return Ok(None),
+                (Some(ours), Some(base))
+                    if ours == base || code(&without_suffix(ours)) == code(&without_suffix(base)) =>
+                {
+                    ours
+                }
+                (Some(_), Some(_)) => return Err(format!("{} has changed", shown(path))),
+                (Some(_), None) => return Err(format!("{} is new", shown(path))),
+                (None, Some(_)) => return Err(format!("{} is gone", shown(path))),
+            };
+            let has_suffix = |text: &[u8]| {
+                files::contains(text, SUFFIX) && tokens::of(text).iter().any(|token| token.text == SUFFIX)
+            };
+            if has_suffix(&without_suffix(bytes)) {
+                return Err(format!("{} uses {SUFFIX}, which may differ", shown(path)));
+            }
+            self.same.insert(path.into(), includes::named_in(bytes));
+        }
+        Ok(Some(&self.same[path]))
+    }
+
+    /// Whatever it includes.
+    pub fn same_file(&mut self, path: &str) -> Result<(), String> {
+        self.includes_of(path).map(drop)
+    }
+
+    pub fn same_flags(ours: &Step, base: &Step) -> Result<(), String> {
+        let [our_flags, its_flags] = [ours, base].map(|step| step.flags().collect::<Vec<_>>());
+        let added = our_flags
+            .iter()
+            .find(|flag| !its_flags.contains(flag))
+            .map(|flag| format!("the flag {flag} is new"));
+        let gone = its_flags
+            .iter()
+            .find(|flag| !our_flags.contains(flag))
+            .map(|flag| format!("the flag {flag} is gone"));
+        let is_same = (&ours.tool, &ours.folder, &ours.variables, &our_flags)
+            == (&base.tool, &base.folder, &base.variables, &its_flags);
+        if is_same { Ok(()) } else { Err(added.or(gone).unwrap_or("its command has changed".into())) }
+    }
+
+    /// The files that the compiles of `sources` may read, or the first difference in those or in the flags.
+    pub fn read_by(&mut self, sources: &[&str]) -> Result<BTreeSet<String>, String> {
+        let (mut waiting, mut folders) = (Vec::new(), BTreeSet::new());
+        for source in sources {
+            let steps = self.ours.compiling(source).zip(self.base.compiling(source));
+            let (step, base) = steps.ok_or(format!("only one of the two compiles {}", shown(source)))?;
+            Self::same_flags(step, base)?;
+            // Such as the file of an `-include`.
+            let named = step
+                .flags()
+                .flat_map(|flag| flag.split([',', '=', ' ']))
+                .map(|part| part.trim_start_matches("-include"));
+            let searched = step.include_folders().into_iter().chain(["."]);
+            folders.extend(searched.filter_map(|folder| from_root(folder, &step.folder)));
+            let places = named.flat_map(|name| folders.iter().filter_map(|folder| from_root(name, folder)));
+            waiting.extend(places.chain([source.to_string()]));
+        }
+        let mut read = BTreeSet::new();
+        while let Some(path) = waiting.pop() {
+            let Some(names) = self.includes_of(&path)?.filter(|_| !read.contains(&path)).map(<[_]>::to_vec)
+            else {
+                continue;
+            };
+            let nearby = path.rsplit_once('/').unwrap_or_default().0;
+            for name in names {
+                let places = folders.iter().map(String::as_str).chain([nearby]);
+                match name {
+                    Some(name) if name.starts_with('/') => {
+                        return Err(format!("{name} is outside the source"));
+                    }
+                    Some(name) => waiting.extend(places.filter_map(|folder| from_root(&name, folder))),
+                    None => waiting.extend(self.ours.files.0.keys().filter(|name| !is_source(name)).cloned()),
+                }
+            }
+            read.insert(path);
+        }
+        Ok(read)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn comments_and_layout_change_nothing_and_all_else_does() {
+        let same = |one: &str, other: &str| code(one.as_bytes()) == code(other.as_bytes());
+        assert!(same(
+            "#define A 1\nf(a + b);\n",
+            "// x\n#define A 1 // y\n\n/* z */ f(a /* \n */ +\n b/* w */) ;"
+        ));
+        for (one, other) in [
+            ("#define F(x) x\n", "#define F (x) x\n"),
+            ("#define A 1\nint a;", "#define A 1 int a;"),
+            ("a + +b", "a ++b"),
+            ("unsigned\n int a;", "unsigned\\\nint a;"),
+            ("// x\nint a;", "// x \\\nint a;"),
+            ("f(\"a // b\")", "f(\"a // c\")"),
+        ] {
+            assert!(!same(one, other), "{other}");
+        }
+        let names = includes::named_in(
+            b"#if 0\n# include <a/b.h>\n#endif\n#include NAME\n#if __has_include(\"c\")\n",
+        );
+        assert_eq!(names, [Some("a/b.h".into()), None, Some("c".into())]);
+    }
+}

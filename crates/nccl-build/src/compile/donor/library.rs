@@ -1,0 +1,169 @@
+//! What the donor is, and the device code that it holds.
+
+use std::collections::BTreeMap;
+
+use super::file::{self, WHAT_TO_NAME, damaged};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::{
+    ArchList, Archs, BuildSystem, Dialect, DonorRecord, Kernels, Manifest, Recipe, identity,
+    identity::logged_version, version,
+};
+use crate::platform::{cubin::Symbols, elf, fatbin};
+use crate::{hash, settings::Context, source::Tree};
+
+const SETTING: &str = "the donor in NCCL_SRC_KERNELS_FROM";
+
+pub(crate) struct Donor {
+    pub record: DonorRecord,
+    /// How it was built, if nccl-src did that. Any other library counts as its release, built by the Makefile.
+    pub manifest: Option<Manifest>,
+    /// Those that its collectives have machine code for.
+    pub archs: Archs,
+    /// Such as `x86_64`. Device code follows the host in such things as the sign of `char`.
+    pub cpu: &'static str,
+    /// What it was built from, with none of our fixes. Empty until it is `fitted`.
+    pub source: Tree,
+    pub(super) fatbins: Vec<u8>,
+}
+
+/// The images of one module and what each holds, by a name such as `sm_90`.
+pub(crate) type Module<'a> = BTreeMap<String, (&'a [u8], Symbols)>;
+
+/// For a donor that is whole, but cannot serve this build.
+pub(crate) fn unfit(why: impl Into<String>, fix: impl Into<String>) -> Error {
+    Error::new(why, fix).or("build without a donor").within(SETTING).of_kind(ErrorKind::Source)
+}
+
+impl Donor {
+    pub fn requested(context: &Context) -> Result<Option<Self>> {
+        let Some(path) = &context.settings.donor else { return Ok(None) };
+        let read =
+            file::read(path, &context.events).and_then(|(bytes, manifest)| Self::parse(&bytes, manifest));
+        read.map(Some).map_err(|error| error.within(format!("{SETTING}, {}", path.display())))
+    }
+
+    fn parse(library: &[u8], manifest: Option<Manifest>) -> Result<Self> {
+        if !library.starts_with(b"\x7fELF") {
+            return Err(Error::new("it is not a shared library", WHAT_TO_NAME));
+        }
+        let logged = logged_version(library)
+            .ok_or_else(|| Error::new("it is not NCCL, or not all of it", WHAT_TO_NAME))?;
+        if manifest.is_none() && identity::notes(library).next().is_some() {
+            let cause = "nccl-src built it, and only its manifest says what went into it";
+            return Err(Error::new(cause, "name its prefix, bundle or wheel"));
+        }
+        let number = logged.split('+').next().unwrap_or_default();
+        if manifest.is_none() && version::dotted(&version::parse(number)) != number {
+            let cause =
+                format!("its version is {number}, so it is not a release, and its source is not known");
+            return Err(Error::new(cause, "name NVIDIA's library, or a prefix that nccl-src built")
+                .of_kind(ErrorKind::Source));
+        }
+        let fatbins =
+            fatbin::in_file(library).ok_or_else(|| damaged("it lacks parts that its headers name"))?;
+        let modules = fatbin::modules(fatbins).ok_or_else(|| damaged("its GPU code cannot be read"))?;
+        let collectives =
+            modules.iter().max_by_key(|images| images.iter().map(|image| image.0.len()).sum::<usize>());
+        let codes = Vec::from_iter(collectives.into_iter().flatten().filter_map(fatbin::Image::machine_code));
+        // In a small selection, the largest module may be another.
+        let codes = manifest.as_ref().map_or(codes.join(" "), |manifest| manifest.plan.archs.clone());
+        let mut archs =
+            ArchList::parse(&codes, Dialect::Ours).map_err(|_| damaged("it has no known GPU code"))?.images;
+        archs.retain(|image| !image.is_ptx);
+        if archs.is_empty() {
+            return Err(Error::new("it has no machine code, and PTX cannot be taken", "name another"));
+        }
+        let record = DonorRecord { version: logged.into(), sha256: hash::sha256(library) };
+        Ok(Self {
+            record,
+            manifest,
+            archs: Archs(archs),
+            cpu: elf::cpu(library),
+            source: Tree::default(),
+            fatbins: fatbins.to_vec(),
+        })
+    }
+
+    /// For a library that is not ours, it has the Makefile's defaults.
+    pub fn recipe(&self) -> Recipe {
+        let by_make = || Recipe { build_system: BuildSystem::Make, ..Recipe::default() };
+        self.manifest.as_ref().map_or_else(by_make, |manifest| manifest.plan.clone())
+    }
+
+    /// Such as `2.29.7`.
+    pub fn release(&self) -> &str {
+        self.record.version.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default()
+    }
+
+    pub fn cuda_release(&self) -> (u32, u32) {
+        version::major_and_minor(self.record.version.rsplit("+cuda").next().unwrap_or_default())
+    }
+
+    pub fn kernels(&self) -> Result<Kernels> {
+        self.manifest.as_ref().map_or(Ok(Kernels::all()), |manifest| manifest.plan.kernels.parse())
+    }
+
+    /// With the images that one of `gencode` names. To read what they hold unpacks them, which shows most damage.
+    pub fn modules(&self, gencode: &[&str]) -> Result<Vec<Module<'_>>> {
+        let mut modules = Vec::new();
+        for images in fatbin::modules(&self.fatbins).unwrap_or_default() {
+            let named = images.into_iter().filter_map(|image| Some((image.machine_code()?, image)));
+            let wanted =
+                named.filter(|(code, _)| gencode.iter().any(|value| value.ends_with(&format!("={code}"))));
+            let read = wanted.map(|(code, image)| match image.symbols() {
+                Some(symbols) => Ok((code, (image.0, symbols))),
+                None => Err(damaged(&format!("its code for {code} cannot be unpacked")).within(SETTING)),
+            });
+            modules.push(read.collect::<Result<_>>()?);
+        }
+        Ok(modules)
+    }
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::{fs, process::Command};
+
+    use super::*;
+    use crate::{Build, tools::cuda::Toolkit};
+
+    #[test]
+    fn a_cut_or_altered_library_is_read_or_refused_and_never_panics() {
+        let (folder, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(32));
+        let source =
+            "const char* logged = \"NCCL version 2.29.7+cuda13.2\"; __global__ void probe(long, int) {}";
+        fs::write(folder.path().join("a.cu"), source).unwrap();
+        let read = |bytes: &[u8]| {
+            let donor = Donor::parse(bytes, None)?;
+            let modules = donor.modules(&["code=sm_80", "code=sm_90"])?;
+            let sizes =
+                modules.iter().flat_map(Module::values).filter_map(|(_, symbols)| symbols.kernel("probe"));
+            Ok::<_, Error>((donor.archs.to_string(), sizes.map(|(_, size)| size).collect::<Vec<_>>()))
+        };
+        // CUDA 12 packs as `speed` does.
+        for mode in ["none", "speed", "size"] {
+            let mut nvcc = Command::new(Toolkit::find(&Build::new().context()).expect("run ci/setup").nvcc);
+            nvcc.args(["-c", "a.cu", "-Xfatbin=-compress-all", &format!("--compress-mode={mode}")]);
+            nvcc.args([
+                "-gencode=arch=compute_80,code=sm_80",
+                "-gencode=arch=compute_90,code=[sm_90,compute_90]",
+            ]);
+            assert!(nvcc.current_dir(&folder).status().unwrap().success());
+            let whole = fs::read(folder.path().join("a.o")).unwrap();
+            assert_eq!(read(&whole), Ok(("sm_80 sm_90".into(), vec![12, 12])));
+
+            let code = fatbin::in_file(&whole).unwrap();
+            let (start, mut refused) = (code.as_ptr() as usize - whole.as_ptr() as usize, 0);
+            for round in 0..1500 {
+                assert!(read(&whole[..rng.usize(..whole.len())]).is_err());
+                let mut altered = whole.clone();
+                let places = [0..whole.len(), start..start + code.len(), start..start + 80];
+                for _ in 0..rng.usize(1..4) {
+                    altered[rng.usize(places[round % 3].clone())] = rng.u8(..);
+                }
+                refused += usize::from(read(&altered).is_err_and(|error| !error.fix().is_empty()));
+            }
+            assert!(refused > 200, "{mode}: {refused}");
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! The donor: a library of the same release, whose device code a build takes in place of compiling it.
+
+mod base;
+mod changes;
+mod compare;
+mod file;
+mod fit;
+mod library;
+mod take;
+
+pub(crate) use compare::{Build, Comparison, read_outside};
+pub(crate) use library::{Donor, unfit};
