@@ -39,12 +39,15 @@ class Row:
     is_altered: bool = False
     # It has a patch to host code, and takes device code from NVIDIA's library.
     has_donor: bool = False
+    # It has one more patch, which adds a line after this one of this file.
+    adds_after: tuple[str, str] | None = None
 
 
 DEFAULT, LLM = "--kernels=default", "--kernels=llm"
 THREE_ARCHS, ALL_ARCHS = "--arch=80,100", "--arch=all"
 # What `cargo nccl trace` finds for Transformers' Trainer.
 TRAINER = "--kernels=all_reduce:sum:i32,f32 all_gather broadcast"
+INIT, COMM = ("src/init.cc", '#include "nccl.h"'), ("src/include/comm.h", "  uint64_t startMagic;")
 OURS = {
     "make": Row(("--stock",), 1.0, baseline=""),
     "make-3-archs": Row(("--stock", THREE_ARCHS), 2.3, baseline=""),
@@ -59,6 +62,11 @@ OURS = {
     "smoke": Row(("--kernels=smoke",), 0.05, "cmake", 0.50),
     "donor": Row((), 0.06, cpu_limit=0.07, has_donor=True),
     "donor-all-archs": Row((ALL_ARCHS,), 0.2, has_donor=True),
+    "donor-init": Row((), 0.06, has_donor=True, adds_after=INIT),
+    "donor-field": Row((), 0.08, "donor-init", 1.5, has_donor=True, adds_after=COMM),
+    "donor-again": Row(
+        (ALL_ARCHS,), 1, cpu_limit=0.02, cache_of="donor-all-archs", has_donor=True, adds_after=INIT
+    ),
     "llm-plus": Row((f"{LLM} all_reduce:max:i64",), 1, "llm", 0.25, cache_of="llm"),
     "hit": Row((DEFAULT,), 1, "default", cache_of="default"),
 }
@@ -204,6 +212,11 @@ class Bench:
         command += [source, f"--jobs={self.jobs}", f"--prefix={folder}"]
         if row.has_donor:
             command += [f"--kernels-from={self.donor}", f"--patches={self.patch}"]
+        if row.adds_after:
+            file, line = row.adds_after
+            patch = folder / "added.patch"
+            patch.write_text(f"--- a/{file}\n+++ b/{file}\n@@ -1 +1,2 @@\n {line}\n+int siteValue;\n")
+            command += [f"--patches={patch}"]
         command += [f"--cache={self.out}/{row.cache_of or name}.cache"]
         return Task(command, folder / "bench.log", row.weight)
 

@@ -22,6 +22,7 @@ const DEFAULT_PREFIX: &str = "target/nccl";
     after_help = "\
 Examples:
   cargo nccl toolchain install 13.0
+  cargo nccl build --for .venv --pick COMMIT --prefix ./nccl
   cargo nccl build --arch 90 --kernels llm --prefix ./nccl
   eval \"$(cargo nccl env ./nccl)\""
 )]
@@ -42,10 +43,12 @@ pub enum Command {
     Build(BuildCommand),
     /// Show what `build` would do, and compile nothing
     Plan(BuildArgs),
+    /// Make a git checkout of the source with its picks, stopped at the first conflict
+    Checkout(CheckoutArgs),
     /// Put the checked source archive in a folder, for offline builds
     Vendor(VendorArgs),
     /// Check the tools and settings, and report every problem with its fix
-    Doctor(DoctorArgs),
+    Doctor(BuildArgs),
     /// Print the kernel selection that a program needs, from a run of it or from its logs
     Trace(TraceArgs),
     /// Install CUDA, CMake, Ninja, clang or the portable compiler in your cache folder
@@ -73,12 +76,11 @@ pub struct BuildCommand {
 }
 
 #[derive(Args)]
-pub struct DoctorArgs {
-    /// Also check that this build can serve a program, a library or a Python environment
-    #[arg(long = "for", value_name = "PATH")]
-    pub consumer: Option<PathBuf>,
+pub struct CheckoutArgs {
+    /// A new or empty folder
+    pub dir: PathBuf,
     #[command(flatten)]
-    pub build: BuildArgs,
+    pub source: SourceArgs,
 }
 
 #[derive(Args)]
@@ -186,7 +188,7 @@ pub struct BuildArgs {
     #[arg(long, value_name = "PROGRAM")]
     launcher: Option<OsString>,
     #[command(flatten)]
-    source: SourceArgs,
+    pub source: SourceArgs,
     /// Your own source tree, which is never written to [env: NCCL_SRC_DIR]
     #[arg(long, value_name = "DIR", conflicts_with_all = ["archive", "git"])]
     source_dir: Option<PathBuf>,
@@ -200,6 +202,9 @@ pub struct BuildArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Source")]
 pub struct SourceArgs {
+    /// Build what takes the place of the NCCL in this environment, wheel, prefix or library. `doctor` also takes a program, and checks that the build can serve it [env: NCCL_SRC_FOR]
+    #[arg(long = "for", value_name = "PATH")]
+    pub replaces: Option<PathBuf>,
     /// An NCCL release, such as 2.30.7 [env: NCCL_SRC_VERSION]
     #[arg(long, value_name = "VERSION")]
     release: Option<String>,
@@ -212,7 +217,7 @@ pub struct SourceArgs {
     /// A tag, branch, commit or refs/pull/N/head of that repository [env: NCCL_SRC_REV]
     #[arg(long, value_name = "REV")]
     rev: Option<String>,
-    /// A commit, a range A..B or a pull request's number to cherry-pick on top of --rev [env: NCCL_SRC_PICKS]
+    /// A commit, a range A..B, a pull request's number, or the URL of one of them, to cherry-pick [env: NCCL_SRC_PICKS]
     #[arg(long, value_name = "REV")]
     pick: Vec<String>,
     /// The archive's checksum [env: NCCL_SRC_SHA256]
@@ -269,13 +274,13 @@ pub struct PackArgs {
 pub enum ToolchainAction {
     /// Install a toolchain. A CUDA version brings CMake and Ninja too
     Install {
-        /// 12.0, 12.4, 12.9, 13.0, 13.2, 13.4, clang, cmake or portable
+        /// A CUDA version such as 13.0 or 12.9, clang, cmake or portable
         #[arg(required = true)]
         names: Vec<String>,
         /// Also get this target's CUDA runtime, for cross-compiling
         #[arg(long, value_name = "TRIPLE")]
         target: Option<String>,
-        /// Also get CUDA libraries that other crates link, with 13.0 or 13.4
+        /// Also get CUDA libraries that other crates link, with CUDA 13
         #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = ["cublas", "curand", "nvrtc"])]
         with: Vec<String>,
     },
@@ -318,6 +323,7 @@ pub fn set<T>(build: Build, setter: fn(Build, T) -> Build, value: Option<T>) -> 
 impl SourceArgs {
     pub fn to_build(&self, output: &Output) -> Result<Build> {
         let mut build = project::configured()?.on_event(output.observer()).vendor_dir(DEFAULT_VENDOR_DIR);
+        build = set(build, Build::in_place_of, self.replaces.as_ref());
         build = set(build, Build::release, self.release.as_ref());
         build = set(build, Build::archive, self.archive.as_ref());
         build = set(build, Build::git, self.git.as_ref());

@@ -1,4 +1,4 @@
-//! `build`, `plan` and `vendor`.
+//! `build`, `plan`, `vendor` and `checkout`.
 
 use std::time::Instant;
 
@@ -10,7 +10,7 @@ use nccl_build::{
 use serde_json::json;
 
 use crate::{
-    args::{BuildArgs, BuildCommand, DEFAULT_VENDOR_DIR, VendorArgs, set},
+    args::{BuildArgs, BuildCommand, CheckoutArgs, DEFAULT_VENDOR_DIR, VendorArgs, set},
     inspect,
     output::{Output, table},
 };
@@ -48,6 +48,11 @@ pub fn plan(args: &BuildArgs, output: &Output) -> Result<()> {
     let mut rows = inspect::rows(plan.key(), plan.recipe(), plan.report());
     rows.extend(plan.nvcc().map(|nvcc| ("nvcc", nvcc.display().to_string())));
     rows.extend((!plan.recipe().no_library).then_some(("size", work)));
+    rows.extend(
+        plan.report()
+            .cpu_minutes
+            .map(|minutes| ("cost", format!("about {minutes} CPU minutes, with nothing cached"))),
+    );
     let extras = plan.available_extras().unwrap_or_default();
     rows.extend(extras.iter().map(|folder| ("can add", format!("--extra {folder}"))));
     rows.push(("cached", if plan.is_cached() { "yes: nothing would be compiled" } else { "no" }.into()));
@@ -55,6 +60,19 @@ pub fn plan(args: &BuildArgs, output: &Output) -> Result<()> {
         Error::new(format!("cannot print the plan: {error}"), "use tools whose paths are UTF-8")
     })?;
     output.result(json, table(rows))
+}
+
+pub fn checkout(args: &CheckoutArgs, output: &Output) -> Result<()> {
+    let (conflict, folder) = (args.source.to_build(output)?.checkout(&args.dir)?, args.dir.display());
+    let stopped_at = conflict.as_ref().map(Error::problem);
+    output.result(
+        json!({ "format": 1, "path": args.dir.to_string_lossy(), "conflict": stopped_at }),
+        &folder,
+    )?;
+    let next = format!(
+        "in {folder}, resolve them, `git add` them and run `git cherry-pick --continue`; then build with `--git {folder}`"
+    );
+    stopped_at.map_or(Ok(()), |problem| Err(Error::new(problem, next)))
 }
 
 pub fn vendor(args: &VendorArgs, output: &Output) -> Result<()> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fs::File, path::Path};
 
 use object::{
     LittleEndian, Object, ObjectSection, ObjectSymbol, ReadCache, ReadRef,
-    elf::DT_NEEDED,
+    elf::{DT_NEEDED, DT_SONAME},
     read::{archive::ArchiveFile, elf::ElfFile64},
 };
 
@@ -14,6 +14,8 @@ type Elf<'a, R> = ElfFile64<'a, LittleEndian, R>;
 #[derive(Default)]
 pub struct Linkage {
     pub needed: Vec<String>,
+    /// It has a soname, as NCCL has and a program has not.
+    pub is_library: bool,
     pub imports: BTreeSet<String>,
     pub exports: BTreeSet<String>,
 }
@@ -27,7 +29,11 @@ impl Linkage {
         let needed = dynamic.iter().filter(|entry| entry.tag == DT_NEEDED);
         let needed = needed
             .filter_map(|entry| Some(String::from_utf8_lossy(dynamic.string(entry).ok()?).into_owned()));
-        let mut linkage = Self { needed: needed.collect(), ..Self::default() };
+        let mut linkage = Self {
+            needed: needed.collect(),
+            is_library: dynamic.iter().any(|entry| entry.tag == DT_SONAME),
+            ..Self::default()
+        };
         if memchr::memmem::find(strings, b"nccl").is_some() {
             for symbol in elf.dynamic_symbols() {
                 let name = symbol.name().ok().filter(|name| name.trim_start_matches('p').starts_with("nccl"));

@@ -31,16 +31,21 @@ fn origin_rows(
     patches: &[PatchRecord],
     donor: &Option<DonorRecord>,
 ) -> Rows {
+    let placed = |by_tokens| if by_tokens { " (placed by its tokens)" } else { "" };
     let named = [("label", label), ("commit", commit)]
         .into_iter()
         .filter_map(|(name, value)| Some((name, value.clone()?)));
     named
-        .chain(
-            picks
-                .iter()
-                .map(|pick| ("pick", format!("{} {}", pick.id, pick.subject.replace(char::is_control, " ")))),
-        )
-        .chain(patches.iter().map(|patch| ("patch", format!("{} {}", patch.sha256, patch.file_name()))))
+        .chain(picks.iter().map(|pick| {
+            (
+                "pick",
+                format!("{} {}", pick.id, pick.subject.replace(char::is_control, " "))
+                    + placed(pick.by_tokens),
+            )
+        }))
+        .chain(patches.iter().map(|patch| {
+            ("patch", format!("{} {}", patch.sha256, patch.file_name()) + placed(patch.by_tokens))
+        }))
         .chain(donor.iter().map(|donor| ("donor", format!("{} {}", donor.sha256, donor.version))))
         .collect()
 }

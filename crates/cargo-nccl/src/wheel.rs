@@ -81,7 +81,7 @@ pub fn is_only_for_linking(name: &str) -> bool {
 pub fn left_out(contents: &Contents) -> Vec<String> {
     let is_left_out = |name: &&String| {
         is_only_for_linking(name)
-            || ["lib/libnccl_static.a", "lib/nccl-src/", SOURCE_DIR]
+            || ["lib/libnccl_static.a", "lib/nccl-src/libcudart", SOURCE_DIR]
                 .iter()
                 .any(|start| name.starts_with(start))
             || contents.file(name).is_none()

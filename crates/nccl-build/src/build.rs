@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 use std::{ffi::OsString, fmt, sync::Arc};
 
 use crate::doctor::{self, Candidate};
+use crate::error::Error;
 use crate::error::{IoResultExt, Result};
 use crate::event::{Event, Events};
 use crate::model::{BuildSystem, Kernels};
+use crate::replacement;
 use crate::settings::{self, Context, Given, Settings, Variables, table, table::Setting};
 use crate::store::{Cache, Toolchains};
 use crate::tools::{Toolkit, ToolkitForOthers, search};
@@ -134,6 +136,8 @@ impl Build {
         git: String => GIT;
         /// A tag, branch, commit or `refs/pull/N/head` of that repository (`NCCL_SRC_REV`).
         rev: String => REV;
+        /// An environment, wheel, prefix or library whose NCCL this build takes the place of (`NCCL_SRC_FOR`).
+        in_place_of: PathBuf => FOR;
         /// A library of the same release to take unchanged device code from (`NCCL_SRC_KERNELS_FROM`).
         kernels_from: PathBuf => KERNELS_FROM;
         /// Text that joins the version that NCCL logs (`NCCL_SRC_LABEL`).
@@ -210,13 +214,22 @@ impl Build {
         self
     }
 
+    /// With the defaults that a library gives.
     pub(crate) fn context(&self) -> Context {
+        Context::new(
+            replacement::settings(&self.given, &self.variables, self.in_build_script, &self.events),
+            self.events.clone(),
+        )
+    }
+
+    fn bare_context(&self) -> Context {
         Context::new(Settings::read(&self.given, &self.variables, self.in_build_script), self.events.clone())
     }
 
     /// Decides what would be built, and compiles none of it. It runs the source's build files and generators.
     pub fn plan(&self) -> Result<Plan> {
-        pipeline::plan(&self.context())
+        let context = self.context();
+        pipeline::plan(&context).map_err(|error| context.blame(error))
     }
 
     /// Builds NCCL, or takes it from the cache, and installs it in `prefix`.
@@ -225,10 +238,11 @@ impl Build {
         let prefix = prefix.as_ref();
         let in_home =
             prefix.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-        pipeline::build(
-            &self.context(),
-            &in_home.map_or_else(|| std::path::absolute(prefix).cannot("resolve", prefix), Ok)?,
-        )
+        let (context, prefix) = (
+            self.context(),
+            in_home.map_or_else(|| std::path::absolute(prefix).cannot("resolve", prefix), Ok)?,
+        );
+        pipeline::build(&context, &prefix).map_err(|error| context.blame(error))
     }
 }
 
@@ -242,7 +256,12 @@ impl Build {
 
     /// Puts the checked source archive in each folder and in the cache. Returns its last path, and its checksum.
     pub fn vendor(&self, folders: &[&Path]) -> Result<(PathBuf, String)> {
-        pipeline::vendor(&self.context(), folders)
+        pipeline::source::vendor(&self.context(), folders)
+    }
+
+    /// Makes a git checkout of the source with its picks. Returns the error for the conflict at which it stopped.
+    pub fn checkout(&self, folder: &Path) -> Result<Option<Error>> {
+        pipeline::source::checkout(&self.context(), folder)
     }
 
     pub fn is_offline(&self) -> bool {
@@ -251,16 +270,16 @@ impl Build {
 
     /// `None` if the cache is off.
     pub fn open_cache(&self) -> Option<Cache> {
-        self.context().settings.cache_dir.as_deref().map(Cache::at)
+        self.bare_context().settings.cache_dir.as_deref().map(Cache::at)
     }
 
     pub fn toolchains(&self) -> Toolchains {
-        search::managed(&self.context())
+        search::managed(&self.bare_context())
     }
 
     /// The CUDA toolkit that a build would use, as other tools need it.
     pub fn toolkit_for_others(&self) -> Result<ToolkitForOthers> {
-        let context = self.context();
+        let context = self.bare_context();
         Toolkit::find(&context)?.for_others(&context)
     }
 }

@@ -46,7 +46,19 @@ pub(crate) fn observer() -> impl Fn(Event<'_>) + Send + Sync {
         Event::Note(text) => eprintln!("{text}"),
         Event::Phase(verb, object) => {
             eprintln!("{verb} {object}");
-            if ["Configuring", "Waiting", "Downloading", "Fetching", "Resolved"].contains(&verb) {
+            if [
+                "Configuring",
+                "Waiting",
+                "Downloading",
+                "Fetching",
+                "Resolved",
+                "Replacing",
+                "Dropped",
+                "Comparing",
+                "Licence",
+            ]
+            .contains(&verb)
+            {
                 show(&format!("    nccl-src {} {object}", verb.to_lowercase()));
             }
             *phase.lock().expect("no observer panics") =

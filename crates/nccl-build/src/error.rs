@@ -77,6 +77,10 @@ impl Error {
         Self { cause: format!("{subject}: {}", self.cause), ..self }
     }
 
+    pub(crate) fn renaming(self, old: &str, new: &str) -> Self {
+        Self { cause: self.cause.replace(old, new), ..self }
+    }
+
     /// Adds another way out to the fix.
     pub(crate) fn or(self, other_fix: impl fmt::Display) -> Self {
         Self { fix: format!("{}; or {other_fix}", self.fix), ..self }

@@ -32,6 +32,7 @@ mod model;
 mod pipeline;
 mod plan;
 mod platform;
+mod replacement;
 mod settings;
 mod source;
 mod store;

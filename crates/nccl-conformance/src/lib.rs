@@ -45,13 +45,15 @@ pub struct Library {
 }
 
 impl Library {
-    /// `path` is a shared library, or a folder with one in it or in its `lib`. The manifest next to it says
-    /// what it holds. Any other library must hold everything.
+    /// `path` is a shared library, an environment, or a folder with one in it or in its `lib`. The manifest next to it
+    /// says what it holds. Any other library must hold everything.
     pub fn at(path: &Path) -> Result<Self> {
         let (folder, name) = if cfg!(windows) { ("bin", "nccl.dll") } else { ("lib", "libnccl.so.2") };
         let places =
             [folder, "", &format!("nvidia/nccl/{folder}")].map(|folder| path.join(folder).join(name));
-        let file = places.iter().map(PathBuf::as_path).chain([path]).find(|place| place.is_file());
+        let installed = nccl_build::internal::library_in(path);
+        let file =
+            places.iter().chain(&installed).map(PathBuf::as_path).chain([path]).find(|place| place.is_file());
         let path = file
             .and_then(|file| file.canonicalize().ok())
             .ok_or(format!("there is no {name} at {}", path.display()))?;

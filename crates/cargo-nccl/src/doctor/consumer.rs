@@ -10,6 +10,7 @@ use nccl_build::{
     internal::{self, Candidate, Code, Finding, Release, Result, is_program, parse_version},
 };
 
+use super::installed;
 use crate::{elf::Linkage, faults::Faults};
 
 const SYMBOLS: &str = "NCCL functions";
@@ -33,11 +34,7 @@ fn lacking<'a>(names: impl Iterator<Item = &'a str>, candidate: &Candidate) -> V
 
 /// The files of `path` that call NCCL. A Python interpreter stands for its environment.
 fn callers(path: &Path) -> Result<BTreeMap<PathBuf, Linkage>> {
-    let environment = path
-        .parent()
-        .and_then(Path::parent)
-        .filter(|_| internal::name_of(path).starts_with("python") && path.is_file());
-    let root = environment.map_or(path.to_owned(), |environment| environment.join("lib"));
+    let root = installed::root_of(path);
     let candidates = if root.is_dir() {
         let paths = internal::list(&root)?.into_iter().map(|name| root.join(name));
         paths
@@ -136,9 +133,14 @@ fn known_faults(path: &Path) -> Option<Result<String>> {
 pub(super) fn check(path: &Path, candidate: Result<Candidate>) -> Vec<Finding> {
     let finding = |subject, outcome| Finding { subject, outcome, optional: false };
     let note = |subject, outcome| Finding { subject, outcome, optional: true };
-    let (candidate, callers) = match candidate.and_then(|candidate| Ok((candidate, callers(path)?))) {
-        Ok(both) => both,
+    let callers = match callers(path) {
+        Ok(callers) => callers,
         Err(error) => return vec![finding(SYMBOLS, Err(error))],
+    };
+    let loaded = installed::check(path, &callers);
+    let candidate = match candidate {
+        Ok(candidate) => candidate,
+        Err(_) => return loaded,
     };
     let has_pytorch = callers.keys().any(|path| internal::name_of(path).starts_with("libtorch"));
     let findings = [
@@ -147,5 +149,5 @@ pub(super) fn check(path: &Path, candidate: Result<Candidate>) -> Vec<Finding> {
         has_pytorch.then(|| note("kernels for PyTorch", for_pytorch(&candidate.kernels))),
         known_faults(path).map(|outcome| note("installed NCCL", outcome)),
     ];
-    findings.into_iter().flatten().collect()
+    findings.into_iter().flatten().chain(loaded).collect()
 }

@@ -1,6 +1,7 @@
 //! `doctor`: every problem at once.
 
 mod consumer;
+mod installed;
 
 use nccl_build::{
     Error,
@@ -8,11 +9,22 @@ use nccl_build::{
 };
 use serde_json::json;
 
-use crate::{args::DoctorArgs, output::Output};
+use crate::{args::BuildArgs, output::Output};
 
-pub fn run(args: &DoctorArgs, output: &Output) -> Result<()> {
-    let (mut findings, candidate) = args.build.to_build(output)?.doctor();
-    findings.extend(args.consumer.as_ref().map(|path| consumer::check(path, candidate)).unwrap_or_default());
+pub fn run(mut args: BuildArgs, output: &Output) -> Result<()> {
+    let path = args
+        .source
+        .replaces
+        .clone()
+        .or(std::env::var_os("NCCL_SRC_FOR").filter(|path| !path.is_empty()).map(Into::into));
+    // For a program, or an environment with no NCCL, there is none to take the place of.
+    args.source.replaces = path.clone().filter(|path| installed::has_nccl(path));
+    let (mut findings, candidate) = args.to_build(output)?.env("NCCL_SRC_FOR", "").doctor();
+    findings.extend(
+        path.filter(|path| !installed::is_packed(path))
+            .map(|path| consumer::check(&path, candidate))
+            .unwrap_or_default(),
+    );
     let status = |finding: &Finding| match (&finding.outcome, finding.optional) {
         (Ok(_), _) => "ok",
         (Err(_), true) => "note",

@@ -10,7 +10,7 @@ use std::{
 use folder::Folder;
 use nccl_build::{
     Error,
-    internal::{IoResultExt, Result, Toolchains, WINDOWS},
+    internal::{IoResultExt, Result, Toolchains, WINDOWS, name_of, parse_version},
 };
 use serde_json::json;
 
@@ -22,6 +22,7 @@ enum Installer {
     Conda,
 }
 
+#[derive(Clone, Copy)]
 struct Toolchain {
     name: &'static str,
     folder: &'static str,
@@ -95,11 +96,30 @@ const TOOLCHAINS: &[Toolchain] = &[
     },
 ];
 
-fn named(name: &str) -> Result<&'static Toolchain> {
-    TOOLCHAINS.iter().find(|toolchain| toolchain.name == name || toolchain.folder == name).ok_or_else(|| {
-        let names: Vec<_> = TOOLCHAINS.iter().map(|toolchain| toolchain.name).collect();
-        Error::new(format!("there is no toolchain `{name}`"), format!("choose from {}", names.join(", ")))
-    })
+/// Any CUDA version that the list lacks is asked of the registry, in its newest update.
+fn named(name: &str) -> Result<Toolchain> {
+    let (listed, number) =
+        (TOOLCHAINS.iter().find(|it| it.name == name || it.folder == name), name.trim_start_matches("cuda-"));
+    let (installer, packages) = match (listed, &parse_version(number)[..]) {
+        (Some(toolchain), _) => return Ok(*toolchain),
+        (_, [12, minor]) if number == format!("12.{minor}") => (
+            Installer::Conda,
+            format!(
+                "cuda-nvcc-impl={number} cuda-cudart-dev cuda-cudart-static cuda-cccl cuda-version={number}"
+            ),
+        ),
+        (_, [major, minor]) if *major >= 13 && number == format!("{major}.{minor}") => {
+            (Installer::Pip, format!("cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]=={number}.*"))
+        }
+        _ => {
+            let names: Vec<_> = TOOLCHAINS.iter().map(|toolchain| toolchain.name).collect();
+            let fix = format!("choose from {}, or name another CUDA version from 12.0 on", names.join(", "));
+            return Err(Error::new(format!("there is no toolchain `{name}`"), fix));
+        }
+    };
+    let [name, folder, packages] =
+        [number.into(), format!("cuda-{number}"), packages].map(|text: String| &*text.leak());
+    Ok(Toolchain { name, folder, installer, packages, licence: CUDA_LICENCE })
 }
 
 fn works(program: &str, arguments: &[&str]) -> bool {
@@ -190,7 +210,7 @@ fn install(
     let toolchains = names.iter().map(|name| named(name)).collect::<Result<Vec<_>>>()?;
     let host = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
     let cross = target.filter(|target| *target != host);
-    let has_runtime = |toolchain: &&Toolchain| !toolchain.is_cuda() || toolchain.installer == Installer::Pip;
+    let has_runtime = |toolchain: &Toolchain| !toolchain.is_cuda() || toolchain.installer == Installer::Pip;
     if let Some(target) =
         cross.filter(|target| ![AARCH64, WINDOWS].contains(target) || !toolchains.iter().all(has_runtime))
     {
@@ -237,7 +257,11 @@ fn install(
 fn list(managed: &Toolchains, output: &Output) -> Result<()> {
     let installed = managed.installed();
     let (mut lines, mut items) = (Vec::new(), Vec::new());
-    for toolchain in TOOLCHAINS {
+    let others = installed
+        .iter()
+        .map(|folder| name_of(folder))
+        .filter(|name| TOOLCHAINS.iter().all(|it| it.folder != name));
+    for toolchain in TOOLCHAINS.iter().copied().chain(others.filter_map(|name| named(&name).ok())) {
         let folder = installed.iter().find(|folder| folder.ends_with(toolchain.folder));
         let folder = folder.map(|folder| folder.to_string_lossy());
         let through = if toolchain.installer == Installer::Pip { "pip" } else { "conda" };

@@ -109,7 +109,7 @@ fn options_are_checked_and_those_that_only_the_makefile_has_go_to_make() {
     }
     assert_eq!(plan("TRACE=0").json()["key"], plan("NVTX=1").json()["key"]);
     plan("RDMA_COER=1").fails_with(&["did you mean `RDMA_CORE`"]);
-    plan("ONLY_FUNCS=x").fails_with(&["NCCL_SRC_KERNELS"]);
+    plan("ONLY_FUNCS=x").fails_with(&["use --kernels"]);
     plan("DEBUG=1").arg("--build-system=cmake").fails_with(&["only the Makefile has DEBUG=1"]);
     contains_all(
         &plan("TRACE=1").env("RDMA_CORE", "1").log(),
@@ -129,6 +129,7 @@ fn a_compiler_or_flag_that_cannot_work_is_found_before_the_build() {
             let printed = cli(&[subcommand, "--cache=off", "--prefix"])
                 .arg(prefix.path())
                 .args(SMOKE)
+                .env("NCCL_SRC_ARCHIVE", archive())
                 .env(name, value)
                 .fails_with(&[expected, name]);
             assert!(!printed.contains("Configuring"), "{printed}");
@@ -148,7 +149,7 @@ fn architectures_and_kernels_may_be_written_as_other_tools_write_them() {
         "sm_80 compute_80"
     );
     assert_eq!(plan(&[]).arg("--arch=h100").json()["archs"], "sm_90");
-    plan(&[("TORCH_CUDA_ARCH_LIST", "5.2 8.0")]).fails_with(&["sm_52", "set NCCL_SRC_ARCHS"]);
+    plan(&[("TORCH_CUDA_ARCH_LIST", "5.2 8.0")]).fails_with(&["sm_52", "NCCL_SRC_ARCHS"]);
     contains_all(
         &plan(&[("TORCH_CUDA_ARCH_LIST", "9.0"), ("NVCC_GENCODE", "-arch=sm_80")]).log(),
         &["TORCH_CUDA_ARCH_LIST wins"],

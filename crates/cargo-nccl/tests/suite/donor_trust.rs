@@ -44,7 +44,7 @@ fn a_forks_tag_is_not_the_release_and_upstreams_is() {
     };
     assert_eq!(plan(&upstream)["modules"][0]["taken"], true);
     let of_fork = plan(&fork);
-    assert_eq!(of_fork["modules"][0]["reason"], "src/include/device.h has changed");
+    contains_all(of_fork["modules"][0]["reason"].as_str().unwrap(), &["src/include/device.h has changed"]);
     upstream.0.append("src/init.cc", "int moved;\n");
     tag(&upstream);
     assert_ne!(plan(&fork)["key"], of_fork["key"]);

@@ -200,10 +200,19 @@ fn an_unfit_or_damaged_donor_is_refused_before_anything_compiles() {
     let folder = scratch();
     let refuses = |donor: &Path, arguments: &[&str], expected: &[&str]| {
         let mut build = cli(&["build", "--prefix=out", "--kernels-from"]);
-        let printed = build.arg(donor).args(arguments).current_dir(folder.path()).fails_with(expected);
+        let printed = build
+            .arg(donor)
+            .args(arguments)
+            .env("NVCC", planned("nvcc"))
+            .current_dir(folder.path())
+            .fails_with(expected);
         assert!(printed.contains("--kernels-from") && !printed.contains("Compiling"), "{printed}");
     };
-    refuses(&test_tool("nccl-wheel-2.27.7"), &[], &["it is NCCL 2.27.7, and the source is 2.29.7"]);
+    refuses(
+        &test_tool("nccl-wheel-2.27.7"),
+        &["--release=2.29.7"],
+        &["it is NCCL 2.27.7, and the source is 2.29.7"],
+    );
     refuses(smoke(), &["--option=TRACE=1"], &["its options are none", "TRACE=1"]);
     refuses(smoke(), &["--arch=80"], &["machine code for sm_90", "sm_80"]);
     refuses(smoke(), &["--arch=9.0+PTX"], &["compute_90"]);

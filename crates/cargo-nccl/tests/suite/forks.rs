@@ -159,17 +159,20 @@ fn where_the_guard_does_not_compile_every_kernel_is_built_with_a_warning() {
         "int ncclEnqueueCheck(int call) { return call; }\nvoid ncclGroupEndInternal() {}\n",
     );
     fork.append("src/device/tiny.cu", "__device__ void ncclDevFunc_Nop() {}\n");
+    contains_all(
+        &fork.build().arg("--kernels=llm").log(),
+        &[
+            "warning: every kernel is built",
+            "probe.cc did not compile with the guard",
+            "Finished NCCL 2.29.7 (all;",
+        ],
+    );
     for verb in ["Finished", "Cached"] {
         contains_all(
-            &fork.build().arg("--kernels=llm").log(),
-            &[
-                "warning: every kernel is built",
-                "probe.cc did not compile with the guard",
-                &format!("{verb} NCCL 2.29.7 (all;"),
-            ],
+            &fork.build().arg("--kernels=all").log(),
+            &["probe.cc did not compile with the guard", verb],
         );
     }
-    assert_eq!(fork.run("plan").args(["--json", "--kernels=llm"]).json()["kernels"], "all");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! and runs them one at a time, since each build takes all cores. ci/matrix runs the slow ones, which are ignored.
 
 mod additions;
+mod backports;
 mod consumers;
 mod conventions;
 mod dependents;
@@ -32,6 +33,7 @@ mod prebuilt;
 mod preflight;
 mod project;
 mod publishing;
+mod replacing;
 mod slow;
 mod stale;
 mod stored;

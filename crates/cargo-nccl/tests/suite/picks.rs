@@ -152,7 +152,9 @@ fn a_conflict_names_its_files_and_changes_nothing() {
     ] {
         repository.run("plan", "v1").arg(format!("--pick={pick}")).fails_with(&[expected]);
     }
-    cli(&["plan", "--arch=90", "--pick=main"]).fails_with(&["no repository"]);
+    cli(&["plan", "--arch=90", "--pick=main", "--source-dir"])
+        .arg(&repository.0.source)
+        .fails_with(&["need a repository"]);
 }
 
 #[test]
@@ -169,5 +171,5 @@ fn a_donor_is_compared_with_its_release_and_not_with_a_later_commit_of_the_same_
             .clone()
     };
     assert_eq!(collectives(&released, "main")["taken"], true);
-    assert_eq!(collectives("main", "")["reason"], "src/include/device.h has changed");
+    contains_all(collectives("main", "")["reason"].as_str().unwrap(), &["src/include/device.h has changed"]);
 }

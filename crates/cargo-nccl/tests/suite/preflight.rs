@@ -180,8 +180,12 @@ fn missing_and_old_tools_are_named_and_doctor_names_them_all() {
 #[test]
 fn too_little_disk_is_named() {
     let folder = scratch();
-    let script = r#"mount -t tmpfs -o size=20m none "$1"; timeout 60 "$2" build --arch 90 --cache "$1" --prefix "$1/out""#;
-    isolated(script).arg(folder.path()).arg(CLI).fails_with(&["too little disk space", "MiB is free"]);
+    let script = r#"mount -t tmpfs -o size=20m none "$1"; timeout 60 "$2" build --arch 90 --cache "$1" --prefix "$1/out" --archive "$3""#;
+    isolated(script)
+        .arg(folder.path())
+        .arg(CLI)
+        .arg(archive())
+        .fails_with(&["too little disk space", "MiB is free"]);
 }
 
 #[test]

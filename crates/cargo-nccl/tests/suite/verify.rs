@@ -2,6 +2,7 @@
 //! here, so nothing can pass. ci/gpu runs it on real ones.
 
 use std::{
+    fs,
     net::{TcpListener, TcpStream},
     process::{Child, Command, Stdio},
 };
@@ -45,6 +46,12 @@ fn with_no_gpu_it_is_skipped_and_never_passed() {
     assert_eq!(
         serde_json::from_str::<serde_json::Value>(&machine.verify().arg("--json").outcome().1).unwrap()["passed"],
         false
+    );
+    let installed = machine.0.path().join("env/lib/python3.12/site-packages/nvidia/nccl/lib");
+    write(&installed.join("libnccl.so.2"), fs::read(machine.0.path().join("libnccl.so.2")).unwrap());
+    assert_eq!(
+        machine.verify().arg("--against").arg(machine.0.path().join("env")).status().unwrap().code(),
+        Some(77)
     );
     machine.verify().arg("--against=nowhere").fails_with(&["there is no libnccl.so.2 at nowhere"]);
 }

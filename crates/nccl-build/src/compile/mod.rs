@@ -13,4 +13,6 @@ mod windows;
 pub(crate) mod workspace;
 
 pub(crate) use graph::{Kind, Step, Tool, Word, texts};
+#[cfg(all(test, unix))]
+pub(crate) use passes::device::tests::vendored_source;
 pub(crate) use run::runner::listed_in;

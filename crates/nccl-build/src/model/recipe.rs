@@ -92,11 +92,27 @@ pub struct Recipe {
 }
 
 /// One commit that was cherry-picked.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[allow(missing_docs)]
 pub struct Pick {
     pub id: String,
     pub subject: String,
+    /// It was placed by its tokens, since the source has another layout, or its file has moved.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_tokens: bool,
+    /// Set for each commit of a range that has merges, and so was applied as one change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub range: Option<String>,
+}
+
+impl Pick {
+    /// What picks them again, in any repository that has them.
+    pub(crate) fn as_names(picks: &[Self]) -> Vec<String> {
+        let mut names: Vec<_> =
+            picks.iter().map(|pick| pick.range.as_ref().unwrap_or(&pick.id).clone()).collect();
+        names.dedup_by(|one, other| one == other && one.contains(".."));
+        names
+    }
 }
 
 /// The library that device code may be taken from.
@@ -106,6 +122,9 @@ pub struct DonorRecord {
     pub version: String,
     /// Of the shared library.
     pub sha256: String,
+    /// If it had a donor itself, the library that its device code first came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first: Option<Box<DonorRecord>>,
 }
 
 /// What a build for Windows uses as well as Linux's tools, which compile its device code.
@@ -129,6 +148,9 @@ pub struct PatchRecord {
     /// The file name of a user's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
+    /// A hunk was placed by its tokens, since the source has another layout, or its file has moved.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_tokens: bool,
 }
 
 impl PatchRecord {

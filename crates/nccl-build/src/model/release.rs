@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use serde::Deserialize;
 
-use super::version;
+use super::{revision::Revision, version};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -40,7 +40,7 @@ impl Release {
         Self::named(&RELEASES.default, None).expect("the default is pinned")
     }
 
-    /// Takes `2.29.7`, `2.29.7-1` and `v2.29.7-1`. A release that is not pinned needs its checksum.
+    /// Takes `2.29.7`, `2.29.7-1` and `v2.29.7-1`. One that is not pinned has the checksum that is given, or none.
     pub fn named(name: &str, sha256: Option<&str>) -> Result<Self> {
         let bare = name.trim_start_matches('v');
         let matches = |release: &&Release| release.version == bare || release.nccl_version() == bare;
@@ -53,18 +53,21 @@ impl Release {
             parts.len() == 3 && version::dotted(&parts) == number && revision.parse::<u8>().is_ok();
         let (version, default) = (format!("{number}-{revision}"), Self::default());
         let url = default.url.replace(&default.version, &version);
-        let Some(sha256) = sha256.filter(|_| is_version) else {
+        if !is_version {
             let known: Vec<_> = Self::all().iter().map(|release| release.version.as_str()).collect();
-            let fix = match is_version {
-                true => format!(
-                    "download {url}, and give that file with NCCL_SRC_ARCHIVE in place of the release; \
-                     or set NCCL_SRC_SHA256 to what `sha256sum` prints for it"
-                ),
-                false => "name one of them, or bring the source with NCCL_SRC_ARCHIVE or NCCL_SRC_DIR".into(),
-            };
-            return Err(Error::new(format!("NCCL release `{name}` is not one of {}", known.join(", ")), fix));
-        };
-        Ok(Self { version, url, sha256: sha256.to_owned(), adds: String::new() })
+            let fix = format!("name one such as {}", known.join(", "));
+            return Err(Error::new(format!("`{name}` is not the number of an NCCL release"), fix));
+        }
+        Ok(Self { version, url, sha256: sha256.unwrap_or_default().to_owned(), adds: String::new() })
+    }
+
+    pub(crate) fn is_pinned(&self) -> bool {
+        !self.sha256.is_empty()
+    }
+
+    /// Its tag in upstream's repository, with these picks on top.
+    pub(crate) fn tag(&self, picks: Vec<String>) -> Result<Revision> {
+        Revision::new(Self::repository(), format!("v{}", self.version), picks)
     }
 
     pub fn with_sha256(sha256: &str) -> Option<&'static Release> {
@@ -99,8 +102,8 @@ mod tests {
         for name in ["2.29.7", "v2.29.7-1"] {
             assert_eq!(Release::named(name, None).unwrap().sha256, Release::default().sha256);
         }
-        assert!(Release::named("2.29", Some("0")).unwrap_err().problem().contains("2.29.7-1"));
-        assert!(Release::named("2.31.2", None).unwrap_err().fix().contains("/v2.31.2-1.tar.gz, and give"));
+        assert!(Release::named("2.29", Some("0")).unwrap_err().fix().contains("2.29.7-1"));
+        assert_eq!(Release::named("2.31.2", None).unwrap().tag(Vec::new()).unwrap().name, "v2.31.2-1");
         assert!(Release::named("2.31.2", Some("0")).unwrap().url.ends_with("/archive/v2.31.2-1.tar.gz"));
         assert!(Release::all().is_sorted_by_key(|release| version::parse(&release.version)));
     }

@@ -73,6 +73,9 @@ pub struct Report {
     pub modules: Vec<ModuleRecord>,
     /// How many collective device functions are compiled, and how many the source has, if that is known.
     pub function_counts: Option<(usize, usize)>,
+    /// An estimate for a build with nothing cached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_minutes: Option<u32>,
     /// Where the library is not what was asked for. Each use of the cached build repeats them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,

@@ -12,6 +12,8 @@ pub(crate) struct Revision {
     pub name: String,
     /// What to cherry-pick on top of it.
     pub picks: Vec<String>,
+    /// So many of the first come from the library that is replaced. One that the source has by now is dropped.
+    pub carried: usize,
 }
 
 pub(crate) fn is_commit(name: &str) -> bool {
@@ -21,6 +23,27 @@ pub(crate) fn is_commit(name: &str) -> bool {
 /// As git tells a path from `SCHEME://HOST/PATH` and `HOST:PATH`.
 pub(crate) fn is_path(url: &str) -> bool {
     url.split('/').next().is_none_or(|first| !first.contains(':'))
+}
+
+/// The repository and the name in the address of a commit's, a comparison's or a pull request's page.
+pub(crate) fn on_a_page(pick: &str) -> Option<(&str, String)> {
+    let page = pick
+        .split(['?', '#'])
+        .next()
+        .filter(|page| page.starts_with("https://") || page.starts_with("http://"))?;
+    let kinds = ["/pull/", "/merge_requests/", "/commit/", "/compare/"];
+    let (kind, (repository, rest)) = kinds.iter().find_map(|kind| Some((*kind, page.split_once(kind)?)))?;
+    let rest = rest.trim_end_matches('/').trim_end_matches(".patch").trim_end_matches(".diff");
+    let name = match (kind, rest.split_once('/').unwrap_or((rest, ""))) {
+        ("/commit/" | "/compare/", _) => rest.replace("...", ".."),
+        (_, (_, tab)) if tab.contains('/') => tab.rsplit('/').next()?.into(),
+        (_, (number, _)) => format!("refs{}{number}/head", kind.replace('_', "-")),
+    };
+    Some((repository.trim_end_matches("/-"), name))
+}
+
+fn public(url: &str) -> String {
+    if url.contains("://") { Location::Url(url.into()).to_string() } else { url.into() }
 }
 
 impl Revision {
@@ -45,26 +68,32 @@ impl Revision {
         if !is_one(&name) {
             let cause = format!("NCCL_SRC_REV is `{}`, which does not name one commit", name.escape_debug());
             return Err(Error::new(cause, "give a tag, a branch, a commit, or refs/pull/N/head"));
-        } else if let Some(pick) = picks.iter().find(|pick| !pick.splitn(2, "..").all(is_end)) {
+        } else if let Some(pick) = picks
+            .iter()
+            .find(|pick| !on_a_page(pick).map_or(pick.to_string(), |page| page.1).splitn(2, "..").all(is_end))
+        {
             let cause = format!(
                 "NCCL_SRC_PICKS is `{}`, which does not name one commit or range",
-                pick.escape_debug()
+                public(pick).escape_debug()
             );
-            return Err(Error::new(cause, "give a commit, a range such as A..B, or a pull request's number"));
+            return Err(Error::new(
+                cause,
+                "give a commit, a range such as A..B, a pull request's number, or the URL of a commit or pull request",
+            ));
         }
-        Ok(Self { url, name, picks })
+        Ok(Self { url, name, picks, carried: 0 })
     }
 
     /// Another commit of the repository, with no picks.
     pub fn at(&self, name: &str) -> Self {
-        Self { url: self.url.clone(), name: name.into(), picks: Vec::new() }
+        Self { url: self.url.clone(), name: name.into(), picks: Vec::new(), carried: 0 }
     }
 
     pub fn is_on_disk(&self) -> bool {
         is_path(&self.url) || self.url.starts_with("file://")
     }
 
-    fn public_url(&self) -> String {
+    pub fn public_url(&self) -> String {
         match self.url.contains("://") {
             true => Location::Url(self.url.clone()).to_string(),
             false if is_path(&self.url) => self.url.clone(),
@@ -87,7 +116,29 @@ impl Revision {
 
 impl fmt::Display for Revision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let picks: String = self.picks.iter().map(|pick| format!(" + {pick}")).collect();
+        let picks: String = self.picks.iter().map(|pick| format!(" + {}", public(pick))).collect();
         write!(f, "{}{picks} of {}", self.name, self.public_url())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_address_of_a_page_gives_its_repository_and_its_commits() {
+        for (page, name) in [
+            ("commit/abc123", "abc123"),
+            ("commit/abc123.patch", "abc123"),
+            ("-/commit/abc123?w=1#diff-9", "abc123"),
+            ("pull/7", "refs/pull/7/head"),
+            ("pull/7/files/", "refs/pull/7/head"),
+            ("pull/7#issuecomment-1", "refs/pull/7/head"),
+            ("pull/7/commits/abc123", "abc123"),
+            ("-/merge_requests/7/diffs", "refs/merge-requests/7/head"),
+            ("compare/v1...fix/x", "v1..fix/x"),
+        ] {
+            let page = format!("https://example.com/a/b/{page}");
+            assert_eq!(super::on_a_page(&page), Some(("https://example.com/a/b", name.into())));
+        }
+        assert_eq!(super::on_a_page("refs/pull/7/head"), None);
     }
 }

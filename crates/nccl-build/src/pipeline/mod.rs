@@ -2,9 +2,10 @@
 
 mod headers_only;
 pub(crate) mod prebuilt;
+pub(crate) mod source;
 mod stages;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use prebuilt::Prebuilt;
 use stages::{Made, cached_or_compiled};
@@ -12,30 +13,13 @@ use stages::{Made, cached_or_compiled};
 use crate::artifacts::{Artifacts, Provenance};
 use crate::compile::{driver, driver::database, request::Request};
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::{FAULTS, Fault, Manifest};
 use crate::model::{Recipe, Report};
 use crate::settings::{Context, Origin};
-use crate::source::{Source, fetch, makefiles};
+use crate::source::makefiles;
+use crate::source::patch::kept;
 use crate::store::{Cache, Contents, Prefix, install};
 use crate::{event::Event, files, plan::Plan, tools::paths};
-
-pub(crate) fn vendor(context: &Context, folders: &[&Path]) -> Result<(PathBuf, String)> {
-    context.check(|subject| subject == "source")?;
-    let source = Source::identify(context)?;
-    let no_archive = || Error::new("a source folder (NCCL_SRC_DIR) has no archive to vendor", "unset it");
-    let bytes = source.archive.as_ref().ok_or_else(no_archive)?.bytes(context)?;
-    let mut path = PathBuf::new();
-    for folder in folders {
-        for commit in source.commits() {
-            path = commit.vendor(folder)?;
-        }
-        if source.commits().is_empty() {
-            path = folder.join(source.archive_name(context));
-            files::write_if_changed(&path, &bytes)?;
-            fetch::keep_in_cache(context, &bytes, &source.sha256);
-        }
-    }
-    Ok((path, source.sha256))
-}
 
 /// Runs `work` with a cache that can be written to: the user's, or else one that goes away.
 pub(crate) fn with_writable_cache<T>(context: &Context, work: impl FnOnce(&Cache) -> Result<T>) -> Result<T> {
@@ -109,6 +93,30 @@ fn made(context: &Context, prefix: &Path, request: Request) -> Result<Made> {
     Ok(made)
 }
 
+/// Says what the new library has that the release lacks, and what it asks of those who get it.
+fn announce_replacement(
+    Context { events, .. }: &Context,
+    Manifest { plan, report, requires, .. }: &Manifest,
+) {
+    let is_mended = |fault: &&Fault| {
+        fault.is_in(&plan.version) != Some(false)
+            && plan.patches.iter().any(|fix| fault.is_mended_by(&fix.name))
+    };
+    FAULTS.iter().filter(is_mended).for_each(|fault| events.phase("Mended", fault.effect));
+    if let Some(donor) = plan.donor.as_ref().filter(|_| report.modules.iter().any(|module| module.taken)) {
+        let version = &donor.first.as_deref().unwrap_or(donor).version;
+        events.phase(
+            "Licence",
+            format!("that of the library {version}, whose device code was taken, covers the result"),
+        );
+    }
+    if let Some(glibc) =
+        requires.get(&plan.library()).and_then(|versions| versions.get("GLIBC")).filter(|_| !plan.portable)
+    {
+        events.phase("Needs", format!("glibc {glibc} or later; after `cargo nccl toolchain install portable`, a native build needs 2.28"));
+    }
+}
+
 pub(crate) fn build(context: &Context, prefix: &Path) -> Result<Artifacts> {
     let (settings, events) = (&context.settings, &context.events);
     if settings.headers_only {
@@ -130,6 +138,7 @@ pub(crate) fn build(context: &Context, prefix: &Path) -> Result<Artifacts> {
 
     let request = Request::new(context)?;
     let toolkit = request.tools.toolkit.clone();
+    let patches = request.source.user_patches.clone();
     let locked = Prefix::lock(prefix, events)?;
     install::check_before_building(prefix)?;
     let Made { built, provenance, failure } = made(context, prefix, request)?;
@@ -138,6 +147,12 @@ pub(crate) fn build(context: &Context, prefix: &Path) -> Result<Artifacts> {
     }
     built.inputs.of_the_user().for_each(|path| events.emit(Event::PathRead(path)));
     locked.install(&built.contents)?;
+    if let Some(Err(error)) =
+        settings.cache_dir.as_deref().map(|root| kept::keep(&patches, &Cache::at(root).patches()))
+    {
+        events.note(format!("no copy of your patches, since {}", error.problem()));
+    }
+    settings.replaces.iter().for_each(|_| announce_replacement(context, &built.contents.manifest));
     if let Some(error) = failure {
         let summary = built.contents.manifest.summary();
         events.warn(format!("{} holds {summary}, which is all that was built", prefix.display()));

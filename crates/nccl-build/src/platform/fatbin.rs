@@ -120,12 +120,15 @@ fn set_contents(object: &mut Vec<u8>, index: usize, contents: &[u8]) -> Option<(
     Some(())
 }
 
-/// The object of a device link, with the images of `fatbins` in place of its own.
+/// The object of a device link, with the images of `fatbins` in place of its own. An object stands for its fatbin.
 pub(crate) fn with_images(object: &[u8], fatbins: &[Vec<u8>]) -> Option<Vec<u8>> {
     let elf = ElfFile64::<Le>::parse(object).ok()?;
     let section = elf.section_by_name(".nv_fatbin")?;
     images_in(section.data().ok()?)?;
-    let images = fatbins.iter().map(|fatbin| images_in(fatbin)).collect::<Option<Vec<_>>>()?;
+    let images = fatbins
+        .iter()
+        .map(|fatbin| images_in(in_file(fatbin).unwrap_or(fatbin)))
+        .collect::<Option<Vec<_>>>()?;
     let mut edited = object.to_vec();
     set_contents(&mut edited, section.index().0, &of_images(&images))?;
     Some(edited)

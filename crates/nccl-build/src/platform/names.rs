@@ -6,6 +6,9 @@ pub(crate) const STATIC: &str = "lib/libnccl_static.a";
 /// What `pkg-config --static` names as -lnccl.
 pub(crate) const STATIC_ALIAS: &str = "lib/libnccl.a";
 
+/// An empty library called libnccl.so, which leads to the real one.
+pub(crate) const ALIAS: &str = "lib/nccl-src/alias.so";
+
 /// The file itself.
 pub(crate) fn library(version: &str) -> String {
     format!("{SHARED}.{version}")

@@ -22,7 +22,7 @@ pub(crate) use source::{Origin, SourceSettings};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, Events};
-use crate::model::{ArchList, BuildSystem, Dialect, Kernels, Location, Target};
+use crate::model::{ArchList, BuildSystem, Dialect, Kernels, Location, PatchRecord, Target};
 
 const DEFAULT_CACHE_SIZE: u64 = 5 << 30;
 
@@ -49,6 +49,16 @@ pub(crate) struct Given {
     pub vendor_dir: Option<PathBuf>,
     pub compile_commands: Option<PathBuf>,
     pub jobs: Option<usize>,
+    pub carried: Carried,
+}
+
+/// What a build keeps of the library that it takes the place of. The user's own is added to it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Carried {
+    pub picks: Vec<String>,
+    pub patches: Vec<PatchRecord>,
+    pub options: BTreeMap<String, String>,
+    pub cuda: Option<(u32, u32)>,
 }
 
 #[derive(Clone)]
@@ -95,6 +105,9 @@ pub(crate) struct Settings {
     pub kernels: Option<Kernels>,
     pub needs: Kernels,
     pub donor: Option<PathBuf>,
+    /// Where the library is that this build takes the place of.
+    pub replaces: Option<PathBuf>,
+    pub carried: Carried,
     /// `None` for `auto`.
     pub build_system: Option<BuildSystem>,
     pub options: BTreeMap<String, String>,
@@ -146,6 +159,12 @@ impl Context {
         settings.watched.iter().for_each(|name| events.emit(Event::VariableRead(name)));
         settings.warnings.iter().for_each(|warning| events.warn(warning));
         Self { settings, events: events.noting_once() }
+    }
+
+    /// An error of the donor names the setting that gave it.
+    pub fn blame(&self, error: Error) -> Error {
+        let is_replaced = self.settings.replaces.is_some() && self.settings.replaces == self.settings.donor;
+        if is_replaced { error.renaming(table::KERNELS_FROM.variable, table::FOR.variable) } else { error }
     }
 
     /// Fails on the first wrong setting whose subject matters to the caller.
@@ -266,7 +285,12 @@ impl Settings {
         let (watched, problems) = Default::default();
         let reader = &mut Reader { variables, given: &given.values, in_build_script, watched, problems };
 
-        let source = source::read(reader, &given.patches, &given.picks, given.vendor_dir.clone());
+        let source = source::read(
+            reader,
+            &given.patches,
+            [&given.carried.picks, &given.picks],
+            given.vendor_dir.clone(),
+        );
         let triple = given.target.as_deref().or(reader.cargo_variable("TARGET"));
         let target = reader.checked("target", Target::resolve(triple).map(Some)).unwrap_or_else(Target::host);
 
@@ -276,7 +300,8 @@ impl Settings {
         let cache_is_off = reader.text(table::CACHE).is_some_and(|word| word.eq_ignore_ascii_case("off"));
 
         // Setters add to the variable's options, and win for a name that both have.
-        let mut options = reader.parsed("options", table::OPTIONS, values::options).unwrap_or_default();
+        let mut options = given.carried.options.clone();
+        options.extend(reader.parsed("options", table::OPTIONS, values::options).unwrap_or_default());
         for text in &given.options {
             options.extend(reader.checked("options", values::options(text)));
         }
@@ -293,6 +318,8 @@ impl Settings {
             kernels: given.kernels.clone().or_else(|| reader.parsed("kernels", table::KERNELS, str::parse)),
             needs: given.needs.clone().unwrap_or_else(Kernels::none),
             donor: reader.path(table::KERNELS_FROM),
+            replaces: reader.path(table::FOR),
+            carried: given.carried.clone(),
             build_system: reader.parsed("options", table::BUILD_SYSTEM, values::build_system).flatten(),
             options,
             stray_options,
@@ -330,6 +357,10 @@ impl Settings {
             watched: std::mem::take(&mut reader.watched),
             problems: std::mem::take(&mut reader.problems),
         }
+    }
+
+    pub fn refuse(&mut self, subject: &'static str, error: Error) {
+        self.problems.insert(0, Problem { subject, error });
     }
 
     /// What was asked for, with the needs of crates joined to it. `None` if nothing was.

@@ -23,6 +23,8 @@ pub(crate) enum Origin {
 pub(crate) struct SourceSettings {
     pub release: Option<Release>,
     pub origin: Origin,
+    /// No repository was named, and the origin is the release's tag in upstream's.
+    pub is_upstreams: bool,
     pub sha256: Option<String>,
     pub patches: Vec<PathBuf>,
     /// The vendor folder, and the part of it that `cargo vendor` leaves alone.
@@ -93,7 +95,7 @@ fn network_environment(reader: &Reader<'_>) -> Variables {
 pub(super) fn read(
     reader: &mut Reader<'_>,
     patches: &[PathBuf],
-    picks: &[String],
+    [carried, picks]: [&[String]; 2],
     vendor_dir: Option<PathBuf>,
 ) -> SourceSettings {
     let sha256 = reader.parsed("source", table::SHA256, values::sha256);
@@ -101,11 +103,24 @@ pub(super) fn read(
     let listed = reader.text(table::PICKS).unwrap_or_default().replace(',', " ");
     let picks =
         if picks.is_empty() { listed.split_whitespace().map(Into::into).collect() } else { picks.to_vec() };
-    let origin = read_origin(reader, &picks);
-    if !picks.is_empty() && !matches!(origin, Origin::Git(_)) {
-        let cause = "NCCL_SRC_PICKS is given with no repository";
-        reader.checked::<()>("source", Err(Error::new(cause, "set NCCL_SRC_GIT and NCCL_SRC_REV")));
-    }
+    let picks = [carried, &picks].concat();
+    let (origin, named) = (read_origin(reader, &picks), release.clone().unwrap_or_else(Release::default));
+    let is_upstreams = matches!(origin, Origin::Release) && (!picks.is_empty() || !named.is_pinned());
+    let tag = is_upstreams.then(|| reader.checked("source", named.tag(picks.clone()).map(Some))).flatten();
+    let origin = match tag.map_or(origin, Origin::Git) {
+        Origin::Git(revision) => Origin::Git(Revision { carried: carried.len(), ..revision }),
+        origin @ (Origin::Archive(_) | Origin::Folder(_)) if !picks.is_empty() => {
+            let whose = if carried.is_empty() { "NCCL_SRC_PICKS" } else { "the library in NCCL_SRC_FOR" };
+            let cause =
+                format!("the picks of {whose} need a repository, and the source is a folder or an archive");
+            reader.checked::<()>(
+                "source",
+                Err(Error::new(cause, "name the source with NCCL_SRC_GIT or NCCL_SRC_VERSION")),
+            );
+            origin
+        }
+        origin => origin,
+    };
     let is_named = |path: &PathBuf| !path.as_os_str().is_empty();
     let patches = if patches.is_empty() {
         let paths = reader.os(table::PATCHES).into_iter().flat_map(std::env::split_paths);
@@ -118,6 +133,7 @@ pub(super) fn read(
     SourceSettings {
         release,
         origin,
+        is_upstreams,
         network_environment: network_environment(reader),
         sha256,
         patches,

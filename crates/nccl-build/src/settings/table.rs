@@ -55,6 +55,7 @@ settings! {
     GIT = "NCCL_SRC_GIT", "--git", "git", Output;
     REV = "NCCL_SRC_REV", "--rev", "rev", Output;
     PICKS = "NCCL_SRC_PICKS", "--pick", "pick", Output;
+    FOR = "NCCL_SRC_FOR", "--for", "in_place_of", Output;
     KERNELS_FROM = "NCCL_SRC_KERNELS_FROM", "--kernels-from", "kernels_from", Output;
     LABEL = "NCCL_SRC_LABEL", "--label", "label", Output;
     LTOIR = "NCCL_SRC_LTOIR", "--ltoir", "ltoir", Output;

@@ -35,12 +35,19 @@ fn copies(settings: &Settings, sha256: &str) -> Vec<PathBuf> {
     let name = release.filter(|release| release.sha256 == sha256).map(Release::file_name);
     let vendored =
         name.iter().flat_map(|name| settings.source.vendor_dirs.iter().map(move |dir| dir.join(name)));
-    vendored.chain(settings.cache_dir.iter().map(|dir| Cache::at(dir).archive(sha256))).collect()
+    let own_end = format!("-{sha256:.12}.tar.gz");
+    let own = settings
+        .source
+        .vendor_dirs
+        .iter()
+        .flat_map(|dir| files::children(dir))
+        .filter(|path| files::name_of(path).ends_with(&own_end));
+    vendored.chain(own).chain(settings.cache_dir.iter().map(|dir| Cache::at(dir).archive(sha256))).collect()
 }
 
-/// Whether `fetch` would need no download.
-pub(crate) fn is_at_hand(settings: &Settings, sha256: &str) -> bool {
-    copies(settings, sha256).iter().any(|path| path.is_file())
+/// Where `fetch` would find it with no download.
+pub(crate) fn copy_of(settings: &Settings, sha256: &str) -> Option<PathBuf> {
+    copies(settings, sha256).into_iter().find(|path| path.is_file())
 }
 
 pub(crate) fn fetch(context: &Context, location: &Location, sha256: &str, limit: u64) -> Result<Vec<u8>> {

@@ -52,15 +52,28 @@ pub(crate) struct Source {
     tree: OnceCell<Tree>,
 }
 
-pub(crate) fn with_users_patches(context: &Context, tree: &Tree, patches: &[Patch]) -> Result<Tree> {
-    let mut patched = tree.clone();
-    let explained = |error: Error| {
-        wrong_order(tree, patches).map_or(error.clone(), |fix| Error::new(error.problem(), fix))
-    };
-    for patch in patches {
-        patch.apply(&mut patched).map_err(explained)?.iter().for_each(|line| context.events.warn(line));
+/// Returns the patches too, as they were applied. One that was carried over is dropped if the source has it by now.
+pub(crate) fn with_users_patches(
+    context: &Context,
+    tree: &Tree,
+    patches: Vec<Patch>,
+) -> Result<(Tree, Vec<Patch>)> {
+    let (mut patched, mut applied) = (tree.clone(), Vec::new());
+    for patch in &patches {
+        if patch.is_carried && patch.is_in(&patched) {
+            context.events.phase("Dropped", format!("the patch {}, which this source has", patch.name));
+            continue;
+        }
+        let explained = |error: Error| {
+            wrong_order(tree, &patches).map_or(error.clone(), |fix| Error::new(error.problem(), fix))
+        };
+        let patch::Applied { fuzzed, by_tokens } = patch.apply(&mut patched).map_err(explained)?;
+        fuzzed.iter().for_each(|hunk| {
+            context.events.warn(format!("patch {} was applied with fuzz: {hunk}", patch.name))
+        });
+        applied.push(Patch { by_tokens, ..patch.clone() });
     }
-    Ok(patched)
+    Ok((patched, applied))
 }
 
 /// Which later patch the first one that fails needs before it, if there is one.
@@ -76,7 +89,7 @@ fn wrong_order(tree: &Tree, patches: &[Patch]) -> Option<String> {
 
 pub(crate) fn read_patches(context: &Context) -> Result<Vec<Patch>> {
     let read = context.settings.source.patches.iter().map(|path| patch::read_users(path, &context.events));
-    Ok(read.collect::<Result<Vec<_>>>()?.concat())
+    patch::kept::with_carried(&context.settings, read.collect::<Result<Vec<_>>>()?.concat())
 }
 
 pub(crate) fn read_folder(context: &Context, folder: &Path, patches: &[Patch]) -> Result<Tree> {
@@ -129,10 +142,10 @@ impl Source {
         if commit.is_some() && tree.as_ref().is_some_and(|tree| tree.0.contains_key(".gitmodules")) {
             context.events.warn("this commit has submodules, which are left out; if the build needs them, clone it and use NCCL_SRC_DIR");
         }
-        let patched = |tree| {
-            if user_patches.is_empty() { Ok(tree) } else { with_users_patches(context, &tree, &user_patches) }
-        };
-        let (unpatched, tree) = (tree.clone(), tree.map(patched).transpose()?);
+        let patched =
+            tree.as_ref().map(|tree| with_users_patches(context, tree, user_patches)).transpose()?;
+        let (unpatched, (tree, user_patches)) = (tree, patched.unzip());
+        let user_patches = user_patches.unwrap_or_default();
         let (version, suffix) = match (&tree, Release::with_sha256(&sha256)) {
             (None, Some(release)) => (release.nccl_version().to_owned(), String::new()),
             (tree, _) => tree.clone().unwrap_or_default().version()?,
@@ -195,7 +208,7 @@ impl Source {
     /// Whether `tree` would need no download.
     pub fn is_at_hand(&self, context: &Context) -> bool {
         let is_read = self.archive.as_ref().is_none_or(|archive| archive.bytes.is_some());
-        is_read || !self.is_pristine || fetch::is_at_hand(&context.settings, &self.sha256)
+        is_read || !self.is_pristine || fetch::copy_of(&context.settings, &self.sha256).is_some()
     }
 
     pub fn tree_at_hand(&self, context: &Context) -> Option<&Tree> {

@@ -74,7 +74,7 @@ impl Archive {
                 context.events.emit(Event::PathRead(path));
                 let bytes = fetch::read_file(path, SOURCE_LIMITS.bytes)?;
                 let actual = hash::sha256(&bytes);
-                match given.or_else(|| Some(settings.release.as_ref()?.sha256.clone())) {
+                match given.or_else(|| Some(settings.release.clone().filter(Release::is_pinned)?.sha256)) {
                     Some(expected) => fetch::check(&bytes, &expected, &location)?,
                     None if Release::with_sha256(&actual).is_some() => {}
                     None => check_unpinned(context, path, &actual)?,

@@ -99,6 +99,11 @@ impl Cache {
         self.path("revisions", "")
     }
 
+    /// The folder of the patches that builds have had. Nothing prunes it, since no other copy may be left.
+    pub(crate) fn patches(&self) -> PathBuf {
+        self.path("patches", "")
+    }
+
     fn build(&self, key: &str) -> PathBuf {
         self.path(BUILDS, key)
     }

@@ -66,9 +66,11 @@ pub(super) fn of(recipe: &Recipe, report: &Report, entries: &Entries) -> Vec<u8>
     }));
     let taken =
         Vec::from_iter(report.modules.iter().filter(|module| module.taken).map(|module| &*module.name));
-    components.extend(recipe.donor.iter().filter(|_| !taken.is_empty()).map(|donor| {
+    let donors = recipe.donor.iter().flat_map(|donor| [donor].into_iter().chain(donor.first.as_deref()));
+    components
+        .extend(donors.zip(["donor", "first-donor"]).filter(|_| !taken.is_empty()).map(|(donor, reference)| {
         json!({
-            "type": "library", "bom-ref": "donor", "name": "nccl-donor", "version": donor.version,
+            "type": "library", "bom-ref": reference, "name": "nccl-donor", "version": donor.version,
             "description": "A library that device code was taken from. Its licence covers that code",
             "hashes": hashes(&donor.sha256), "properties": properties([("modules", Some(taken.join(" ")))]),
         })

@@ -156,24 +156,32 @@ impl Toolkit {
         Self::of(context, nvcc, &reason)
     }
 
-    /// One for a library of this CUDA version. An image's own toolkit gives way to an installed one that fits.
+    /// One for a library of this CUDA version. An image's own toolkit gives way to an installed one of the right
+    /// major version, and for a library that is replaced, to one of the very same.
     pub fn fitting(context: &Context, cuda: Option<(u32, u32)>) -> Result<Self> {
-        let (usual, tools) = (Self::find(context), &context.settings.tools);
-        let may_choose = |(major, _): &(u32, u32)| {
-            tools.nvcc.is_none()
-                && tools.toolchain.is_none()
-                && !usual.as_ref().is_ok_and(|usual| usual.version[0] == *major)
+        let tools = &context.settings.tools;
+        let Some((major, minor)) = cuda.filter(|_| tools.nvcc.is_none() && tools.toolchain.is_none()) else {
+            return Self::find(context);
         };
-        let Some((major, minor)) = cuda.filter(may_choose) else { return usual };
         let with_version = |folder: PathBuf| Some((version::after(&files::name_of(&folder), "-")?, folder));
         let mut installed: Vec<_> =
             search::managed(context).of_kind("cuda").into_iter().filter_map(with_version).collect();
         installed.retain(|(version, _)| version[0] == major);
         installed.sort_by_key(|(version, _)| version.get(1).map(|other| other.abs_diff(minor)));
-        let reason = format!("installed, and in place of any other, as the donor needs CUDA {major}");
+        let reason = format!("installed, and in place of any other, as the library needs CUDA {major}");
         let found =
             |(_, folder): &(_, PathBuf)| Self::of(context, Search::default().nvcc_in(folder)?, &reason).ok();
-        installed.iter().find_map(found).map_or(usual, Ok)
+        let same = installed
+            .first()
+            .filter(|(version, _)| *version == [major, minor] && context.settings.replaces.is_some());
+        let usual = same.and_then(found).map_or_else(|| Self::find(context), Ok);
+        if usual.as_ref().is_ok_and(|usual| usual.version[0] == major) {
+            return usual;
+        }
+        let install = |error: Error| {
+            Error::new(error.problem(), format!("run `cargo nccl toolchain install {major}.{minor}`"))
+        };
+        installed.iter().find_map(found).map_or(usual.map_err(install), Ok)
     }
 
     fn of(context: &Context, mut nvcc: PathBuf, reason: &str) -> Result<Self> {

@@ -2,7 +2,7 @@
 
 use super::library::{Donor, unfit};
 use crate::error::{Error, Result};
-use crate::model::{Location, Release, Revision, TestedRelease};
+use crate::model::{Location, Pick, Recipe, Release, Revision, TestedRelease};
 use crate::settings::{Context, Origin};
 use crate::source::{self, Source, Tree, fetch, filter, git};
 use crate::{hash, store::SOURCE_LIMITS};
@@ -29,7 +29,7 @@ fn release(context: &Context, source: &Source, forms: Vec<(String, Tree)>) -> Re
     let (settings, version) = (&context.settings.source, &source.version);
     // With an archive or a repository, the user's checksum is that of their own source.
     let downloaded = settings.release.clone().filter(|_| matches!(settings.origin, Origin::Release));
-    let pinned = Release::named(version, None).ok().or(downloaded);
+    let pinned = Release::named(version, None).into_iter().chain(downloaded).find(Release::is_pinned);
     let is_release = |(sha256, tree): &(String, Tree)| {
         pinned.as_ref().is_some_and(|release| release.sha256 == *sha256)
             || TestedRelease::of(version).is_some_and(|tested| tested.tree_sha256 == sha256_as_folder(tree))
@@ -37,12 +37,11 @@ fn release(context: &Context, source: &Source, forms: Vec<(String, Tree)>) -> Re
     if let Some(form) = forms.into_iter().find(is_release) {
         return Ok(form);
     }
-    let tag =
-        format!("v{}", pinned.as_ref().map_or(format!("{version}-1"), |release| release.version.clone()));
+    let upstream = pinned.clone().map_or_else(|| Release::named(version, None), Ok)?.tag(Vec::new())?;
     let archive = pinned.map(|Release { url, sha256, .. }| {
         fetch::fetch(context, &Location::Url(url), &sha256, SOURCE_LIMITS.bytes)
     });
-    let upstream = Revision::new(Release::repository(), tag, Vec::new())?;
+
     let lacking = |error: Error| {
         let why = format!(
             "to tell what has changed needs the source of NCCL {version} as released, and {}",
@@ -63,6 +62,17 @@ fn release(context: &Context, source: &Source, forms: Vec<(String, Tree)>) -> Re
     Ok((hash::sha256(&archive), Tree::from_archive(&archive)?))
 }
 
+/// The commit of a donor of ours, with its picks, from this build's repository.
+pub(crate) fn earlier_revision(context: &Context, its: &Recipe) -> Option<Revision> {
+    let Origin::Git(revision) = &context.settings.source.origin else { return None };
+    Some(Revision { picks: Pick::as_names(&its.picks), ..revision.at(its.commit.as_ref()?) })
+}
+
+fn earlier_commit(context: &Context, its: &Recipe) -> Option<(String, Tree)> {
+    let archive = git::resolve(context, &earlier_revision(context, its)?).ok()?.pop()?.archive;
+    Some((hash::sha256(&archive), Tree::from_archive(&archive).ok()?))
+}
+
 /// With none of our fixes.
 pub(super) fn source_of(context: &Context, donor: &Donor, source: &Source) -> Result<Tree> {
     let forms = earlier_forms(context, source)?;
@@ -73,7 +83,9 @@ pub(super) fn source_of(context: &Context, donor: &Donor, source: &Source) -> Re
     let found = match forms.iter().find(|form| is_its(form)) {
         Some(form) => Some(form.clone()),
         None if is_of_release => Some(release(context, source, forms)?),
-        None => release(context, source, forms).ok().filter(is_its),
+        None => earlier_commit(context, &its)
+            .filter(is_its)
+            .or_else(|| release(context, source, forms).ok().filter(is_its)),
     };
     let Some((_, tree)) = found else {
         let why = format!(
@@ -88,5 +100,5 @@ pub(super) fn source_of(context: &Context, donor: &Donor, source: &Source) -> Re
         let why = || format!("it has the patch {}, which is not at hand to compare with", record.file_name());
         patch.cloned().ok_or_else(|| unfit(why(), "give that patch to this build too"))
     });
-    source::with_users_patches(context, &tree, &patches.collect::<Result<Vec<_>>>()?)
+    Ok(source::with_users_patches(context, &tree, patches.collect::<Result<_>>()?)?.0)
 }

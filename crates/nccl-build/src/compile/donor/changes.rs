@@ -54,8 +54,8 @@ fn without_suffix(bytes: &[u8]) -> Vec<u8> {
 pub(super) struct Changes<'a> {
     ours: &'a Graph,
     base: &'a Graph,
-    /// What each file includes that has the same code in both.
-    same: BTreeMap<String, Vec<Option<String>>>,
+    /// For each file that was looked at: what it includes in either tree, and how it has changed.
+    seen: BTreeMap<String, (Vec<Option<String>>, Option<String>)>,
 }
 
 pub(super) fn shown(path: &str) -> String {
@@ -68,36 +68,52 @@ pub(super) fn shown(path: &str) -> String {
 
 impl<'a> Changes<'a> {
     pub fn new(ours: &'a Graph, base: &'a Graph) -> Self {
-        Self { ours, base, same: BTreeMap::new() }
+        Self { ours, base, seen: BTreeMap::new() }
     }
 
-    fn includes_of(&mut self, path: &str) -> Result<Option<&[Option<String>]>, String> {
-        if !self.same.contains_key(path) {
-            let bytes = match (self.ours.files.0.get(path), self.base.files.0.get(path)) {
-                (None, None) => return Ok(None),
-                (Some(ours), Some(base))
-                    if ours == base || code(&without_suffix(ours)) == code(&without_suffix(base)) =>
-                {
-                    ours
-                }
-                (Some(_), Some(_)) => return Err(format!("{} has changed", shown(path))),
-                (Some(_), None) => return Err(format!("{} is new", shown(path))),
-                (None, Some(_)) => return Err(format!("{} is gone", shown(path))),
-            };
-            let has_suffix = |text: &[u8]| {
-                files::contains(text, SUFFIX) && tokens::of(text).iter().any(|token| token.text == SUFFIX)
-            };
-            if has_suffix(&without_suffix(bytes)) {
-                return Err(format!("{} uses {SUFFIX}, which may differ", shown(path)));
-            }
-            self.same.insert(path.into(), includes::named_in(bytes));
+    /// Returns whether either tree has it.
+    fn look_at(&mut self, path: &str) -> Result<bool, String> {
+        if self.seen.contains_key(path) {
+            return Ok(true);
         }
-        Ok(Some(&self.same[path]))
+        let both = [self.ours, self.base].map(|graph| graph.files.0.get(path));
+        let change = match both {
+            [None, None] => return Ok(false),
+            [Some(ours), Some(base)]
+                if ours == base || code(&without_suffix(ours)) == code(&without_suffix(base)) =>
+            {
+                None
+            }
+            [Some(_), Some(_)] => Some("has changed"),
+            [Some(_), None] => Some("is new"),
+            [None, Some(_)] => Some("is gone"),
+        };
+        let texts = || both.iter().flatten().take(1 + usize::from(change.is_some()));
+        let has_suffix = |text: &[u8]| {
+            files::contains(text, SUFFIX)
+                && tokens::of(&without_suffix(text)).iter().any(|token| token.text == SUFFIX)
+        };
+        if texts().any(|text| has_suffix(text)) {
+            return Err(format!("{} uses {SUFFIX}, which may differ", shown(path)));
+        }
+        let names = texts().flat_map(|text| includes::named_in(text)).collect();
+        self.seen.insert(path.into(), (names, change.map(|change| format!("{} {change}", shown(path)))));
+        Ok(true)
     }
 
-    /// Whatever it includes.
-    pub fn same_file(&mut self, path: &str) -> Result<(), String> {
-        self.includes_of(path).map(drop)
+    /// The first change to one of these files, whatever they include.
+    pub fn first_change<'p>(
+        &mut self,
+        paths: impl IntoIterator<Item = &'p String>,
+    ) -> Result<Option<String>, String> {
+        for path in paths {
+            if self.look_at(path)?
+                && let (_, Some(change)) = &self.seen[path]
+            {
+                return Ok(Some(change.clone()));
+            }
+        }
+        Ok(None)
     }
 
     pub fn same_flags(ours: &Step, base: &Step) -> Result<(), String> {
@@ -115,7 +131,7 @@ impl<'a> Changes<'a> {
         if is_same { Ok(()) } else { Err(added.or(gone).unwrap_or("its command has changed".into())) }
     }
 
-    /// The files that the compiles of `sources` may read, or the first difference in those or in the flags.
+    /// The files that the compiles of `sources` may read, or a difference that no compiler can rule out.
     pub fn read_by(&mut self, sources: &[&str]) -> Result<BTreeSet<String>, String> {
         let (mut waiting, mut folders) = (Vec::new(), BTreeSet::new());
         for source in sources {
@@ -134,10 +150,10 @@ impl<'a> Changes<'a> {
         }
         let mut read = BTreeSet::new();
         while let Some(path) = waiting.pop() {
-            let Some(names) = self.includes_of(&path)?.filter(|_| !read.contains(&path)).map(<[_]>::to_vec)
-            else {
+            if read.contains(&path) || !self.look_at(&path)? {
                 continue;
-            };
+            }
+            let names = &self.seen[&path].0;
             let nearby = path.rsplit_once('/').unwrap_or_default().0;
             for name in names {
                 let places = folders.iter().map(String::as_str).chain([nearby]);
@@ -145,8 +161,14 @@ impl<'a> Changes<'a> {
                     Some(name) if name.starts_with('/') => {
                         return Err(format!("{name} is outside the source"));
                     }
-                    Some(name) => waiting.extend(places.filter_map(|folder| from_root(&name, folder))),
-                    None => waiting.extend(self.ours.files.0.keys().filter(|name| !is_source(name)).cloned()),
+                    Some(name) => waiting.extend(places.filter_map(|folder| from_root(name, folder))),
+                    None => waiting.extend(
+                        [self.ours, self.base]
+                            .iter()
+                            .flat_map(|graph| graph.files.0.keys())
+                            .filter(|name| !is_source(name))
+                            .cloned(),
+                    ),
                 }
             }
             read.insert(path);

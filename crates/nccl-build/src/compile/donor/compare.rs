@@ -2,13 +2,17 @@
 
 use std::{collections::BTreeSet, fmt::Display, path::Path};
 
+use super::ask;
 use super::changes::{Changes, shown};
 use super::library::{Donor, Module, unfit};
 use crate::compile::graph::{Graph, Role, Step, from_root};
 use crate::compile::passes::device::generated::{Definition, Form, Generated};
+use crate::compile::run::Runner;
 use crate::model::{Archs, HOST_ONLY, Harm, Pass, Recipe};
 use crate::source::{Fix, Outcome, Tree, tokens};
-use crate::{compile::passes::device::regroup, error::Result, files, settings::Context, tools::process};
+use crate::{
+    compile::passes::device::regroup, error::Result, files, hash, settings::Context, tools::process,
+};
 
 pub(super) const GENERIC: &str = "ncclDevKernel_Generic";
 
@@ -20,8 +24,10 @@ pub(crate) struct Build<'a> {
     /// Before any pass.
     pub graph: &'a Graph,
     pub cxx: &'a Path,
-    /// Of the work tree.
-    pub root: &'a Path,
+    pub runner: Runner<'a>,
+    pub jobs: usize,
+    /// Makes a step give the same each time.
+    pub adjust: Box<dyn Fn(&mut Step) + 'a>,
 }
 
 /// One of our fixes for wrong results that the donor lacks.
@@ -33,7 +39,7 @@ struct LackedFix {
 }
 
 pub(crate) struct Comparison<'a> {
-    pub(super) ours: &'a Graph,
+    pub(super) build: Build<'a>,
     /// The build of the donor's source with our fixes, as its build files describe it.
     pub(super) base: Graph,
     pub(super) modules: Vec<Module<'a>>,
@@ -127,7 +133,7 @@ fn hiding_header(build: &Build<'_>, base: &Graph) -> Result<Option<String>> {
         .flat_map(|path| folders.iter().filter_map(|folder| path.strip_prefix(folder)));
     let names: Vec<_> = names.filter(|name| files::is_plain(Path::new(name))).collect();
     let asked = |(place, name)| format!("#if __has_include(<{name}>)\n{place}\n#endif\n");
-    let question = build.root.join("run/headers.cc");
+    let question = build.runner.root.join("run/headers.cc");
     files::write_atomically(
         &question,
         names.iter().enumerate().map(asked).collect::<String>().as_bytes(),
@@ -135,7 +141,7 @@ fn hiding_header(build: &Build<'_>, base: &Graph) -> Result<Option<String>> {
     )?;
     let mut preprocess = process::command(build.context, build.cxx);
     preprocess
-        .current_dir(build.root.join("cuda"))
+        .current_dir(build.runner.root.join("cuda"))
         .args(["-E", "-P", "-Iinclude", "-Iinclude/cccl"])
         .arg(question);
     let found = process::output(&mut preprocess, "run `cargo nccl doctor`")?;
@@ -145,27 +151,23 @@ fn hiding_header(build: &Build<'_>, base: &Graph) -> Result<Option<String>> {
 
 impl<'a> Comparison<'a> {
     /// `objection` is a difference that the caller has found.
-    pub fn new(donor: &'a Donor, build: &Build<'a>, base: Graph, objection: Option<String>) -> Result<Self> {
-        let (Build { context, recipe, .. }, its) = (build, donor.recipe());
+    pub fn new(donor: &'a Donor, build: Build<'a>, base: Graph, objection: Option<String>) -> Result<Self> {
+        let (Build { context, recipe, .. }, its) = (&build, donor.recipe());
         let is_inside = |folder: &String| {
-            ["source".as_ref(), "build".as_ref(), "cuda".as_ref(), build.root]
+            ["source".as_ref(), "build".as_ref(), "cuda".as_ref(), build.runner.root]
                 .iter()
                 .any(|top| Path::new(folder).starts_with(top))
         };
         let objection = other_input(recipe, &its, &context.settings.tools.environment.passed)
             .or(objection)
             .or(searched(&base).iter().find(|folder| !is_inside(folder)).map(read_outside))
-            .or(hiding_header(build, &base)?);
+            .or(hiding_header(&build, &base)?);
         let fp8_multimem = build.archs.fp8_multimem(recipe.cuda_release()).0.gencode();
         let gencode = recipe.gencode.iter().chain(&recipe.fp8_multimem_gencode).chain(&fp8_multimem);
         let modules = donor.modules(&Vec::from_iter(gencode.map(String::as_str)))?;
-        let comparison = Self {
-            ours: build.graph,
-            base,
-            modules,
-            lacked_fixes: lacked_fixes(&donor.source, &its),
-            objection,
-        };
+        let recipe = *recipe;
+        let comparison =
+            Self { build, base, modules, lacked_fixes: lacked_fixes(&donor.source, &its), objection };
 
         let (major, minor) = donor.cuda_release();
         if let Some(file) = comparison.split_by([(major, minor), recipe.cuda_release()]) {
@@ -175,9 +177,7 @@ impl<'a> Comparison<'a> {
             );
             return Err(unfit(
                 why,
-                format!(
-                    "use a toolkit nearer to CUDA {major}.{minor}; `cargo nccl toolchain list` shows some"
-                ),
+                format!("run `cargo nccl toolchain install {major}.{minor}`, and name no other toolkit"),
             ));
         }
         let is_selected = donor.manifest.as_ref().is_some_and(|manifest| manifest.report.has(Pass::Select));
@@ -248,6 +248,7 @@ impl<'a> Comparison<'a> {
             .map(|path| shown(path))
     }
 
+    /// The error says what differs. For a source of symmetric kernels, to ask nvcc would cost more than to compile it.
     pub(super) fn is_unchanged(
         &self,
         changes: &mut Changes<'_>,
@@ -260,9 +261,25 @@ impl<'a> Comparison<'a> {
             (is_symmetric || !fix.is_for_symmetric)
                 && read.iter().any(|path| fix.files.contains(path.rsplit('/').next().unwrap_or_default()))
         };
-        self.lacked_fixes
-            .iter()
-            .find(reaches)
-            .map_or(Ok(()), |fix| Err(format!("the donor lacks our fix {}", fix.name)))
+        match (changes.first_change(&read)?, self.lacked_fixes.iter().find(reaches)) {
+            (Some(change), _) if is_symmetric => return Err(change),
+            (_, Some(fix)) => return Err(format!("the donor lacks our fix {}", fix.name)),
+            (None, None) => return Ok(()),
+            (Some(_), None) => {}
+        }
+        let mut doubted = Vec::new();
+        for source in BTreeSet::from_iter(sources) {
+            let read = changes.read_by(&[source])?;
+            doubted.extend(self.build.graph.compiling(source).zip(changes.first_change(&read)?));
+        }
+        let texts = read.iter().flat_map(|path| {
+            [self.build.graph, &self.base].map(|graph| graph.files.0.get(path).map(|text| hash::sha256(text)))
+        });
+        ask::gives_same_code(
+            &self.build,
+            &self.base,
+            &doubted,
+            &hash::of_debug((&read, Vec::from_iter(texts))),
+        )
     }
 }

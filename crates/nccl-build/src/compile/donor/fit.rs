@@ -72,7 +72,7 @@ fn check(donor: &Donor, ours: &Recipe) -> Result<()> {
     } else if major != ours.cuda_release().0 {
         let why =
             format!("it was built with CUDA {major}.{minor}, and this toolkit is {}", ours.cuda_version);
-        (why, format!("use a toolkit of CUDA {major}, which `cargo nccl toolchain install` brings"))
+        (why, format!("use a toolkit of CUDA {major}: run `cargo nccl toolchain install {major}.{minor}`"))
     } else if shaping(&its) != shaping(ours) {
         let why = format!("its options are {}, and this build's are {}", options(&its), options(ours));
         (why, "give the same in NCCL_SRC_OPTIONS".into())
@@ -87,11 +87,6 @@ fn check(donor: &Donor, ours: &Recipe) -> Result<()> {
             its.build_system, ours.build_system
         );
         (why, format!("set NCCL_SRC_BUILD_SYSTEM to {}", its.build_system))
-    } else if let Some(first) = its.donor {
-        (
-            format!("it has a donor of its own, {} with sha256 {:.12}", first.version, first.sha256),
-            "name that one".into(),
-        )
     } else {
         return Ok(());
     };

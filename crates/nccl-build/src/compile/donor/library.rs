@@ -1,9 +1,10 @@
 //! What the donor is, and the device code that it holds.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::Path};
 
 use super::file::{self, WHAT_TO_NAME, damaged};
 use crate::error::{Error, ErrorKind, Result};
+use crate::event::Events;
 use crate::model::{
     ArchList, Archs, BuildSystem, Dialect, DonorRecord, Kernels, Manifest, Recipe, identity,
     identity::logged_version, version,
@@ -36,10 +37,12 @@ pub(crate) fn unfit(why: impl Into<String>, fix: impl Into<String>) -> Error {
 
 impl Donor {
     pub fn requested(context: &Context) -> Result<Option<Self>> {
-        let Some(path) = &context.settings.donor else { return Ok(None) };
-        let read =
-            file::read(path, &context.events).and_then(|(bytes, manifest)| Self::parse(&bytes, manifest));
-        read.map(Some).map_err(|error| error.within(format!("{SETTING}, {}", path.display())))
+        context.settings.donor.as_deref().map(|path| Self::read(path, &context.events)).transpose()
+    }
+
+    pub fn read(path: &Path, events: &Events) -> Result<Self> {
+        let read = file::read(path, events).and_then(|(bytes, manifest)| Self::parse(&bytes, manifest));
+        read.map_err(|error| error.within(format!("{SETTING}, {}", path.display())))
     }
 
     fn parse(library: &[u8], manifest: Option<Manifest>) -> Result<Self> {
@@ -73,7 +76,9 @@ impl Donor {
         if archs.is_empty() {
             return Err(Error::new("it has no machine code, and PTX cannot be taken", "name another"));
         }
-        let record = DonorRecord { version: logged.into(), sha256: hash::sha256(library) };
+        let its_own = manifest.as_ref().and_then(|manifest| manifest.plan.donor.clone());
+        let first = its_own.map(|own| own.first.clone().unwrap_or(Box::new(own)));
+        let record = DonorRecord { version: logged.into(), sha256: hash::sha256(library), first };
         Ok(Self {
             record,
             manifest,

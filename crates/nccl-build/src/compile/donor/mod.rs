@@ -1,5 +1,6 @@
 //! The donor: a library of the same release, whose device code a build takes in place of compiling it.
 
+mod ask;
 mod base;
 mod changes;
 mod compare;
@@ -8,5 +9,6 @@ mod fit;
 mod library;
 mod take;
 
+pub(crate) use base::earlier_revision;
 pub(crate) use compare::{Build, Comparison, read_outside};
 pub(crate) use library::{Donor, unfit};

@@ -59,21 +59,21 @@ impl Comparison<'_> {
         graph: &mut Graph,
         generated: &mut Generated,
     ) -> Result<Vec<String>, String> {
-        let (ours, its) = (Generated::read(self.ours)?, Generated::read(&self.base)?);
-        let sources = sources_of_collectives(self.ours, &ours);
-        self.is_unchanged(
-            changes,
-            &[sources_of_collectives(&self.base, &its), sources.clone()].concat(),
-            false,
-        )?;
-        changes.same_file(&ours.host_table)?;
+        let (ours, its) = (Generated::read(self.build.graph)?, Generated::read(&self.base)?);
+        let sources = sources_of_collectives(self.build.graph, &ours);
+        changes.first_change([&ours.host_table])?.map_or(Ok(()), Err)?;
         Changes::same_flags(
-            &Collectives::find(self.ours, &ours)?.link,
+            &Collectives::find(self.build.graph, &ours)?.link,
             &Collectives::find(&self.base, &its)?.link,
         )?;
         let mut collectives = Collectives::find(graph, generated)?;
         let definitions = collectives.files.iter().flat_map(|file| &file.definitions);
         let module = &self.modules[self.module_with(GENERIC, definitions, &collectives.link)?];
+        self.is_unchanged(
+            changes,
+            &[sources_of_collectives(&self.base, &its), sources.clone()].concat(),
+            false,
+        )?;
         let fatbin = add_fatbin(graph, module, &collectives.link);
 
         // Only the host's side of the generic kernel's source is kept, so one architecture is enough.
@@ -121,7 +121,7 @@ impl Comparison<'_> {
             Ok(generated) => generated,
             Err(why) => return vec![record(COLLECTIVES, Err(why))],
         };
-        let changes = &mut Changes::new(self.ours, &self.base);
+        let changes = &mut Changes::new(self.build.graph, &self.base);
         let (mut new_graph, mut rest) = (graph.clone(), generated.clone());
         let others = self.collectives(changes, &mut new_graph, &mut rest);
         if others.is_ok() {

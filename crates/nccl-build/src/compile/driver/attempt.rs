@@ -1,5 +1,6 @@
 //! One try at a build, up to where compilers run. Here, and nowhere else, the product decides which stages run.
 
+use super::alias;
 use super::fallback::{Approach, Outcome, Setback};
 use super::lower::{self, Steps};
 use super::outputs::{self, Package};
@@ -69,8 +70,9 @@ impl Attempt {
             }
             (Product::Linux { donor }, None) => {
                 let prepared = prepare().with_inventory(&Kernels::all(), &request.archs);
-                let (steps, report, built) =
+                let (mut steps, report, built) =
                     lower::library(workspace, approach, &prepared, donor.as_ref(), &[])?;
+                alias::add(&mut steps.lowered);
                 let may_filter = donor.is_none()
                     && request.recipe.build_system == BuildSystem::Make
                     && prepared.hooked.is_ok();

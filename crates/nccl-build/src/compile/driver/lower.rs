@@ -7,7 +7,7 @@ use crate::compile::describe::{Description, Undescribed};
 use crate::compile::donor::{Comparison, Donor, unfit};
 use crate::compile::graph::{Graph, Kind, Role, Step};
 use crate::compile::passes::{device, host};
-use crate::compile::{describe, donor, passes::device::cubins, prepare::Prepared, workspace::Workspace};
+use crate::compile::{describe, donor, passes::device::regroup, prepare::Prepared, workspace::Workspace};
 use crate::model::{Kernels, Pass, Report, Words};
 use crate::source::Tree;
 
@@ -49,7 +49,7 @@ fn barred_by(Workspace { context, request, recipe, .. }: &Workspace<'_>) -> BTre
     let cxx_flags = recipe.flags.cxx.iter().chain(&settings.flags.cxx).map(String::as_str);
     let flag = host::flag_that_changes_text(cxx_flags, &Words::default()).map(|flag| format!("flag {flag}"));
     let variable = settings.tools.environment.passed.first().map(|name| format!("variable {name}"));
-    let nvcc_flag = settings.flags.nvcc().find(|flag| cubins::changes_images(flag));
+    let nvcc_flag = settings.flags.nvcc().find(|flag| regroup::changes_images(flag));
     let with_cache = "a compiler cache keeps nothing that was compiled with one";
     let reasons = [
         (Pass::Cubins, launchers.nvcc.as_ref().map(|_| "not every compiler cache takes a cubin".to_owned())),
@@ -90,9 +90,11 @@ fn compare<'a>(
         archs: &request.archs,
         graph: &ours.described,
         cxx: &workspace.commands.cxx,
-        root: &workspace.tree.root,
+        runner: workspace.runner(&Tree::default())?,
+        jobs: workspace.jobs,
+        adjust: Box::new(|step| workspace.commands.adjust(step)),
     };
-    Ok(Comparison::new(donor, &build, base, link.or(outside))?)
+    Ok(Comparison::new(donor, build, base, link.or(outside))?)
 }
 
 /// The steps of a library, what became of each pass, and the kernels that the library will hold.
@@ -126,13 +128,15 @@ pub(super) fn library(
     };
     let device::Improved { mut graph, mut records, modules, selected } =
         device::improve(&steps.described, &options, take);
+    drop(comparison);
     records.extend(host::improve(&mut graph, workspace.source, &recipe.version, &barred));
     graph.steps.iter_mut().for_each(|step| workspace.commands.adjust(step));
 
+    let cpu_minutes = (graph.steps.iter().map(Step::cost).sum::<f64>() / 60.0).ceil() as u32;
     let (built, selected) = selected.unzip();
     let untaken = modules.first().and_then(|collectives| match collectives.taken {
         true => recipe.debug_info.then(|| "device code that is taken gets no line numbers".into()),
-        false => Some(format!("the collectives are compiled and not taken, since {}", collectives.reason)),
+        false => Some(format!("the collectives are compiled and not taken, since {}; the build takes about {cpu_minutes} CPU minutes", collectives.reason)),
     });
     let calls = Vec::from_iter(selected.iter().flat_map(|selected| selected.unknown_calls.clone())).join(" ");
     let unknown = format!("no selection can name these calls of this source, so they are built: {calls}");
@@ -141,6 +145,13 @@ pub(super) fn library(
         .chain((!calls.is_empty() && !kernels.has_every_call()).then_some(unknown))
         .collect();
     let function_counts = selected.map(|selected| selected.function_counts);
-    let report = Report { passes: records, modules, function_counts, warnings, fixes: Vec::new() };
+    let report = Report {
+        passes: records,
+        modules,
+        function_counts,
+        cpu_minutes: Some(cpu_minutes),
+        warnings,
+        fixes: Vec::new(),
+    };
     Ok((Steps { lowered: graph, ..steps }, report, built.unwrap_or_else(Kernels::all)))
 }

@@ -1,5 +1,6 @@
 //! Puts the stages together, and tries a build until it gives a library, or until nothing is left to do without.
 
+mod alias;
 mod attempt;
 mod bitcode;
 pub(crate) mod database;

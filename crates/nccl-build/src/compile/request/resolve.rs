@@ -163,7 +163,10 @@ impl Request {
         let kernels =
             checks.run("kernels", || product::asked_kernels(settings, donor.as_ref()), Kernels::to_string);
 
-        let find = || Toolkit::fitting(context, donor.as_ref().map(Donor::cuda_release)).map_err(tool);
+        let find = || {
+            Toolkit::fitting(context, donor.as_ref().map(Donor::cuda_release).or(settings.carried.cuda))
+                .map_err(tool)
+        };
         let toolkit = checks.run("nvcc", find, Toolkit::to_string);
         let find = || {
             let support = toolkit.iter().next().map(|toolkit| toolkit.support(context)).transpose()?;

@@ -12,7 +12,8 @@ use crate::store::{Cache, WORK_KEY_LENGTH, inputs};
 use crate::tools::paths;
 use crate::{compile::request::Request, files, hash, platform, settings::Context, source::Tree};
 
-const OWN_NAMES: &str = "source build cuda builtin run links logs objects checked described stand-ins";
+const OWN_NAMES: &str =
+    "source build cuda builtin run links logs objects checked compared described stand-ins";
 
 /// Each has a tree of its own, so that a plan never waits for a build.
 #[derive(Clone, Copy, Debug, PartialEq)]

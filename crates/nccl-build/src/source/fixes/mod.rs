@@ -54,7 +54,12 @@ impl Fix {
     }
 
     pub fn record(&self) -> PatchRecord {
-        PatchRecord { name: self.name.to_owned(), sha256: hash::sha256(self.text.as_bytes()), file: None }
+        PatchRecord {
+            name: self.name.to_owned(),
+            sha256: hash::sha256(self.text.as_bytes()),
+            file: None,
+            by_tokens: false,
+        }
     }
 
     /// The scope and the value of each line with this name.

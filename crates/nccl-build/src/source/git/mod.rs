@@ -1,12 +1,18 @@
 //! The source of one commit, fetched by the user's own git and kept as an archive.
 
+mod cause;
+mod checkout;
 mod picks;
 mod pull_request;
+mod records;
 mod repository;
+mod work_tree;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
+pub(crate) use checkout::checkout;
+pub(crate) use records::repositories_of;
 use repository::Repository;
 
 use super::fetch;
@@ -26,13 +32,8 @@ pub(crate) struct Commit {
 }
 
 impl Commit {
-    /// Its id, and then a line for each pick.
     fn write_record(&self, folder: &Path) -> Result<()> {
-        let picks: String = self.picks.iter().map(|pick| format!("{} {}\n", pick.id, pick.subject)).collect();
-        files::write_if_changed(
-            &folder.join(record_name(&self.revision)),
-            format!("{}\n{picks}", self.id).as_bytes(),
-        )
+        records::write(folder, &self.revision, &self.id, &self.picks)
     }
 
     /// Returns the path of its archive.
@@ -44,11 +45,6 @@ impl Commit {
 
 fn archive_name(commit: &str) -> String {
     format!("nccl-git-{commit}.tar.gz")
-}
-
-/// The file that says which commit a name stood for.
-fn record_name(revision: &Revision) -> String {
-    format!("nccl-git-{:.12}.commit", hash::sha256(revision.to_string().as_bytes()))
 }
 
 /// The cache names an archive by a checksum, and that of a commit's is not known beforehand.
@@ -69,11 +65,8 @@ fn kept(context: &Context, revision: &Revision, id: &str) -> Option<Commit> {
 }
 
 fn recorded_in(context: &Context, folder: Option<PathBuf>, revision: &Revision) -> Option<Commit> {
-    let text = fs::read_to_string(folder?.join(record_name(revision))).ok()?;
-    let (id, picks) = text.split_once('\n').unwrap_or((&text, ""));
-    let picks = picks.lines().filter_map(|line| line.split_once(' '));
-    let picks = picks.map(|(id, subject)| Pick { id: id.into(), subject: subject.into() }).collect();
-    Some(Commit { picks, ..kept(context, revision, Some(id.trim()).filter(|id| is_commit(id))?)? })
+    let (id, picks) = records::read(&folder?, revision)?;
+    Some(Commit { picks, ..kept(context, revision, &id)? })
 }
 
 fn fetched(context: &Context, revision: &Revision) -> Result<Commit> {
@@ -81,7 +74,10 @@ fn fetched(context: &Context, revision: &Revision) -> Result<Commit> {
     let repository = Repository::new(context, revision)?;
     let (id, picks) = match revision.picks.is_empty() {
         true => (repository.fetch_one(&revision.name, false)?, Vec::new()),
-        false => picks::apply(&repository)?,
+        false => {
+            let applied = picks::apply(&repository)?;
+            applied.conflict.map_or(Ok((applied.id, applied.picks)), Err)?
+        }
     };
     Ok(Commit { archive: repository.archive(&id)?, id, picks, revision: revision.clone() })
 }
@@ -89,6 +85,7 @@ fn fetched(context: &Context, revision: &Revision) -> Result<Commit> {
 /// The commit that `revision` names. If it has picks, the commit that they make of it comes second.
 pub(crate) fn resolve(context: &Context, revision: &Revision) -> Result<Vec<Commit>> {
     let named = resolve_one(context, &revision.at(&revision.name))?;
+    records::note_repositories(&context.settings, &named.id, revision);
     let on_top = Revision { name: named.id.clone(), ..revision.clone() };
     let picked = (!revision.picks.is_empty()).then(|| resolve_one(context, &on_top)).transpose()?;
     Ok([named].into_iter().chain(picked).collect())
@@ -97,7 +94,7 @@ pub(crate) fn resolve(context: &Context, revision: &Revision) -> Result<Vec<Comm
 /// A name is asked for anew each time. Only where that cannot be done does an earlier answer count.
 fn resolve_one(context: &Context, revision: &Revision) -> Result<Commit> {
     let (settings, events, name) = (&context.settings, &context.events, revision.name.to_lowercase());
-    let records = settings.cache_dir.as_deref().map(|folder| Cache::at(folder).revisions());
+    let records = records::in_cache(settings);
     let earlier = || {
         settings
             .source
@@ -105,7 +102,7 @@ fn resolve_one(context: &Context, revision: &Revision) -> Result<Commit> {
             .iter()
             .find_map(|folder| recorded_in(context, Some(folder.clone()), revision))
     };
-    let is_fixed = is_commit(&name) && revision.picks.iter().all(|pick| is_commit(pick));
+    let is_fixed = is_commit(&name) && revision.picks.iter().all(|pick| pick.split("..").all(is_commit));
     let known = || match revision.picks.is_empty() {
         true => kept(context, revision, &name),
         false => earlier().or_else(|| recorded_in(context, records.clone(), revision)),
@@ -120,7 +117,7 @@ fn resolve_one(context: &Context, revision: &Revision) -> Result<Commit> {
             let unavailable = || {
                 Error::new(
                     format!("{revision} is needed, but the build is offline and has no copy"),
-                    "run `cargo nccl vendor` with the same --git, --rev and --pick where there is a network",
+                    "run `cargo nccl vendor` with the same source where there is a network",
                 )
             };
             (recorded_in(context, records, revision).ok_or_else(unavailable)?, ", as it was last fetched")
@@ -143,6 +140,7 @@ fn resolve_one(context: &Context, revision: &Revision) -> Result<Commit> {
         },
     };
     match &commit.picks[..] {
+        [] if !revision.picks.is_empty() => {}
         [] => events.phase("Resolved", format!("{} to commit {}{origin}", revision.name, commit.id)),
         picks => picks
             .iter()

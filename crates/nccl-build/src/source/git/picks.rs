@@ -2,19 +2,11 @@
 
 use std::fs;
 
-use super::{pull_request, repository::Repository};
+use super::work_tree::{Picked, WorkTree};
+use super::{cause, pull_request, records, repository::Repository};
 use crate::error::{Error, ErrorKind, Result};
+use crate::model::revision::{is_commit, on_a_page};
 use crate::{files, model::Pick};
-
-/// With these, the same picks give the same commit, and so the same archive.
-const FIXED_NAMES: [(&str, &str); 6] = [
-    ("GIT_COMMITTER_NAME", "nccl-src"),
-    ("GIT_COMMITTER_EMAIL", ""),
-    ("GIT_COMMITTER_DATE", "1000000000 +0000"),
-    ("GIT_AUTHOR_NAME", "nccl-src"),
-    ("GIT_AUTHOR_EMAIL", ""),
-    ("GIT_AUTHOR_DATE", "1000000000 +0000"),
-];
 
 /// What one `git cherry-pick` applies.
 struct Change {
@@ -31,7 +23,13 @@ fn refused(cause: String, fix: impl Into<String>) -> Error {
 /// A name may end in steps back, as in `main~2`.
 fn commit_named(repository: &Repository<'_>, name: &str) -> Result<String> {
     let (name, steps) = name.split_at(name.find(['~', '^']).unwrap_or(name.len()));
-    let id = repository.fetch_one(name, true)?;
+    // A commit's id means the same in any repository, so one that an earlier pick came from may give it.
+    let others = records::repositories_of(&repository.context.settings, &repository.revision.name)
+        .into_iter()
+        .filter(|_| is_commit(name));
+    let mut elsewhere =
+        others.filter_map(|url| repository.at(repository.folder.clone(), url).fetch_one(name, true).ok());
+    let id = repository.fetch_one(name, true).or_else(|error| elsewhere.next().ok_or(error))?;
     let is_missing =
         |_| refused(format!("{name}{steps} names no commit"), "correct the pick, or deepen a shallow clone");
     repository.id_of(&format!("{id}{steps}")).map_err(is_missing)
@@ -65,7 +63,7 @@ fn described(repository: &Repository<'_>, id: &str) -> Result<Pick> {
         return Err(refused(cause, "run `git fetch --unshallow` in it"));
     }
     let subject = repository.git(&["log", "--max-count=1", "--no-show-signature", "--format=%s", id])?;
-    Ok(Pick { id: id.into(), subject })
+    Ok(Pick { id: id.into(), subject, ..Pick::default() })
 }
 
 fn changes_between(repository: &Repository<'_>, name: &str, base: &str, tip: &str) -> Result<Vec<Change>> {
@@ -85,7 +83,10 @@ fn changes_between(repository: &Repository<'_>, name: &str, base: &str, tip: &st
             "pick a narrower range",
         )
     };
-    Ok(vec![Change { commits, start: Some(start.ok_or_else(tangled)?) }])
+    let start = start.ok_or_else(tangled)?;
+    let commits =
+        commits.into_iter().map(|commit| Pick { range: Some(format!("{start}..{tip}")), ..commit }).collect();
+    Ok(vec![Change { commits, start: Some(start) }])
 }
 
 fn changes_of(repository: &Repository<'_>, name: &str) -> Result<Vec<Change>> {
@@ -107,40 +108,74 @@ fn changes_of(repository: &Repository<'_>, name: &str) -> Result<Vec<Change>> {
     }
 }
 
-/// Returns the id of the last new commit, and what was picked.
-pub(super) fn apply(repository: &Repository<'_>) -> Result<(String, Vec<Pick>)> {
-    repository.fetch_all()?;
-    let (start, mut changes) = (repository.fetch_one(&repository.revision.name, true)?, Vec::new());
-    for name in &repository.revision.picks {
-        changes.extend(changes_of(repository, name)?);
+/// A page's address names its own repository, in which a pull request's number means another than in ours.
+fn changes_on_page(repository: &Repository<'_>, url: &str, name: &str) -> Result<Vec<Change>> {
+    let is_ours = repository.revision.url.trim_end_matches('/').trim_end_matches(".git") == url;
+    if is_ours || is_commit(name) && repository.id_of(name).is_ok() {
+        return changes_of(repository, name);
     }
-    let files = repository.folder.join("files");
-    files::create_dir(&files)?;
-    // The user's hooks, keys and merge settings have no say here.
-    let git = |arguments: &[&str]| {
-        let mut git = repository.command();
-        git.env("HOME", &repository.folder)
-            .env("XDG_CONFIG_HOME", &repository.folder)
-            .env("GIT_CONFIG_NOSYSTEM", "1");
-        git.env_remove("GIT_CONFIG_GLOBAL")
-            .env_remove("GIT_CONFIG_COUNT")
-            .env_remove("GIT_CONFIG_PARAMETERS");
-        let printed =
-            repository.run(git.envs(FIXED_NAMES).current_dir(&files).arg("--work-tree=.").args(arguments))?;
-        Ok::<_, Error>(String::from_utf8_lossy(&printed).trim().to_owned())
-    };
-    git(&["checkout", "--quiet", "--force", "--detach", &start])?;
-    for Change { commits, start } in &changes {
-        let Pick { id, subject } = commits.last().expect("a change has a commit");
-        let whole = |start: &String| git(&["commit-tree", "-p", start, "-m", id, &format!("{id}^{{tree}}")]);
-        let commit = start.as_ref().map_or(Ok(id.clone()), whole)?;
-        let options = ["--mainline=1", "--keep-redundant-commits", "--allow-empty-message"];
-        if let Err(error) = git(&[&["cherry-pick"], &options[..], &[&commit]].concat()) {
-            let conflicts = git(&["diff", "--name-only", "--diff-filter=U"])?.replace('\n', "\n  ");
-            let cause = format!("the pick {id:.12} ({subject}) has conflicts in:\n  {conflicts}");
-            let fix = "pick the commits that it needs before it, or resolve it in a clone and name that in NCCL_SRC_GIT";
-            return Err(if conflicts.is_empty() { error } else { refused(cause, fix) });
+    let other = repository.at(repository.folder.clone(), url.into());
+    let changes = other.fetch_all().and_then(|()| changes_of(&other, name))?;
+    repository.fetch_all().map(|()| changes)
+}
+
+pub(super) struct Applied {
+    /// Of the last new commit.
+    pub id: String,
+    pub picks: Vec<Pick>,
+    /// Why it stopped, and the commits from that one on.
+    pub conflict: Option<Error>,
+    pub left: Vec<String>,
+}
+
+pub(super) fn apply(repository: &Repository<'_>) -> Result<Applied> {
+    let (revision, events) = (&repository.revision, &repository.context.events);
+    repository.fetch_all()?;
+    let work = WorkTree { repository, folder: repository.folder.join("files") };
+    files::create_dir(&work.folder)?;
+    work.git(&["checkout", "--quiet", "--force", "--detach", &repository.fetch_one(&revision.name, true)?])?;
+    let mut waiting = Vec::new();
+    for (place, name) in revision.picks.iter().enumerate() {
+        let changes = on_a_page(name).map_or_else(
+            || changes_of(repository, name),
+            |(url, name)| changes_on_page(repository, url, &name),
+        )?;
+        for Change { commits, start } in changes {
+            let id = &commits.last().expect("a change has a commit").id;
+            let whole =
+                |start: String| work.git(&["commit-tree", "-p", &start, "-m", id, &format!("{id}^{{tree}}")]);
+            waiting.push((start.map_or(Ok(id.clone()), whole)?, commits, place < revision.carried));
         }
     }
-    Ok((repository.id_of("HEAD")?, changes.into_iter().flat_map(|change| change.commits).collect()))
+    let (mut picks, mut conflict, mut left) = (Vec::<Pick>::new(), None, Vec::new());
+    for (commit, commits, is_carried) in waiting {
+        let last @ Pick { id, subject, .. } = commits.last().expect("a change has a commit");
+        let there = format!("the pick {id:.12} ({subject}) is already in this source");
+        // The user may name again what the replaced library has.
+        let is_repeated = revision.carried > 0 && picks.iter().any(|pick| pick.id == *id);
+        let by_tokens = match (conflict.is_none() && !is_repeated).then(|| work.pick(&commit)).transpose()? {
+            None => {
+                left.extend((!is_repeated).then_some(commit));
+                continue;
+            }
+            Some(Picked::AlreadyThere { is_committed }) if is_carried => {
+                work.git(&["reset", "--quiet", "--hard", if is_committed { "HEAD^" } else { "HEAD" }])?;
+                events.phase("Dropped", format!("the pick {id:.12} ({subject}), which this source has"));
+                continue;
+            }
+            Some(Picked::AlreadyThere { is_committed: false }) => return Err(refused(there, "leave it out")),
+            Some(Picked::AlreadyThere { is_committed: true }) => {
+                events.warn(there);
+                false
+            }
+            Some(Picked::Conflicts(conflicts)) => {
+                conflict = Some(cause::of(&work, &commit, last, &conflicts)?);
+                left.push(commit);
+                continue;
+            }
+            Some(picked) => matches!(picked, Picked::ByTokens),
+        };
+        picks.extend(commits.into_iter().map(|pick| Pick { by_tokens, ..pick }));
+    }
+    Ok(Applied { id: repository.id_of("HEAD")?, picks, conflict, left })
 }

@@ -11,16 +11,17 @@ use crate::{files, settings::Context};
 /// A repository's own attributes could leave files out of the archive, or rewrite them.
 const AS_COMMITTED: &str = "* -export-ignore -export-subst -filter -ident -text -working-tree-encoding\n";
 
-/// It is removed when it is dropped.
 pub(super) struct Repository<'a> {
-    context: &'a Context,
-    pub revision: &'a Revision,
+    pub context: &'a Context,
+    pub revision: Revision,
     pub folder: PathBuf,
+    /// Then it is removed when it is dropped.
+    is_temporary: bool,
 }
 
 impl Drop for Repository<'_> {
     fn drop(&mut self) {
-        _ = files::remove(&self.folder);
+        _ = self.is_temporary.then(|| files::remove(&self.folder));
     }
 }
 
@@ -42,13 +43,28 @@ fn unknown_name(revision: &Revision, listed: &str) -> Option<Error> {
 }
 
 impl<'a> Repository<'a> {
-    pub fn new(context: &'a Context, revision: &'a Revision) -> Result<Self> {
+    pub fn new(context: &'a Context, revision: &Revision) -> Result<Self> {
         let name = format!("git-{}-{:?}", std::process::id(), std::thread::current().id());
-        let repository = Self { context, revision, folder: private_temporary_dir(context)?.join(name) };
+        let repository = Self {
+            context,
+            revision: revision.clone(),
+            folder: private_temporary_dir(context)?.join(name),
+            is_temporary: true,
+        };
         files::remove(&repository.folder)?;
         repository.git(&["init", "--quiet", "--bare", "--template="])?;
         files::write_atomically(&repository.folder.join("info/attributes"), AS_COMMITTED.as_bytes(), false)?;
         Ok(repository)
+    }
+
+    /// The repository in `folder`, which fetches from `url`.
+    pub fn at(&self, folder: PathBuf, url: String) -> Self {
+        Self {
+            context: self.context,
+            revision: Revision { url, ..self.revision.clone() },
+            folder,
+            is_temporary: false,
+        }
     }
 
     pub fn command(&self) -> Command {
@@ -76,8 +92,16 @@ impl<'a> Repository<'a> {
     }
 
     fn fetch(&self, option: &str, names: &[&str]) -> Result<String> {
-        let fetch =
-            ["fetch", "--quiet", "--no-tags", "--no-recurse-submodules", option, "--", &self.revision.url];
+        let fetch = [
+            "fetch",
+            "--quiet",
+            "--no-tags",
+            "--no-recurse-submodules",
+            "--prune",
+            option,
+            "--",
+            &self.revision.url,
+        ];
         self.git(&[&fetch, names].concat())
     }
 

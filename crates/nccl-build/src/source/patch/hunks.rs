@@ -4,6 +4,8 @@ use std::cmp::Reverse;
 
 use diffy::{Hunk, Line};
 
+use super::layout::{self, Fit};
+
 /// As in GNU patch.
 const MOST_FUZZ: usize = 2;
 
@@ -19,6 +21,11 @@ fn before<'a>(lines: &Lines<'a>) -> Vec<&'a str> {
 
 fn after<'a>(lines: &Lines<'a>) -> Vec<&'a str> {
     before(&lines.iter().map(Line::reverse).collect::<Vec<_>>())
+}
+
+/// The text of a hunk before and after, each with the context.
+pub(crate) fn sides(lines: &Lines<'_>) -> [String; 2] {
+    [before(lines).concat(), after(lines).concat()]
 }
 
 fn places(file: &[String], wanted: &[&str]) -> Vec<usize> {
@@ -107,16 +114,44 @@ pub(super) struct Patched {
     pub text: String,
     /// The number and line of each hunk that needed fuzz.
     pub fuzzed: Vec<(usize, usize)>,
+    pub by_tokens: bool,
     pub misfits: Vec<Misfit>,
 }
 
-pub(super) fn apply(text: &str, hunks: &[Hunk<'_, str>]) -> Patched {
-    let mut file: Vec<_> = text.split_inclusive('\n').map(str::to_owned).collect();
+/// A hunk that adds lines at its own edge still finds its context once they are there.
+fn has_added(file: &[String], start: usize, lines: &Lines<'_>) -> bool {
+    let (old, new) = (before(lines), after(lines));
+    new.len() > old.len()
+        && places(file, &new).iter().any(|at| (*at..=at + new.len() - old.len()).contains(&start))
+}
+
+/// Layout does not count in code. With `adds_once`, a hunk never adds its lines next to the same ones.
+pub(super) fn apply(text: &str, hunks: &[Hunk<'_, str>], is_code: bool, adds_once: bool) -> Patched {
+    let lines_of = |text: &str| Vec::from_iter(text.split_inclusive('\n').map(str::to_owned));
+    let (mut file, mut by_tokens) = (lines_of(text), false);
     let (mut fuzzed, mut misfits, mut offset) = (Vec::new(), Vec::new(), 0isize);
     for (hunk, number) in hunks.iter().zip(1..) {
         let range = hunk.old_range();
         let written = range.start().saturating_sub(usize::from(!range.is_empty()));
-        match place(&file, hunk.lines(), written.saturating_add_signed(offset)) {
+        let placed = place(&file, hunk.lines(), written.saturating_add_signed(offset));
+        let is_exact = placed
+            .as_ref()
+            .map_or_else(|misfit| misfit.is_applied, |(_, lines)| lines.len() == hunk.lines().len());
+        let [old, new] = sides(hunk.lines());
+        let placed = match (is_code && !is_exact).then(|| layout::apply(&file.concat(), &old, &new)) {
+            Some(Fit::Applied(text)) => {
+                (file, by_tokens) = (lines_of(&text), true);
+                continue;
+            }
+            Some(Fit::AlreadyThere) => {
+                Err(Misfit { why: "is already applied, in another layout".into(), is_applied: true })
+            }
+            _ => placed,
+        };
+        match placed {
+            Ok((start, lines)) if adds_once && has_added(&file, start, lines) => {
+                misfits.push(Misfit { why: format!("hunk #{number} is already applied"), is_applied: true })
+            }
             Ok((start, lines)) => {
                 fuzzed.extend((lines.len() < hunk.lines().len()).then_some((number, start + 1)));
                 offset = (start as isize).saturating_sub_unsigned(written) + replace(&mut file, start, lines);
@@ -124,5 +159,5 @@ pub(super) fn apply(text: &str, hunks: &[Hunk<'_, str>]) -> Patched {
             Err(misfit) => misfits.push(Misfit { why: format!("hunk #{number} {}", misfit.why), ..misfit }),
         }
     }
-    Patched { text: file.concat(), fuzzed, misfits }
+    Patched { text: file.concat(), fuzzed, by_tokens, misfits }
 }

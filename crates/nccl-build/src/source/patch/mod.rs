@@ -1,6 +1,8 @@
 //! Applies patches as git and diff write them.
 
 mod hunks;
+pub(crate) mod kept;
+pub(crate) mod layout;
 mod series;
 #[cfg(test)]
 mod tests;
@@ -10,9 +12,11 @@ use diffy::{
     patch_set::{FileMode, FileOperation, FilePatch, ParseOptions, PatchKind, PatchSet},
 };
 use hunks::Misfit;
+pub(crate) use hunks::sides;
 
 use super::{filter, tree::Tree};
 use crate::error::{Error, Result};
+use crate::model::endings::is_code;
 use crate::{event::Events, files, hash, model::PatchRecord, model::manifest::stays_inside};
 
 const REMAKE: &str = "make it again with `git diff` or `diff -u`, against this NCCL version";
@@ -23,6 +27,17 @@ pub(crate) struct Patch {
     pub name: String,
     /// With Unix line ends.
     pub text: String,
+    /// It comes from the library that is replaced.
+    pub is_carried: bool,
+    pub by_tokens: bool,
+}
+
+/// How a patch was applied.
+#[derive(Debug, Default)]
+pub(crate) struct Applied {
+    /// A line for each hunk that needed fuzz.
+    pub fuzzed: Vec<String>,
+    pub by_tokens: bool,
 }
 
 pub(crate) fn read_users(path: &std::path::Path, events: &Events) -> Result<Vec<Patch>> {
@@ -32,7 +47,12 @@ pub(crate) fn read_users(path: &std::path::Path, events: &Events) -> Result<Vec<
 impl Patch {
     pub fn record(&self) -> PatchRecord {
         let file = Some(files::name_of(std::path::Path::new(&self.name)));
-        PatchRecord { name: "user".into(), sha256: hash::sha256(self.text.as_bytes()), file }
+        PatchRecord {
+            name: "user".into(),
+            sha256: hash::sha256(self.text.as_bytes()),
+            file,
+            by_tokens: self.by_tokens,
+        }
     }
 
     fn users(name: String, mut text: String) -> Result<Self> {
@@ -42,7 +62,7 @@ impl Patch {
         if !text.ends_with('\n') {
             text.push('\n');
         }
-        let patch = Self { name, text };
+        let patch = Self { name, text, is_carried: false, by_tokens: false };
         patch.parse()?;
         Ok(patch)
     }
@@ -84,16 +104,27 @@ impl Patch {
         }
     }
 
-    /// Returns a line for each hunk that needed fuzz. After an error, `tree` is as it was.
-    pub fn apply(&self, tree: &mut Tree) -> Result<Vec<String>> {
-        let (changes, mut patched) = (self.parse()?, tree.clone());
-        let (mut fuzzed, mut misfits) = (Vec::new(), Vec::new());
-        for change in &changes {
-            match apply_change(change, &mut patched, &mut fuzzed) {
-                Ok(of_hunks) => misfits.extend(of_hunks),
-                Err(misfit) => misfits.push(misfit),
-            }
-        }
+    /// The tree with all that applies, and the rest.
+    fn tried_on(&self, tree: &Tree, adds_once: bool) -> Result<(Tree, Applied, Vec<Misfit>)> {
+        let (mut patched, mut applied) = (tree.clone(), Applied::default());
+        let misfits = |change| {
+            apply_change(change, &mut patched, &mut applied, adds_once).unwrap_or_else(|misfit| vec![misfit])
+        };
+        let changes = self.parse()?;
+        let misfits = changes.iter().flat_map(misfits).collect();
+        Ok((patched, applied, misfits))
+    }
+
+    /// Whether the tree has all that it changes.
+    pub fn is_in(&self, tree: &Tree) -> bool {
+        self.tried_on(tree, true).is_ok_and(|(patched, _, misfits)| {
+            patched == *tree && misfits.iter().all(|misfit| misfit.is_applied)
+        })
+    }
+
+    /// After an error, `tree` is as it was.
+    pub fn apply(&self, tree: &mut Tree) -> Result<Applied> {
+        let (patched, applied, misfits) = self.tried_on(tree, false)?;
         if !misfits.is_empty() {
             let are_applied = misfits.iter().all(|misfit| misfit.is_applied);
             let reasons: Vec<_> = misfits.into_iter().map(|misfit| misfit.why).collect();
@@ -108,7 +139,7 @@ impl Patch {
             });
         }
         *tree = patched;
-        Ok(fuzzed.iter().map(|hunk| format!("patch {} was applied with fuzz: {hunk}", self.name)).collect())
+        Ok(applied)
     }
 }
 
@@ -167,7 +198,8 @@ fn touches_only_unread_docs(change: &FilePatch<'_, str>, tree: &Tree) -> bool {
 fn apply_change(
     change: &FilePatch<'_, str>,
     tree: &mut Tree,
-    fuzzed: &mut Vec<String>,
+    applied: &mut Applied,
+    adds_once: bool,
 ) -> Result<Vec<Misfit>, Misfit> {
     if touches_only_unread_docs(change, tree) {
         return Ok(Vec::new());
@@ -179,7 +211,11 @@ fn apply_change(
             Ok(name) => (Some(name.clone()), Some(name)),
             // `diff -N` writes a new file as a change to an empty one.
             Err(_) if adds_to_nothing(change) => (None, Some(fresh(modified, tree)?)),
-            Err(why) => return Err(why.into()),
+            Err(why) => {
+                let name = moved(change, modified, tree).ok_or(why)?;
+                applied.by_tokens = true;
+                (Some(name.clone()), Some(name))
+            }
         },
         FileOperation::Rename { from, to } | FileOperation::Copy { from, to } => {
             (Some(existing(&[&format!("a/{from}")], tree)?), Some(fresh(&format!("b/{to}"), tree)?))
@@ -201,8 +237,10 @@ fn apply_change(
         PatchKind::Text(text) if text.hunks().is_empty() => (old.to_vec(), Vec::new()),
         PatchKind::Text(text) => {
             let old = str::from_utf8(old).map_err(|_| format!("{name} is not UTF-8 text"))?;
-            let patched = hunks::apply(old.trim_start_matches('\u{feff}'), text.hunks());
-            fuzzed.extend(
+            let patched =
+                hunks::apply(old.trim_start_matches('\u{feff}'), text.hunks(), is_code(&name), adds_once);
+            applied.by_tokens |= patched.by_tokens;
+            applied.fuzzed.extend(
                 patched.fuzzed.iter().map(|(hunk, line)| format!("{name}: hunk #{hunk} went to line {line}")),
             );
             let in_file = |misfit: Misfit| Misfit { why: format!("{name}: {}", misfit.why), ..misfit };
@@ -217,6 +255,18 @@ fn apply_change(
     }
     tree.0.extend(to.map(|to| (to, new.into())));
     Ok(misfits)
+}
+
+/// The one file of the same name in which each hunk has a place, with no fuzz.
+fn moved(change: &FilePatch<'_, str>, path: &str, tree: &Tree) -> Option<String> {
+    let (hunks, file_name) = (change.patch().as_text()?.hunks(), path.trim_end().rsplit('/').next());
+    let fits = |name: &&String| {
+        let patched = hunks::apply(&tree.text(name), hunks, true, false);
+        patched.fuzzed.is_empty() && patched.misfits.iter().all(|misfit| misfit.is_applied)
+    };
+    let mut found =
+        tree.0.keys().filter(|name| is_code(name) && name.rsplit('/').next() == file_name).filter(fits);
+    found.next().filter(|_| found.next().is_none()).cloned()
 }
 
 fn adds_to_nothing(change: &FilePatch<'_, str>) -> bool {

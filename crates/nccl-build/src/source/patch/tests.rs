@@ -110,7 +110,7 @@ fn fuzz_is_reported_and_needs_one_place() {
     let mut changed = tree(&[("src/a.cc", "zero\none\ntwo\n3\n")]);
 
     let printed = patch.apply(&mut changed).unwrap();
-    assert_eq!(printed, ["patch p was applied with fuzz: src/a.cc: hunk #1 went to line 2"]);
+    assert_eq!(printed.fuzzed, ["src/a.cc: hunk #1 went to line 2"]);
     assert_eq!(changed, tree(&[("src/a.cc", "zero\none\n2\n3\n")]));
     let error = patch.apply(&mut tree(&[("src/a.cc", "two\n3\ntwo\n")])).unwrap_err();
     assert!(error.problem().contains("more than one place"), "{error}");

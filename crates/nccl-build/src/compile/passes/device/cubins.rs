@@ -6,21 +6,13 @@
 use std::collections::BTreeSet;
 
 use super::generated::{self, File, Form, Generated};
+use super::regroup::changes_images;
 use super::{costs, regroup};
 use crate::compile::graph::{Graph, Kind, Step, Tool, Word, texts};
 use crate::model::Pass;
 
 /// Only the host's table names the kernels. If nvlink never sees that, it drops them as unused.
 pub(crate) const KEEP_KERNELS: &str = "-Xnvlink=--ignore-host-info";
-
-/// Whether an nvcc flag changes which images there are, or how they are linked.
-pub(crate) fn changes_images(flag: &str) -> bool {
-    let starts =
-        ["gencode", "generate-code", "arch", "gpu-", "code", "dlto", "lto", "dlink-time-opt", "device-debug"];
-    flag == "-G"
-        || flag.contains("-flto")
-        || flag.starts_with('-') && starts.iter().any(|start| flag.trim_start_matches('-').starts_with(start))
-}
 
 /// The host never sees the functions, and needs only a variable of the table's size. NCCL_CHECK_CUDACC is
 /// NCCL's own switch: the stubs see its headers as host code does, without the device API and <cuda/atomic>.

@@ -109,7 +109,7 @@ impl State<'_> {
             self.generated = Err(format!("{header} defines a device variable"));
         }
         let may_regroup = self.allowed(Pass::Regroup).map_err(|_| "it needs the pass regroup".to_owned());
-        let mut cubins = 0;
+        let (mut cubins, may_split) = (0, self.allowed(Pass::Cubins).is_ok());
         self.apply(Pass::Cubins, |graph, generated| {
             if are_collectives_taken {
                 return Ok("0 cubins, since the collectives are taken".into());
@@ -118,7 +118,7 @@ impl State<'_> {
             Ok(format!("{cubins} cubins"))
         });
         self.apply(Pass::Regroup, |graph, generated| {
-            Ok(format!("{} units", cubins + regroup::apply(graph, &generated.files)))
+            Ok(format!("{} units", cubins + regroup::apply(graph, &generated.files, may_split)))
         });
     }
 }

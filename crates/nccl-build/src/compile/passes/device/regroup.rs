@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::costs;
 use super::generated::{Definition, File, Form};
-use crate::compile::graph::{Graph, Step};
+use crate::compile::graph::{Graph, Kind, Step, Tool, Word};
 use crate::{model::Pass, model::archs::is_fp8_multimem};
 
 /// The most work in one unit. A build waits for its longest unit, and pays to parse headers for each.
@@ -28,6 +28,15 @@ pub(crate) fn arch_numbers(gencode: &[&str]) -> Vec<u32> {
         value.strip_prefix("arch=compute_")?.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
     };
     gencode.iter().filter_map(number).collect()
+}
+
+/// Whether an nvcc flag changes which images there are, or how they are linked.
+pub(crate) fn changes_images(flag: &str) -> bool {
+    let starts =
+        ["gencode", "generate-code", "arch", "gpu-", "code", "dlto", "lto", "dlink-time-opt", "device-debug"];
+    flag == "-G"
+        || flag.contains("-flto")
+        || flag.starts_with('-') && starts.iter().any(|start| flag.trim_start_matches('-').starts_with(start))
 }
 
 fn is_in_small_selections(definition: &Definition) -> bool {
@@ -133,9 +142,46 @@ impl Unit<'_> {
     }
 }
 
+/// The architectures of a source that is compiled in a step for each. So its unit can be as large as for one, and
+/// few units parse the headers.
+fn split_gencode(step: &Step, may_split: bool) -> Vec<&str> {
+    let gencode = step.gencode();
+    let is_plain = step.flags().all(|flag| flag.starts_with("-gencode=") || !changes_images(flag));
+    let splits = may_split
+        && is_plain
+        && step.is_whole()
+        && gencode.len() > 1
+        && gencode.iter().all(|value| value.contains(",code=sm_"));
+    if splits { gencode } else { Vec::new() }
+}
+
+/// The unit's object is for the first architecture, and the last step adds the images of the others.
+fn split(whole: Step, gencode: &[&str]) -> Vec<Step> {
+    let one = |(place, value): (usize, &&str)| {
+        let mut step = Step { output: format!("{}.{place}", whole.output), ..whole.clone() };
+        step.set_gencode(&[value]);
+        step.words
+            .iter_mut()
+            .filter(|word| place > 0 && **word == Word::Text("-c".into()))
+            .for_each(|word| *word = Word::Text("-fatbin".into()));
+        step
+    };
+    let mut steps: Vec<_> = gencode.iter().enumerate().map(one).collect();
+    let inputs = [&steps[0]].into_iter().chain(&steps).map(|step| Word::Input(step.output.clone())).collect();
+    steps.push(Step {
+        made_by: whole.made_by,
+        ..Step::of_device(Kind::InsertImages, Tool::Nvcc, inputs, whole.output)
+    });
+    steps
+}
+
 /// Returns how many units there are.
-pub(super) fn apply(graph: &mut Graph, files: &[File]) -> usize {
-    let units = pack(graph, files, |file| arch_numbers(&file.step.gencode()));
+pub(super) fn apply(graph: &mut Graph, files: &[File], may_split: bool) -> usize {
+    let archs_of = |file: &File| match split_gencode(&file.step, may_split)[..] {
+        [.., newest] => arch_numbers(&[newest]),
+        [] => arch_numbers(&file.step.gencode()),
+    };
+    let units = pack(graph, files, archs_of);
     let mut by_readers: BTreeMap<_, (BTreeSet<_>, Vec<_>)> = BTreeMap::new();
     for file in files {
         by_readers.entry(graph.readers(&file.step.output)).or_default().0.insert(file.step.output.clone());
@@ -143,11 +189,15 @@ pub(super) fn apply(graph: &mut Graph, files: &[File]) -> usize {
     for unit in &units {
         let step = unit.step(graph, |name| format!("build/units/{name}.cu.o"));
         by_readers.entry(graph.readers(&step.stands_for[0])).or_default().1.push(step.output.clone());
-        graph.steps.push(Step {
+        let step = Step {
             made_by: Some(Pass::Regroup),
             seconds: Some(unit.seconds + costs::HOST_PASS_SECONDS),
             ..step
-        });
+        };
+        match &split_gencode(&step, may_split)[..] {
+            [] => graph.steps.push(step),
+            gencode => graph.steps.extend(split(step.clone(), gencode)),
+        }
     }
     by_readers.values().for_each(|(old, new)| graph.replace(old, new));
     units.len()

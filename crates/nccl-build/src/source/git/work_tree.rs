@@ -1,0 +1,269 @@
+//! Cherry-picks one commit, and settles the conflicts that are only of layout or of a file's place.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use super::repository::Repository;
+use crate::error::Result;
+use crate::source::patch::{
+    self,
+    layout::{self, Fit},
+};
+use crate::source::{filter, tree::VERSION_FILE};
+use crate::{files, model::endings::is_code};
+
+/// With these, the same picks give the same commit, and so the same archive.
+const FIXED_NAMES: [(&str, &str); 6] = [
+    ("GIT_COMMITTER_NAME", "nccl-src"),
+    ("GIT_COMMITTER_EMAIL", ""),
+    ("GIT_COMMITTER_DATE", "1000000000 +0000"),
+    ("GIT_AUTHOR_NAME", "nccl-src"),
+    ("GIT_AUTHOR_EMAIL", ""),
+    ("GIT_AUTHOR_DATE", "1000000000 +0000"),
+];
+pub(super) const PICK: [&str; 4] =
+    ["cherry-pick", "--mainline=1", "--keep-redundant-commits", "--allow-empty-message"];
+
+/// A file whose conflict needs a person.
+pub(super) struct Conflict {
+    pub path: String,
+    /// The id of the file as the commit found it.
+    pub base: Option<String>,
+    /// This source has no such file.
+    pub is_absent: bool,
+    /// The code that the commit changes, and that has no one place here.
+    pub lacked: Vec<String>,
+}
+
+pub(super) enum Picked {
+    Clean,
+    ByTokens,
+    /// The source has the change. If git sees that by itself, there is an empty commit.
+    AlreadyThere {
+        is_committed: bool,
+    },
+    Conflicts(Vec<Conflict>),
+}
+
+pub(super) struct WorkTree<'a> {
+    pub repository: &'a Repository<'a>,
+    pub folder: PathBuf,
+}
+
+/// The text with all hunks in it, or the old side of each that has no place.
+fn merged(text: &str, hunks: &[[String; 2]]) -> Result<String, Vec<String>> {
+    let (mut text, mut lacked) = (text.to_owned(), Vec::new());
+    for [old, new] in hunks {
+        match layout::apply(&text, old, new) {
+            Fit::Applied(changed) => text = changed,
+            Fit::AlreadyThere => {}
+            Fit::Nowhere => lacked.push(old.clone()),
+        }
+    }
+    if lacked.is_empty() { Ok(text) } else { Err(lacked) }
+}
+
+/// The hunks that change code, with enough context to make `changed` of `base` and nothing else.
+pub(super) fn hunks_between(base: &str, changed: &str) -> Option<Vec<[String; 2]>> {
+    [3, 8].into_iter().find_map(|context| {
+        let diff = diffy::DiffOptions::new().set_context_len(context).create_patch(base, changed);
+        let mut hunks: Vec<_> = diff.hunks().iter().map(|hunk| patch::sides(hunk.lines())).collect();
+        hunks.retain(|[old, new]| !layout::is_same_code(old, new));
+        merged(base, &hunks).is_ok_and(|text| layout::is_same_code(&text, changed)).then_some(hunks)
+    })
+}
+
+impl WorkTree<'_> {
+    /// The user's hooks, keys and merge settings have no say here.
+    fn output(&self, arguments: &[&str]) -> Result<Vec<u8>> {
+        let (mut git, home) = (self.repository.command(), &self.repository.folder);
+        git.env("HOME", home).env("XDG_CONFIG_HOME", home).env("GIT_CONFIG_NOSYSTEM", "1");
+        git.env_remove("GIT_CONFIG_GLOBAL")
+            .env_remove("GIT_CONFIG_COUNT")
+            .env_remove("GIT_CONFIG_PARAMETERS");
+        git.envs(FIXED_NAMES).current_dir(&self.folder).args(["--work-tree=.", "--literal-pathspecs"]);
+        self.repository.run(git.args(arguments))
+    }
+
+    pub fn git(&self, arguments: &[&str]) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.output(arguments)?).trim().to_owned())
+    }
+
+    pub fn text_of(&self, object: &str) -> Option<String> {
+        String::from_utf8(self.output(&["cat-file", "blob", object]).ok()?).ok()
+    }
+
+    /// The one file to which a file of the commit's has moved, with the hunks in it. One that the commit's own tree
+    /// has too is only a sibling.
+    fn moved(&self, commit: &str, path: &str, hunks: &[[String; 2]]) -> Result<Option<(String, String)>> {
+        let names = |commit: &str| self.git(&["ls-tree", "-r", "-z", "--name-only", commit]);
+        let (ours, its) = (names("HEAD")?, names(commit)?);
+        let may_be_it = |name: &&str| {
+            Path::new(name).extension() == Path::new(path).extension()
+                && its.split('\0').all(|other| other != *name)
+        };
+        let changed = |name: &str| {
+            Some((name.to_owned(), merged(&fs::read_to_string(self.folder.join(name)).ok()?, hunks).ok()?))
+        };
+        let mut found = ours.split('\0').filter(may_be_it).filter_map(changed);
+        Ok(found.next().filter(|_| found.next().is_none()))
+    }
+
+    /// `stages` are the ids of the file: before the commit, here, and after the commit.
+    fn settle(&self, commit: &str, path: String, stages: [Option<String>; 3]) -> Result<Option<Conflict>> {
+        let [base, ours, theirs] = stages.each_ref().map(|id| self.text_of(id.as_ref()?));
+        let hunks = base
+            .zip(theirs)
+            .filter(|_| is_code(&path))
+            .and_then(|(base, theirs)| hunks_between(&base, &theirs));
+        let [base, is_here, _] = stages;
+        let conflict =
+            |lacked| Ok(Some(Conflict { path: path.clone(), base, is_absent: is_here.is_none(), lacked }));
+        let changed = match (hunks, ours) {
+            // None of these goes into the library, and a release keeps its number.
+            _ if path == VERSION_FILE || filter::is_left_out(&path) && !is_code(&path) => None,
+            (Some(hunks), _) if hunks.is_empty() => None,
+            (Some(hunks), Some(ours)) => match merged(&ours, &hunks) {
+                Ok(text) => Some((path.clone(), text)),
+                Err(lacked) => return conflict(lacked),
+            },
+            (Some(hunks), None) if is_here.is_none() => match self.moved(commit, &path, &hunks)? {
+                None => return conflict(hunks.into_iter().map(|[old, _]| old).collect()),
+                moved => moved,
+            },
+            _ => return conflict(Vec::new()),
+        };
+        self.git(
+            &[
+                if is_here.is_some() { &["checkout", "HEAD", "--"][..] } else { &["rm", "--force", "--"] },
+                &[&path],
+            ]
+            .concat(),
+        )?;
+        if let Some((name, text)) = changed {
+            files::write_if_changed(&self.folder.join(&name), text.as_bytes())?;
+            self.git(&["add", "--force", "--", &name])?;
+        }
+        Ok(None)
+    }
+
+    /// After git has stopped at `commit`. Returns the conflicts that are left, or nothing if there never was one.
+    pub fn settle_all(&self, commit: &str) -> Result<Option<Vec<Conflict>>> {
+        let mut unmerged = BTreeMap::<_, [Option<String>; 3]>::new();
+        for (fields, path) in
+            self.git(&["ls-files", "--unmerged", "-z"])?.split('\0').filter_map(|row| row.split_once('\t'))
+        {
+            if let [_, id, stage @ ("1" | "2" | "3")] = Vec::from_iter(fields.split(' '))[..] {
+                unmerged.entry(path.to_owned()).or_default()[usize::from(stage.as_bytes()[0] - b'1')] =
+                    Some(id.into());
+            }
+        }
+        let (had_any, left) = (
+            !unmerged.is_empty(),
+            unmerged.into_iter().map(|(path, stages)| self.settle(commit, path, stages)),
+        );
+        Ok(Some(left.filter_map(Result::transpose).collect::<Result<_>>()?).filter(|_| had_any))
+    }
+
+    fn is_in_history(&self, commit: &str) -> Result<bool> {
+        let mark = format!("--grep=(cherry picked from commit {commit})");
+        let is_ancestor = self.git(&["merge-base", "--is-ancestor", commit, "HEAD"]).is_ok();
+        Ok(is_ancestor
+            || !self.git(&["rev-list", "--max-count=1", "--fixed-strings", &mark, "HEAD"])?.is_empty())
+    }
+
+    /// Unless it makes a commit, it leaves the tree as it was.
+    pub fn pick(&self, commit: &str) -> Result<Picked> {
+        let differs = |arguments: &[&str]| self.git(&[&["diff", "--quiet"], arguments].concat()).is_err();
+        let picked = match self.git(&[&PICK[..], &[commit]].concat()) {
+            Ok(_) if differs(&["HEAD^", "HEAD"]) => Picked::Clean,
+            Ok(_) => return Ok(Picked::AlreadyThere { is_committed: true }),
+            Err(error) => {
+                let (is_there, conflicts) =
+                    (self.is_in_history(commit)?, self.settle_all(commit)?.ok_or(error)?);
+                if is_there || !conflicts.is_empty() || !differs(&["--cached", "HEAD"]) {
+                    self.git(&["reset", "--quiet", "--hard"])?;
+                    return Ok(if is_there || conflicts.is_empty() {
+                        Picked::AlreadyThere { is_committed: false }
+                    } else {
+                        Picked::Conflicts(conflicts)
+                    });
+                }
+                self.git(&["commit", "--allow-empty-message", "--reuse-message", commit])?;
+                Picked::ByTokens
+            }
+        };
+        if differs(&["HEAD^", "HEAD", "--", VERSION_FILE]) {
+            self.git(&["checkout", "HEAD^", "--", VERSION_FILE])?;
+            self.git(&["commit", "--amend", "--no-edit", "--allow-empty", "--allow-empty-message"])?;
+        }
+        Ok(picked)
+    }
+}
+
+#[cfg(all(test, unix))]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+    use crate::{compile::vendored_source, source::tokens};
+
+    /// The tokens of each directive, and of each run of code between two.
+    fn meaning(text: &str) -> Vec<String> {
+        let all = tokens::of(text.as_bytes());
+        let line = |line: &[tokens::Token<'_>]| {
+            let words = Vec::from_iter(line.iter().map(|token| token.text)).join(" ");
+            if line[0].text == "#" { format!("\n{words}\n") } else { words + " " }
+        };
+        String::from_iter(tokens::lines(&all).map(line)).lines().map(str::to_owned).collect()
+    }
+
+    fn changed(text: &str, rng: &mut fastrand::Rng) -> String {
+        let mut lines: Vec<_> = text.lines().map(str::to_owned).collect();
+        for _ in 0..rng.usize(1..4) {
+            let (at, other) = (rng.usize(..lines.len() - 1), lines[rng.usize(..lines.len())].clone());
+            let added =
+                ["site(1);", "site(); // why", "#if SITE", "site(\"a  b\"); \\", "/* opens", "", &other];
+            match rng.u8(..5) {
+                0 => _ = lines.remove(at),
+                1 => lines.swap(at, at + 1),
+                2 => lines[at] = lines[at].replacen(['0', '1', '+', ','], "7", 1),
+                _ => lines.insert(at, rng.choice(added).unwrap().into()),
+            }
+        }
+        lines.join("\n") + "\n"
+    }
+
+    #[test]
+    fn a_change_across_a_reformat_gives_the_same_tokens_as_on_the_plain_tree_or_a_conflict() {
+        let (source, folder, mut rng) =
+            (vendored_source(), tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(42));
+        let (mut applied, mut conflicts) = (0, 0);
+        for name in ["src/channel.cc", "src/include/checks.h", "src/device/sendrecv.h", "src/misc/param.cc"] {
+            let (plain, path) = (source.text(name).into_owned(), folder.path().join("a.cc"));
+            fs::write(&path, &plain).unwrap();
+            let mut format = Command::new(concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/../../target/test-tools/clang-tools/bin/clang-format"
+            ));
+            format.arg("--style={BasedOnStyle: GNU, SortIncludes: Never, ColumnLimit: 60, BreakStringLiterals: false}");
+            let formatted =
+                String::from_utf8(format.arg(&path).output().expect("run ci/test").stdout).unwrap();
+            assert!(formatted != plain && layout::is_same_code(&formatted, &plain), "{name}");
+            for [base, ours] in [[&plain, &formatted], [&formatted, &plain]].into_iter().cycle().take(120) {
+                let theirs = changed(base, &mut rng);
+                match hunks_between(base, &theirs).and_then(|hunks| merged(ours, &hunks).ok()) {
+                    Some(text) => {
+                        assert!(meaning(&text) == meaning(&theirs), "{}", diffy::create_patch(base, &theirs));
+                        applied += 1;
+                    }
+                    None => conflicts += 1,
+                }
+            }
+        }
+        assert!(applied > 300 && conflicts > 10, "{applied} {conflicts}");
+    }
+}
