@@ -14,9 +14,7 @@ fn source_of(settings: &Settings, its: &Recipe) -> Result<Vec<(&'static table::S
     match (&its.commit, fetch::copy_of(settings, &its.source_sha256)) {
         _ if is_release => Ok(vec![(table::VERSION, its.version.clone())]),
         (Some(commit), _) => {
-            let url =
-                git::repositories_of(settings, commit).into_iter().next().unwrap_or_else(Release::repository);
-            Ok(vec![(table::GIT, url), (table::REV, commit.clone())])
+            Ok(vec![(table::GIT, git::repository_of(settings, commit)), (table::REV, commit.clone())])
         }
         (None, Some(path)) => {
             Ok(vec![(table::ARCHIVE, path.display().to_string()), (table::SHA256, its.source_sha256.clone())])

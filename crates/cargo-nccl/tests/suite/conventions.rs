@@ -12,7 +12,7 @@ fn a_patch_folder_follows_its_series_skips_a_cover_letter_and_warns_of_fuzz() {
             "--- a/src/probe.cc\n+++ b/src/probe.cc\n@@ -3,3 +3,3 @@\n #ifndef WORD\n-#define WORD \"{old}\"\n+#define WORD \"{new}\"\n #endif\n"
         )
     };
-    write(&fork.path("quilt/second"), change("one", "two").replace(" #endif", " #endif // Gone."));
+    write(&fork.path("quilt/second"), change("one", "two").replace(" #endif", " #undef GONE"));
     write(&fork.path("quilt/z-first.patch"), change("plain", "one"));
     write(&fork.path("quilt/disabled.patch"), change("two", "wrong"));
     write(&fork.path("quilt/series"), "z-first.patch -p1\r\n# disabled.patch\r\nsecond\r\n");

@@ -86,7 +86,9 @@ fn a_host_patch_is_compiled_and_nvidias_collectives_are_taken_whole() {
     assert!(holds(&prefix.join("share/nccl-src/sbom.cdx.json"), &sha256));
     contains_all(&cli(&["inspect"]).arg(&library).succeeds(), &[&sha256, "2.29.7+cuda13"]);
     assert_eq!(patched_build(folder.path(), "again").arg("--json").json()["compiled"], false);
-    plan_with(&prefix).fails_with(&["has a donor of its own"]);
+    let afresh = plan_with(&prefix).json();
+    assert_eq!((compiled(&afresh), &afresh["donor"]["first"]["sha256"]), (vec![], &sha256.as_str().into()));
+    assert!(!afresh["patches"].to_string().contains("host.patch"));
     plan_with(smoke()).env("NCCL_SRC_PREBUILT", &prefix).fails_with(&["lacks", "the donor"]);
 }
 

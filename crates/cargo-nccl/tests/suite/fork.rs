@@ -51,6 +51,10 @@ impl Fork {
         fork
     }
 
+    pub fn shell(&self, script: &str) {
+        command("bash").current_dir(&self.source).args(["-ec", script]).succeeds();
+    }
+
     /// What ci/tools/alter.sh makes of it.
     pub fn altered(self) -> Self {
         let formatter = test_tool("clang-tools/bin/clang-format");

@@ -2,6 +2,7 @@
 //! and runs them one at a time, since each build takes all cores. ci/matrix runs the slow ones, which are ignored.
 
 mod additions;
+mod altered;
 mod backports;
 mod consumers;
 mod conventions;
@@ -22,6 +23,7 @@ mod library;
 mod like_make;
 mod makefiles;
 mod manual;
+mod options;
 mod other_releases;
 mod packing;
 mod passes;
@@ -34,7 +36,7 @@ mod preflight;
 mod project;
 mod publishing;
 mod replacing;
-mod slow;
+mod seeded;
 mod stale;
 mod stored;
 mod support;

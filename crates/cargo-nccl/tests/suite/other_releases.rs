@@ -21,7 +21,7 @@ fn a_release_is_planned_for_make_and_one_too_old_for_this_cuda_is_refused() {
     refused(&["--release=2.21.5"], &["too old for CUDA 13", "toolchain install 12.4"]);
     refused(&["--release=2.26.2", "--arch=100"], &["toolchain install 12.9"]);
     refused(&["--release=2.27.7", "--build-system=cmake"], &["CMakeLists.txt is missing", "auto or make"]);
-    refused(&["--release=2.31.2"], &["download https://", "v2.31.2-1.tar.gz", "--archive"]);
+    refused(&["--release=2.31.2"], &["v2.31.2-1 of https://", "offline", "vendor"]);
     refused(&["--release=2.31.2", "--sha256", &"0".repeat(64)], &["v2.31.2-1.tar.gz", "offline"]);
     refused(&["--release=2.30.7", "--target=x86_64-pc-windows-msvc"], &["no port of NCCL 2.30.7", "WSL2"]);
 

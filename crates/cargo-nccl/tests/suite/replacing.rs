@@ -129,16 +129,16 @@ fn the_librarys_release_and_cuda_are_defaults_and_other_settings_win() {
 #[test]
 fn a_release_that_the_table_lacks_is_taken_by_its_tag() {
     let upstream = Repository::new();
-    upstream.0.edit("makefiles/version.mk", ":= 7", ":= 8");
+    upstream.0.edit("makefiles/version.mk", ":= 7", ":= 18");
     let commit = upstream.commit_all("released");
-    upstream.git(&["tag", "v2.29.8-1"]);
+    upstream.git(&["tag", "v2.29.18-1"]);
     let plan = |release: &str| {
         let mut plan = cli(&["plan", "--json", "--arch=90", "--release", release]);
         plan.envs(upstream.as_upstream());
         plan
     };
-    let found = plan("2.29.8").json();
-    assert_eq!((&found["version"], &found["commit"]), (&"2.29.8".into(), &commit.into()));
+    let found = plan("2.29.18").json();
+    assert_eq!((&found["version"], &found["commit"]), (&"2.29.18".into(), &commit.into()));
     plan("2.29.9").fails_with(&["has no `v2.29.9-1`"]);
 }
 
@@ -148,6 +148,12 @@ fn nvcc_is_asked_whether_a_change_reaches_the_collectives() {
         let fork = Fork::new();
         fork.edit(file, old, new);
         let plan = plan_of(&fork, &nvidias()).args(["--arch=75,90", "--kernels=smoke"]).json();
+        let is_merged = plan["passes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|pass| pass["name"] == "merge-hosts" && pass["applied"] == true);
+        assert_eq!(is_merged, file.ends_with("/comm.h") || file.ends_with(".cu"), "{file}");
         (compiled(&plan).concat(), plan["cpu_minutes"].as_u64().unwrap())
     };
     let (taken, cheap) =

@@ -16,8 +16,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::model::{FAULTS, Fault, Manifest};
 use crate::model::{Recipe, Report};
 use crate::settings::{Context, Origin};
+use crate::source::kept;
 use crate::source::makefiles;
-use crate::source::patch::kept;
 use crate::store::{Cache, Contents, Prefix, install};
 use crate::{event::Event, files, plan::Plan, tools::paths};
 

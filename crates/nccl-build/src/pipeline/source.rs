@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::compile::donor::{self, Donor};
 use crate::error::{Error, IoResultExt, Result};
 use crate::settings::{Context, Origin};
-use crate::source::{Source, fetch, git, patch::kept};
+use crate::source::{Source, fetch, git, kept};
 use crate::{files, model::Release};
 
 pub(crate) fn vendor(context: &Context, folders: &[&Path]) -> Result<(PathBuf, String)> {

@@ -38,8 +38,8 @@ impl TestedRelease {
         missing.or(changed).or(added.map(|name| format!("{name} is new")))
     }
 
-    /// Of the files that its host sources may include.
-    pub fn headers_sha256(&self, tree: &Tree) -> String {
+    /// The files that its host sources may include.
+    pub fn headers(&self, tree: &Tree) -> Tree {
         let (units, mut headers) = (self.units(), tree.clone());
         headers.0.retain(|name, _| {
             let is_read = !name.starts_with(&units.unread) || name.starts_with(&units.read_all_the_same);
@@ -50,7 +50,7 @@ impl TestedRelease {
                 && !is_source(name)
                 && !filter::is_left_out(name)
         });
-        headers.sha256()
+        headers
     }
 
     /// The sources that are the release's, byte for byte.

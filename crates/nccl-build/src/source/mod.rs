@@ -7,6 +7,7 @@ pub(crate) mod filter;
 pub(crate) mod fixes;
 pub(crate) mod git;
 pub(crate) mod includes;
+pub(crate) mod kept;
 pub(crate) mod known;
 pub(crate) mod makefiles;
 mod named;
@@ -89,7 +90,7 @@ fn wrong_order(tree: &Tree, patches: &[Patch]) -> Option<String> {
 
 pub(crate) fn read_patches(context: &Context) -> Result<Vec<Patch>> {
     let read = context.settings.source.patches.iter().map(|path| patch::read_users(path, &context.events));
-    patch::kept::with_carried(&context.settings, read.collect::<Result<Vec<_>>>()?.concat())
+    kept::with_carried(&context.settings, read.collect::<Result<Vec<_>>>()?.concat())
 }
 
 pub(crate) fn read_folder(context: &Context, folder: &Path, patches: &[Patch]) -> Result<Tree> {

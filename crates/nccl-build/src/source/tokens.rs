@@ -63,7 +63,9 @@ pub(crate) fn of(bytes: &[u8]) -> Vec<Token<'_>> {
             (b' ' | b'\t' | b'\r' | b'\x0c', _) => (start + 1, false),
             (b'\\', b'\n') => (start + 2, false),
             (b'/', b'/') => {
-                (memchr::memchr(b'\n', &bytes[start..]).map_or(bytes.len(), |at| start + at), false)
+                let mut ends = memchr::memchr_iter(b'\n', &bytes[start..]).map(|at| start + at);
+                // A backslash takes the next line into the comment.
+                (ends.find(|end| bytes[end - 1] != b'\\').unwrap_or(bytes.len()), false)
             }
             (b'/', b'*') => (after(bytes, start + 2, b"*/"), false),
             (b'"' | b'\'', _) => (end_of_literal(bytes, start), true),
@@ -102,7 +104,7 @@ pub(crate) fn closing(tokens: &[Token<'_>], open: usize) -> Option<usize> {
 mod tests {
     #[test]
     fn comments_vanish_and_literals_stay_whole() {
-        let text = "#define A \\\n 1'000 // x\nf(\"a\\\"//\", '\"', /* } */ R\"x()\")x\"); don't";
+        let text = "#define A \\\n 1'000 // x \\\n y\nf(\"a\\\"//\", '\"', /* } */ R\"x()\")x\"); don't";
         let tokens = super::of(text.as_bytes());
         let lines: Vec<Vec<_>> =
             super::lines(&tokens).map(|line| line.iter().map(|token| token.text).collect()).collect();

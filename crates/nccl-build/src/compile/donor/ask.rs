@@ -3,10 +3,8 @@
 //! It compares fully optimised PTX. With `-Ofc=max` that would be ten times as fast, and blind to a changed
 //! `#pragma unroll`.
 
-use super::{
-    changes::shown,
-    compare::{Build, code_of},
-};
+use super::build::{Build, code_of};
+use super::changes::shown;
 use crate::compile::graph::{Graph, Kind, Step, Word, texts};
 use crate::compile::run::schedule;
 use crate::{event::Events, files, hash};

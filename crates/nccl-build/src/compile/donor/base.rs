@@ -4,7 +4,7 @@ use super::library::{Donor, unfit};
 use crate::error::{Error, Result};
 use crate::model::{Location, Pick, Recipe, Release, Revision, TestedRelease};
 use crate::settings::{Context, Origin};
-use crate::source::{self, Source, Tree, fetch, filter, git};
+use crate::source::{self, Source, Tree, fetch, filter, git, kept};
 use crate::{hash, store::SOURCE_LIMITS};
 
 /// As that of a folder that holds it.
@@ -62,10 +62,14 @@ fn release(context: &Context, source: &Source, forms: Vec<(String, Tree)>) -> Re
     Ok((hash::sha256(&archive), Tree::from_archive(&archive)?))
 }
 
-/// The commit of a donor of ours, with its picks, from this build's repository.
+/// The commit of a donor of ours, with its picks, from this build's repository or else from its own.
 pub(crate) fn earlier_revision(context: &Context, its: &Recipe) -> Option<Revision> {
-    let Origin::Git(revision) = &context.settings.source.origin else { return None };
-    Some(Revision { picks: Pick::as_names(&its.picks), ..revision.at(its.commit.as_ref()?) })
+    let commit = its.commit.clone()?;
+    let url = match &context.settings.source.origin {
+        Origin::Git(revision) => revision.url.clone(),
+        _ => git::repository_of(&context.settings, &commit),
+    };
+    Revision::new(url, commit, Pick::as_names(&its.picks)).ok()
 }
 
 fn earlier_commit(context: &Context, its: &Recipe) -> Option<(String, Tree)> {
@@ -98,7 +102,10 @@ pub(super) fn source_of(context: &Context, donor: &Donor, source: &Source) -> Re
     let patches = records.map(|record| {
         let patch = source.user_patches.iter().find(|patch| patch.record().sha256 == record.sha256);
         let why = || format!("it has the patch {}, which is not at hand to compare with", record.file_name());
-        patch.cloned().ok_or_else(|| unfit(why(), "give that patch to this build too"))
+        patch
+            .cloned()
+            .or_else(|| kept::find(&context.settings, record))
+            .ok_or_else(|| unfit(why(), "give that patch to this build too"))
     });
     Ok(source::with_users_patches(context, &tree, patches.collect::<Result<_>>()?)?.0)
 }

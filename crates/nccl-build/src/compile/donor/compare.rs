@@ -3,32 +3,16 @@
 use std::{collections::BTreeSet, fmt::Display, path::Path};
 
 use super::ask;
+use super::build::{Build, code_of};
 use super::changes::{Changes, shown};
 use super::library::{Donor, Module, unfit};
 use crate::compile::graph::{Graph, Role, Step, from_root};
 use crate::compile::passes::device::generated::{Definition, Form, Generated};
-use crate::compile::run::Runner;
-use crate::model::{Archs, HOST_ONLY, Harm, Pass, Recipe};
+use crate::model::{HOST_ONLY, Harm, Pass, Recipe};
 use crate::source::{Fix, Outcome, Tree, tokens};
-use crate::{
-    compile::passes::device::regroup, error::Result, files, hash, settings::Context, tools::process,
-};
+use crate::{compile::passes::device::regroup, error::Result, files, hash, tools::process};
 
 pub(super) const GENERIC: &str = "ncclDevKernel_Generic";
-
-/// What must be known of the build that takes.
-pub(crate) struct Build<'a> {
-    pub context: &'a Context,
-    pub recipe: &'a Recipe,
-    pub archs: &'a Archs,
-    /// Before any pass.
-    pub graph: &'a Graph,
-    pub cxx: &'a Path,
-    pub runner: Runner<'a>,
-    pub jobs: usize,
-    /// Makes a step give the same each time.
-    pub adjust: Box<dyn Fn(&mut Step) + 'a>,
-}
 
 /// One of our fixes for wrong results that the donor lacks.
 struct LackedFix {
@@ -46,10 +30,6 @@ pub(crate) struct Comparison<'a> {
     lacked_fixes: Vec<LackedFix>,
     /// A difference that reaches every module.
     objection: Option<String>,
-}
-
-pub(super) fn code_of(gencode: &str) -> &str {
-    gencode.rsplit('=').next().unwrap_or_default()
 }
 
 pub(crate) fn read_outside(path: impl Display) -> String {

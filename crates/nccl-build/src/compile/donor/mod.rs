@@ -2,6 +2,7 @@
 
 mod ask;
 mod base;
+mod build;
 mod changes;
 mod compare;
 mod file;
@@ -10,5 +11,6 @@ mod library;
 mod take;
 
 pub(crate) use base::earlier_revision;
-pub(crate) use compare::{Build, Comparison, read_outside};
+pub(crate) use build::Build;
+pub(crate) use compare::{Comparison, read_outside};
 pub(crate) use library::{Donor, unfit};

@@ -5,7 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::compare::{Comparison, GENERIC, code_of};
+use super::build::code_of;
+use super::compare::{Comparison, GENERIC};
 use super::{changes::Changes, library::Module};
 use crate::compile::graph::{Graph, Kind, Role, Step};
 use crate::compile::passes::device::cubins::{Collectives, edit};

@@ -25,7 +25,9 @@ pub(super) fn add(graph: &mut Graph) {
             ..Step::new(Role::Host, kind, Tool::Cxx, "build", words.collect(), output)
         }
     };
-    let flags = format!("-shared -nostdlib -Wl,--no-as-needed {}", linker::soname("libnccl.so"));
+    // The rpath shows tools that check a wheel that it has the library.
+    let flags =
+        format!("-shared -nostdlib -Wl,--no-as-needed,-rpath,$ORIGIN/.. {}", linker::soname("libnccl.so"));
     graph.steps.push(step(Kind::Compile, "-fPIC -O2 -c", source, object));
     graph.steps.push(step(Kind::Other, &flags, library, format!("build/{}", names::ALIAS)));
 }

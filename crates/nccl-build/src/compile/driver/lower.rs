@@ -129,7 +129,8 @@ pub(super) fn library(
     let device::Improved { mut graph, mut records, modules, selected } =
         device::improve(&steps.described, &options, take);
     drop(comparison);
-    records.extend(host::improve(&mut graph, workspace.source, &recipe.version, &barred));
+    let earlier = Vec::from_iter(request.source.unpatched.iter().chain(donor.map(|donor| &donor.source)));
+    records.extend(host::improve(&mut graph, workspace.source, &earlier, &recipe.version, &barred));
     graph.steps.iter_mut().for_each(|step| workspace.commands.adjust(step));
 
     let cpu_minutes = (graph.steps.iter().map(Step::cost).sum::<f64>() / 60.0).ceil() as u32;

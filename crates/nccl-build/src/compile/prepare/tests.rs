@@ -262,7 +262,7 @@ fn the_list_of_files_is_that_of_the_release() {
     for name in tree.0.keys().filter(|name| is_makefile(name) || is_compiled(name)) {
         assert!(known.contains_key(name.as_str()), "{name}");
     }
-    assert_eq!(tested.headers_sha256(&tree), tested.units().headers_sha256);
+    assert_eq!(tested.headers(&tree).sha256(), tested.units().headers_sha256);
 }
 
 #[test]

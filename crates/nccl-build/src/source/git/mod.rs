@@ -12,7 +12,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 pub(crate) use checkout::checkout;
-pub(crate) use records::repositories_of;
+pub(crate) use records::repository_of;
 use repository::Repository;
 
 use super::fetch;

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::model::{Pick, Revision, revision};
+use crate::model::{Pick, Release, Revision, revision};
 use crate::{error::Result, files, hash, settings::Settings, store::Cache};
 
 /// An older reader passes over a line with no space.
@@ -57,10 +57,15 @@ pub(super) fn read(folder: &Path, revision: &Revision) -> Option<(String, Vec<Pi
 
 /// Where a commit last came from, and then where the picks on it did. Only the cache knows, since the address of
 /// a repository may be private, and a manifest is passed on.
-pub(crate) fn repositories_of(settings: &Settings, commit: &str) -> Vec<String> {
+pub(super) fn repositories_of(settings: &Settings, commit: &str) -> Vec<String> {
     let text = in_cache(settings)
         .and_then(|folder| fs::read_to_string(path(&folder, &format!("from {commit}"))).ok());
     text.iter().flat_map(|text| text.lines()).map(str::to_owned).collect()
+}
+
+/// Upstream's, unless the cache knows better.
+pub(crate) fn repository_of(settings: &Settings, commit: &str) -> String {
+    repositories_of(settings, commit).into_iter().next().unwrap_or_else(Release::repository)
 }
 
 pub(super) fn note_repositories(settings: &Settings, commit: &str, revision: &Revision) {

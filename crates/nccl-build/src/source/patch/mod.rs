@@ -1,7 +1,6 @@
 //! Applies patches as git and diff write them.
 
 mod hunks;
-pub(crate) mod kept;
 pub(crate) mod layout;
 mod series;
 #[cfg(test)]

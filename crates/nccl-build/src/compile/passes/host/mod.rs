@@ -2,8 +2,9 @@
 //! the header that most units share.
 //!
 //! No reading of C++ can tell whether two files keep their meaning in one unit. So the units are a tested list,
-//! and serve only where every byte and macro that goes into them is the tested release's.
+//! and serve only where every header and macro that goes into them is the tested release's, new plain fields aside.
 
+mod fields;
 mod pinned;
 mod spare;
 
@@ -122,15 +123,17 @@ fn precompile(graph: &mut Graph, pinned: &Pinned, readers: &[String]) -> Result<
     Ok(header)
 }
 
-/// `users` is the source of NCCL `version` with none of our changes. `barred` says which passes must not run.
+/// `users` is the source of NCCL `version` with none of our changes, and `earlier` are those that it may have come
+/// from. `barred` says which passes must not run.
 pub(crate) fn improve(
     graph: &mut Graph,
     users: &Tree,
+    earlier: &[&Tree],
     version: &str,
     barred: &BTreeMap<Pass, String>,
 ) -> [PassRecord; 2] {
     let allowed = |pass| barred.get(&pass).cloned().map_or(Ok(()), Err);
-    let pinned = allowed(Pass::MergeHosts).and_then(|()| Pinned::new(users, version));
+    let pinned = allowed(Pass::MergeHosts).and_then(|()| Pinned::new(users, earlier, version));
     let merged = pinned.and_then(|pinned| Ok((merge(graph, &pinned)?, pinned)));
     if merged.is_err() {
         spare::mark(graph);

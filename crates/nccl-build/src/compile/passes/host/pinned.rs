@@ -1,7 +1,8 @@
-//! Checks that every byte and macro that goes into a unit of host sources is the tested release's.
+//! Checks that every header and macro that goes into a unit of host sources is the tested release's.
 
 use std::collections::BTreeSet;
 
+use super::fields;
 use crate::compile::graph::{Graph, Step, from_root};
 use crate::model::{TestedRelease, Words};
 use crate::{files, source::Tree};
@@ -29,9 +30,18 @@ pub(crate) fn flag_that_changes_text<'a>(
 
 impl Pinned {
     /// `users` has the user's patches, and none of our changes.
-    pub fn new(users: &Tree, version: &str) -> Result<Self, String> {
+    pub fn new(users: &Tree, earlier: &[&Tree], version: &str) -> Result<Self, String> {
         let tested = TestedRelease::of(version).ok_or(format!("no units were tested for NCCL {version}"))?;
-        if tested.headers_sha256(users) != tested.units().headers_sha256 {
+        let are_tested = |headers: &Tree| headers.sha256() == tested.units().headers_sha256;
+        let ours = tested.headers(users);
+        let has_only_gained_fields = |released: &&Tree| {
+            let its = tested.headers(released);
+            let is_like = |name: &String| {
+                ours.0[name] == its.0[name] || fields::are_all_that_is_new(&ours.text(name), name, released)
+            };
+            are_tested(&its) && ours.0.keys().eq(its.0.keys()) && ours.0.keys().all(is_like)
+        };
+        if !are_tested(&ours) && !earlier.iter().any(has_only_gained_fields) {
             return Err(format!("the headers are not those of NCCL {version}"));
         }
         Ok(Self { unchanged_sources: tested.unchanged_sources(users), tested })
