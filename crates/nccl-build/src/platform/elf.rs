@@ -82,19 +82,30 @@ pub(crate) fn loaded_sha256(bytes: &[u8]) -> Option<String> {
     Some(hash::sha256(described?.as_bytes()))
 }
 
-/// conda's compilers put their own folder into all that they link, and no flag stops them.
+/// conda's compilers put their own folder into all that they link, and no flag stops them. A path from the file's own
+/// folder ties it to nothing, and stays.
 fn remove_rpath(bytes: &mut [u8]) -> Option<()> {
     let elf = Elf::parse(&*bytes).ok()?;
     let start_of = |name: &str| Some(elf.section_by_name(name)?.file_range()?.0 as usize);
     let (dynamic, strings) = (start_of(".dynamic")?, start_of(".dynstr")?);
     let entries: &[Dyn64<LittleEndian>] = pod::slice_from_all_bytes(section(&elf, ".dynamic")?).ok()?;
-    let (paths, kept): (Vec<Dyn64<_>>, Vec<_>) =
-        entries.iter().partition(|entry| [DT_RPATH, DT_RUNPATH].contains(&entry.d_tag.get(LittleEndian)));
-    for entry in &paths {
-        let text = bytes.get_mut(strings + entry.d_val.get(LittleEndian) as usize..)?;
-        text.split_mut(|&byte| byte == 0).next()?.fill(0);
+    let (size, mut kept) = (size_of_val(entries), Vec::new());
+    for entry in Vec::from(entries) {
+        if [DT_RPATH, DT_RUNPATH].contains(&entry.d_tag.get(LittleEndian)) {
+            let rest = bytes.get_mut(strings + entry.d_val.get(LittleEndian) as usize..)?;
+            let text = rest.split_mut(|&byte| byte == 0).next()?;
+            let own = text.split(|&byte| byte == b':').filter(|path| path.starts_with(b"$ORIGIN"));
+            let own = Vec::from_iter(own).join(&b':');
+            text.fill(0);
+            text[..own.len()].copy_from_slice(&own);
+            if own.is_empty() {
+                continue;
+            }
+        }
+        kept.push(entry);
     }
-    let table = [pod::bytes_of_slice(&kept), &vec![0; size_of_val(&paths[..])]].concat();
+    let mut table = pod::bytes_of_slice(&kept).to_vec();
+    table.resize(size, 0);
     bytes[dynamic..][..table.len()].copy_from_slice(&table);
     Some(())
 }
