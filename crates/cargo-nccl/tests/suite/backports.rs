@@ -66,6 +66,13 @@ fn a_pick_and_a_patch_apply_across_a_reformat_in_both_directions_and_in_a_moved_
             &["fix.patch (placed by its tokens)"],
         );
     }
+    repository.git(&["checkout", "--quiet", "-B", "split", "plain"]);
+    repository.git(&["mv", FILE, "src/part.cc"]);
+    write(&repository.0.source.join(FILE), "int rest;\n");
+    repository.commit_all("split");
+    let fix = repository.change("src/part.cc", OLD, "channel->id = -channelId;");
+    contains_all(&repository.picked_file("plain", &[&fix], FILE), &["-channelId;"]);
+
     repository.git(&["checkout", "--quiet", "main"]);
     repository.git(&["mv", FILE, "src/misc/channel.cc"]);
     repository.0.append("src/misc/channel.cc", &"// So that git sees no likeness.\n".repeat(900));
@@ -97,6 +104,11 @@ fn a_real_conflict_gets_its_cause() {
     let mended = repository.change("src/later.cc", "1", "2");
     plan("plain", &[&mended]).fails_with(&["not in this release", "src/later.cc", "a later feature"]);
 
+    repository.0.edit("makefiles/version.mk", ":= 7", ":= 8");
+    repository.change(FILE, "nvlsRanks = comm->localRanks", "nvlsRanks = released");
+    let after = repository.change(FILE, "= released", "= mended");
+    plan("plain", &[&after]).fails_with(&["came with a later release"]);
+
     repository.git(&["checkout", "--quiet", "-b", "fork", "plain"]);
     repository.change(FILE, OLD, "channel->id = forks;");
     plan("fork", &[&first]).fails_with(&["has other code", "cargo nccl checkout"]);
@@ -115,6 +127,10 @@ fn a_pick_that_one_of_our_fixes_covers_just_works() {
         &repository.picking("plan", &released, &["main"]).arg("--kernels=smoke").succeeds(),
         &["not needed: 0016"],
     );
+    let file = "src/rma/rma_proxy.cc";
+    repository.change(file, "desc->seq = rmaProxyCtx", "desc->number = rmaProxyCtx");
+    repository.change(file, "= rmaProxyCtx->opSeqs[task->peer]++", "= ++rmaProxyCtx->opSeqs[task->peer]");
+    repository.picking("plan", &released, &["main"]).fails_with(&["our fix 0017"]);
 }
 
 #[test]

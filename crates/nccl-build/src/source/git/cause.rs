@@ -2,7 +2,8 @@
 
 use super::work_tree::{Conflict, Picked, WorkTree};
 use crate::error::{Error, ErrorKind, Result};
-use crate::{model::Pick, source::patch::layout};
+use crate::model::Pick;
+use crate::source::{Fix, Outcome, Tree, patch::layout};
 
 /// With more, the fix is better made by hand.
 const MOST_EARLIER: usize = 4;
@@ -36,7 +37,18 @@ fn author_of(work: &WorkTree<'_>, commit: &str, conflict: &Conflict) -> Option<S
     (0..changes.len()).find(wrote_it).map(|place| changes[place][0].to_owned())
 }
 
-/// Picks `commit` after those that it needs, which it adds to `needed`. Returns whether that worked.
+/// A fix of ours that this source gets, and whose fault `commit` takes away.
+fn our_fix_like(work: &WorkTree<'_>, commit: &str, source: &str) -> Option<Fix> {
+    let tree = |id: &str| Tree::from_archive(&work.repository.archive(id).ok()?).ok();
+    let (ours, before, after) = (tree(source)?, tree(&format!("{commit}^"))?, tree(commit)?);
+    Fix::all().into_iter().filter(|fix| fix.fault().is_some()).find(|fix| {
+        let on = |tree: &Tree| fix.apply(&mut tree.clone());
+        on(&after) == Outcome::NotNeeded && on(&before) != Outcome::NotNeeded && on(&ours) == Outcome::Applied
+    })
+}
+
+/// Picks `commit` after those that it needs, which it adds to `needed`. Returns whether that worked. A whole later
+/// release is no cure.
 fn pick_with_earlier(
     work: &WorkTree<'_>,
     commit: &str,
@@ -46,7 +58,7 @@ fn pick_with_earlier(
     while let Picked::Conflicts(conflicts) = work.pick(commit)? {
         *tries += 1;
         match author_of(work, commit, &conflicts[0])
-            .filter(|id| *tries <= MOST_EARLIER && !needed.contains(id))
+            .filter(|id| *tries <= MOST_EARLIER && !needed.contains(id) && !work.changes_version(id))
         {
             Some(earlier) if pick_with_earlier(work, &earlier, needed, tries)? => needed.push(earlier),
             _ => return Ok(false),
@@ -64,20 +76,25 @@ pub(super) fn of(work: &WorkTree<'_>, commit: &str, pick: &Pick, conflicts: &[Co
         work.git(&["log", "--max-count=1", "--no-show-signature", "--abbrev=12", "--format=%h (%s)", id])
     };
     let absent = conflicts.iter().find(|conflict| conflict.is_absent);
-    let author = author_of(work, commit, absent.unwrap_or(&conflicts[0])).as_ref().map(named).transpose()?;
+    let author = author_of(work, commit, absent.unwrap_or(&conflicts[0]));
+    let is_of_release = author.as_ref().is_some_and(|id| work.changes_version(id));
+    let author = author.as_ref().map(named).transpose()?;
     let picks: String = needed.iter().map(|id| format!("--pick {id:.12} ")).collect();
     let cure = format!("add `{}` before it", picks.trim_end());
     let (why, fix) = match (absent, author) {
         (Some(Conflict { path, .. }), author) => {
-            let since = author.map(|author| format!(", and its code came with {author}")).unwrap_or_default();
+            let since = author.map(|author| format!("; they came with {author}")).unwrap_or_default();
             let fix =
                 format!("leave it out, unless this release has the fault in other code; then {BY_HAND}");
             let fix = if is_cured { format!("leave it out, or to have that code too, {cure}") } else { fix };
-            (format!("the code that it mends is not in this release, which has no {path}{since}"), fix)
+            (format!("the lines that it mends are not in this release, which has no {path}{since}"), fix)
         }
         _ if is_cured => {
             let earlier = needed.iter().map(named).collect::<Result<Vec<_>>>()?;
             (format!("it needs an earlier commit: {}", earlier.join(", then ")), cure)
+        }
+        (None, Some(author)) if is_of_release => {
+            (format!("it changes lines that came with a later release, in {author}"), BY_HAND.into())
         }
         (None, Some(author)) => (
             format!(
@@ -86,6 +103,14 @@ pub(super) fn of(work: &WorkTree<'_>, commit: &str, pick: &Pick, conflicts: &[Co
             BY_HAND.into(),
         ),
         (None, None) => ("this source has other code in the lines that it changes".into(), BY_HAND.into()),
+    };
+    let fix = match our_fix_like(work, commit, &start)
+        .and_then(|ours| Some((ours.name, ours.fault()?.effect)))
+    {
+        Some((name, effect)) => format!(
+            "leave it out, since our fix {name} mends this in each build: {effect}; for anything more of it, {BY_HAND}"
+        ),
+        None => fix,
     };
     let paths: String = conflicts.iter().map(|conflict| format!("\n  {}", conflict.path)).collect();
     let cause = format!("the pick {:.12} ({}) has conflicts in:{paths}\n{why}", pick.id, pick.subject);

@@ -96,19 +96,19 @@ impl WorkTree<'_> {
         String::from_utf8(self.output(&["cat-file", "blob", object]).ok()?).ok()
     }
 
-    /// The one file to which a file of the commit's has moved, with the hunks in it. One that the commit's own tree
-    /// has too is only a sibling.
+    /// The one file in which the code of one of the commit's files lies here, with the hunks in it. One that has the
+    /// same code in the commit's own tree is only a sibling.
     fn moved(&self, commit: &str, path: &str, hunks: &[[String; 2]]) -> Result<Option<(String, String)>> {
-        let names = |commit: &str| self.git(&["ls-tree", "-r", "-z", "--name-only", commit]);
-        let (ours, its) = (names("HEAD")?, names(commit)?);
-        let may_be_it = |name: &&str| {
-            Path::new(name).extension() == Path::new(path).extension()
-                && its.split('\0').all(|other| other != *name)
+        let ours = self.git(&["ls-tree", "-r", "-z", "--name-only", "HEAD"])?;
+        let may_be_it = |name: &&str| Path::new(name).extension() == Path::new(path).extension();
+        let is_sibling = |name: &str| {
+            self.text_of(&format!("{commit}^:{name}")).is_some_and(|text| merged(&text, hunks).is_ok())
         };
         let changed = |name: &str| {
             Some((name.to_owned(), merged(&fs::read_to_string(self.folder.join(name)).ok()?, hunks).ok()?))
         };
-        let mut found = ours.split('\0').filter(may_be_it).filter_map(changed);
+        let mut found =
+            ours.split('\0').filter(may_be_it).filter_map(changed).filter(|(name, _)| !is_sibling(name));
         Ok(found.next().filter(|_| found.next().is_none()))
     }
 
@@ -136,13 +136,10 @@ impl WorkTree<'_> {
             },
             _ => return conflict(Vec::new()),
         };
-        self.git(
-            &[
-                if is_here.is_some() { &["checkout", "HEAD", "--"][..] } else { &["rm", "--force", "--"] },
-                &[&path],
-            ]
-            .concat(),
-        )?;
+        // If git has followed a folder that moved, it names a place at which no commit has the file.
+        if self.git(&["checkout", "HEAD", "--", &path]).is_err() {
+            self.git(&["rm", "--force", "--", &path])?;
+        }
         if let Some((name, text)) = changed {
             files::write_if_changed(&self.folder.join(&name), text.as_bytes())?;
             self.git(&["add", "--force", "--", &name])?;
@@ -166,6 +163,11 @@ impl WorkTree<'_> {
             unmerged.into_iter().map(|(path, stages)| self.settle(commit, path, stages)),
         );
         Ok(Some(left.filter_map(Result::transpose).collect::<Result<_>>()?).filter(|_| had_any))
+    }
+
+    /// A release's commit does, and so does one that squashes the work towards it.
+    pub fn changes_version(&self, commit: &str) -> bool {
+        self.git(&["diff", "--quiet", &format!("{commit}^"), commit, "--", VERSION_FILE]).is_err()
     }
 
     fn is_in_history(&self, commit: &str) -> Result<bool> {
@@ -196,7 +198,7 @@ impl WorkTree<'_> {
                 Picked::ByTokens
             }
         };
-        if differs(&["HEAD^", "HEAD", "--", VERSION_FILE]) {
+        if self.changes_version("HEAD") {
             self.git(&["checkout", "HEAD^", "--", VERSION_FILE])?;
             self.git(&["commit", "--amend", "--no-edit", "--allow-empty", "--allow-empty-message"])?;
         }
