@@ -27,6 +27,8 @@ static ULONG pretended(ULONG, ULONG, void*, IP_ADAPTER_ADDRESSES* list, ULONG*) 
 #define GetAdaptersAddresses pretended
 #include "addresses.cc"
 
+void ncclWin::startWinsock() {}
+
 int main() {
   ifaddrs* list;
   for (ncclWin::ncclWinInterfaces(&list); list; list = list->ifa_next) printf("%s ", list->ifa_name);

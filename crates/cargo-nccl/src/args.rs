@@ -184,7 +184,7 @@ pub struct BuildArgs {
     /// The most compilers to run at once [default: one per core, within free memory]
     #[arg(long, short, value_name = "N")]
     jobs: Option<NonZeroUsize>,
-    /// A compiler cache such as sccache [env: NCCL_SRC_LAUNCHER]
+    /// A compiler cache such as sccache, which may have a cluster [env: NCCL_SRC_LAUNCHER]
     #[arg(long, value_name = "PROGRAM")]
     launcher: Option<OsString>,
     #[command(flatten)]

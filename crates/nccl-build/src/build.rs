@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{ffi::OsString, fmt, sync::Arc};
 
 use crate::doctor::{self, Candidate};
-use crate::error::Error;
-use crate::error::{IoResultExt, Result};
+use crate::error::{Error, IoResultExt, Result};
 use crate::event::{Event, Events};
 use crate::model::{BuildSystem, Kernels};
 use crate::replacement;
@@ -216,10 +215,9 @@ impl Build {
 
     /// With the defaults that a library gives.
     pub(crate) fn context(&self) -> Context {
-        Context::new(
-            replacement::settings(&self.given, &self.variables, self.in_build_script, &self.events),
-            self.events.clone(),
-        )
+        let settings =
+            replacement::settings(&self.given, &self.variables, self.in_build_script, &self.events);
+        Context::new(settings, self.events.clone())
     }
 
     fn bare_context(&self) -> Context {
@@ -238,10 +236,8 @@ impl Build {
         let prefix = prefix.as_ref();
         let in_home =
             prefix.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-        let (context, prefix) = (
-            self.context(),
-            in_home.map_or_else(|| std::path::absolute(prefix).cannot("resolve", prefix), Ok)?,
-        );
+        let prefix = in_home.map_or_else(|| std::path::absolute(prefix).cannot("resolve", prefix), Ok)?;
+        let context = self.context();
         pipeline::build(&context, &prefix).map_err(|error| context.blame(error))
     }
 }

@@ -7,6 +7,9 @@ use std::{sync::Mutex, time::Instant};
 use crate::error::{IoResultExt, Result};
 use crate::{event::Event, loader, platform};
 
+const SHOWN_PHASES: &str =
+    "Configuring Waiting Downloading Fetching Resolved Replacing Dropped Comparing Licence Counted";
+
 /// A line break in a value would start a directive of the value's choosing.
 pub(crate) fn fits_on_a_line(text: &str) -> bool {
     !text.contains(['\n', '\r'])
@@ -46,19 +49,7 @@ pub(crate) fn observer() -> impl Fn(Event<'_>) + Send + Sync {
         Event::Note(text) => eprintln!("{text}"),
         Event::Phase(verb, object) => {
             eprintln!("{verb} {object}");
-            if [
-                "Configuring",
-                "Waiting",
-                "Downloading",
-                "Fetching",
-                "Resolved",
-                "Replacing",
-                "Dropped",
-                "Comparing",
-                "Licence",
-            ]
-            .contains(&verb)
-            {
+            if SHOWN_PHASES.split(' ').any(|shown| shown == verb) {
                 show(&format!("    nccl-src {} {object}", verb.to_lowercase()));
             }
             *phase.lock().expect("no observer panics") =

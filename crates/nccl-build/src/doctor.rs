@@ -52,9 +52,13 @@ fn rehearse(checks: &mut Checks<'_>, request: Request) -> Result<(Recipe, Report
             || preflight::disk_space(&folder, kernels, archs.0.len()),
             |()| format!("enough space in {}", folder.display()),
         );
-        let workspace = Workspace::open(&build, Purpose::Plan)?;
+        let workspace = Workspace::open(&build, Purpose::Trial)?;
         let both = || [Trial::Link, Trial::Kernel].into_iter().try_for_each(|trial| trial.run(&workspace));
         checks.run("trial compile", both, |()| "compiled and linked with your flags".into())?;
+        if let Some((sccache, cluster)) = workspace.sccache.iter().find_map(|it| Some((it, it.cluster?))) {
+            let works = |_: &()| format!("{cluster}, which ran these compilers");
+            _ = checks.run("cluster", || driver::cluster::try_out(&workspace, sccache), works);
+        }
         drop(workspace);
         driver::foresee(&build)
     })

@@ -17,12 +17,10 @@
 mod additions;
 mod artifacts;
 mod assets;
-
 mod build;
 mod build_script;
 mod compile;
 mod doctor;
-
 mod error;
 mod event;
 mod files;

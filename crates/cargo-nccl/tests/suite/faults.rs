@@ -3,21 +3,14 @@
 use std::{
     fs,
     io::{BufRead, BufReader},
-    net::TcpListener,
-    os::unix::{fs::symlink, process::CommandExt},
-    path::{Path, PathBuf},
+    os::unix::process::CommandExt,
+    path::PathBuf,
     process::{Child, Command, Stdio},
     thread,
     time::Duration,
 };
 
 use crate::support::*;
-
-#[track_caller]
-fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let met = (0..30_000).any(|_| condition() || (thread::sleep(Duration::from_millis(10)), false).1);
-    assert!(met, "gave up waiting until {what}");
-}
 
 /// A user whose folders have every character that troubles a shell, inside a git repository.
 struct Awkward {
@@ -294,68 +287,4 @@ fn a_limit_on_file_size_and_a_lost_manifest_get_advice_that_works() {
     cli(&["inspect"]).arg(&prefix).fails_with(&["remove its prefix"]);
     fs::remove_dir_all(&prefix).unwrap();
     build("unlimited").succeeds();
-}
-
-/// Stops a server when the test ends, however it ends.
-struct Server(Child);
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
-}
-
-fn serve(command: &mut Command, port: &str) -> Server {
-    let server = Server(command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
-    wait_until("the server listens", || std::net::TcpStream::connect(format!("127.0.0.1:{port}")).is_ok());
-    server
-}
-
-#[test]
-#[ignore = "needs sccache and Redis, and takes minutes: ci/matrix runs it"]
-fn a_second_empty_folder_gets_its_compiles_from_sccache_and_redis() {
-    let free_port = || TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port().to_string();
-    let (folder, redis_port, sccache_port) = (scratch(), free_port(), free_port());
-    let mut redis = command(test_tool("sccache/bin/redis-server"));
-    let _redis = serve(redis.args(["--bind", "127.0.0.1", "--save", "", "--port", &redis_port]), &redis_port);
-    let sccache = folder.path().join("sccache");
-    symlink(test_tool("sccache/bin/sccache"), &sccache).unwrap();
-    let settings = [
-        ("SCCACHE_REDIS_ENDPOINT", format!("redis://127.0.0.1:{redis_port}")),
-        ("SCCACHE_SERVER_PORT", sccache_port.clone()),
-    ];
-
-    // Each build has a new sccache server, so only Redis can carry anything over.
-    let build = |prefix: &Path| {
-        let mut server = command(&sccache);
-        server.envs(settings.clone()).env("SCCACHE_START_SERVER", "1").env("SCCACHE_NO_DAEMON", "1");
-        let _server = serve(&mut server, &sccache_port);
-        let mut build = cli(&["build", "--cache=off", "--prefix"]);
-        build.arg(prefix).args(SMOKE).env("NCCL_SRC_LAUNCHER", &sccache).envs(settings.clone()).succeeds();
-        let stats =
-            command(&sccache).args(["--show-stats", "--stats-format=json"]).envs(settings.clone()).json();
-        let total = |kind: &str| {
-            stats["stats"][kind]["counts"]
-                .as_object()
-                .unwrap()
-                .values()
-                .map(|n| n.as_u64().unwrap())
-                .sum::<u64>()
-        };
-        println!("{}", stats["stats"]);
-        (
-            total("cache_hits"),
-            total("cache_misses"),
-            stats["stats"]["requests_not_cacheable"].as_u64().unwrap(),
-        )
-    };
-    let (first, second) = (folder.path().join("first"), folder.path().join("second"));
-    let (_, compiles, _) = build(&first);
-    assert!(compiles > 20, "{compiles}");
-    let (hits, misses, not_cacheable) = build(&second);
-    assert!(hits > 15 && misses == 0 && not_cacheable == 0, "{hits} {misses} {not_cacheable}");
-    assert_eq!(hashes(&first), hashes(&second));
-    assert!(!holds(&second, "/units/"));
-    assert_eq!(crate::consumers::c_program_through_flags(&second), "NCCL 22907\n");
 }

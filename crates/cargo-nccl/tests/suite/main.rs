@@ -4,6 +4,7 @@
 mod additions;
 mod altered;
 mod backports;
+mod cluster;
 mod consumers;
 mod conventions;
 mod dependents;
@@ -36,6 +37,7 @@ mod preflight;
 mod project;
 mod publishing;
 mod replacing;
+mod sccache;
 mod seeded;
 mod stale;
 mod stored;

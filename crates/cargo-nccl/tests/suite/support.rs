@@ -260,3 +260,10 @@ pub fn holds(path: &Path, text: &str) -> bool {
     assert!(matches!(status, Some(0 | 1)), "grep cannot read {}", path.display());
     status == Some(0)
 }
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let met = (0..30_000)
+        .any(|_| condition() || (std::thread::sleep(std::time::Duration::from_millis(10)), false).1);
+    assert!(met, "gave up waiting until {what}");
+}

@@ -121,7 +121,7 @@ pub(super) fn commands(workspace: &Workspace<'_>, folder: &str) -> Result<String
 
 pub(super) fn build(workspace: &Workspace<'_>, folder: &str, before: &Entries) -> Result<Outputs> {
     let (tree, recipe, mut make) = (&workspace.tree, workspace.recipe, command(workspace, folder)?);
-    make.arg(format!("-j{}", workspace.jobs));
+    make.arg(format!("-j{}", workspace.processes.jobs));
     workspace.run_unseen(make, &format!("building the extra {folder}"))?;
 
     let mut entries = gather(tree, workspace.source, before)?;

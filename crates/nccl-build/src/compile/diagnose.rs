@@ -113,7 +113,7 @@ pub(crate) fn known_cause(printed: &str) -> Option<(String, &'static str)> {
     })
 }
 
-/// The lines of `said` from its first error on.
+/// The lines from its first error on.
 fn complaints(printed: &str) -> Vec<&str> {
     let mut lines: Vec<_> = printed.lines().filter(|line| !is_noise(line)).collect();
     let first = lines.iter().position(|line| is_error(line)).unwrap_or(lines.len().saturating_sub(3));

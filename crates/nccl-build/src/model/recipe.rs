@@ -214,6 +214,11 @@ impl Recipe {
         version::major_and_minor(&self.cuda_version)
     }
 
+    /// All that tells one set of tools from another, for the key of something that they have found out.
+    pub(crate) fn tools(&self) -> impl fmt::Debug {
+        (&self.engine, &self.host_compiler, &self.cuda_components_sha256, &self.environment)
+    }
+
     pub(crate) fn is_gcc(&self) -> bool {
         self.host_compiler.starts_with("g++")
     }

@@ -13,11 +13,9 @@ use stages::{Made, cached_or_compiled};
 use crate::artifacts::{Artifacts, Provenance};
 use crate::compile::{driver, driver::database, request::Request};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::{FAULTS, Fault, Manifest};
-use crate::model::{Recipe, Report};
+use crate::model::{FAULTS, Fault, Manifest, Recipe, Report};
 use crate::settings::{Context, Origin};
-use crate::source::kept;
-use crate::source::makefiles;
+use crate::source::{kept, makefiles};
 use crate::store::{Cache, Contents, Prefix, install};
 use crate::{event::Event, files, plan::Plan, tools::paths};
 

@@ -87,13 +87,13 @@ fn source_differences(context: &Context, built: &Recipe, location: &Location) ->
         }
     }
     let patches = source::read_patches(context)?;
-    let held_patches: Vec<_> =
+    let its_patches: Vec<_> =
         built.patches.iter().filter(|record| record.name == "user").map(|record| &record.sha256).collect();
     let missing: Vec<_> =
-        patches.iter().filter(|patch| !held_patches.contains(&&patch.record().sha256)).collect();
+        patches.iter().filter(|patch| !its_patches.contains(&&patch.record().sha256)).collect();
     lacks.extend(missing.iter().map(|patch| format!("the patch {}", patch.name)));
-    if missing.is_empty() && !patches.is_empty() && patches.len() != held_patches.len() {
-        lacks.push(format!("just these {} patches (it has {})", patches.len(), held_patches.len()));
+    if missing.is_empty() && !patches.is_empty() && patches.len() != its_patches.len() {
+        lacks.push(format!("just these {} patches (it has {})", patches.len(), its_patches.len()));
     }
     Ok(lacks)
 }

@@ -13,6 +13,7 @@ macro_rules! answer {
 answer! {
     symlink(&Path, &Path) -> io::Result<()> = Err(Unsupported.into());
     set_mode(&Path, u32) -> io::Result<()> = Ok(());
+    not_text() -> &'static str = "";
     owner(&Path) -> Option<u32> = None;
     user_id() -> u32 = 0;
     available_memory() -> Option<u64> = None;

@@ -23,6 +23,11 @@ pub fn is_program(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|metadata| metadata.is_file() && metadata.mode() & 0o111 != 0)
 }
 
+/// Bytes that are not UTF-8.
+pub(crate) fn not_text() -> &'static OsStr {
+    OsStr::from_bytes(b"\xff")
+}
+
 pub(crate) fn owner(path: &Path) -> Option<u32> {
     Some(fs::symlink_metadata(path).ok()?.uid())
 }

@@ -5,12 +5,16 @@ use std::{collections::BTreeMap, ffi::OsString};
 use super::{reader::Reader, table};
 use crate::{error::Error, hash};
 
-/// These help a tool to start, to find its licence or to reach its cache. A `*` ends a prefix.
+/// These help a tool to start or to find its licence, or tell sccache's daemon of one compile. A `*` ends a prefix.
 const HARMLESS: &str = "\
     PATH HOME USER LOGNAME TMPDIR XDG_* LD_LIBRARY_PATH NIX_LD NIX_LD_LIBRARY_PATH PYENV_* ASDF_* MISE_* \
+    LM_LICENSE_FILE QEMU_LD_PREFIX SCCACHE_SERVER_* SCCACHE_CONF SCCACHE_DIR SCCACHE_RECACHE SCCACHE_NO_CACHE \
+    SCCACHE_EXTRAFILES SCCACHE_C_CUSTOM_CACHE_BUSTER SCCACHE_IGNORE_SERVER_IO_ERROR";
+
+/// These help a launcher to reach its cache, and may hold secrets.
+const CREDENTIALS: &str = "\
     SCCACHE_* CCACHE_* DISTCC_* ICECC_* BUILDCACHE_* AWS_* AZURE_* GOOGLE_APPLICATION_CREDENTIALS ACTIONS_* \
-    SSL_CERT_FILE SSL_CERT_DIR HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy \
-    LM_LICENSE_FILE QEMU_LD_PREFIX";
+    SSL_CERT_FILE SSL_CERT_DIR HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy";
 
 /// The compilers and wrappers of conda, Nix, Cray and Spack need these, and they can change the output.
 const KEYED: &str = "\
@@ -38,6 +42,20 @@ fn matches(pattern: &str, name: &str) -> bool {
     match pattern.split_once('*') {
         Some((start, end)) => name.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
         None => pattern == name,
+    }
+}
+
+fn is_among(patterns: &str, name: &str) -> bool {
+    patterns.split(' ').any(|pattern| matches(pattern, name))
+}
+
+impl ToolEnvironment {
+    /// The names of those that no compiler needs.
+    pub fn credentials(&self) -> impl Iterator<Item = &OsString> {
+        self.visible.keys().filter(|name| {
+            let name = name.to_string_lossy();
+            name.ends_with("_TOKEN") || !is_among(HARMLESS, &name) && !self.keyed.contains_key(&*name)
+        })
     }
 }
 
@@ -73,7 +91,7 @@ pub(super) fn read(reader: &mut Reader<'_>) -> ToolEnvironment {
             environment
                 .passed
                 .extend(listed.iter().any(|pattern| matches(pattern, &text)).then(|| text.to_string()));
-        } else if !HARMLESS.split(' ').any(|pattern| matches(pattern, &text)) {
+        } else if !is_among(HARMLESS, &text) && !is_among(CREDENTIALS, &text) {
             continue;
         }
         environment.visible.insert(name.clone(), value.clone());

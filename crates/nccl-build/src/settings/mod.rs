@@ -137,7 +137,10 @@ pub(crate) struct Settings {
     /// The user's own, whatever `NCCL_SRC_CACHE` says.
     pub user_cache_dir: Option<PathBuf>,
     pub cache_size: u64,
+    /// For this machine.
     pub jobs: usize,
+    /// The user's own limit, which holds for a cluster too.
+    pub most_jobs: Option<usize>,
     pub has_jobserver: bool,
     pub compile_commands: Option<PathBuf>,
     /// Cargo's folder for a build script's output.
@@ -265,12 +268,14 @@ fn read_flags(reader: &mut Reader<'_>, given: &UserFlags, target: &Target) -> Us
     flags
 }
 
-fn read_jobs(reader: &mut Reader<'_>, given: Option<usize>) -> usize {
+/// Those for this machine, and the user's own limit.
+fn read_jobs(reader: &mut Reader<'_>, given: Option<usize>) -> (usize, Option<usize>) {
     let limits =
         [table::MAX_JOBS, table::CMAKE_JOBS].map(|limit| reader.parsed("options", limit, values::positive));
     let cores = || std::thread::available_parallelism().map_or(1, usize::from);
     let usual = reader.cargo_variable("NUM_JOBS").and_then(|jobs| jobs.parse().ok()).unwrap_or_else(cores);
-    given.unwrap_or(limits.into_iter().flatten().fold(usual, |jobs, limit| jobs.min(limit as usize))).max(1)
+    let limit = limits.into_iter().flatten().min().map(|limit| limit as usize);
+    (given.unwrap_or(usual.min(limit.unwrap_or(usual))).max(1), given.or(limit))
 }
 
 /// Cargo sets these for a build script, and not for the programs that it runs or tests.
@@ -312,6 +317,7 @@ impl Settings {
         let hidden_variables = hidden.map(|(name, _)| name.to_string_lossy().into_owned()).collect();
         let is_stray = |name: &&str| reader.watch(name).is_some() && !options.contains_key(*name);
         let stray_options = TELLING_OPTIONS.split(' ').filter(is_stray).map(str::to_owned).collect();
+        let (jobs, most_jobs) = read_jobs(reader, given.jobs);
 
         Self {
             archs: read_archs(reader),
@@ -349,7 +355,8 @@ impl Settings {
             cache_size: reader
                 .parsed("options", table::CACHE_SIZE, values::parse_size)
                 .unwrap_or(DEFAULT_CACHE_SIZE),
-            jobs: read_jobs(reader, given.jobs),
+            jobs,
+            most_jobs,
             has_jobserver: reader.cargo_variable("CARGO_MAKEFLAGS").is_some(),
             compile_commands: given.compile_commands.as_deref().map(|path| reader.absolute(path)),
             out_dir: reader.cargo_variable("OUT_DIR").map(PathBuf::from),

@@ -147,6 +147,9 @@ fn tools_see_only_what_is_harmless_or_in_the_key() {
     let keyed = ["CPATH", "NIX_CFLAGS_COMPILE", "SITE_A", "SITE_B"];
     assert!(environment.keyed.keys().eq(keyed), "{:?}", environment.keyed);
     assert_eq!(environment.visible.len(), keyed.len() + 2);
+    let names =
+        ["PATH", "SCCACHE_SERVER_PORT", "AWS_PROFILE", "MISE_GITHUB_TOKEN", "SCCACHE_REDIS", "https_proxy"];
+    assert!(read(&names.map(|name| (name, "x"))).tools.environment.credentials().eq(&names[2..]));
     assert!(problem(&[("NCCL_SRC_PASS_ENV", "ONLY_FUNCS")]).contains("names ONLY_FUNCS"));
     assert!(problem(&[("NCCL_SRC_PASS_ENV", "A=1")]).contains("not a variable's name"));
 }

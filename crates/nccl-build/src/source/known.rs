@@ -43,7 +43,6 @@ impl TestedRelease {
         let (units, mut headers) = (self.units(), tree.clone());
         headers.0.retain(|name, _| {
             let is_read = !name.starts_with(&units.unread) || name.starts_with(&units.read_all_the_same);
-
             name.starts_with("src/")
                 && is_read
                 && !is_build_file(name)

@@ -1,7 +1,6 @@
 //! Finds the programs that a build needs. Nothing here installs or changes one.
 
 pub(crate) mod builders;
-
 pub(crate) mod cuda;
 pub(crate) mod gpus;
 pub(crate) mod host;

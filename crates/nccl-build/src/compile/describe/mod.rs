@@ -38,16 +38,14 @@ fn keep(path: &Path, description: &Description) -> Result<()> {
 pub(crate) fn describe(
     workspace: &Workspace<'_>,
     source: &Tree,
-
     commands_sha256: Option<&str>,
 ) -> Result<Description, Undescribed> {
     let Workspace { recipe, tree, .. } = workspace;
     let is_cmake = recipe.build_system == BuildSystem::CMake;
     let command =
         if is_cmake { cmake::command(workspace)? } else { make::filtered(workspace, &Kernels::all())? };
-    let tools = [&recipe.engine, &recipe.host_compiler, &recipe.cuda_components_sha256];
-    let flags = (&recipe.gencode, &recipe.fp8_multimem_gencode, &recipe.options, &recipe.environment);
-    let given = (words_of(&command), tools, flags, source.0.keys(), commands_sha256);
+    let flags = (&recipe.gencode, &recipe.fp8_multimem_gencode, &recipe.options);
+    let given = (words_of(&command), recipe.tools(), flags, source.0.keys(), commands_sha256);
     let path = commands_sha256.map(|_| tree.root.join("described").join(hash::of_debug(given)));
     if let Some(kept) = path.as_deref().and_then(read_kept).filter(|kept| kept.is_current(source)) {
         return Ok(kept);

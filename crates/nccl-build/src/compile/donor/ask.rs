@@ -23,10 +23,8 @@ fn question(build: &Build<'_>, step: &Step, side: &str, gencode: &str, mode: &st
     step.words.extend(texts(
         build.recipe.flags.nvcc.iter().filter(|flag| flag.starts_with("-Xcompiler")).chain([&mode.into()]),
     ));
-    let (source, output) = (
-        format!("{side}/{}", step.source().unwrap_or_default()),
-        format!("{side}/{}.{}{mode}", step.output, code_of(gencode)),
-    );
+    let source = format!("{side}/{}", step.source().unwrap_or_default());
+    let output = format!("{side}/{}.{}{mode}", step.output, code_of(gencode));
     Step { kind: Kind::Other, folder: format!("{side}/{}", step.folder), ..step.with_files([source], output) }
 }
 
@@ -68,10 +66,8 @@ fn lay_out(build: &Build<'_>, graphs: [&Graph; 2]) -> crate::error::Result<()> {
 }
 
 fn ask(build: &Build<'_>, base: &Graph, doubted: &[(&Step, String)]) -> Result<(), String> {
-    build
-        .context
-        .events
-        .phase("Comparing", format!("{} source(s) of device code with the donor's", doubted.len()));
+    let (events, name) = (&build.context.events, |step: &Step| shown(step.source().unwrap_or_default()));
+    events.phase("Comparing", format!("{} source(s) of device code with the donor's", doubted.len()));
     lay_out(build, [build.graph, base]).map_err(|error| error.problem().to_owned())?;
     let mut differing = Vec::new();
     for (step, change) in doubted {
@@ -79,21 +75,14 @@ fn ask(build: &Build<'_>, base: &Graph, doubted: &[(&Step, String)]) -> Result<(
             .extend(first_difference(build, step, &step.gencode(), "-E")?.map(|first| (step, change, first)));
         if differing.len() > MOST_SOURCES {
             let (step, change, _) = &differing[0];
-            return Err(format!(
-                "{change}, and that reaches {} and many more",
-                shown(step.source().unwrap_or_default())
-            ));
+            return Err(format!("{change}, and that reaches {} and many more", name(step)));
         }
     }
     for (step, change, first) in differing {
         let others = Vec::from_iter(step.gencode().into_iter().filter(|value| *value != first));
         for gencode in [&[first][..], &others] {
             if let Some(value) = first_difference(build, step, gencode, "-ptx")? {
-                return Err(format!(
-                    "{change}, and {} gives other code for {}",
-                    shown(step.source().unwrap_or_default()),
-                    code_of(value)
-                ));
+                return Err(format!("{change}, and {} gives other code for {}", name(step), code_of(value)));
             }
         }
     }
@@ -109,14 +98,7 @@ pub(super) fn gives_same_code(
 ) -> Result<(), String> {
     let (recipe, root) = (build.recipe, build.runner.root);
     let commands = Vec::from_iter(doubted.iter().map(|(step, _)| (build.runner.command_of)(step)));
-    let given = (
-        commands,
-        read,
-        &recipe.engine,
-        &recipe.host_compiler,
-        &recipe.cuda_components_sha256,
-        &recipe.environment,
-    );
+    let given = (commands, read, recipe.tools());
     let passed = root.join("checked").join(hash::of_debug(given));
     if !doubted.is_empty() && !passed.exists() {
         let answer = ask(build, base, doubted);

@@ -255,11 +255,7 @@ impl<'a> Comparison<'a> {
         let texts = read.iter().flat_map(|path| {
             [self.build.graph, &self.base].map(|graph| graph.files.0.get(path).map(|text| hash::sha256(text)))
         });
-        ask::gives_same_code(
-            &self.build,
-            &self.base,
-            &doubted,
-            &hash::of_debug((&read, Vec::from_iter(texts))),
-        )
+        let digest = hash::of_debug((&read, Vec::from_iter(texts)));
+        ask::gives_same_code(&self.build, &self.base, &doubted, &digest)
     }
 }

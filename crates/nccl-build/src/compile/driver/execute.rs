@@ -105,13 +105,9 @@ fn blame(workspace: &Workspace<'_>, attempt: &Attempt, failure: Failure) -> Resu
         let name = failed.source().unwrap_or_default().trim_start_matches("source/");
         return Ok(Setback::OursDoNotCompile(name.into(), diagnose::first_complaint(&printed).into()));
     }
-    let (copy, fork) = (tree.root.join(&failed.top).join("source"), workspace.request.source.folder.clone());
-    let printed = diagnose::with_users_paths(
-        &printed,
-        &tree.root.join(&failed.folder),
-        &copy,
-        &fork.unwrap_or_default(),
-    );
+    let (folder, copy) = (tree.root.join(&failed.folder), tree.root.join(&failed.top).join("source"));
+    let fork = workspace.request.source.folder.clone().unwrap_or_default();
+    let printed = diagnose::with_users_paths(&printed, &folder, &copy, &fork);
     Err(diagnose::of_compiler("compiling NCCL", &printed, &workspace.processes.log.path))
 }
 

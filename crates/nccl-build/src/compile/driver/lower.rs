@@ -51,8 +51,9 @@ fn barred_by(Workspace { context, request, recipe, .. }: &Workspace<'_>) -> BTre
     let variable = settings.tools.environment.passed.first().map(|name| format!("variable {name}"));
     let nvcc_flag = settings.flags.nvcc().find(|flag| regroup::changes_images(flag));
     let with_cache = "a compiler cache keeps nothing that was compiled with one";
+    let other_cache = launchers.nvcc.as_ref().filter(|_| !launchers.is_sccache);
     let reasons = [
-        (Pass::Cubins, launchers.nvcc.as_ref().map(|_| "not every compiler cache takes a cubin".to_owned())),
+        (Pass::Cubins, other_cache.map(|_| "only sccache is known to keep a cubin".to_owned())),
         (Pass::Cubins, nvcc_flag.map(|flag| format!("your flags pass {flag} to nvcc"))),
         (Pass::Precompile, launchers.cxx.as_ref().map(|_| with_cache.into())),
         (Pass::Precompile, (!recipe.is_gcc()).then(|| "it is for g++".into())),

@@ -3,6 +3,7 @@
 mod alias;
 mod attempt;
 mod bitcode;
+pub(crate) mod cluster;
 pub(crate) mod database;
 mod execute;
 mod fallback;
@@ -74,7 +75,9 @@ pub(crate) fn compile(build: &BuildContext<'_>) -> Result<Built> {
         events.phase("Configuring", recipe.summary());
         events.emit(Event::Log(&workspace.processes.log.path));
     }
+    cluster::announce(&workspace);
     until_done(&workspace, |attempt| execute::execute(&workspace, attempt))
+        .inspect(|_| cluster::sum_up(&workspace))
 }
 
 /// What a build would hold, and what would become of each pass and fix. It runs the build files' generators.

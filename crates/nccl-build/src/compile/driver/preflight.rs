@@ -34,20 +34,9 @@ impl Trial {
 /// Runs a trial, unless it has passed with these tools and flags.
 pub(super) fn once(workspace: &Workspace<'_>, trial: Trial) -> Result<()> {
     let Workspace { commands, recipe, tree, .. } = workspace;
-    let tools = (
-        &commands.nvcc,
-        &commands.cxx,
-        &commands.host_cxx,
-        &recipe.host_compiler,
-        &recipe.cuda_components_sha256,
-    );
-    let passed = tree.root.join("checked").join(hash::of_debug((
-        trial,
-        tools,
-        &recipe.flags,
-        &recipe.options,
-        &recipe.environment,
-    )));
+    let tools = ([&commands.nvcc, &commands.cxx, &commands.host_cxx], recipe.tools());
+    let passed =
+        tree.root.join("checked").join(hash::of_debug((trial, tools, &recipe.flags, &recipe.options)));
     if passed.exists() {
         Ok(())
     } else {

@@ -2,7 +2,6 @@
 
 #[cfg(all(test, unix))]
 mod earlier_faults;
-
 pub(crate) mod guard;
 pub(crate) mod label;
 pub(crate) mod prepared;

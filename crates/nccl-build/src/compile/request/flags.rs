@@ -100,7 +100,7 @@ fn environment(
     let (user, Tools { toolkit, cxx, launchers, .. }) = (&context.settings.flags, tools);
     let fork = source.folder.as_ref().filter(|_| recipe.has_debug_info());
     // A launcher rules out some passes, and so changes the bytes.
-    let launched = [&launchers.cxx, &launchers.nvcc].map(Option::is_some);
+    let launched = [launchers.cxx.is_some(), launchers.nvcc.is_some(), launchers.is_sccache];
     let host = |what: &str| format!("{HOST_ONLY}{what}");
     let digests = [
         ("script of the C++ compiler".into(), script_sha256(&cxx.path)),

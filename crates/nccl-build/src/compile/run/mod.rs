@@ -4,6 +4,7 @@ pub(crate) mod log;
 pub(crate) mod objects;
 pub(crate) mod processes;
 pub(crate) mod runner;
+pub(crate) mod sccache;
 pub(crate) mod schedule;
 pub(crate) mod slots;
 
@@ -11,3 +12,4 @@ pub(crate) use log::{Ended, Log};
 pub(crate) use objects::Objects;
 pub(crate) use processes::Processes;
 pub(crate) use runner::{Failure, Runner};
+pub(crate) use sccache::Sccache;

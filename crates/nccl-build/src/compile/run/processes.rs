@@ -19,6 +19,9 @@ pub(crate) struct Processes<'a> {
     pub cuda_tools: Vec<PathBuf>,
     /// Leads the group that all programs join. It kills them when its input closes, however we end.
     watchdog: Child,
+    /// How many compilers may run on this machine at once, and a token for each.
+    pub jobs: usize,
+    tokens: jobserver::Client,
     slots: Slots,
     started: AtomicUsize,
 }
@@ -34,8 +37,11 @@ impl<'a> Processes<'a> {
     pub fn new(context: &'a Context, log: Log, run_dir: &Path, lock: &File) -> Result<Self> {
         let watchdog =
             lock.try_clone().and_then(platform::start_watchdog).cannot("watch the programs in", run_dir)?;
+        let jobs = slots::within_memory(context.settings.jobs, &context.events);
         Ok(Self {
             context,
+            jobs,
+            tokens: jobserver::Client::new(jobs).cannot("count the programs in", run_dir)?,
             run_dir: run_dir.to_owned(),
             uses_own_temporary_dir: true,
             cuda_tools: Vec::new(),
@@ -55,6 +61,11 @@ impl<'a> Processes<'a> {
         command.env("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1");
         command.envs(self.uses_own_temporary_dir.then_some(("TMPDIR", &self.run_dir)));
         command
+    }
+
+    /// sccache sends each variable of a compile to the cluster.
+    pub(super) fn hide_credentials(&self, command: &mut Command) {
+        self.context.settings.tools.environment.credentials().for_each(|name| _ = command.env_remove(name));
     }
 
     pub fn search_first(&self, command: &mut Command, folders: &[PathBuf]) {
@@ -83,7 +94,7 @@ impl<'a> Processes<'a> {
     }
 
     pub(super) fn run_in_slot(&self, command: Command) -> Result<Ended> {
-        let _slot = self.slots.take();
+        let _slots = (self.tokens.acquire(), self.slots.take());
         self.run(command)
     }
 }

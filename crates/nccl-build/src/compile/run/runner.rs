@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{objects::Objects, processes::Processes};
+use super::{Ended, Objects, Processes, Sccache, sccache};
 use crate::compile::graph::{Kind, Step, Tool, relative};
 use crate::error::{Error, Result};
 use crate::{files, hash, platform::linker, tools::Launchers};
@@ -43,6 +43,8 @@ pub(crate) struct Runner<'a> {
     pub launchers: &'a Launchers,
     /// Where sccache finds a source under a path that names no tree.
     pub sccache_units: Option<PathBuf>,
+    /// Set if it sends compiles to a cluster.
+    pub cluster: Option<&'a Sccache>,
 }
 
 fn is_kept(step: &Step) -> bool {
@@ -69,6 +71,11 @@ impl Runner<'_> {
         if is_reused { self.announce("reused", step).map(|()| true) } else { Ok(false) }
     }
 
+    fn launcher(&self, step: &Step) -> Option<&Path> {
+        let Launchers { nvcc, cxx, .. } = self.launchers;
+        if step.tool == Tool::Nvcc { nvcc } else { cxx }.as_deref().filter(|_| step.kind <= Kind::Compile)
+    }
+
     /// The command as it starts, with what does not shape its output.
     fn launched(&self, step: &Step, mut arguments: Vec<String>) -> Result<Vec<String>> {
         match step.kind {
@@ -84,14 +91,42 @@ impl Runner<'_> {
                     named.for_each(|word| *word = unit.display().to_string());
                     arguments.push("-I.".into());
                 }
-                let cache = if step.tool == Tool::Nvcc { &self.launchers.nvcc } else { &self.launchers.cxx };
-                arguments.splice(..0, cache.iter().map(|program| program.display().to_string()));
+                arguments.splice(..0, self.launcher(step).map(|program| program.display().to_string()));
                 let list = relative(&step.output, &step.folder) + ".read";
                 arguments.extend(["-MD".into(), "-MF".into(), list]);
             }
             _ => {}
         }
         Ok(arguments)
+    }
+
+    /// A compile for a cluster needs none of this machine's slots. If it fails there, only its result here counts.
+    fn start(&self, step: &Step, launched: &[String]) -> Result<Ended> {
+        let (processes, cluster) = (self.processes, self.cluster.filter(|_| self.launcher(step).is_some()));
+        let command = || {
+            let mut command = processes.command(Path::new(&launched[0]));
+            command.args(&launched[1..]).current_dir(self.root.join(&step.folder)).envs(&step.variables);
+            cluster.inspect(|_| processes.hide_credentials(&mut command));
+            // sccache's shortcut past the preprocessor misses a new header that hides an old one.
+            command.envs(self.launchers.is_sccache.then_some(("SCCACHE_DIRECT", "false")));
+            command
+        };
+        let mut here = command();
+        if let Some(cluster) = cluster {
+            let ended = processes.run(command())?;
+            if ended.succeeded {
+                return Ok(ended);
+            }
+            processes
+                .log
+                .line(&format!("[nccl-src] {} failed in the cluster:\n{}", step.output, ended.printed))?;
+            cluster.failures.lock().expect("no step panics").push(ended.printed);
+            sccache::keep_here(&mut here);
+        } else if step.kind == Kind::DeviceLink {
+            // It runs without nvcc's profile, which would say where its tools are.
+            processes.search_first(&mut here, &processes.cuda_tools);
+        }
+        processes.run_in_slot(here)
     }
 
     /// Returns the CPU seconds that it took.
@@ -116,13 +151,7 @@ impl Runner<'_> {
             files::remove(&output)?;
         }
         let launched = self.launched(step, arguments.clone())?;
-        let mut command = self.processes.command(Path::new(&launched[0]));
-        command.args(&launched[1..]).current_dir(&folder).envs(&step.variables);
-        if step.kind == Kind::DeviceLink {
-            // It runs without nvcc's profile, which would say where its tools are.
-            self.processes.search_first(&mut command, &self.processes.cuda_tools);
-        }
-        let ended = self.processes.run_in_slot(command)?;
+        let ended = self.start(step, &launched)?;
 
         let (mut read, mut printed) = (Vec::new(), String::new());
         for line in ended.printed.lines() {

@@ -8,6 +8,8 @@ use crate::{event::Events, platform};
 
 /// Above the measured peak of any one compile; see docs/performance.md.
 const BYTES_PER_JOB: u64 = 1 << 30;
+/// Above the peak of the preprocessor, which is all that runs here of a compile in a cluster.
+const BYTES_PER_JOB_ELSEWHERE: u64 = 128 << 20;
 
 pub(crate) fn within_memory(wanted: usize, events: &Events) -> usize {
     let available = platform::available_memory().unwrap_or(u64::MAX);
@@ -17,6 +19,12 @@ pub(crate) fn within_memory(wanted: usize, events: &Events) -> usize {
         events.note(format!("jobs: {jobs} and not {wanted}, as {mib} MiB of memory is available"));
     }
     jobs
+}
+
+/// How many jobs a cluster with so many cores can be given, of at most `limit`.
+pub(crate) fn with_cluster(cores: u64, limit: Option<usize>) -> usize {
+    let room = platform::available_memory().unwrap_or(u64::MAX) / BYTES_PER_JOB_ELSEWHERE;
+    (cores.min(room) as usize).min(limit.unwrap_or(usize::MAX))
 }
 
 pub(super) fn cargos() -> Option<Client> {
@@ -69,6 +77,12 @@ impl Drop for Slot<'_> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_cluster_gives_the_jobs_within_the_users_limit_and_this_machines_memory() {
+        assert_eq!([super::with_cluster(5, None), super::with_cluster(5, Some(3))], [5, 3]);
+        assert!(super::with_cluster(u64::MAX, None) < 1 << 20);
+    }
+
     #[test]
     fn the_jobservers_tokens_are_used_and_no_more_and_come_back() {
         let jobserver = jobserver::Client::new(1).unwrap();

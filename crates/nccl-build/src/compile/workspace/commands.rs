@@ -13,7 +13,6 @@ pub(crate) struct Commands {
     pub host_cxx: PathBuf,
     pub clang: PathBuf,
     pub flags: Flags,
-
     pub is_gcc: bool,
     pub has_debug_info: bool,
     /// The user's folder, which debug info names in place of our copy.

@@ -11,7 +11,7 @@ pub(crate) use tree::{Purpose, WorkTree};
 
 use super::diagnose;
 use super::request::{Request, Tools};
-use super::run::{Log, Objects, Processes, Runner, slots};
+use super::run::{Log, Objects, Processes, Runner, Sccache, slots};
 use crate::model::{HOST_ONLY, Recipe};
 use crate::source::{Tree, includes};
 use crate::tools::{builders, paths};
@@ -39,7 +39,9 @@ pub(crate) struct Workspace<'a> {
     pub tree: WorkTree,
     pub commands: Commands,
     pub python: PathBuf,
-    /// How many compilers may run at once.
+    /// A plan does not ask it, since that starts its daemon.
+    pub sccache: Option<Sccache>,
+    /// How many steps may be under way at once, those in a cluster among them.
     pub jobs: usize,
     started: SystemTime,
 }
@@ -77,7 +79,11 @@ impl<'a> Workspace<'a> {
             needs_cxx14: cxx.libstdcxx_release >= 14,
             needs_anchor: !toolkit.has_modern_flags(),
         };
-        let jobs = slots::within_memory(context.settings.jobs, &context.events);
+        let is_asked = launchers.is_sccache && [Purpose::Build, Purpose::Trial].contains(&purpose);
+        let sccache = launchers.cxx.as_deref().filter(|_| is_asked);
+        let sccache = sccache.map(|program| Sccache::connect(&processes, program)).transpose()?;
+        let cores = sccache.iter().flat_map(|sccache| sccache.cluster).map(|cluster| cluster.cores).sum();
+        let jobs = slots::with_cluster(cores, context.settings.most_jobs).max(processes.jobs);
         let (python, started, commands_sha256) =
             (tree.plain(&python, "python3")?, SystemTime::now(), commands_sha256.as_deref());
         Ok(Self {
@@ -90,6 +96,7 @@ impl<'a> Workspace<'a> {
             tree,
             commands,
             python,
+            sccache,
             jobs,
             started,
         })
@@ -125,6 +132,7 @@ impl<'a> Workspace<'a> {
             keeps_objects: true,
             launchers,
             sccache_units,
+            cluster: self.sccache.as_ref().filter(|sccache| sccache.cluster.is_some()),
         })
     }
 

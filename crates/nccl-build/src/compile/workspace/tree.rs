@@ -19,6 +19,8 @@ const OWN_NAMES: &str =
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Purpose {
     Plan,
+    /// `doctor`'s tries of the tools.
+    Trial,
     Build,
     Addition,
 }

@@ -10,7 +10,7 @@ use crate::platform::{Watcher, names};
 use crate::{files, hash};
 
 pub(crate) fn record(workspace: &Workspace<'_>, mut make: Command) -> Result<Listed, Undescribed> {
-    let Workspace { tree, processes, commands, jobs, .. } = workspace;
+    let Workspace { tree, processes, commands, .. } = workspace;
     let (root, blanks) = (&tree.root, tree.run_dir.join("blanks"));
     files::remove(&blanks).and_then(|()| files::create_dir(&blanks))?;
     let placeholder = |output: &str| blanks.join(hash::sha256(output.as_bytes()));
@@ -19,7 +19,7 @@ pub(crate) fn record(workspace: &Workspace<'_>, mut make: Command) -> Result<Lis
         watcher.map_err(|error| Unfit(format!("the Makefile's use of files cannot be watched: {error}")))?;
 
     let recorded = Mutex::new(Vec::new());
-    make.arg(format!("-j{jobs}"));
+    make.arg(format!("-j{}", processes.jobs));
     let (ended, build_files) = stand_ins::run(processes, commands, make, "recording make", |call, step| {
         if step.kind == Kind::Scan {
             return Ok(Answer::NoHeaders);

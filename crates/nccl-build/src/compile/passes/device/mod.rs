@@ -5,7 +5,6 @@ pub(crate) mod cubins;
 pub(crate) mod generated;
 pub(crate) mod regroup;
 mod select;
-
 #[cfg(all(test, unix))]
 pub(crate) mod tests;
 mod variables;
