@@ -23,7 +23,7 @@ impl Awkward {
     fn new() -> Self {
         let folder = scratch();
         let home = folder.path().join("it's \"$HOME\" `false` caf\u{e9};#");
-        fs::create_dir(&home).unwrap();
+        cache_with_archive(home.join("cache"));
         let temporary = scratch();
         command("git").args(["init", "-q"]).arg(temporary.path()).succeeds();
         // Copied, or a link would be followed back to the plain path.
