@@ -103,6 +103,13 @@ fn a_real_conflict_gets_its_cause() {
     repository.commit_all("a later feature");
     let mended = repository.change("src/later.cc", "1", "2");
     plan("plain", &[&mended]).fails_with(&["not in this release", "src/later.cc", "a later feature"]);
+    repository.0.append("src/init.cc", "int mendedHereToo;\n");
+    let in_part = repository.change("src/later.cc", "2", "3");
+    assert!(
+        !plan("plain", &[&in_part])
+            .fails_with(&["some of the lines", "src/later.cc"])
+            .contains("leave it out")
+    );
 
     repository.0.edit("makefiles/version.mk", ":= 7", ":= 8");
     repository.change(FILE, "nvlsRanks = comm->localRanks", "nvlsRanks = released");

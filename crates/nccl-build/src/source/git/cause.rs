@@ -81,9 +81,17 @@ pub(super) fn of(work: &WorkTree<'_>, commit: &str, pick: &Pick, conflicts: &[Co
     let author = author.as_ref().map(named).transpose()?;
     let picks: String = needed.iter().map(|id| format!("--pick {id:.12} ")).collect();
     let cure = format!("add `{}` before it", picks.trim_end());
+    let changed = work.git(&["diff", "--name-only", &format!("{commit}^"), commit])?;
+    let is_all_absent =
+        changed.lines().count() == conflicts.iter().filter(|conflict| conflict.is_absent).count();
+    let since = author.as_ref().map(|author| format!("; they came with {author}")).unwrap_or_default();
     let (why, fix) = match (absent, author) {
-        (Some(Conflict { path, .. }), author) => {
-            let since = author.map(|author| format!("; they came with {author}")).unwrap_or_default();
+        // The rest of it may mend a fault that this release has.
+        (Some(Conflict { path, .. }), _) if !is_all_absent => (
+            format!("some of the lines that it changes are not in this release, which has no {path}{since}"),
+            if is_cured { format!("{cure}; or {BY_HAND}") } else { BY_HAND.into() },
+        ),
+        (Some(Conflict { path, .. }), _) => {
             let fix =
                 format!("leave it out, unless this release has the fault in other code; then {BY_HAND}");
             let fix = if is_cured { format!("leave it out, or to have that code too, {cure}") } else { fix };
