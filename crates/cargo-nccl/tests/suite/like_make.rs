@@ -95,7 +95,7 @@ fn by_make(fork: &Fork) -> String {
 }
 
 #[test]
-#[ignore = "takes minutes: ci/matrix runs it"]
+#[ignore = "takes long: ci/matrix runs it"]
 fn each_probe_gives_the_value_that_makes_own_objects_give() {
     let fork = fork_of_probes();
     let ours = ["cmake", "make"].map(|system| {
