@@ -74,7 +74,7 @@ impl History {
 }
 
 #[test]
-#[ignore = "takes minutes: ci/matrix runs it"]
+#[ignore = "takes long: ci/matrix runs it"]
 fn a_seeded_series_of_changes_in_one_cache_gives_a_clean_builds_bytes() {
     let mut rng = fastrand::Rng::with_seed(11);
     let mut history =
