@@ -120,7 +120,7 @@ impl Runner<'_> {
             processes
                 .log
                 .line(&format!("[nccl-src] {} failed in the cluster:\n{}", step.output, ended.printed))?;
-            cluster.failures.lock().expect("no step panics").push(ended.printed);
+            cluster.note_failure(ended.printed);
             sccache::keep_here(&mut here);
         } else if step.kind == Kind::DeviceLink {
             // It runs without nvcc's profile, which would say where its tools are.

@@ -33,7 +33,7 @@ pub(crate) struct Sccache {
     /// Its totals when this build started.
     earlier: [u64; 3],
     /// What each compile printed that failed with the cluster.
-    pub failures: Mutex<Vec<String>>,
+    failures: Mutex<Vec<String>>,
 }
 
 fn ask(processes: &Processes<'_>, program: &Path, question: &[&str]) -> Result<Value> {
@@ -84,6 +84,10 @@ impl Sccache {
             )),
             _ => Ok(()),
         }
+    }
+
+    pub(super) fn note_failure(&self, printed: String) {
+        self.failures.lock().expect("no step panics").push(printed);
     }
 
     /// The start of what the first compile printed that failed with the cluster.
