@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Ended, Objects, Processes, Sccache, sccache};
+use super::sccache::{self, Sccache};
+use super::{log::Ended, objects::Objects, processes::Processes};
 use crate::compile::graph::{Kind, Step, Tool, relative};
 use crate::error::{Error, Result};
 use crate::{files, hash, platform::linker, tools::Launchers};

@@ -3,7 +3,8 @@
 use super::work_tree::{Conflict, Picked, WorkTree};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Pick;
-use crate::source::{Fix, Outcome, Tree, patch::layout};
+use crate::source::fixes::{Fix, Outcome};
+use crate::source::{patch::layout, tree::Tree};
 
 /// With more, the fix is better made by hand.
 const MOST_EARLIER: usize = 4;
