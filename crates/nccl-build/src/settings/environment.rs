@@ -54,7 +54,7 @@ impl ToolEnvironment {
     pub fn credentials(&self) -> impl Iterator<Item = &OsString> {
         self.visible.keys().filter(|name| {
             let name = name.to_string_lossy();
-            name.ends_with("_TOKEN") || !is_among(HARMLESS, &name) && !self.keyed.contains_key(&*name)
+            !self.keyed.contains_key(&*name) && (name.ends_with("_TOKEN") || !is_among(HARMLESS, &name))
         })
     }
 }

@@ -150,6 +150,8 @@ fn tools_see_only_what_is_harmless_or_in_the_key() {
     let names =
         ["PATH", "SCCACHE_SERVER_PORT", "AWS_PROFILE", "MISE_GITHUB_TOKEN", "SCCACHE_REDIS", "https_proxy"];
     assert!(read(&names.map(|name| (name, "x"))).tools.environment.credentials().eq(&names[2..]));
+    let passed = read(&[("NCCL_SRC_PASS_ENV", "SITE_TOKEN"), ("SITE_TOKEN", "x")]).tools.environment;
+    assert_eq!((passed.visible.len(), passed.credentials().count()), (1, 0));
     assert!(problem(&[("NCCL_SRC_PASS_ENV", "ONLY_FUNCS")]).contains("names ONLY_FUNCS"));
     assert!(problem(&[("NCCL_SRC_PASS_ENV", "A=1")]).contains("not a variable's name"));
 }

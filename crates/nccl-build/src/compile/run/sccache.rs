@@ -12,14 +12,14 @@ use crate::platform;
 /// sccache puts this before what a compiler printed in the cluster, if that failed.
 const FAILED_ELSEWHERE: &str = "Job failed on server";
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Cluster {
     pub servers: u64,
     pub cores: u64,
 }
 
 /// Each program that nvcc starts counts as one compile.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub(crate) struct Counts {
     pub elsewhere: u64,
     pub cached: u64,
