@@ -21,9 +21,9 @@ pub fn build(args: &BuildCommand, output: &Output) -> Result<()> {
     let artifacts = build.try_build(&args.build.prefix)?;
     let seconds = started.elapsed().as_secs_f64();
     let manifest = Manifest::read(artifacts.root())?;
-    let size = artifacts.root().join(manifest.library()).metadata().map(|file| HumanBytes(file.len()));
+    let size = artifacts.root().join(manifest.plan.library()).metadata().map(|file| HumanBytes(file.len()));
     let size = size.map(|size| format!("; the library is {size}")).unwrap_or_default();
-    let summary = format!("{} in {seconds:.1}s{size}", manifest.summary());
+    let summary = format!("{} in {seconds:.1}s{size}", manifest.plan.summary());
     output.status("Finished", summary);
     let result = json!({
         "format": 1,

@@ -17,7 +17,9 @@ use crate::{
 
 fn description(item: &CacheItem) -> String {
     match item.kind {
-        "builds" => Manifest::read(&item.path).map_or("unfinished".into(), |manifest| manifest.summary()),
+        "builds" => {
+            Manifest::read(&item.path).map_or("unfinished".into(), |manifest| manifest.plan.summary())
+        }
         "work" => "objects that later builds reuse".into(),
         _ => "downloaded archive".into(),
     }

@@ -41,12 +41,12 @@ pub fn split(contents: Contents) -> Result<(Contents, DebugFiles)> {
         };
         // Nothing could find the debug file of one without an id, so that one stays whole.
         let Some(id) = elf::build_id(bytes).filter(|id| id.len() > 2) else { continue };
-        internal::write_atomically(&folder.path().join("whole"), bytes, false)?;
+        internal::write(&folder.path().join("whole"), bytes)?;
         let place = format!("usr/lib/debug/.build-id/{}/{}.debug", &id[..2], &id[2..]);
         debug_files.push((place, objcopy(folder.path(), "--only-keep-debug")?));
         stripped.push((name.clone(), objcopy(folder.path(), "--strip-debug")?));
     }
-    if !stripped.iter().any(|(name, _)| *name == manifest.library()) {
+    if !stripped.iter().any(|(name, _)| *name == manifest.plan.library()) {
         return Err(Error::new(
             "the library has no debug info to split",
             "build it with --debug-info, and do not strip it",

@@ -175,7 +175,7 @@ fn package(path: &Path, package: Package, output: &Output) -> Result<()> {
     match (package.read(MANIFEST_PATH), package.read(LIBRARY)) {
         (Some(text), bytes) => {
             let found = Manifest::parse(&text)?;
-            let bytes = bytes.or_else(|| package.read(&found.library()));
+            let bytes = bytes.or_else(|| package.read(&found.plan.library()));
             let checked = wheel::verify(&package, &found);
             let reinstall = |error: Error| Error::new(error.problem(), "pack or install the wheel again");
             manifest(path, &found, &bytes.unwrap_or_default(), checked, output).map_err(reinstall)
@@ -191,7 +191,7 @@ fn package(path: &Path, package: Package, output: &Output) -> Result<()> {
 fn prefix(path: &Path, output: &Output) -> Result<()> {
     let found = Manifest::read(path)?;
     let ((problems, stripped), total) = (found.problems(path), found.files.len());
-    let bytes = fs::read(path.join(found.library())).unwrap_or_default();
+    let bytes = fs::read(path.join(found.plan.library())).unwrap_or_default();
     manifest(
         path,
         &Manifest { stripped: stripped.into_iter().collect(), ..found },
@@ -223,6 +223,6 @@ pub fn run(path: &Path, output: &Output) -> Result<()> {
         return library(file, &bytes, output);
     }
     let bundle = Contents::from_bundle(&bytes)?;
-    let (found, bytes) = (&bundle.manifest, bundle.file(&bundle.manifest.library()).unwrap_or_default());
+    let (found, bytes) = (&bundle.manifest, bundle.file(&bundle.manifest.plan.library()).unwrap_or_default());
     manifest(path, found, bytes, (Vec::new(), found.files.len()), output)
 }

@@ -50,7 +50,7 @@ pub fn run(args: &PackArgs, output: &Output) -> Result<()> {
     let names_a_file = args.output.extension().is_some_and(|end| end == "gz" || end == "tgz" || end == "whl");
     let path = if names_a_file { args.output.clone() } else { args.output.join(name) };
     let debug_path = path.with_file_name(format!("{}-debug.tar.gz", bundle::name(&manifest)));
-    output.status("Packing", manifest.summary());
+    output.status("Packing", manifest.plan.summary());
     let mut left_out = strangers(prefix, &manifest)?;
     if !left_out.is_empty() {
         output.warn(format!("left out, since the build did not make them: {}", listed(&left_out)));
@@ -59,7 +59,7 @@ pub fn run(args: &PackArgs, output: &Output) -> Result<()> {
     let mut result = json!({ "format": 1, "path": path.to_string_lossy() });
     let contents = if args.split_debug {
         let (contents, files) = debug_files::split(contents)?;
-        internal::write_atomically(&debug_path, &bundle::archive_of(&files).cannot("pack", prefix)?, false)?;
+        internal::write(&debug_path, &bundle::archive_of(&files).cannot("pack", prefix)?)?;
         output.status("Wrote", format!("the debug files to {}", debug_path.display()));
         result["debug_path"] = json!(debug_path.to_string_lossy());
         contents
@@ -68,7 +68,7 @@ pub fn run(args: &PackArgs, output: &Output) -> Result<()> {
     };
     let bytes = if args.wheel { wheel::write(&contents) } else { bundle::write(&contents) };
     let bytes = bytes.cannot("pack", prefix)?;
-    internal::write_atomically(&path, &bytes, false)?;
+    internal::write(&path, &bytes)?;
 
     if args.wheel {
         let (major, not_in_wheel) = (wheel::cuda_major(&manifest), wheel::left_out(&contents));

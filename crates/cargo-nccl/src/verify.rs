@@ -19,7 +19,7 @@ fn library_at(path: &Path) -> Result<Library> {
 /// For the plot, which may travel without the paths of this machine.
 fn title(library: &Library) -> String {
     let manifest = library.path.ancestors().nth(2).and_then(|prefix| Manifest::read(prefix).ok());
-    manifest.map_or_else(|| library.path.display().to_string(), |manifest| manifest.summary())
+    manifest.map_or_else(|| library.path.display().to_string(), |manifest| manifest.plan.summary())
 }
 
 fn options(args: &VerifyArgs) -> Result<Options> {
@@ -104,7 +104,7 @@ fn lead(args: &VerifyArgs, options: &Options, crew: &mut Crew, output: &Output) 
     match (&args.plot, &report.speed, &options.against) {
         (Some(path), Some(speed), Some(other)) => {
             let svg = nccl_conformance::svg(&speed.points, [&title(&options.library), &title(other)]);
-            internal::write_atomically(path, svg.as_bytes(), false)?;
+            internal::write(path, &svg)?;
         }
         (Some(path), ..) => output.warn(format!("{} was not drawn, since nothing was timed", path.display())),
         _ => {}

@@ -150,7 +150,7 @@ pub fn write(contents: &Contents) -> io::Result<Vec<u8>> {
         "Metadata-Version: 2.1\nName: {}\nVersion: {}\nSummary: {}, built by nccl-src\n",
         project(manifest).replace('_', "-"),
         version(manifest),
-        manifest.summary().replace(['\n', '\r'], " ")
+        manifest.plan.summary().replace(['\n', '\r'], " ")
     );
     let wheel = format!(
         "Wheel-Version: 1.0\nGenerator: cargo-nccl\nRoot-Is-Purelib: false\nTag: {}\n",

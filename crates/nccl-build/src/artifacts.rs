@@ -1,22 +1,12 @@
 //! What was built, and how to link it.
 
-use std::path::{Path, PathBuf};
-
-use crate::build_script::{self, fits_on_a_line};
-use crate::error::{Error, Result};
 use crate::model::{Manifest, version};
 use crate::store::{BITCODE_PATH, LTOIR_PATH, RUNTIME_DIR};
-use crate::{platform::names, settings::Settings, tools::Toolkit};
+use crate::{build_script, build_script::fits_on_a_line, loader, platform::names, prelude::*};
+use crate::{settings::Settings, tools::Toolkit};
 
 /// The linker cannot find it, and names it in its error.
 const NOT_BUILT: &str = "nccl_was_not_built__unset_NCCL_SRC_HEADERS_ONLY_to_link";
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Provenance {
-    Compiled,
-    CachedOrPrebuilt,
-    HeadersOnly,
-}
 
 /// A prefix that holds NCCL.
 ///
@@ -30,9 +20,10 @@ pub(crate) enum Provenance {
 pub struct Artifacts {
     root: PathBuf,
     manifest: Manifest,
-    links_statically: bool,
     toolkit: Option<Toolkit>,
-    provenance: Provenance,
+    was_compiled: bool,
+    links_statically: bool,
+    is_headers_only: bool,
     out_dir: Option<PathBuf>,
     loader_path: Vec<PathBuf>,
 }
@@ -43,17 +34,21 @@ impl Artifacts {
         root: &Path,
         manifest: Manifest,
         toolkit: Option<Toolkit>,
-        provenance: Provenance,
     ) -> Self {
         Self {
             root: root.to_owned(),
             manifest,
-            links_statically: settings.static_library,
             toolkit,
-            provenance,
+            was_compiled: false,
+            links_statically: settings.static_library,
+            is_headers_only: settings.headers_only,
             out_dir: settings.out_dir.clone(),
             loader_path: settings.tools.loader_path.clone(),
         }
+    }
+
+    pub(crate) fn compiled(self, was_compiled: bool) -> Self {
+        Self { was_compiled, ..self }
     }
 
     /// The prefix.
@@ -118,12 +113,12 @@ impl Artifacts {
 
     /// Whether compilers ran, as they do not for a cached or prebuilt library.
     pub fn was_compiled(&self) -> bool {
-        self.provenance == Provenance::Compiled
+        self.was_compiled
     }
 
     /// The libraries to link, in order, by the names that follow `-l`.
     pub fn libs(&self) -> Vec<&str> {
-        if self.provenance == Provenance::HeadersOnly {
+        if self.is_headers_only {
             return vec![NOT_BUILT];
         } else if self.manifest.plan.no_library {
             return Vec::new();
@@ -140,10 +135,10 @@ impl Artifacts {
         // Cargo puts these on PATH when it runs a program, and Windows finds a DLL there.
         folders.extend(self.dll_dir());
         if self.links_statically {
+            let cuda = self.cuda_lib_dir().filter(|_| self.libs().contains(&"cudart"));
             folders.push(self.root.join(RUNTIME_DIR));
-            folders.extend(self.manifest.library_dirs().into_iter().map(PathBuf::from));
             folders
-                .extend(self.cuda_lib_dir().filter(|_| self.libs().contains(&"cudart")).map(Path::to_owned));
+                .extend(self.manifest.library_dirs().into_iter().map(Path::new).chain(cuda).map(Into::into));
         }
         folders
     }
@@ -161,63 +156,47 @@ impl Artifacts {
 
     /// The keys and values that dependents read as `DEP_NCCL_SRC_<KEY>`.
     pub fn metadata(&self) -> Result<Vec<(&'static str, String)>> {
-        let text = |path: &Path| path.to_str().map(str::to_owned);
-        let mut pairs = vec![
-            ("root", text(&self.root)),
-            ("include", text(&self.include_dir())),
-            ("lib", text(&self.lib_dir())),
-            ("version", Some(self.version().to_owned())),
-            ("version_code", Some(version::nccl_code(self.version()).to_string())),
-            ("archs", Some(self.archs().to_owned())),
-            ("kernels", Some(self.kernels().to_owned())),
-            ("link_kind", Some(if self.links_statically { "static" } else { "dylib" }.to_owned())),
-            ("link_libs", Some(self.link_libs().join(" "))),
-        ];
         // The build scripts of dependents still run when nothing is built, and expect every key.
-        let stand_in = (self.provenance == Provenance::HeadersOnly).then_some(&*self.root);
-        for (key, path) in [
-            ("cuda_include", self.cuda_include_dir()),
-            ("cuda_lib", self.cuda_lib_dir()),
-            ("nvcc", self.nvcc()),
-        ] {
-            pairs.extend(path.or(stand_in).map(|path| (key, text(path))));
-        }
-        pairs.extend(stand_in.map(|_| ("headers_only", Some("1".into()))));
-        pairs.extend(self.dll_dir().map(|path| ("dll_dir", text(&path))));
-        pairs.extend(self.bitcode().map(|path| ("bitcode", text(&path))));
-        pairs.extend(self.ltoir().map(|path| ("ltoir", text(&path))));
-        let checked = pairs.into_iter().map(|(key, value)| match value {
-            Some(value) if fits_on_a_line(&value) => Ok((key, value)),
-            _ => Err(Error::new(
-                format!("Cargo cannot be told NCCL's `{key}`, which has a line break or is not UTF-8"),
-                "build in another folder",
-            )),
-        });
-        checked.collect()
+        let stand_in = self.is_headers_only.then_some(&*self.root);
+        let values: [(_, Option<PathBuf>); _] = [
+            ("root", Some(self.root.clone())),
+            ("include", Some(self.include_dir())),
+            ("lib", Some(self.lib_dir())),
+            ("version", Some(self.version().into())),
+            ("version_code", Some(version::nccl_code(self.version()).to_string().into())),
+            ("archs", Some(self.archs().into())),
+            ("kernels", Some(self.kernels().into())),
+            ("link_kind", Some(if self.links_statically { "static" } else { "dylib" }.into())),
+            ("link_libs", Some(self.link_libs().join(" ").into())),
+            ("cuda_include", self.cuda_include_dir().or(stand_in).map(Into::into)),
+            ("cuda_lib", self.cuda_lib_dir().or(stand_in).map(Into::into)),
+            ("nvcc", self.nvcc().or(stand_in).map(Into::into)),
+            ("headers_only", stand_in.map(|_| "1".into())),
+            ("dll_dir", self.dll_dir()),
+            ("bitcode", self.bitcode()),
+            ("ltoir", self.ltoir()),
+        ];
+        let checked = |(key, value): (_, PathBuf)| {
+            bail_if!(!value.to_str().is_some_and(fits_on_a_line),
+                "Cargo cannot be told NCCL's `{key}`, which has a line break or is not UTF-8";
+                fix: "build in another folder");
+            Ok((key, value.to_text()))
+        };
+        values.into_iter().filter_map(|(key, value)| Some((key, value?))).map(checked).collect()
     }
 
     /// Prints the `cargo:` lines that link NCCL, and the [`metadata`](Self::metadata).
     pub fn print_cargo_metadata(&self) -> Result<()> {
-        for (key, value) in self.metadata()? {
-            println!("cargo:{key}={value}");
-        }
-        let folders = self.lib_dirs().into_iter().map(|folder| folder.display().to_string());
-        for folder in folders.filter(|folder| fits_on_a_line(folder)) {
+        self.metadata()?.iter().for_each(|(key, value)| println!("cargo:{key}={value}"));
+        for folder in self.lib_dirs().iter().map(|it| it.to_text()).filter(|folder| fits_on_a_line(folder)) {
             println!("cargo:rustc-link-search=native={folder}");
         }
-        for library in self.link_libs() {
-            println!("cargo:rustc-link-lib={library}");
-        }
-        match &self.out_dir {
-            Some(out_dir) if self.libs().contains(&"nccl") && self.dll_dir().is_none() => {
-                build_script::show_to_the_loader(
-                    &self.root().join(names::loaded(self.version())),
-                    out_dir,
-                    &self.manifest.plan.target,
-                    &self.loader_path,
-                )
-            }
-            _ => Ok(()),
-        }
+        self.link_libs().iter().for_each(|library| println!("cargo:rustc-link-lib={library}"));
+        let is_loaded = self.libs().contains(&"nccl") && self.dll_dir().is_none();
+        let Some(out_dir) = self.out_dir.as_ref().filter(|_| is_loaded) else { return Ok(()) };
+        let library = self.root.join(names::loaded(self.version()));
+        let marker = loader::show(&library, out_dir, &self.manifest.plan.target, &self.loader_path);
+        marker.cannot("link to", &library)?.inspect(|marker| build_script::watch(marker));
+        Ok(())
     }
 }

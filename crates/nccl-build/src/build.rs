@@ -1,17 +1,15 @@
 //! The builder by which a program says what it wants.
 
-use std::path::{Path, PathBuf};
-use std::{ffi::OsString, fmt, sync::Arc};
+use std::{ffi::OsString, sync::Arc};
 
-use crate::doctor::{self, Candidate};
-use crate::error::{Error, IoResultExt, Result};
-use crate::event::{Event, Events};
+use crate::compile::request::{Checks, Finding};
+use crate::event::{Event, Observer};
 use crate::model::{BuildSystem, Kernels};
-use crate::replacement;
-use crate::settings::{self, Context, Given, Settings, Variables, table, table::Setting};
+use crate::settings::{Given, Settings, Variables, table};
 use crate::store::{Cache, Toolchains};
 use crate::tools::{Toolkit, ToolkitForOthers, search};
-use crate::{artifacts::Artifacts, build_script, compile::request::Finding, pipeline, plan::Plan};
+use crate::{artifacts::Artifacts, build_script, context::Context, doctor, doctor::Candidate, pipeline};
+use crate::{plan::Plan, prelude::*, replacement, settings, settings::table::Setting};
 
 /// Options for building NCCL. One that is not set comes from the variable named next to it.
 ///
@@ -33,7 +31,7 @@ pub struct Build {
     given: Given,
     variables: Variables,
     in_build_script: bool,
-    events: Events,
+    observer: Observer,
 }
 
 impl Default for Build {
@@ -46,11 +44,8 @@ impl Default for Build {
 impl fmt::Debug for Build {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut given = self.given.clone();
-        given
-            .values
-            .values_mut()
-            .filter(|value| value.to_string_lossy().contains("://"))
-            .for_each(|url| *url = "(a URL)".into());
+        let urls = given.values.values_mut().filter(|value| value.to_text().contains("://"));
+        urls.for_each(|url| *url = "(a URL)".into());
         f.debug_struct("Build").field("given", &given).finish_non_exhaustive()
     }
 }
@@ -89,7 +84,7 @@ impl Build {
     pub fn new() -> Self {
         let variables = std::env::vars_os().collect();
         let in_build_script = settings::is_build_script(&variables);
-        Self { given: Given::default(), variables, in_build_script, events: Events::silent() }
+        Self { given: Given::default(), variables, in_build_script, observer: Arc::new(|_| {}) }
     }
 
     /// A build for `build.rs`. It also shows its progress and warnings, and tells Cargo about
@@ -186,11 +181,11 @@ impl Build {
         /// Adds a commit, a range or a pull request to cherry-pick on top of the repository's commit (`NCCL_SRC_PICKS`).
         pick(rev: impl Into<String>) => given.picks.push(rev.into());
         /// Adds a flag for host code, after those in `CXXFLAGS`.
-        cxxflag(flag: impl Into<String>) => given.flags.cxx.push(flag.into());
+        cxxflag(flag: impl Into<String>) => given.flags.push((table::CXXFLAGS.variable, flag.into()));
         /// Adds a flag for linking, after those in `LDFLAGS`.
-        ldflag(flag: impl Into<String>) => given.flags.link.push(flag.into());
+        ldflag(flag: impl Into<String>) => given.flags.push((table::LDFLAGS.variable, flag.into()));
         /// Adds a flag for nvcc, after those in `NVCC_APPEND_FLAGS`.
-        nvccflag(flag: impl Into<String>) => given.flags.nvcc_append.push(flag.into());
+        nvccflag(flag: impl Into<String>) => given.flags.push((table::NVCC_APPEND_FLAGS.variable, flag.into()));
         /// Also writes a compilation database that names the files of the source folder.
         compile_commands(path: impl Into<PathBuf>) => given.compile_commands = Some(path.into());
     }
@@ -209,19 +204,22 @@ impl Build {
 
     /// Calls `observer` with each [`Event`], in place of the observer before it.
     pub fn on_event(mut self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
-        self.events = Events(Arc::new(observer));
+        self.observer = Arc::new(observer);
         self
     }
 
     /// With the defaults that a library gives.
     pub(crate) fn context(&self) -> Context {
-        let settings =
-            replacement::settings(&self.given, &self.variables, self.in_build_script, &self.events);
-        Context::new(settings, self.events.clone())
+        let read = |given: &_, variables: &_| self.context_of(given, variables);
+        replacement::with_defaults(&self.given, &self.variables, &read).announced()
+    }
+
+    fn context_of(&self, given: &Given, variables: &Variables) -> Context {
+        Context::new(Settings::read(given, variables, self.in_build_script), &self.observer)
     }
 
     fn bare_context(&self) -> Context {
-        Context::new(Settings::read(&self.given, &self.variables, self.in_build_script), self.events.clone())
+        self.context_of(&self.given, &self.variables).announced()
     }
 
     /// Decides what would be built, and compiles none of it. It runs the source's build files and generators.
@@ -234,8 +232,7 @@ impl Build {
     /// Files there that an earlier build did not install are left alone.
     pub fn try_build(&self, prefix: impl AsRef<Path>) -> Result<Artifacts> {
         let prefix = prefix.as_ref();
-        let in_home =
-            prefix.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+        let in_home = prefix.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
         let prefix = in_home.map_or_else(|| std::path::absolute(prefix).cannot("resolve", prefix), Ok)?;
         let context = self.context();
         pipeline::build(&context, &prefix).map_err(|error| context.blame(error))
@@ -247,7 +244,9 @@ impl Build {
 impl Build {
     /// Runs every check that does not rest on a failed one, and says what the build would give.
     pub fn doctor(&self) -> (Vec<Finding>, Result<Candidate>) {
-        doctor::run(&self.context())
+        let mut checks = Checks { context: &self.context(), findings: Vec::new(), build_system: None };
+        let candidate = doctor::run(&mut checks);
+        (checks.findings, candidate)
     }
 
     /// Puts the checked source archive in each folder and in the cache. Returns its last path, and its checksum.
@@ -261,12 +260,12 @@ impl Build {
     }
 
     pub fn is_offline(&self) -> bool {
-        Settings::read(&self.given, &self.variables, self.in_build_script).source.offline
+        self.context_of(&self.given, &self.variables).settings.source.offline
     }
 
     /// `None` if the cache is off.
     pub fn open_cache(&self) -> Option<Cache> {
-        self.bare_context().settings.cache_dir.as_deref().map(Cache::at)
+        Cache::of(&self.bare_context().settings)
     }
 
     pub fn toolchains(&self) -> Toolchains {

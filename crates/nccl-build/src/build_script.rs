@@ -1,11 +1,9 @@
 //! Tells Cargo, and the person who waits for it, what a build is doing.
 
 use std::io::{IsTerminal, Write};
-use std::path::{Path, PathBuf};
 use std::{sync::Mutex, time::Instant};
 
-use crate::error::{IoResultExt, Result};
-use crate::{event::Event, loader, platform};
+use crate::{event::Event, platform, prelude::*};
 
 const SHOWN_PHASES: &str =
     "Configuring Waiting Downloading Fetching Resolved Replacing Dropped Comparing Licence Counted";
@@ -31,7 +29,7 @@ fn warn(text: &str) {
     }
 }
 
-fn watch(path: &Path) {
+pub(crate) fn watch(path: &Path) {
     match path.to_str().filter(|path| fits_on_a_line(path)) {
         Some(path) => println!("cargo:rerun-if-changed={path}"),
         None => warn(&format!("Cargo cannot watch {path:?} for changes")),
@@ -49,11 +47,9 @@ pub(crate) fn observer() -> impl Fn(Event<'_>) + Send + Sync {
         Event::Note(text) => eprintln!("{text}"),
         Event::Phase(verb, object) => {
             eprintln!("{verb} {object}");
-            if SHOWN_PHASES.split(' ').any(|shown| shown == verb) {
-                show(&format!("    nccl-src {} {object}", verb.to_lowercase()));
-            }
-            *phase.lock().expect("no observer panics") =
-                (format!("{} {object}", verb.to_lowercase()), Instant::now(), 0);
+            let name = format!("{} {object}", verb.to_lowercase());
+            verb.is_among(SHOWN_PHASES).then(|| show(&format!("    nccl-src {name}")));
+            *phase.lock().expect("no observer panics") = (name, Instant::now(), 0);
         }
         Event::Log(path) => _ = show(&format!("    nccl-src logging to {}", path.display())),
         Event::Progress(done) => {
@@ -62,22 +58,10 @@ pub(crate) fn observer() -> impl Fn(Event<'_>) + Send + Sync {
             if (*shown + 1..10).contains(&tenths) {
                 *shown = tenths;
                 let left = started.elapsed().mul_f64((1.0 - done) / done).as_secs();
-                let left =
-                    if left < 100 { format!("{left} s") } else { format!("{} min", left.div_ceil(60)) };
-                show(&format!("    nccl-src {name}: {:.0}%, about {left} left", done * 100.0));
+                let (left, unit) = if left < 100 { (left, "s") } else { (left.div_ceil(60), "min") };
+                show(&format!("    nccl-src {name}: {:.0}%, about {left} {unit} left", done * 100.0));
             }
         }
         _ => {}
     }
-}
-
-pub(crate) fn show_to_the_loader(
-    library: &Path,
-    out_dir: &Path,
-    target: &str,
-    loader_path: &[PathBuf],
-) -> Result<()> {
-    let marker = loader::show(library, out_dir, target, loader_path).cannot("link to", library)?;
-    marker.iter().for_each(|marker| watch(marker));
-    Ok(())
 }

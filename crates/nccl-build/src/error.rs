@@ -1,7 +1,29 @@
+//! Every error has a kind, a cause and a fix.
+
 use std::{fmt, io, path::Path, sync::Arc};
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// `error!("what went wrong"; fix: "what to do")`, each as `format!` takes it. A kind may come first, as in
+/// `error!(Source: "...`.
+macro_rules! error {
+    ($($kind:ident:)? $cause:literal $(, $value:expr)*; fix: $($fix:tt)+) => {
+        $crate::Error::new(format!($cause $(, $value)*), format!($($fix)+))$(.of_kind($crate::ErrorKind::$kind))?
+    };
+}
+
+/// Returns an [`error!`].
+macro_rules! bail {
+    ($($error:tt)+) => { return Err($crate::error::error!($($error)+).into()) };
+}
+
+/// Returns an [`error!`] if the condition before it holds.
+macro_rules! bail_if {
+    ($condition:expr, $($error:tt)+) => { if $condition { $crate::error::bail!($($error)+) } };
+}
+
+pub(crate) use {bail, bail_if, error};
 
 /// What sort of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -86,6 +108,10 @@ impl Error {
         Self { fix: format!("{}; or {other_fix}", self.fix), ..self }
     }
 
+    pub(crate) fn with_fix(self, fix: impl Into<String>) -> Self {
+        Self { fix: fix.into(), ..self }
+    }
+
     /// The first line that a tool printed, where the problem quotes one.
     pub(crate) fn first_detail(&self) -> &str {
         self.cause.lines().nth(1).unwrap_or_default().trim()
@@ -128,10 +154,11 @@ impl std::error::Error for Error {
 
 /// For work on a thread that another waits for, and would wait for in vain.
 pub(crate) fn without_panic<T, E: From<Error>>(work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
-    let failed = |_| {
-        Error::new("a job of nccl-src has failed for a fault of its own", "report it, with the message above")
+    let Ok(done) = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)) else {
+        bail!("a job of nccl-src has failed for a fault of its own";
+            fix: "report it, with the message above");
     };
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(failed)?
+    done
 }
 
 pub(crate) const DISK_FULL_FIX: &str =
@@ -147,21 +174,16 @@ impl<T> IoResultExt<T> for io::Result<T> {
     fn cannot(self, action: &str, path: &Path) -> Result<T> {
         use io::ErrorKind::*;
         self.map_err(|error| {
-            let cause = format!("cannot {action} {}: {error}", path.display());
-            let described = match error.kind() {
-                StorageFull | QuotaExceeded => Error::new(
-                    format!("the disk is full: {cause}"),
-                    "free some space there, or choose another disk",
-                ),
-                PermissionDenied | ReadOnlyFilesystem => {
-                    Error::new(cause, "check its permissions, or choose another place")
-                }
-                FileTooLarge => {
-                    Error::new(cause, "raise the limit on the size of files, with `ulimit -f unlimited`")
-                }
-                _ => Error::new(cause, "check the path"),
+            let is_full = matches!(error.kind(), StorageFull | QuotaExceeded);
+            let fix = match error.kind() {
+                _ if is_full => "free some space there, or choose another disk",
+                PermissionDenied | ReadOnlyFilesystem => "check its permissions, or choose another place",
+                FileTooLarge => "raise the limit on the size of files, with `ulimit -f unlimited`",
+                _ => "check the path",
             };
-            Error { kind: ErrorKind::Io, source: Some(Arc::new(error)), ..described }
+            let described = error!(Io: "cannot {action} {}: {error}", path.display(); fix: "{fix}");
+            let described = if is_full { described.within("the disk is full") } else { described };
+            Error { source: Some(Arc::new(error)), ..described }
         })
     }
 }

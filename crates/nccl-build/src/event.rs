@@ -1,5 +1,6 @@
-use std::sync::{Arc, Mutex};
-use std::{collections::BTreeSet, path::Path};
+use std::sync::Arc;
+
+use crate::prelude::*;
 
 /// Something that happens during a build. See [`Build::on_event`](crate::Build::on_event).
 ///
@@ -28,37 +29,4 @@ pub enum Event<'a> {
     Download(u64, Option<u64>),
 }
 
-/// The way events leave the engine.
-#[derive(Clone)]
-pub(crate) struct Events(pub Arc<dyn Fn(Event<'_>) + Send + Sync>);
-
-impl Events {
-    pub fn silent() -> Self {
-        Self(Arc::new(|_| {}))
-    }
-
-    /// A tool may be looked for more than once, and the user is told once.
-    pub fn noting_once(self) -> Self {
-        let noted = Mutex::new(BTreeSet::new());
-        Self(Arc::new(move |event| match event {
-            Event::Note(text) if !noted.lock().expect("no holder panics").insert(text.to_owned()) => {}
-            event => self.emit(event),
-        }))
-    }
-
-    pub fn emit(&self, event: Event<'_>) {
-        (self.0)(event);
-    }
-
-    pub fn note(&self, text: impl AsRef<str>) {
-        self.emit(Event::Note(text.as_ref()));
-    }
-
-    pub fn warn(&self, text: impl AsRef<str>) {
-        self.emit(Event::Warning(text.as_ref()));
-    }
-
-    pub fn phase(&self, verb: &str, object: impl AsRef<str>) {
-        self.emit(Event::Phase(verb, object.as_ref()));
-    }
-}
+pub(crate) type Observer = Arc<dyn Fn(Event<'_>) + Send + Sync>;

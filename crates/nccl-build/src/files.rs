@@ -1,11 +1,8 @@
 //! File operations that a crash cannot leave half done.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::{fs, fs::File, io, io::Read};
 
-use crate::error::{Error, IoResultExt, Result};
-use crate::platform;
+use crate::{platform, prelude::*};
 
 /// With the path in the error.
 pub fn read(path: &Path) -> Result<Vec<u8>> {
@@ -13,8 +10,7 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 }
 
 pub(crate) fn too_large(what: impl std::fmt::Display, limit: u64) -> Error {
-    let cause = format!("{what} is larger than the limit of {} MiB", limit >> 20);
-    Error::new(cause, "check that it is the right file")
+    error!("{what} is larger than the limit of {} MiB", limit >> 20; fix: "check that it is the right file")
 }
 
 /// Reads a file, or a stream such as a pipe, and stops as soon as it is past `limit`.
@@ -48,6 +44,11 @@ pub(crate) fn create_dir(path: &Path) -> Result<()> {
     fs::create_dir_all(path).cannot("create", path)
 }
 
+/// Leaves an empty folder there, whatever was there before.
+pub(crate) fn empty_dir(path: &Path) -> Result<()> {
+    remove(path).and_then(|()| create_dir(path))
+}
+
 /// Removes a file, link or folder if it is there.
 pub fn remove(path: &Path) -> Result<()> {
     match fs::symlink_metadata(path) {
@@ -77,30 +78,33 @@ fn replace(path: &Path, make: impl FnOnce(&Path) -> io::Result<()>) -> Result<()
 
 /// A write past `ulimit -f` would end this process with a signal, and leave a partial file behind.
 pub(crate) fn check_size_limit(bytes: u64) -> io::Result<()> {
-    match platform::size_limit().filter(|limit| bytes > *limit) {
-        Some(limit) => Err(io::Error::new(
-            io::ErrorKind::FileTooLarge,
-            format!("files are limited to {} KiB", limit >> 10),
-        )),
-        None => Ok(()),
-    }
+    let Some(limit) = platform::size_limit().filter(|limit| bytes > *limit) else { return Ok(()) };
+    Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("files are limited to {} KiB", limit >> 10)))
+}
+
+fn write_with_mode(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    check_size_limit(bytes.len() as u64).cannot("write", path)?;
+    replace(path, |partial| fs::write(partial, bytes).and_then(|()| platform::set_mode(partial, mode)))
 }
 
 /// Replaces `path` in one step, with a mode that does not depend on the umask.
-pub fn write_atomically(path: &Path, bytes: &[u8], executable: bool) -> Result<()> {
-    check_size_limit(bytes.len() as u64).cannot("write", path)?;
-    replace(path, |partial| {
-        fs::write(partial, bytes)?;
-        platform::set_mode(partial, if executable { 0o755 } else { 0o644 })
-    })
+pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    write_with_mode(path, bytes.as_ref(), 0o644)
+}
+
+pub(crate) fn write_program(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    write_with_mode(path, bytes.as_ref(), 0o755)
 }
 
 /// Leaves an equal file alone, so that it keeps its age.
-pub(crate) fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<()> {
-    if fs::read(path).is_ok_and(|old| old == bytes) {
-        return Ok(());
-    }
-    write_atomically(path, bytes, false)
+pub(crate) fn write_if_changed(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    if fs::read(path).is_ok_and(|old| old == bytes.as_ref()) { Ok(()) } else { write(path, bytes) }
+}
+
+/// Finds out now that nothing can be written to `folder`.
+pub(crate) fn check_writable(folder: &Path) -> Result<()> {
+    let trial = folder.join(format!(".nccl-src-write-test-{}", std::process::id()));
+    write(&trial, "").and_then(|()| remove(&trial))
 }
 
 /// Makes `path` a symbolic link, in one step.
@@ -137,8 +141,8 @@ pub fn children(folder: &Path) -> Vec<PathBuf> {
 }
 
 /// The last part of a path.
-pub fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+pub fn name_of(path: impl AsRef<Path>) -> String {
+    path.as_ref().file_name().unwrap_or_default().to_text()
 }
 
 pub(crate) fn open_lock(path: &Path) -> Result<File> {
@@ -160,6 +164,5 @@ pub fn lock(path: &Path, waiting: impl FnOnce()) -> Result<File> {
 
 /// Whether nvcc, CMake, Make and the shells that they start all take this path as it is.
 pub(crate) fn is_plain(path: &Path) -> bool {
-    let plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"/._-+@".contains(byte);
-    path.as_os_str().as_encoded_bytes().iter().all(plain)
+    path.to_text().has_only("/._-+@")
 }

@@ -20,20 +20,25 @@ mod assets;
 mod build;
 mod build_script;
 mod compile;
+mod context;
 mod doctor;
 mod error;
 mod event;
 mod files;
 mod hash;
 mod loader;
+#[allow(missing_docs, reason = "only cargo-nccl sees its public types, but for the kernels")]
 mod model;
 mod pipeline;
 mod plan;
 mod platform;
+mod prelude;
 mod replacement;
 mod settings;
 mod source;
+#[allow(missing_docs, reason = "only cargo-nccl sees its public types")]
 mod store;
+mod text;
 mod tools;
 
 pub use artifacts::Artifacts;
@@ -53,7 +58,7 @@ pub mod internal {
         compile::request::Finding,
         doctor::{Candidate, Code},
         error::{IoResultExt, Result},
-        files::{children, link, list, lock, name_of, read, remove, write_atomically},
+        files::{children, link, list, lock, name_of, read, remove, write},
         hash::sha256,
         model::{
             faults::{FAULTS, Fault, Harm, NEWEST_READ},

@@ -1,11 +1,9 @@
 //! What a build would do.
 
-use std::path::{Path, PathBuf};
-
 use serde::Serialize;
 
-use crate::compile::request::Request;
-use crate::model::{BuildSystem, Kernels, Recipe, Release, Report};
+use crate::model::{BuildSystem, Kernels, Manifest, Recipe, Release, Report};
+use crate::{compile::request::Request, prelude::*};
 
 /// What a [`Build`](crate::Build) would do. It serialises as `cargo nccl plan --json` prints it.
 ///
@@ -29,57 +27,35 @@ pub struct Plan {
     device_functions: usize,
     device_functions_in_all: usize,
     /// `None` if the source is not at hand.
-    available_extras: Option<Vec<String>>,
-    cached: bool,
+    pub(crate) available_extras: Option<Vec<String>>,
+    pub(crate) cached: bool,
     prebuilt: bool,
 }
 
 impl Plan {
-    /// That of a prebuilt library, until it gets tools.
-    pub(crate) fn new(key: String, recipe: Recipe, report: Report, cached: bool) -> Self {
+    /// There is no request for a prebuilt library.
+    pub(crate) fn new(
+        Manifest { key, plan: recipe, report, .. }: Manifest,
+        request: Option<&Request>,
+    ) -> Self {
         // Where the source could not be asked, only the default release's numbers are known.
-        let as_in_2_29 = || {
-            (
-                recipe.kernels.parse().map_or(0, |kernels: Kernels| kernels.function_count()),
-                Kernels::all().function_count(),
-            )
-        };
-        let (device_functions, device_functions_in_all) = report
-            .function_counts
-            .or((recipe.version == Release::default().nccl_version()).then(as_in_2_29))
-            .unwrap_or_default();
+        let selected = recipe.kernels.parse().map_or(0, |kernels: Kernels| kernels.function_count());
+        let known = (recipe.version == Release::default().nccl_version()).then_some(selected);
+        let counts = report.function_counts.or(known.zip(Some(Kernels::all().function_count())));
         Self {
             format: 1,
             key,
-            build_system_reason: None,
-            nvcc: None,
-            cxx: None,
-            cuda_include: None,
-            device_functions,
-            device_functions_in_all,
+            build_system_reason: request.map(|it| it.route.reason.clone()),
+            nvcc: request.map(|it| it.tools.toolkit.nvcc.clone()),
+            cxx: request.map(|it| it.tools.cxx.path.clone()),
+            cuda_include: request.map(|it| it.tools.toolkit.include.clone()),
+            device_functions: counts.unwrap_or_default().0,
+            device_functions_in_all: counts.unwrap_or_default().1,
             report,
             recipe,
             available_extras: None,
-            cached,
-            prebuilt: true,
-        }
-    }
-
-    pub(crate) fn with_tools(
-        self,
-        Request { route, tools, .. }: &Request,
-        available_extras: Option<Vec<String>>,
-    ) -> Self {
-        let [nvcc, cxx, cuda_include] =
-            [&tools.toolkit.nvcc, &tools.cxx.path, &tools.toolkit.include].map(|path| Some(path.clone()));
-        Self {
-            build_system_reason: Some(route.reason.clone()),
-            nvcc,
-            cxx,
-            cuda_include,
-            available_extras,
-            prebuilt: false,
-            ..self
+            cached: true,
+            prebuilt: request.is_none(),
         }
     }
 

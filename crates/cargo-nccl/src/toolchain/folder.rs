@@ -53,9 +53,8 @@ impl Folder<'_> {
             ));
         }
         internal::remove(&folder)?;
-        internal::write_atomically(&claim, b"", false)?;
-        let marked =
-            || internal::write_atomically(&folder.join(MARKER), format!("{packages}\n").as_bytes(), false);
+        internal::write(&claim, "")?;
+        let marked = || internal::write(&folder.join(MARKER), format!("{packages}\n"));
         let installed = install(&folder).and_then(|()| marked());
         if installed.is_err() {
             internal::remove(&folder)?;
@@ -81,13 +80,11 @@ impl Folder<'_> {
         };
         for (part, kind) in parts.iter().flat_map(|part| [(part, "include"), (part, "lib")]) {
             let folder = Path::new(part).join(PIP_TOOLKIT).join(kind);
-            for name in
-                internal::children(&toolchain.join(&folder)).iter().map(|path| internal::name_of(path))
-            {
+            for name in internal::children(&toolchain.join(&folder)).iter().map(internal::name_of) {
                 add(toolkit.join(kind).join(&name), &Path::new("../../..").join(&folder).join(&name))?;
             }
         }
-        for name in internal::children(&toolkit.join("lib")).iter().map(|path| internal::name_of(path)) {
+        for name in internal::children(&toolkit.join("lib")).iter().map(internal::name_of) {
             let stem = name.split_once(".so.").map(|(stem, _)| stem);
             stem.map_or(Ok(()), |stem| add(toolkit.join(format!("lib/{stem}.so")), Path::new(&name)))?;
         }
@@ -111,7 +108,7 @@ impl Folder<'_> {
                 .iter()
                 .map(|name| format!("int {name}(void) {{ return {CUDA_ERROR_STUB_LIBRARY}; }}\n"))
                 .collect();
-            internal::write_atomically(&folder.join("libcuda.c"), source.as_bytes(), false)?;
+            internal::write(&folder.join("libcuda.c"), &source)?;
             let mut cc = Command::new("cc");
             cc.current_dir(folder).args([
                 "-shared",

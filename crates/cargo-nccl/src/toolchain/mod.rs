@@ -257,10 +257,7 @@ fn install(
 fn list(managed: &Toolchains, output: &Output) -> Result<()> {
     let installed = managed.installed();
     let (mut lines, mut items) = (Vec::new(), Vec::new());
-    let others = installed
-        .iter()
-        .map(|folder| name_of(folder))
-        .filter(|name| TOOLCHAINS.iter().all(|it| it.folder != name));
+    let others = installed.iter().map(name_of).filter(|name| TOOLCHAINS.iter().all(|it| it.folder != name));
     for toolchain in TOOLCHAINS.iter().copied().chain(others.filter_map(|name| named(&name).ok())) {
         let folder = installed.iter().find(|folder| folder.ends_with(toolchain.folder));
         let folder = folder.map(|folder| folder.to_string_lossy());

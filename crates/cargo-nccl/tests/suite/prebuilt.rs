@@ -6,6 +6,13 @@ use nccl_build::internal::SETTINGS;
 
 use crate::{fork::Fork, support::*};
 
+/// These say which tool runs, or how the work is done. Any other setting needs a case below.
+const NO_PART_OF_A_LIBRARY: &str = "NVCC CUDACXX CUDA_HOME CUDA_PATH CUDA_ROOT CUDAToolkit_ROOT CUDA_INC CUDA_LIB \
+    NCCL_SRC_CUDART_DIR CXX NVCC_CCBIN CUDAHOSTCXX NCCL_SRC_CLANG CMAKE CMAKE_GENERATOR NCCL_SRC_LAUNCHER \
+    CMAKE_CUDA_COMPILER_LAUNCHER NCCL_SRC_TOOLCHAINS_DIR NCCL_SRC_PREBUILT NCCL_SRC_HEADERS_ONLY NCCL_SRC_OFFLINE \
+    CARGO_NET_OFFLINE NCCL_SRC_DOWNLOAD_TIMEOUT NCCL_SRC_CACHE NCCL_SRC_CACHE_SIZE MAX_JOBS \
+    CMAKE_BUILD_PARALLEL_LEVEL DOCS_RS NCCL_SRC_DEV_DEFAULTS";
+
 fn using_smoke(arguments: &[&str]) -> Command {
     let mut plan = cli(&["plan", "--json"]);
     plan.args(arguments).env("NCCL_SRC_PREBUILT", build("smoke-shared", &SMOKE));
@@ -88,7 +95,10 @@ fn every_setting_that_changes_the_output_changes_the_key_and_is_refused_or_named
         }
     };
     let base = planned("NCCL_SRC_ARCHS", "90");
-    for setting in SETTINGS.iter().filter(|setting| format!("{:?}", setting.effect).ends_with("Output")) {
+    for setting in SETTINGS
+        .iter()
+        .filter(|setting| !NO_PART_OF_A_LIBRARY.split(' ').any(|name| name == setting.variable))
+    {
         let (value, expected) = case(setting.variable);
         assert_ne!(planned(setting.variable, &value), base, "{}", setting.variable);
         let (succeeded, _, messages) =

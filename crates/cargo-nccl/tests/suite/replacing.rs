@@ -95,8 +95,7 @@ fn a_second_hot_fix_keeps_the_first_and_its_library_answers_to_both_names() {
         run
     };
     let (empty, first) = (folder.path().join("empty"), adding("ncclFirst", "src/misc/argcheck.cc"));
-    elsewhere("plan", &empty)
-        .fails_with(&["has the patch fix.patch", &nccl_build::internal::sha256(first.as_bytes())]);
+    elsewhere("plan", &empty).fails_with(&["has the patch fix.patch", &nccl_build::internal::sha256(&first)]);
     cli(&["vendor", "--for=env"]).current_dir(folder.path()).succeeds();
     let plan = elsewhere("plan", &empty).args(["--json", "--patches=fix.patch"]).json();
     let patches = plan["patches"].as_array().unwrap().iter().filter(|patch| patch["name"] == "user");

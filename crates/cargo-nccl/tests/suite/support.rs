@@ -54,7 +54,7 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
 pub fn cache_with_archive(cache: PathBuf) -> PathBuf {
     let place = cache.join(format!("v1/archives/{SHA256}.tar.gz"));
     if !place.exists() {
-        nccl_build::internal::write_atomically(&place, &fs::read(archive()).unwrap(), false).unwrap();
+        nccl_build::internal::write(&place, fs::read(archive()).unwrap()).unwrap();
     }
     cache
 }

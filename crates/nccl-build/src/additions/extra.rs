@@ -1,14 +1,13 @@
 //! Builds a folder of the source by its own Makefile, and gathers what that makes.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::compile::workspace::{Commands, WorkTree, Workspace};
-use crate::error::{Error, ErrorKind, Result};
-use crate::model::{Entries, Entry, manifest::resolve_link};
-use crate::platform::{self, elf, linker, names};
-use crate::store::{INSTALLED, Outputs, contents::entry_on_disk};
-use crate::{files, source::Tree, tools::builders};
+use crate::model::{Entries, Entry, Recipe};
+use crate::platform::{elf, linker, names};
+use crate::store::{INSTALLED, Outputs};
+use crate::tools::builders;
+use crate::{files, platform, prelude::*, source::Tree, store::contents::entry_on_disk, text::for_shell};
 
 /// The C compiler that came with a C++ compiler.
 fn c_compiler(cxx: &Path) -> Option<PathBuf> {
@@ -18,30 +17,28 @@ fn c_compiler(cxx: &Path) -> Option<PathBuf> {
 }
 
 /// Scripts under the usual names of the compilers. They add the plan's flags, which a Makefile may not read.
-fn write_compilers(Commands { flags, cxx, root, .. }: &Commands, folder: &Path) -> Result<()> {
-    let quoted =
-        |words: &[String]| shlex::try_join(words.iter().map(String::as_str)).expect("none holds a NUL");
-    let map = [format!("-ffile-prefix-map={}=.", root.display())];
-    let compilers = [
-        (["c++", "g++"], Some(cxx.clone()), [&map[..], &flags.cxx, &flags.user_cxx].concat()),
-        (["cc", "gcc"], c_compiler(cxx), [&map[..], &flags.cxx].concat()),
-    ];
-    for (names, program, compiling) in compilers {
-        let text = match program.map(|path| quoted(&[path.display().to_string()])) {
+fn write_compilers(
+    Commands { recipe: Recipe { flags, .. }, tools, root, .. }: &Commands<'_>,
+    folder: &Path,
+) -> Result<()> {
+    let ours = [&[format!("-ffile-prefix-map={}=.", root.display())], &flags.cxx[..]].concat();
+    let linking = for_shell(flags.link.iter().chain(&flags.user_link));
+    for (names, program, compiling) in [
+        (["c++", "g++"], Some(tools.cxx.path.clone()), for_shell(ours.iter().chain(&flags.user_cxx))),
+        (["cc", "gcc"], c_compiler(&tools.cxx.path), for_shell(&ours)),
+    ] {
+        let text = match program.map(|path| for_shell([&path.to_text()])) {
             // As in the library, flags for host code do not reach what nvcc compiles.
             Some(program) => format!(
                 "[ -z \"$NVVMIR_LIBRARY_DIR\" ] || exec {program} \"$@\"\n\
-                 case \" $* \" in *' -'[cEMS]' '* | *' -MM '*) exec {program} \"$@\" {0} ;; esac\n\
-                 exec {program} \"$@\" {0} {1}",
-                quoted(&compiling),
-                quoted(&[&flags.link[..], &flags.user_link].concat())
+                 case \" $* \" in *' -'[cEMS]' '* | *' -MM '*) exec {program} \"$@\" {compiling} ;; esac\n\
+                 exec {program} \"$@\" {compiling} {linking}"
             ),
             None => "echo 'error: no C compiler lies next to the C++ compiler' >&2; exit 1".into(),
         };
-        let script = format!("#!/bin/sh\n{text}\n");
         names
             .iter()
-            .try_for_each(|name| files::write_atomically(&folder.join(name), script.as_bytes(), true))?;
+            .try_for_each(|it| files::write_program(&folder.join(it), format!("#!/bin/sh\n{text}\n")))?;
     }
     Ok(())
 }
@@ -56,19 +53,15 @@ fn place_of(name: &str, entry: &Entry) -> Option<String> {
 fn gather(tree: &WorkTree, source: &Tree, before: &Entries) -> Result<Entries> {
     let mut made = Entries::new();
     for (top, is_build) in [(tree.source_dir(), false), (tree.build_dir(), true)] {
-        for path in files::list(&top)? {
-            let name = path.to_string_lossy().into_owned();
-            let Some(entry) = entry_on_disk(&top.join(&path))
-                .filter(|_| is_build || !source.is_untouched(&name, &top.join(&path)))
-            else {
-                continue;
-            };
-            let is_in_place = is_build && INSTALLED.iter().any(|folder| path.starts_with(folder));
-            let place = if is_in_place { Some(name) } else { place_of(&files::name_of(&path), &entry) };
+        for name in files::list(&top)? {
+            let path = top.join(&name);
+            let is_new = is_build || !source.is_untouched(&name.to_text(), &path);
+            let Some(entry) = entry_on_disk(&path).filter(|_| is_new) else { continue };
+            let is_in_place = is_build && INSTALLED.iter().any(|folder| name.starts_with(folder));
+            let place =
+                if is_in_place { Some(name.to_text()) } else { place_of(&files::name_of(name), &entry) };
             let Some(place) = place.filter(|place| before.get(place) != Some(&entry)) else { continue };
-            let leads_outside =
-                matches!(&entry, Entry::Link(target) if resolve_link(&place, target).is_none());
-            let entry = if leads_outside { Entry::File(files::read(&top.join(&path))?) } else { entry };
+            let entry = if entry.leads_outside(&place) { Entry::File(files::read(&path)?) } else { entry };
             made.insert(place, entry);
         }
     }
@@ -76,32 +69,17 @@ fn gather(tree: &WorkTree, source: &Tree, before: &Entries) -> Result<Entries> {
 }
 
 fn command(workspace: &Workspace<'_>, folder: &str) -> Result<Command> {
-    let (tree, recipe, compilers) =
-        (&workspace.tree, workspace.recipe, workspace.tree.builtin_dir().join("compilers-of-extras"));
+    let Workspace { context, tree, recipe, processes, .. } = workspace;
+    let (compilers, root) = (tree.builtin_dir().join("compilers-of-extras"), tree.root.display());
     write_compilers(&workspace.commands, &compilers)?;
-    let gencode: Vec<_> = recipe.gencode.iter().map(|value| format!("-gencode={value}")).collect();
-    let mut make = workspace.processes.command(&builders::find_make(workspace.context)?);
+    let mut make = processes.command(&builders::find_make(context)?);
     make.current_dir(tree.source_dir().join(folder));
-    for (name, path) in [
-        ("BUILDDIR", tree.build_dir()),
-        ("NCCL_HOME", tree.build_dir()),
-        ("CUDA_HOME", tree.cuda_dir()),
-        ("CC", compilers.join("gcc")),
-        ("CXX", compilers.join("g++")),
-    ] {
-        make.arg(format!("{name}={}", path.display()));
-    }
-    make.arg(format!("NVCC_GENCODE={}", gencode.join(" ")));
-    make.args(recipe.options.iter().map(|(name, value)| format!("{name}={value}")));
-    workspace.processes.search_first(&mut make, &[compilers, tree.cuda_dir().join("bin")]);
-    let linked = ["build/lib", "cuda/lib64", "cuda/lib64/stubs"]
-        .map(|name| tree.root.join(name).display().to_string());
-    let users =
-        workspace.context.settings.tools.environment.visible.get(std::ffi::OsStr::new("LIBRARY_PATH"));
-    make.env(
-        "LIBRARY_PATH",
-        linked.into_iter().chain(users.map(|path| path.display().to_string())).collect::<Vec<_>>().join(":"),
-    );
+    make.args(format!("BUILDDIR={root}/build NCCL_HOME={root}/build CUDA_HOME={root}/cuda").words());
+    make.args(format!("CC={0}/gcc CXX={0}/g++", compilers.display()).words()).args(recipe.make_variables());
+    make.env("PATH", processes.search_path(&[compilers, tree.cuda_dir().join("bin")]));
+    let linked = format!("{root}/build/lib:{root}/cuda/lib64:{root}/cuda/lib64/stubs");
+    let users = context.settings.tools.environment.get("LIBRARY_PATH");
+    make.env("LIBRARY_PATH", join([&*linked].into_iter().chain(users), ":"));
     make.env("NVCC_PREPEND_FLAGS", recipe.flags.user_nvcc_prepend.join(" "));
     make.env("NVCC_APPEND_FLAGS", recipe.flags.user_nvcc_append.join(" "));
     make.env_remove("GIT_DIR").env("GIT_CEILING_DIRECTORIES", &tree.root).env("GIT_ALLOW_PROTOCOL", "none");
@@ -120,31 +98,25 @@ pub(super) fn commands(workspace: &Workspace<'_>, folder: &str) -> Result<String
 }
 
 pub(super) fn build(workspace: &Workspace<'_>, folder: &str, before: &Entries) -> Result<Outputs> {
-    let (tree, recipe, mut make) = (&workspace.tree, workspace.recipe, command(workspace, folder)?);
+    let (Workspace { context, tree, recipe, .. }, mut make) = (workspace, command(workspace, folder)?);
     make.arg(format!("-j{}", workspace.processes.jobs));
     workspace.run_unseen(make, &format!("building the extra {folder}"))?;
 
-    let mut entries = gather(tree, workspace.source, before)?;
-    let refused = |what: String, fix| {
-        Err(Error::new(format!("the extra {folder} {what}"), fix).of_kind(ErrorKind::Compile))
-    };
-    if entries.is_empty() {
-        let fix = "make that the first target of its Makefile";
-        return refused("made no library, program or header".into(), fix);
-    } else if let Some(name) = entries.keys().find(|name| before.contains_key(*name)) {
-        return refused(format!("would replace {name}"), "give its output another name, or build it apart");
-    }
-    let mut reproducible = true;
+    let (mut entries, mut reproducible) = (gather(tree, workspace.source, before)?, true);
+    bail_if!(entries.is_empty(), Compile: "the extra {folder} made no library, program or header";
+        fix: "make that the first target of its Makefile");
     for (name, entry) in &mut entries {
+        bail_if!(before.contains_key(name), Compile: "the extra {folder} would replace {name}";
+            fix: "give its output another name, or build it apart");
         let Entry::File(bytes) = entry else { continue };
         elf::untie(bytes, recipe.flags.user_link.iter().any(|flag| linker::is_rpath(flag)));
-        let names_the_tree = files::contains(bytes, &tree.root.to_string_lossy());
-        if names_the_tree && !files::contains(bytes, ".nv_fatbin") {
-            let warning = format!("{name} names the folder that it was built in, which does not last");
-            workspace.context.events.warn(warning);
-        }
         // By itself, nvcc puts random numbers into the names of symbols.
-        reproducible &= !names_the_tree && !files::contains(bytes, ".nv_fatbin");
+        let [names_the_tree, has_kernels] =
+            [&*tree.root.to_text(), ".nv_fatbin"].map(|it| files::contains(bytes, it));
+        if names_the_tree && !has_kernels {
+            context.warn(format!("{name} names the folder that it was built in, which does not last"));
+        }
+        reproducible &= !names_the_tree && !has_kernels;
     }
     Ok(Outputs { entries, reproducible, ..Outputs::default() })
 }

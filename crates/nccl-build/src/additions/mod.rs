@@ -4,11 +4,12 @@
 mod extra;
 mod ltoir;
 
-use std::{fs, path::PathBuf};
+use std::fs;
 
 use crate::compile::workspace::{BuildContext, Purpose, WorkTree, Workspace};
-use crate::store::{Built, Hashed, Inputs, contents::write_entries};
-use crate::{compile::listed_in, error::Result, event::Event, files, hash, model::Addition};
+use crate::store::contents::write_entries;
+use crate::store::{Built, Hashed, Inputs};
+use crate::{compile::listed_in, event::Event, files, hash, model::Addition, prelude::*};
 
 /// The files outside the work tree that the compilers listed.
 fn outside_inputs(tree: &WorkTree) -> Result<Hashed> {
@@ -20,46 +21,33 @@ fn outside_inputs(tree: &WorkTree) -> Result<Hashed> {
     Ok(tree.outside_only(read))
 }
 
-/// The hash of the commands that build an addition next to `built`.
-pub(crate) fn commands_sha256(
-    build: &BuildContext<'_>,
-    built: &Built,
-    addition: &Addition,
-) -> Result<String> {
-    // Those of the LTO-IR are ours, and a known release's read nothing outside the tree.
-    let Addition::Extra(folder) = addition else { return Ok(String::new()) };
-    if build.request.source.is_pristine {
-        return Ok(String::new());
-    }
-    let workspace = Workspace::open(build, Purpose::Plan)?;
+/// It holds the source, and the library where the build files would have put it.
+fn open<'a>(build: &'a BuildContext<'_>, purpose: Purpose, before: &Built) -> Result<Workspace<'a>> {
+    let workspace = Workspace::open(build, purpose)?;
     workspace.tree.start_over(workspace.source)?;
-    write_entries(&built.contents.entries, &workspace.tree.build_dir())?;
+    write_entries(&before.contents.entries, &workspace.tree.build_dir()).map(|()| workspace)
+}
+
+/// The hash of the commands that build an addition next to `built`.
+pub(crate) fn commands_sha256(build: &BuildContext<'_>, built: &Built, added: &Addition) -> Result<String> {
+    // Those of the LTO-IR are ours, and a known release's read nothing outside the tree.
+    let (Addition::Extra(folder), false) = (added, build.request.source.is_pristine) else {
+        return Ok(String::new());
+    };
+    let workspace = open(build, Purpose::Plan, built)?;
     let commands = extra::commands(&workspace, folder)?;
-    workspace.tree.clear()?;
-    Ok(hash::sha256(commands.as_bytes()))
+    workspace.tree.clear().map(|()| hash::sha256(commands))
 }
 
 pub(crate) fn add(build: &BuildContext<'_>, before: &Built, addition: &Addition, key: &str) -> Result<Built> {
-    let (workspace, context) = (Workspace::open(build, Purpose::Addition)?, build.context);
-    context.events.phase("Compiling", addition.to_string());
-    context.events.emit(Event::Log(&workspace.processes.log.path));
-    workspace.tree.start_over(workspace.source)?;
-    write_entries(&before.contents.entries, &workspace.tree.build_dir())?;
+    let workspace @ Workspace { context, tree, request, .. } = &open(build, Purpose::Addition, before)?;
+    context.phase("Compiling", addition.to_string());
+    context.emit(Event::Log(&workspace.processes.log.path));
     let made = match addition {
-        Addition::Ltoir(arch) => ltoir::build(&workspace, arch),
-        Addition::Extra(folder) => extra::build(&workspace, folder, &before.contents.entries),
+        Addition::Ltoir(arch) => ltoir::build(workspace, arch),
+        Addition::Extra(folder) => extra::build(workspace, folder, &before.contents.entries),
     }?;
-
-    let added = Inputs::new(
-        outside_inputs(&workspace.tree)?,
-        &workspace.tree.root,
-        &build.request.tools.toolkit.places(),
-    );
-    let inputs = Inputs(before.inputs.0.clone() + &added.0);
-    workspace.tree.clear()?;
-    Ok(Built {
-        contents: before.contents.with(key, addition, made),
-        inputs,
-        commands: before.commands.clone(),
-    })
+    let added = Inputs::new(outside_inputs(tree)?, &tree.root, &request.tools.toolkit.places());
+    let (contents, inputs) = (before.contents.with(key, addition, made), before.inputs.0.clone() + &added.0);
+    tree.clear().map(|()| Built { contents, inputs: Inputs(inputs), commands: before.commands.clone() })
 }

@@ -1,9 +1,6 @@
 //! Turns a failed command's output into its errors and a likely fix.
 
-use std::path::Path;
-
-use crate::error::{DISK_FULL_FIX, Error, ErrorKind};
-use crate::files;
+use crate::{error::DISK_FULL_FIX, files, prelude::*};
 
 /// One file's errors can run to thousands of lines. The log has them all.
 const COMPILER_LINES: usize = 200;
@@ -12,46 +9,35 @@ const MEMORY_FIX: &str = "run fewer jobs (--jobs, or CARGO_BUILD_JOBS), or give 
 const SOURCE_FIX: &str = "if you changed the source or the flags, look there; otherwise run `cargo nccl doctor`, \
     and try --stock to see whether NCCL's own build fails too";
 
-/// What it means, what to do, and the signs of it. Looked for in this order.
-const KNOWN: &[(&str, &str, &[&str])] = &[
-    ("the disk is full", DISK_FULL_FIX, &["No space left on device", "Disk quota exceeded"]),
+/// What it means, what to do, and the signs of it with `|` between. Looked for in this order.
+const KNOWN: &[(&str, &str, &str)] = &[
+    ("the disk is full", DISK_FULL_FIX, "No space left on device|Disk quota exceeded"),
     (
         "a compiler was killed, most likely for lack of memory",
         MEMORY_FIX,
-        &["signal 9", "signal: 9", "Killed", "SIGKILL", "code=137", "Error 137"],
+        "signal 9|signal: 9|Killed|SIGKILL|code=137|Error 137",
     ),
     (
         "a compiler ran out of memory",
         MEMORY_FIX,
-        &[
-            "out of memory",
-            "Out of memory",
-            "bad_alloc",
-            "Cannot allocate memory",
-            "memory exhausted",
-            "Memory allocation failure",
-        ],
+        "out of memory|Out of memory|bad_alloc|Cannot allocate memory|memory exhausted|Memory allocation failure",
     ),
     (
         "the library is too large to link",
         "build fewer architectures or kernels",
-        &["relocation truncated to fit", "relocation overflow"],
+        "relocation truncated to fit|relocation overflow",
     ),
     (
         "clang has no C++ headers",
         "install them (conda: clangxx, Debian: the newest libstdc++-N-dev), or run `cargo nccl toolchain install clang`",
-        &["'climits' file not found", "'cmath' file not found"],
+        "'climits' file not found|'cmath' file not found",
     ),
     (
         "it downloads code with git, which a build never does",
         "put that code into your source, where its Makefile would, or build it by hand",
-        &["fatal: transport '"],
+        "fatal: transport '",
     ),
-    (
-        "the compiler cache failed",
-        "correct its set-up, or unset NCCL_SRC_LAUNCHER",
-        &["sccache: error", "ccache: error"],
-    ),
+    ("the compiler cache failed", "correct its set-up, or unset NCCL_SRC_LAUNCHER", "ccache: error"),
 ];
 
 /// Names the user's files in place of their copies. The compiler ran in `folder`.
@@ -59,37 +45,21 @@ pub(crate) fn with_users_paths(printed: &str, folder: &Path, copy: &Path, fork: 
     let word = |word: &str| {
         let (path, rest) = word.split_at(word.find([':', '(']).unwrap_or(0));
         let absolute = files::normalise(&folder.join(path));
-        match absolute.strip_prefix(copy) {
-            Ok(name) if absolute.is_file() => {
-                format!("{}{rest}", files::normalise(&fork.join(name)).display())
-            }
-            _ => word.to_owned(),
-        }
+        let name = absolute.strip_prefix(copy).ok().filter(|_| absolute.is_file());
+        name.map_or(word.to_owned(), |name| files::normalise(&fork.join(name)).to_text() + rest)
     };
     printed.split_inclusive([' ', '\n']).map(word).collect()
 }
 
 /// The build tools' own lines, which repeat commands and say only that something failed.
 fn is_noise(line: &str) -> bool {
-    let starts = ["FAILED:", "ninja:", "make:", "make[", "collect2:", "["];
-    line.trim().is_empty()
-        || starts.iter().any(|start| line.starts_with(start))
-            && !line.contains("Stop.")
-            && !line.starts_with("ninja: error")
+    let is_theirs = line.starts_with_any(&["FAILED:", "ninja:", "make:", "make[", "collect2:", "["]);
+    line.trim().is_empty() || is_theirs && !line.contains("Stop.") && !line.starts_with("ninja: error")
 }
 
 fn is_error(line: &str) -> bool {
-    let signs = [
-        "error:",
-        "error #",
-        "error  ",
-        "fatal  ",
-        "CMake Error",
-        "undefined reference",
-        "multiple definition",
-        "Error:",
-    ];
-    signs.iter().any(|sign| line.contains(sign))
+    line.contains_any(&["error:", "error #", "error  ", "fatal  ", "CMake Error", "Error:"])
+        || line.contains_any(&["undefined reference", "multiple definition"])
 }
 
 /// Whether a compiler quotes the source here, or says what is wrong at a place in it. Any words can stand there.
@@ -98,8 +68,7 @@ fn is_of_the_source(line: &str, next: &str) -> bool {
         || next.contains('^') && next.chars().all(|c| " \t^~".contains(c));
     let place = line.split(": ").next().unwrap_or_default().trim_end_matches(')');
     let has_place = place.rsplit_once([':', '(']).is_some_and(|(_, number)| number.parse::<u32>().is_ok());
-    let is_fatal =
-        ["fatal error: ", "catastrophic error: "].iter().any(|sign| line.to_lowercase().contains(sign));
+    let is_fatal = line.to_lowercase().contains_any(&["fatal error: ", "catastrophic error: "]);
     is_quoted || has_place && line.contains(": ") && (!is_fatal || line.contains("#error"))
 }
 
@@ -108,7 +77,7 @@ pub(crate) fn known_cause(printed: &str) -> Option<(String, &'static str)> {
     let lines: Vec<_> = printed.lines().chain([""]).collect();
     let own = lines.windows(2).filter(|pair| !is_of_the_source(pair[0], pair[1])).map(|pair| pair[0]);
     KNOWN.iter().find_map(|(meaning, fix, signs)| {
-        let line = own.clone().find(|line| signs.iter().any(|sign| line.contains(sign)))?;
+        let line = own.clone().find(|line| signs.split('|').any(|sign| line.contains(sign)))?;
         Some((format!(" {meaning}\n  {line}"), *fix))
     })
 }
@@ -133,10 +102,9 @@ pub(crate) fn of_build_tool(doing: &str, printed: &str, log: &Path) -> Error {
 }
 
 fn error(doing: &str, printed: &str, most_lines: usize, log: &Path) -> Error {
-    let shown =
-        || complaints(printed).iter().take(most_lines).map(|line| format!("\n  {line:.400}")).collect();
-    let (detail, fix) = known_cause(printed).unwrap_or_else(|| (shown(), SOURCE_FIX));
-    Error::new(format!("{doing} failed:{detail}\nlog: {}", log.display()), fix).of_kind(ErrorKind::Compile)
+    let shown = complaints(printed).into_iter().take(most_lines).map(|line| format!("\n  {line:.400}"));
+    let (detail, fix) = known_cause(printed).unwrap_or_else(|| (shown.collect(), SOURCE_FIX));
+    error!(Compile: "{doing} failed:{detail}\nlog: {}", log.display(); fix: "{fix}")
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ mod passes;
 mod prepare;
 pub(crate) mod request;
 mod run;
+mod setback;
 mod windows;
 pub(crate) mod workspace;
 

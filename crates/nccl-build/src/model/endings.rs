@@ -1,16 +1,14 @@
 //! Kinds of files, by the endings of their names.
 
-fn ends_in(name: &str, endings: &[&str]) -> bool {
-    endings.iter().any(|end| name.ends_with(end))
-}
+use crate::prelude::*;
 
 /// Whether a compiler takes it as C, C++ or CUDA.
 pub(crate) fn is_source(name: &str) -> bool {
-    ends_in(name, &[".c", ".cc", ".cpp", ".cxx", ".cu"])
+    name.ends_with_any(&[".c", ".cc", ".cpp", ".cxx", ".cu"])
 }
 
 pub(crate) fn is_header(name: &str) -> bool {
-    ends_in(name, &[".h", ".hpp", ".cuh", ".inc", ".inl"])
+    name.ends_with_any(&[".h", ".hpp", ".cuh", ".inc", ".inl"])
 }
 
 pub(crate) fn is_code(name: &str) -> bool {
@@ -23,5 +21,5 @@ pub(crate) fn is_cmake_file(name: &str) -> bool {
 
 /// Generators and scripts count too.
 pub(crate) fn is_build_file(name: &str) -> bool {
-    is_cmake_file(name) || ends_in(name, &["Makefile", "GNUmakefile", ".mk", ".py", ".sh"])
+    is_cmake_file(name) || name.ends_with_any(&["Makefile", "GNUmakefile", ".mk", ".py", ".sh"])
 }

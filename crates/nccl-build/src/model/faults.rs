@@ -1,9 +1,8 @@
 //! The known faults of NCCL. This one table says which fixes a build must have, what `inspect` lists, and what
 //! docs/faults.md holds.
 
-use std::fmt;
-
 use super::version;
+use crate::prelude::*;
 
 /// The newest release whose source was read for these faults.
 pub const NEWEST_READ: &str = "2.31.2";
@@ -22,9 +21,7 @@ pub enum Harm {
 /// One fault, from the first release that has it up to the one that mends it.
 #[derive(Debug)]
 pub struct Fault {
-    /// What goes wrong.
     pub effect: &'static str,
-    /// What it can cost.
     pub harm: Harm,
     /// The first release with it, unless all earlier ones have it.
     pub since: Option<&'static str>,
@@ -107,11 +104,12 @@ impl Fault {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let release = self.mended_in.map(|release| format!("NCCL {release}"));
-        let cures: Vec<_> =
-            release.into_iter().chain(self.fix.map(|fix| format!("nccl-src's fix {fix}"))).collect();
-        match cures.is_empty() {
-            true => write!(f, "{} (not mended)", self.effect),
-            false => write!(f, "{} (mended by {})", self.effect, cures.join(", and by ")),
+        match &*join(
+            release.into_iter().chain(self.fix.map(|it| format!("nccl-src's fix {it}"))),
+            ", and by ",
+        ) {
+            "" => write!(f, "{} (not mended)", self.effect),
+            cures => write!(f, "{} (mended by {cures})", self.effect),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Where an archive or bundle is.
 
-use std::{fmt, path::PathBuf};
+use crate::prelude::*;
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Location {
@@ -15,12 +15,12 @@ impl fmt::Display for Location {
             Self::File(path) => path.display().fmt(f),
             Self::Url(url) => {
                 let (scheme, rest) = url.split_once("://").unwrap_or(("", url));
-                let public = rest.split(['?', '#']).next().unwrap_or_default();
+                let public = rest.up_to('?').up_to('#');
                 // An `@` after the `?` may end a password or lie in a query. Neither side is safe.
                 if rest[public.len()..].contains('@') {
                     return write!(f, "{scheme}://(hidden)");
                 }
-                write!(f, "{scheme}://{}", public.rsplit('@').next().unwrap_or_default())
+                write!(f, "{scheme}://{}", public.after_last('@'))
             }
         }
     }

@@ -1,12 +1,9 @@
 //! `share/nccl-src/manifest.json`: how a prefix was built, and what it holds.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use serde::{Deserialize, Serialize};
 
 use super::{recipe::Recipe, report::Report};
-use crate::error::{Error, ErrorKind, Result};
-use crate::hash;
+use crate::{hash, prelude::*};
 
 /// Where the manifest lies in a prefix.
 pub const MANIFEST_PATH: &str = "share/nccl-src/manifest.json";
@@ -23,6 +20,11 @@ pub(crate) enum Entry {
 impl Entry {
     pub fn bytes(&self) -> Option<&[u8]> {
         if let Self::File(bytes) = self { Some(bytes) } else { None }
+    }
+
+    /// Whether it is a link that leaves its folder, if it has this path there.
+    pub fn leads_outside(&self, path: &str) -> bool {
+        matches!(self, Self::Link(target) if resolve_link(path, target).is_none())
     }
 }
 
@@ -45,16 +47,12 @@ pub fn resolve_link(path: &str, target: &str) -> Option<String> {
 /// The oldest version of each system library that a file loads with, such as `GLIBC` and `2.34`.
 pub type Requirements = BTreeMap<String, String>;
 
-/// The record of one build.
+/// docs/formats.md describes each field.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
-    /// The version of this file's format.
     pub format: u32,
-    /// The plan's cache key.
     pub key: String,
-    /// What decided the output.
     pub plan: Recipe,
-    /// What became of each pass and each fix.
     #[serde(flatten)]
     pub report: Report,
     /// Whether the same plan gives the same bytes.
@@ -84,7 +82,6 @@ pub struct Manifest {
 /// One file of a prefix.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
-#[allow(missing_docs)]
 pub enum FileRecord {
     File { sha256: String, size: u64 },
     Link { link: String },
@@ -112,59 +109,39 @@ impl FileRecord {
 }
 
 impl Manifest {
-    pub(crate) fn new(recipe: &Recipe, entries: &Entries) -> Self {
-        let files = entries.iter().map(|(name, entry)| (name.clone(), FileRecord::of(entry))).collect();
-        Self { format: FORMAT, key: recipe.key(), plan: recipe.clone(), files, ..Self::default() }
-    }
-
-    /// The path of the shared library in the prefix.
-    pub fn library(&self) -> String {
-        self.plan.library()
+    pub(crate) fn new(key: String, plan: Recipe, report: Report) -> Self {
+        Self { format: FORMAT, key, plan, report, ..Self::default() }
     }
 
     /// Refuses one that is damaged or too new.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Version {
-            format: u32,
-        }
-        let damaged = |why: String| {
-            let cause = format!("the manifest is damaged: {why}");
-            Error::new(cause, "remove its prefix, and build or copy it again").of_kind(ErrorKind::Damaged)
-        };
+        let fix = "remove its prefix, and build or copy it again";
+        let damaged = |why: String| error!(Damaged: "the manifest is damaged: {why}"; fix: "{fix}");
         let unreadable = |error: serde_json::Error| damaged(error.to_string());
-        let Version { format } = serde_json::from_slice(bytes).map_err(unreadable)?;
-        if format > FORMAT {
-            let cause = format!("the manifest has format {format}, and this version reads up to {FORMAT}");
-            return Err(Error::new(cause, "update nccl-src and cargo-nccl").of_kind(ErrorKind::TooNew));
-        }
-        let manifest: Self = serde_json::from_slice(bytes).map_err(unreadable)?;
+        let json: serde_json::Value = serde_json::from_slice(bytes).map_err(unreadable)?;
+        bail_if!(json["format"].as_u64() > Some(FORMAT.into()),
+            TooNew: "the manifest has format {}, and this version reads up to {FORMAT}", json["format"];
+            fix: "update nccl-src and cargo-nccl");
+        let manifest @ Self { plan, files, folders, .. } =
+            &serde_json::from_value(json).map_err(unreadable)?;
         // These names are written to and removed, so none may lead outside, by itself or by a link.
-        let records = manifest.files.iter().map(|(name, record)| (name, Some(record)));
-        for (name, record) in records.chain(manifest.folders.iter().map(|name| (name, None))) {
-            let is_below_a_file =
-                name.match_indices('/').any(|(end, _)| manifest.files.contains_key(&name[..end]));
-            let leads_outside =
-                matches!(record, Some(FileRecord::Link { link }) if resolve_link(name, link).is_none());
-            if !stays_inside(name) || is_below_a_file || leads_outside {
-                return Err(damaged(format!("`{name}` leaves the prefix")));
+        let leaves = |name: &&String| match files.get(*name) {
+            Some(FileRecord::Link { link }) if resolve_link(name, link).is_none() => true,
+            _ => {
+                !stays_inside(name)
+                    || name.match_indices('/').any(|(end, _)| files.contains_key(&name[..end]))
             }
+        };
+        match (files.keys().chain(folders).find(leaves), plan.library()) {
+            (Some(name), _) => Err(damaged(format!("`{name}` leaves the prefix"))),
+            (None, library) if plan.no_library || files.contains_key(&library) => Ok(manifest.clone()),
+            (None, library) => Err(damaged(format!("it does not list {library}"))),
         }
-        let library = manifest.library();
-        if !manifest.plan.no_library && !manifest.files.contains_key(&library) {
-            return Err(damaged(format!("it does not list {library}")));
-        }
-        Ok(manifest)
     }
 
     /// As it is stored.
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("a manifest is plain data") + "\n"
-    }
-
-    /// The build in a few words.
-    pub fn summary(&self) -> String {
-        self.plan.summary()
     }
 }
 
@@ -185,7 +162,8 @@ mod tests {
             ("lib/libnccl.so.2.29.7".into(), Entry::File(b"code".into())),
             ("lib/libnccl.so".into(), Entry::Link("libnccl.so.2.29.7".into())),
         ]);
-        Manifest::new(&recipe, &entries)
+        let files = entries.iter().map(|(name, entry)| (name.clone(), FileRecord::of(entry))).collect();
+        Manifest { files, ..Manifest::new(recipe.key(), recipe, Report::default()) }
     }
 
     #[test]

@@ -4,6 +4,7 @@ pub(crate) mod archs;
 pub(crate) mod endings;
 pub(crate) mod faults;
 pub(crate) mod identity;
+#[warn(missing_docs)]
 pub(crate) mod kernels;
 pub(crate) mod location;
 pub(crate) mod manifest;
@@ -21,10 +22,8 @@ pub(crate) use identity::OWNER;
 pub(crate) use kernels::{Collective, DataType, Family, Kernels, Op};
 pub(crate) use location::Location;
 pub(crate) use manifest::{Entries, Entry, FileRecord, MANIFEST_PATH, Manifest, Requirements};
-pub(crate) use recipe::{
-    Addition, BitcodeRecipe, BuildSystem, DLL, DonorRecord, Flags, HOST_ONLY, PatchRecord, Pick, Recipe,
-    WindowsRecipe,
-};
+pub(crate) use recipe::{Addition, BitcodeRecipe, BuildSystem, DLL, DonorRecord, Flags, HOST_ONLY, Options};
+pub(crate) use recipe::{PatchRecord, Pick, Recipe, WindowsRecipe};
 pub(crate) use release::Release;
 pub(crate) use report::{FixRecord, ModuleRecord, Pass, PassRecord, Report};
 pub(crate) use revision::Revision;

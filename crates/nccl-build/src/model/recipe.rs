@@ -1,17 +1,18 @@
 //! Everything that decides the output.
 
-use std::{collections::BTreeMap, fmt};
-
 use serde::{Deserialize, Serialize};
 
 use super::version;
-use crate::hash;
+use crate::{hash, prelude::*};
 
 /// The library in a prefix for Windows.
 pub const DLL: &str = "bin/nccl.dll";
 
 /// Entries of a recipe's environment with this prefix cannot reach device code.
 pub(crate) const HOST_ONLY: &str = "host ";
+
+/// Those of NCCL's Makefile, by name.
+pub(crate) type Options = BTreeMap<String, String>;
 
 /// The build files that say what is compiled.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +36,6 @@ impl fmt::Display for BuildSystem {
 /// It is the same on every machine with the same tools and flags.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[allow(missing_docs)]
 pub struct Recipe {
     pub engine: String,
     pub version: String,
@@ -93,7 +93,6 @@ pub struct Recipe {
 
 /// One commit that was cherry-picked.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[allow(missing_docs)]
 pub struct Pick {
     pub id: String,
     pub subject: String,
@@ -108,10 +107,13 @@ pub struct Pick {
 impl Pick {
     /// What picks them again, in any repository that has them.
     pub(crate) fn as_names(picks: &[Self]) -> Vec<String> {
-        let mut names: Vec<_> =
-            picks.iter().map(|pick| pick.range.as_ref().unwrap_or(&pick.id).clone()).collect();
+        let mut names = Vec::from_iter(picks.iter().map(|it| it.range.clone().unwrap_or(it.id.clone())));
         names.dedup_by(|one, other| one == other && one.contains(".."));
         names
+    }
+
+    pub(crate) fn short_id(&self) -> String {
+        format!("{:.12}", self.id)
     }
 }
 
@@ -120,7 +122,6 @@ impl Pick {
 pub struct DonorRecord {
     /// As it logs it, such as `2.29.7+cuda13.2`.
     pub version: String,
-    /// Of the shared library.
     pub sha256: String,
     /// If it had a donor itself, the library that its device code first came from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -134,7 +135,7 @@ pub struct WindowsRecipe {
     pub compiler: String,
     /// The file name of CUDA's runtime.
     pub runtime: String,
-    /// Of that file.
+
     pub runtime_sha256: String,
 }
 
@@ -154,7 +155,6 @@ pub struct PatchRecord {
 }
 
 impl PatchRecord {
-    /// Without its folder.
     pub fn file_name(&self) -> &str {
         self.file.as_ref().unwrap_or(&self.name)
     }
@@ -178,7 +178,7 @@ impl fmt::Display for Addition {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct BitcodeRecipe {
     pub llvm_version: String,
     pub arch: String,
@@ -198,6 +198,12 @@ pub struct Flags {
     pub user_nvcc_append: Vec<String>,
 }
 
+impl Flags {
+    pub(crate) fn user_nvcc(&self) -> impl Iterator<Item = &String> {
+        self.user_nvcc_prepend.iter().chain(&self.user_nvcc_append)
+    }
+}
+
 impl Recipe {
     /// The version as NCCL prints it, such as `2.29.7rc1`.
     pub fn full_version(&self) -> String {
@@ -205,8 +211,12 @@ impl Recipe {
     }
 
     /// The path of the shared library in the prefix.
-    pub(crate) fn library(&self) -> String {
+    pub fn library(&self) -> String {
         if self.windows.is_some() { DLL.into() } else { format!("lib/libnccl.so.{}", self.version) }
+    }
+
+    pub(crate) fn users_patches(&self) -> impl Iterator<Item = &PatchRecord> {
+        self.patches.iter().filter(|patch| patch.name == "user")
     }
 
     /// The major and minor version of CUDA.
@@ -225,13 +235,9 @@ impl Recipe {
 
     /// The Makefile's own flags ask for it too.
     pub(crate) fn has_debug_info(&self) -> bool {
-        let Flags { user_cxx, user_nvcc_prepend, user_nvcc_append, .. } = &self.flags;
-        let asks_for_it = |flag: &String| {
-            ["-g", "-g1", "-g2", "-g3", "-G", "-lineinfo"].contains(&flag.as_str())
-                || flag.starts_with("-ggdb")
-                || flag.starts_with("-gdwarf")
-        };
-        let mut users = user_cxx.iter().chain(user_nvcc_prepend).chain(user_nvcc_append);
+        let is_plain = |flag: &str| flag.is_among("-g -g1 -g2 -g3 -G -lineinfo");
+        let asks_for_it = |flag: &String| is_plain(flag) || flag.starts_with_any(&["-ggdb", "-gdwarf"]);
+        let mut users = self.flags.user_cxx.iter().chain(self.flags.user_nvcc());
         self.debug_info || self.stock || self.options.contains_key("DEBUG") || users.any(asks_for_it)
     }
 
@@ -242,9 +248,15 @@ impl Recipe {
 
     /// The architecture of PTX that a GPU of `lowest` or later may run, though it is older.
     pub(crate) fn ptx_below(&self, lowest: u32) -> Option<u32> {
-        let numbers =
-            self.gencode.iter().filter_map(|value| value.split_once("code=compute_")?.1.parse().ok());
+        let numbers = self.gencode.iter().filter_map(|it| it.split_once("code=compute_")?.1.parse().ok());
         numbers.filter(|number| *number <= lowest).max().filter(|number| *number < lowest)
+    }
+
+    /// As NCCL's Makefiles take them.
+    pub(crate) fn make_variables(&self) -> Vec<String> {
+        let gencode = join(self.gencode.iter().map(|value| format!("-gencode={value}")), " ");
+        let options = self.options.iter().map(|(name, value)| format!("{name}={value}"));
+        [format!("NVCC_GENCODE={gencode}")].into_iter().chain(options).collect()
     }
 
     /// Where debug info says that the source is, unless that is a folder of the user's.
@@ -262,7 +274,7 @@ impl Recipe {
 
     /// The options as `NCCL_SRC_OPTIONS` takes them.
     pub fn options_text(&self) -> String {
-        self.options.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+        self.make_variables()[1..].join(" ")
     }
 
     /// The build in a few words.
@@ -281,15 +293,18 @@ impl Recipe {
             (self.portable, "portable"),
             (self.windows.is_some(), "for Windows"),
         ];
-        let details: String =
-            details.iter().filter(|(on, _)| *on).map(|(_, text)| format!(", {text}")).collect();
-        let (version, kernels) =
-            (self.full_version(), if self.no_library { "no library" } else { &self.kernels });
-        format!("NCCL {version} ({kernels}; {}; CUDA {}{details})", self.archs, self.cuda_version)
+        let details = join(details.iter().filter(|(on, _)| *on).map(|(_, text)| format!(", {text}")), "");
+        let kernels = if self.no_library { "no library" } else { &self.kernels };
+        format!(
+            "NCCL {} ({kernels}; {}; CUDA {}{details})",
+            self.full_version(),
+            self.archs,
+            self.cuda_version
+        )
     }
 
     pub(crate) fn key(&self) -> String {
-        hash::sha256(&serde_json::to_vec(self).expect("a recipe is plain data"))
+        hash::sha256(serde_json::to_vec(self).expect("a recipe is plain data"))
     }
 }
 

@@ -5,10 +5,9 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 use super::{revision::Revision, version};
-use crate::error::{Error, Result};
+use crate::prelude::*;
 
 #[derive(Clone, Debug, Deserialize)]
-#[allow(missing_docs)]
 pub struct Release {
     /// With the package revision: `2.29.7-1`.
     pub version: String,
@@ -29,36 +28,36 @@ static RELEASES: LazyLock<Releases> = LazyLock::new(|| {
     basic_toml::from_str(include_str!("../../releases.toml")).expect("releases.toml is checked by a test")
 });
 
-#[allow(missing_docs)]
+impl Default for Release {
+    fn default() -> Self {
+        Self::named(&RELEASES.default).expect("the default is pinned")
+    }
+}
+
 impl Release {
     /// Oldest first.
     pub fn all() -> &'static [Release] {
         &RELEASES.release
     }
 
-    pub(crate) fn default() -> Self {
-        Self::named(&RELEASES.default, None).expect("the default is pinned")
-    }
-
-    /// Takes `2.29.7`, `2.29.7-1` and `v2.29.7-1`. One that is not pinned has the checksum that is given, or none.
-    pub fn named(name: &str, sha256: Option<&str>) -> Result<Self> {
+    /// Takes `2.29.7`, `2.29.7-1` and `v2.29.7-1`. One that is not pinned has no checksum.
+    pub fn named(name: &str) -> Result<Self> {
         let bare = name.trim_start_matches('v');
-        let matches = |release: &&Release| release.version == bare || release.nccl_version() == bare;
-        if let Some(release) = Self::all().iter().find(matches) {
+        if let Some(release) = Self::all().iter().find(|it| it.version == bare || it.nccl_version() == bare) {
             return Ok(release.clone());
         }
         let (number, revision) = bare.split_once('-').unwrap_or((bare, "1"));
         let parts = version::parse(number);
-        let is_version =
-            parts.len() == 3 && version::dotted(&parts) == number && revision.parse::<u8>().is_ok();
+        bail_if!(parts.len() != 3 || join(&parts, ".") != number || revision.parse::<u8>().is_err(),
+            "`{name}` is not the number of an NCCL release";
+            fix: "name one such as {}", join(Self::all().iter().map(|release| &release.version), ", "));
         let (version, default) = (format!("{number}-{revision}"), Self::default());
         let url = default.url.replace(&default.version, &version);
-        if !is_version {
-            let known: Vec<_> = Self::all().iter().map(|release| release.version.as_str()).collect();
-            let fix = format!("name one such as {}", known.join(", "));
-            return Err(Error::new(format!("`{name}` is not the number of an NCCL release"), fix));
-        }
-        Ok(Self { version, url, sha256: sha256.unwrap_or_default().to_owned(), adds: String::new() })
+        Ok(Self { version, url, sha256: String::new(), adds: String::new() })
+    }
+
+    pub(crate) fn or_pinned_by(self, sha256: &Option<String>) -> Self {
+        Self { sha256: sha256.clone().filter(|_| !self.is_pinned()).unwrap_or(self.sha256), ..self }
     }
 
     pub(crate) fn is_pinned(&self) -> bool {
@@ -74,6 +73,10 @@ impl Release {
         Self::all().iter().find(|release| release.sha256 == sha256)
     }
 
+    pub(crate) fn at(url: &str) -> Option<&'static Release> {
+        Self::all().iter().find(|release| release.url == url)
+    }
+
     /// The first pinned release that exports a function, unless all do or none does.
     pub fn first_with(function: &str) -> Option<&'static Release> {
         Self::all().iter().find(|release| release.adds.split_whitespace().any(|name| name == function))
@@ -85,7 +88,7 @@ impl Release {
     }
 
     pub fn nccl_version(&self) -> &str {
-        self.version.split('-').next().unwrap_or_default()
+        self.version.up_to('-')
     }
 
     pub fn file_name(&self) -> String {
@@ -100,11 +103,11 @@ mod tests {
     #[test]
     fn releases_are_found_by_their_usual_names() {
         for name in ["2.29.7", "v2.29.7-1"] {
-            assert_eq!(Release::named(name, None).unwrap().sha256, Release::default().sha256);
+            assert_eq!(Release::named(name).unwrap().sha256, Release::default().sha256);
         }
-        assert!(Release::named("2.29", Some("0")).unwrap_err().fix().contains("2.29.7-1"));
-        assert_eq!(Release::named("2.31.2", None).unwrap().tag(Vec::new()).unwrap().name, "v2.31.2-1");
-        assert!(Release::named("2.31.2", Some("0")).unwrap().url.ends_with("/archive/v2.31.2-1.tar.gz"));
+        assert!(Release::named("2.29").unwrap_err().fix().contains("2.29.7-1"));
+        assert_eq!(Release::named("2.31.2").unwrap().tag(Vec::new()).unwrap().name, "v2.31.2-1");
+        assert!(Release::named("2.31.2").unwrap().url.ends_with("/archive/v2.31.2-1.tar.gz"));
         assert!(Release::all().is_sorted_by_key(|release| version::parse(&release.version)));
     }
 }

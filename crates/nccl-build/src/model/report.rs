@@ -1,8 +1,8 @@
 //! What became of each pass and each fix in a build.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
+
+use crate::prelude::*;
 
 /// A change to the list of steps that saves time. docs/architecture.md describes each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -24,17 +24,15 @@ impl Pass {
         [Select, SelectAlgorithms, SelectSymmetric, Regroup, Cubins, MergeHosts, Precompile]
     };
 
+    fn name(self) -> &'static str {
+        let names = "select select-algorithms select-symmetric regroup cubins merge-hosts precompile take";
+        names.split(' ').nth(self as usize).expect("each has a name")
+    }
+
     /// `outcome` says what it did, or why it declined.
     pub fn record(self, outcome: Result<String, String>) -> PassRecord {
         let (applied, Ok(reason) | Err(reason)) = (outcome.is_ok(), outcome);
-        PassRecord { name: self.to_string(), applied, reason }
-    }
-}
-
-impl fmt::Display for Pass {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names = "select select-algorithms select-symmetric regroup cubins merge-hosts precompile take";
-        f.write_str(names.split(' ').nth(*self as usize).expect("each has a name"))
+        PassRecord { name: self.name().into(), applied, reason }
     }
 }
 
@@ -65,7 +63,6 @@ pub struct ModuleRecord {
 /// The passes and fixes of a build. Both lists are empty in a manifest that has neither.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-#[allow(missing_docs)]
 pub struct Report {
     pub passes: Vec<PassRecord>,
     pub fixes: Vec<FixRecord>,
@@ -87,12 +84,16 @@ impl Report {
     }
 
     pub(crate) fn has(&self, pass: Pass) -> bool {
-        self.passes.iter().any(|record| record.applied && record.name == pass.to_string())
+        self.passes.iter().any(|record| record.applied && record.name == pass.name())
+    }
+
+    pub(crate) fn taken_modules(&self) -> Vec<&str> {
+        self.modules.iter().filter(|module| module.taken).map(|module| &*module.name).collect()
     }
 
     /// Why a pass declined, if it did.
     pub(crate) fn reason_against(&self, pass: Pass) -> Option<&str> {
-        let record = self.passes.iter().find(|record| !record.applied && record.name == pass.to_string());
+        let record = self.passes.iter().find(|record| !record.applied && record.name == pass.name());
         record.map(|record| &*record.reason)
     }
 }

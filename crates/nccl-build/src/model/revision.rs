@@ -1,9 +1,7 @@
 //! A git repository, and a name of a commit in it.
 
-use std::fmt;
-
 use super::location::Location;
-use crate::error::{Error, Result};
+use crate::prelude::*;
 
 #[derive(Clone)]
 pub(crate) struct Revision {
@@ -17,20 +15,22 @@ pub(crate) struct Revision {
 }
 
 pub(crate) fn is_commit(name: &str) -> bool {
-    name.len() == 40 && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+    name.len() == 40 && name.is_hex()
 }
 
 /// As git tells a path from `SCHEME://HOST/PATH` and `HOST:PATH`.
 pub(crate) fn is_path(url: &str) -> bool {
-    url.split('/').next().is_none_or(|first| !first.contains(':'))
+    !url.up_to('/').contains(':')
+}
+
+/// A name may end in steps back, as in `main~2`.
+pub(crate) fn split_steps(name: &str) -> (&str, &str) {
+    name.split_at(name.up_to('~').up_to('^').len())
 }
 
 /// The repository and the name in the address of a commit's, a comparison's or a pull request's page.
 pub(crate) fn on_a_page(pick: &str) -> Option<(&str, String)> {
-    let page = pick
-        .split(['?', '#'])
-        .next()
-        .filter(|page| page.starts_with("https://") || page.starts_with("http://"))?;
+    let page = pick.starts_with_any(&["https://", "http://"]).then(|| pick.up_to('?').up_to('#'))?;
     let kinds = ["/pull/", "/merge_requests/", "/commit/", "/compare/"];
     let (kind, (repository, rest)) = kinds.iter().find_map(|kind| Some((*kind, page.split_once(kind)?)))?;
     let rest = rest.trim_end_matches('/').trim_end_matches(".patch").trim_end_matches(".diff");
@@ -42,44 +42,38 @@ pub(crate) fn on_a_page(pick: &str) -> Option<(&str, String)> {
     Some((repository.trim_end_matches("/-"), name))
 }
 
-fn public(url: &str) -> String {
-    if url.contains("://") { Location::Url(url.into()).to_string() } else { url.into() }
+/// Without what may be a secret.
+pub(crate) fn public(url: &str) -> String {
+    match url.contains("://") {
+        true => Location::Url(url.into()).to_string(),
+        false if is_path(url) => url.into(),
+        false => url.after_last('@').into(),
+    }
 }
 
 impl Revision {
     /// Refuses what git would take for an option, a command, or several names.
     pub fn new(url: String, name: String, picks: Vec<String>) -> Result<Self> {
-        let is_helper =
-            url.split('/').next().is_some_and(|first| first.contains("::") && !first.contains('['));
-        if url.starts_with('-') || is_helper || url.contains(char::is_control) {
-            let cause = "NCCL_SRC_GIT is not the URL or path of a repository";
-            return Err(Error::new(cause, "give one such as https://github.com/NVIDIA/nccl"));
-        }
+        let is_helper = url.up_to('/').contains("::") && !url.up_to('/').contains('[');
+        bail_if!(url.starts_with('-') || is_helper || url.contains(char::is_control),
+            "NCCL_SRC_GIT is not the URL or path of a repository";
+            fix: "give one such as https://github.com/NVIDIA/nccl");
         let is_one = |name: &str| {
             let is_special = |c: char| c.is_whitespace() || c.is_control() || ":*?[\\^~".contains(c);
-            let is_several = name.contains(is_special) || name.contains("@{") || name.contains("..");
+            let is_several = name.contains(is_special) || name.contains_any(&["@{", ".."]);
             !name.is_empty() && !name.starts_with(['-', '+', '.']) && !is_several
         };
-        // Each end of a range may step back, as in `main~2..main`.
-        let is_end = |end: &str| {
-            let (name, steps) = end.split_at(end.find(['~', '^']).unwrap_or(end.len()));
-            is_one(name) && steps.chars().all(|c| c.is_ascii_digit() || "~^".contains(c))
-        };
-        if !is_one(&name) {
-            let cause = format!("NCCL_SRC_REV is `{}`, which does not name one commit", name.escape_debug());
-            return Err(Error::new(cause, "give a tag, a branch, a commit, or refs/pull/N/head"));
-        } else if let Some(pick) = picks
-            .iter()
-            .find(|pick| !on_a_page(pick).map_or(pick.to_string(), |page| page.1).splitn(2, "..").all(is_end))
-        {
-            let cause = format!(
+        bail_if!(!is_one(&name), "NCCL_SRC_REV is `{}`, which does not name one commit", name.escape_debug();
+            fix: "give a tag, a branch, a commit, or refs/pull/N/head");
+        let is_end =
+            |(name, steps): (&str, &str)| is_one(name) && steps.chars().all(|c| "~^0123456789".contains(c));
+        for pick in &picks {
+            let name = on_a_page(pick).map_or(pick.clone(), |(_, name)| name);
+            bail_if!(!name.splitn(2, "..").map(split_steps).all(is_end),
                 "NCCL_SRC_PICKS is `{}`, which does not name one commit or range",
-                public(pick).escape_debug()
-            );
-            return Err(Error::new(
-                cause,
-                "give a commit, a range such as A..B, a pull request's number, or the URL of a commit or pull request",
-            ));
+                public(pick).escape_debug();
+                fix: "give a commit, a range such as A..B, a pull request's number, or the URL of a commit \
+                 or pull request");
         }
         Ok(Self { url, name, picks, carried: 0 })
     }
@@ -93,14 +87,6 @@ impl Revision {
         is_path(&self.url) || self.url.starts_with("file://")
     }
 
-    pub fn public_url(&self) -> String {
-        match self.url.contains("://") {
-            true => Location::Url(self.url.clone()).to_string(),
-            false if is_path(&self.url) => self.url.clone(),
-            false => self.url.rsplit('@').next().unwrap_or_default().to_owned(),
-        }
-    }
-
     /// git repeats parts of a URL in its messages.
     pub fn without_secrets(&self, printed: &str) -> String {
         let rest = self.url.split_once("://").map_or("", |(_, rest)| rest);
@@ -108,16 +94,14 @@ impl Revision {
         let password = login.split_once(':').map_or("", |(_, password)| password);
         let query = rest.split_once('?').map_or("", |(_, query)| query);
         let secrets = [login, password, query].into_iter().filter(|secret| !["", "git"].contains(secret));
-        secrets.fold(printed.replace(&self.url, &self.public_url()), |printed, secret| {
-            printed.replace(secret, "(hidden)")
-        })
+        secrets.fold(printed.replace(&self.url, &public(&self.url)), |text, it| text.replace(it, "(hidden)"))
     }
 }
 
 impl fmt::Display for Revision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let picks: String = self.picks.iter().map(|pick| format!(" + {}", public(pick))).collect();
-        write!(f, "{}{picks} of {}", self.name, self.public_url())
+        write!(f, "{}{picks} of {}", self.name, public(&self.url))
     }
 }
 

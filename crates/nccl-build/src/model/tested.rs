@@ -1,10 +1,8 @@
 //! What `patches/` holds: our fixes, and what is known of each release that the tests build.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 
-use crate::hash;
+use crate::{hash, prelude::*};
 
 const RELEASE_FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/patches.rs"));
 
@@ -77,13 +75,9 @@ pub(crate) struct WindowsPort {
 impl TestedRelease {
     /// For an NCCL version such as `2.29.7`.
     pub fn of(nccl_version: &str) -> Option<Self> {
-        let in_folder = |&(path, text): &(&'static str, &'static str)| {
-            let (folder, name) = path.split_once('/')?;
-            (folder.split('-').next() == Some(nccl_version)).then_some((name, text))
-        };
-        let files: BTreeMap<_, _> = RELEASE_FILES.iter().filter_map(in_folder).collect();
-        let tested =
-            basic_toml::from_str(files.get("release.toml")?).expect("release.toml is checked by a test");
+        let own = RELEASE_FILES.iter().filter(|(path, _)| path.up_to('-') == nccl_version);
+        let files = BTreeMap::from_iter(own.map(|(path, text)| (str::after_last(path, '/'), *text)));
+        let tested = basic_toml::from_str(files.get("release.toml")?).expect("a test reads it");
         Some(Self { files, ..tested })
     }
 
@@ -114,7 +108,7 @@ impl TestedRelease {
 
 /// The names and texts of the files of our fixes, in the order to apply them in.
 pub(crate) fn fix_files() -> impl Iterator<Item = (&'static str, &'static str)> {
-    let named = RELEASE_FILES.iter().filter_map(|(path, text)| Some((path.split_once('/')?.1, *text)));
+    let named = RELEASE_FILES.iter().map(|(path, text)| (str::after_last(path, '/'), *text));
     named.filter(|(name, _)| name.ends_with(".rules"))
 }
 
@@ -126,7 +120,7 @@ mod tests {
     #[test]
     fn each_folder_under_patches_is_that_of_a_pinned_release() {
         for (path, _) in RELEASE_FILES {
-            let release = Release::named(path.split('/').next().unwrap(), None).unwrap();
+            let release = Release::named(path.split('/').next().unwrap()).unwrap();
             let tested = TestedRelease::of(release.nccl_version()).unwrap();
             assert!(!tested.units().with_header.is_empty());
             assert!(tested.windows().mixed.iter().all(|name| tested.known_files().contains_key(name)));

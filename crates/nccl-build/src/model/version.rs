@@ -1,5 +1,7 @@
 //! Dotted version numbers.
 
+use crate::prelude::*;
+
 /// The dotted number that follows `marker`: `[3, 25, 1]` from "cmake version 3.25.1".
 pub(crate) fn after(text: &str, marker: &str) -> Option<Vec<u32>> {
     let numbers = parse(text.split_once(marker)?.1);
@@ -8,12 +10,7 @@ pub(crate) fn after(text: &str, marker: &str) -> Option<Vec<u32>> {
 
 /// The dotted number that `text` starts with.
 pub fn parse(text: &str) -> Vec<u32> {
-    let dotted = text.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default();
-    dotted.split('.').map_while(|part| part.parse().ok()).collect()
-}
-
-pub(crate) fn dotted(version: &[u32]) -> String {
-    version.iter().map(u32::to_string).collect::<Vec<_>>().join(".")
+    text.leading(|c| c.is_ascii_digit() || c == '.').split('.').map_while(|part| part.parse().ok()).collect()
 }
 
 /// What `ncclGetVersion` reports for a version such as `2.29.7`.
@@ -25,4 +22,8 @@ pub(crate) fn nccl_code(version: &str) -> u32 {
 pub(crate) fn major_and_minor(text: &str) -> (u32, u32) {
     let mut numbers = parse(text).into_iter();
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}
+
+pub(crate) fn dotted(version: &[u32]) -> String {
+    join(version, ".")
 }

@@ -1,235 +1,185 @@
 //! Takes a bundle or prefix in place of compiling, if it is what the settings ask for.
 //! A setting that is left unset asks for nothing.
 
-use crate::error::{Error, Result};
-use crate::model::{ArchList, Dialect, Kernels, Location, Pick, Recipe, Release, version};
+use crate::model::{Archs, Kernels, Location, Pick, Recipe, Release, version};
 use crate::platform::{elf, runtimes};
-use crate::settings::{Context, Origin};
-use crate::source::{self, fetch, git};
+use crate::settings::{Origin, Settings};
+use crate::source::{Patch, fetch, git};
 use crate::store::{BUNDLE_LIMITS, Contents, SOURCE_LIMITS};
-use crate::tools::{Toolkit, gpus};
-use crate::{compile::donor::Donor, event::Event, hash};
-
-pub(crate) struct Prebuilt {
-    pub contents: Contents,
-    /// Only dependents that compile C or CUDA need one.
-    pub toolkit: Option<Toolkit>,
-}
-
-fn is_prefix(location: &Location) -> bool {
-    matches!(location, Location::File(path) if path.is_dir())
-}
+use crate::{compile::donor::Donor, context::Context, hash, prelude::*, source, tools::gpus};
 
 fn read(context: &Context, location: &Location) -> Result<Contents> {
     if let Location::File(path) = location {
-        context.events.emit(Event::PathRead(path));
+        context.watch(path);
     }
     let bytes = match (location, &context.settings.source.sha256) {
         (Location::File(path), _) if path.is_dir() => return Contents::read_as_found(path),
         (Location::File(path), None) => fetch::read_file(path, BUNDLE_LIMITS.bytes)?,
         (_, Some(sha256)) => fetch::fetch(context, location, sha256, BUNDLE_LIMITS.bytes)?,
         (Location::Url(_), None) => {
-            let cause = format!("{location} needs a checksum");
-            return Err(Error::new(cause, "set NCCL_SRC_SHA256 to the one that `cargo nccl pack` printed"));
+            bail!("{location} needs a checksum";
+                fix: "set NCCL_SRC_SHA256 to the one that `cargo nccl pack` printed")
         }
     };
     Contents::from_bundle(&bytes).map_err(|error| error.within(location))
 }
 
-fn source_differences(context: &Context, built: &Recipe, location: &Location) -> Result<Vec<String>> {
-    let settings = &context.settings.source;
-    let mut lacks = Vec::new();
-    if let Some(release) = settings.release.as_ref().filter(|release| release.nccl_version() != built.version)
-    {
-        lacks.push(format!("NCCL {} (it is {})", release.nccl_version(), built.version));
-    }
+/// The checksum of an archive that was named. `given` is the user's.
+fn sha256_of(context: &Context, archive: &Location, given: Option<String>, built: &Recipe) -> Result<String> {
+    let bytes = match archive {
+        Location::File(path) => fetch::read_file(path, SOURCE_LIMITS.bytes).inspect(|_| context.watch(path)),
+        Location::Url(url) => match Release::at(url).map(|release| release.sha256.clone()).or(given) {
+            Some(known) => return Ok(known),
+            // Fetching with the library's checksum shows whether the address serves that source.
+            None => fetch::fetch(context, archive, &built.source_sha256, SOURCE_LIMITS.bytes),
+        },
+    };
+    bytes.map(hash::sha256)
+}
+
+/// Each thing that may be asked for, after whether the library lacks it.
+type Lacks = Vec<(bool, String)>;
+
+fn in_the_source(context: &Context, built: &Recipe, location: &Location) -> Result<Lacks> {
+    let (settings, patches) = (&context.settings.source, source::read_patches(context)?);
+    let release = settings.release.as_ref().map_or(&*built.version, Release::nccl_version);
+    let mut lacks = vec![(release != built.version, format!("NCCL {release} (it is {})", built.version))];
+    let other_source = |variable: &str, sha256: String| {
+        let had = &built.source_sha256;
+        (sha256 != *had, format!("the source in {variable}, {sha256:.12} (it was built from {had:.12})"))
+    };
     // With a bundle, the checksum is the bundle's own.
-    let given = settings.sha256.clone().filter(|_| is_prefix(location));
-    let named = match &settings.origin {
-        Origin::Release => None,
+    let given = settings.sha256.clone().filter(|_| matches!(location, Location::File(path) if path.is_dir()));
+    match &settings.origin {
+        Origin::Release => {}
         Origin::Git(revision) => {
             let commits = git::resolve(context, revision)?;
             let (wanted, had) = (&commits[0].id, built.commit.as_deref().unwrap_or("none"));
-            lacks.extend((wanted != had).then(|| format!("commit {wanted} (it has {had})")));
+            lacks.push((wanted != had, format!("commit {wanted} (it has {had})")));
             let picks = &commits[commits.len() - 1].picks;
-            let ids = |picks: &[Pick]| {
-                Vec::from_iter(picks.iter().map(|pick| format!("{:.12}", pick.id))).join(", ")
-            };
-            let differ = !picks.is_empty() && *picks != built.picks;
-            lacks.extend(
-                differ.then(|| format!("just the picks {} (it has [{}])", ids(picks), ids(&built.picks))),
-            );
-            None
+            let [ours, its] = [picks, &built.picks].map(|all| join(all.iter().map(Pick::short_id), ", "));
+            lacks.push((
+                !picks.is_empty() && *picks != built.picks,
+                format!("just the picks {ours} (it has [{its}])"),
+            ));
         }
-        Origin::Folder(folder) => Some((
-            "NCCL_SRC_DIR",
-            source::read_folder(context, folder, &source::read_patches(context)?)?.sha256(),
-        )),
-        Origin::Archive(Location::File(path)) => {
-            context.events.emit(Event::PathRead(path));
-            Some(("NCCL_SRC_ARCHIVE", hash::sha256(&fetch::read_file(path, SOURCE_LIMITS.bytes)?)))
+        Origin::Folder(folder) => {
+            lacks.push(other_source("NCCL_SRC_DIR", source::read_folder(context, folder, &patches)?.sha256()))
         }
-        Origin::Archive(archive @ Location::Url(url)) => {
-            let release = Release::all().iter().find(|release| release.url == *url);
-            let pinned = release.map(|release| release.sha256.clone());
-            // Fetching with the library's checksum shows whether the address serves that source.
-            let served = || {
-                fetch::fetch(context, archive, &built.source_sha256, SOURCE_LIMITS.bytes)
-                    .map(|bytes| hash::sha256(&bytes))
-            };
-            Some(("NCCL_SRC_ARCHIVE", pinned.or(given.clone()).map_or_else(served, Ok)?))
-        }
-    };
-    for (variable, sha256) in named.into_iter().chain(given.map(|sha256| ("NCCL_SRC_SHA256", sha256))) {
-        if sha256 != built.source_sha256 {
-            let had = &built.source_sha256;
-            lacks.push(format!("the source in {variable}, {sha256:.12} (it was built from {had:.12})"));
+        Origin::Archive(at) => {
+            lacks.push(other_source("NCCL_SRC_ARCHIVE", sha256_of(context, at, given.clone(), built)?))
         }
     }
-    let patches = source::read_patches(context)?;
-    let its_patches: Vec<_> =
-        built.patches.iter().filter(|record| record.name == "user").map(|record| &record.sha256).collect();
-    let missing: Vec<_> =
-        patches.iter().filter(|patch| !its_patches.contains(&&patch.record().sha256)).collect();
-    lacks.extend(missing.iter().map(|patch| format!("the patch {}", patch.name)));
-    if missing.is_empty() && !patches.is_empty() && patches.len() != its_patches.len() {
-        lacks.push(format!("just these {} patches (it has {})", patches.len(), its_patches.len()));
-    }
+    lacks.extend(given.map(|sha256| other_source("NCCL_SRC_SHA256", sha256)));
+    let has = |patch: &Patch| built.users_patches().any(|its| its.sha256 == patch.sha256());
+    lacks.extend(patches.iter().map(|patch| (!has(patch), format!("the patch {}", patch.name))));
+    let (ours, its) = (patches.len(), built.users_patches().count());
+    let has_more = ours > 0 && ours != its && patches.iter().all(has);
+    lacks.push((has_more, format!("just these {ours} patches (it has {its})")));
     Ok(lacks)
 }
 
-fn output_differences(context: &Context, built: &Recipe) -> Result<Vec<String>> {
-    let settings = &context.settings;
-    let mut lacks = Vec::new();
-    if built.target != settings.target.triple {
-        lacks.push(format!("target {} (it is for {})", settings.target.triple, built.target));
-    }
-    let images = ArchList::parse(&built.archs, Dialect::Ours)?.images;
+fn in_the_output(context: &Context, built: &Recipe) -> Result<Lacks> {
+    let (asked, Recipe { target, archs, kernels, build_system, cuda_version, .. }) =
+        (&context.settings, built);
+    let mut lacks = vec![(
+        *target != asked.target.triple,
+        format!("target {} (it is for {target})", asked.target.triple),
+    )];
+    let images = Archs::parse(archs)?.0;
     for wanted in gpus::requested(context, None)?.unwrap_or_default().0 {
-        if !images.iter().any(|image| image.covers(&wanted)) {
-            lacks.push(format!("architecture {wanted} (it has {})", built.archs));
-        }
+        let is_covered = images.iter().any(|image| image.covers(&wanted));
+        lacks.push((!is_covered, format!("architecture {wanted} (it has {archs})")));
     }
     if !built.no_library {
-        let kernels: Kernels = built.kernels.parse()?;
-        let asked = settings.selection()?.unwrap_or_else(|| kernels.clone().joined(&settings.needs));
-        let terms = kernels.lacks(&settings.target.runnable(asked));
-        lacks.extend(
-            (!terms.is_empty()).then(|| format!("kernels {} (it has {})", terms.join(" "), built.kernels)),
-        );
+        let its: Kernels = kernels.parse()?;
+        let wanted = asked.selection()?.unwrap_or_else(|| its.clone().joined(&asked.needs));
+        let terms = its.lacks(&asked.target.runnable(wanted)).join(" ");
+        lacks.push((!terms.is_empty(), format!("kernels {terms} (it has {kernels})")));
     }
-    if let Some(donor) =
-        Donor::requested(context)?.filter(|donor| Some(&donor.record) != built.donor.as_ref())
-    {
-        lacks.push(format!("the donor in NCCL_SRC_KERNELS_FROM, {:.12}", donor.record.sha256));
+    if let Some(Donor { record, .. }) = Donor::requested(context)? {
+        let donor = format!("the donor in NCCL_SRC_KERNELS_FROM, {:.12}", record.sha256);
+        lacks.push((Some(record) != built.donor, donor));
     }
-    let missing = settings.extras.iter().filter(|folder| !built.extras.contains(folder));
-    lacks.extend(missing.map(|folder| format!("the extra {folder}")));
-    if let Some(label) = settings.label.as_ref().filter(|_| settings.label != built.label) {
-        lacks.push(format!("the label {label} (it is {})", built.full_version()));
+    lacks.extend(asked.extras.iter().map(|it| (!built.extras.contains(it), format!("the extra {it}"))));
+    let label = |it| (asked.label != built.label, format!("the label {it} (it is {})", built.full_version()));
+    lacks.extend(asked.label.as_ref().map(label));
+    let switches = [
+        (asked.static_library, built.static_library, "the static library "),
+        (asked.bitcode, built.bitcode.is_some(), "the bitcode "),
+        (asked.ltoir, built.ltoir.is_some(), "the LTO-IR (NCCL_SRC_LTOIR)"),
+        (!asked.no_library, !built.no_library, "the library (it was built with none)"),
+        (asked.debug_info, built.debug_info, "debug info (NCCL_SRC_DEBUG_INFO)"),
+        (asked.stock, built.stock, "a stock build (NCCL_SRC_STOCK)"),
+        (asked.portable, built.portable, "a portable build (NCCL_SRC_PORTABLE)"),
+    ];
+    lacks.extend(switches.map(|(is_asked, has, what)| (is_asked && !has, what.to_owned())));
+    let system =
+        |it| (it != *build_system, format!("the build system {it} (it was built with {build_system})"));
+    lacks.extend(asked.build_system.map(system));
+    for (name, value) in &asked.options {
+        let option = format!("the option {name}={value} (leave it out if that is its default)");
+        lacks.push((built.options.get(name) != Some(value), option));
     }
-    for (asked, has, what) in [
-        (settings.static_library, built.static_library, "the static library "),
-        (settings.bitcode, built.bitcode.is_some(), "the bitcode "),
-        (settings.ltoir, built.ltoir.is_some(), "the LTO-IR (NCCL_SRC_LTOIR)"),
-        (!settings.no_library, !built.no_library, "the library (it was built with none)"),
-        (settings.debug_info, built.debug_info, "debug info (NCCL_SRC_DEBUG_INFO)"),
-        (settings.stock, built.stock, "a stock build (NCCL_SRC_STOCK)"),
-        (settings.portable, built.portable, "a portable build (NCCL_SRC_PORTABLE)"),
-    ] {
-        lacks.extend((asked && !has).then(|| what.to_owned()));
-    }
-    if let Some(wanted) = settings.build_system.filter(|wanted| *wanted != built.build_system) {
-        lacks.push(format!("the build system {wanted} (it was built with {})", built.build_system));
-    }
-    let other_options =
-        settings.options.iter().filter(|(name, value)| built.options.get(*name) != Some(value));
-    lacks.extend(
-        other_options
-            .map(|(name, value)| format!("the option {name}={value} (leave it out if that is its default)")),
-    );
-    if let Some(name) = &settings.tools.toolchain
-        && version::parse(name.trim_start_matches("cuda-")).first()
-            != version::parse(&built.cuda_version).first()
-    {
-        lacks.push(format!("CUDA {name} of NCCL_SRC_TOOLCHAIN (it was built with {})", built.cuda_version));
+    if let Some(name) = &asked.tools.toolchain {
+        let (major, _) = version::major_and_minor(name.trim_start_matches("cuda-"));
+        let cuda = format!("CUDA {name} of NCCL_SRC_TOOLCHAIN (it was built with {cuda_version})");
+        lacks.push((major != built.cuda_release().0, cuda));
     }
     Ok(lacks)
 }
 
 /// The names of the flags and passed variables that the library was not built with.
-fn other_flags(context: &Context, built: &Recipe) -> Vec<String> {
-    let (asked, had, environment) =
-        (&context.settings.flags, &built.flags, &context.settings.tools.environment);
+fn other_flags<'a>(Settings { flags: asked, tools, .. }: &'a Settings, built: &Recipe) -> Vec<&'a String> {
     let lists = [
-        (&asked.cxx, &had.user_cxx, &["CXXFLAGS", "CPPFLAGS", "cxxflag"][..]),
-        (&asked.link, &had.user_link, &["LDFLAGS", "ldflag"]),
-        (&asked.nvcc_prepend, &had.user_nvcc_prepend, &["PREPEND", "CUDAFLAGS"]),
-        (&asked.nvcc_append, &had.user_nvcc_append, &["APPEND", "nvccflag"]),
+        (asked.cxx != built.flags.user_cxx, &["CXXFLAGS", "CPPFLAGS", "cxxflag"][..]),
+        (asked.link != built.flags.user_link, &["LDFLAGS", "ldflag"]),
+        (asked.nvcc_prepend != built.flags.user_nvcc_prepend, &["PREPEND", "CUDAFLAGS"]),
+        (asked.nvcc_append != built.flags.user_nvcc_append, &["APPEND", "nvccflag"]),
     ];
-    let differs = |name: &&String| {
-        lists.iter().any(|(asked, had, names)| asked != had && names.iter().any(|part| name.contains(part)))
-    };
-    let passed =
-        environment.passed.iter().filter(|name| built.environment.get(*name) != environment.keyed.get(*name));
-    asked.variables.iter().filter(differs).chain(passed).cloned().collect()
+    let differs = |name: &&String| lists.iter().any(|(differs, parts)| *differs && name.contains_any(parts));
+    let is_other = |name: &&String| built.environment.get(*name) != tools.environment.keyed.get(*name);
+    asked.variables.iter().filter(differs).chain(tools.environment.passed.iter().filter(is_other)).collect()
 }
 
 /// Differences that do no harm, or that come from variables which may be meant for other software.
-fn warn_of_the_rest(context: &Context, built: &Recipe, variables: &[String]) {
-    let (settings, events) = (&context.settings, &context.events);
-    for name in variables {
-        events.warn(format!("{name} has no effect on the prebuilt NCCL, which was built without that value"));
+fn warn_of_the_rest(context: &Context, built: &Recipe) {
+    let (settings, cuda) = (&context.settings, &built.cuda_version);
+    for name in other_flags(settings, built) {
+        context
+            .warn(format!("{name} has no effect on the prebuilt NCCL, which was built without that value"));
     }
-    match (built.fast_compile, settings.fast_compile) {
-        (true, false) => {
-            events.warn("the prebuilt NCCL was built with fast compile, so its kernels are slower")
-        }
-        (false, true) => {
-            events.warn("NCCL_SRC_FAST_COMPILE has no effect on the prebuilt NCCL, which is fully optimised")
-        }
-        _ => {}
+    if built.fast_compile && !settings.fast_compile {
+        context.warn("the prebuilt NCCL was built with fast compile, so its kernels are slower");
+    } else if settings.fast_compile && !built.fast_compile {
+        context.warn("NCCL_SRC_FAST_COMPILE has no effect on the prebuilt NCCL, which is fully optimised");
     }
     let toolchain = settings.tools.toolchain.as_ref().map(|name| name.trim_start_matches("cuda-"));
-    if let Some(name) = toolchain.filter(|name| !built.cuda_version.starts_with(&format!("{name}."))) {
-        events.warn(format!(
-            "NCCL_SRC_TOOLCHAIN is {name}, and the prebuilt NCCL was built with CUDA {}",
-            built.cuda_version
-        ));
+    if let Some(name) = toolchain.filter(|name| !cuda.starts_with(&format!("{name}."))) {
+        context
+            .warn(format!("NCCL_SRC_TOOLCHAIN is {name}, and the prebuilt NCCL was built with CUDA {cuda}"));
     }
 }
 
-impl Prebuilt {
-    pub fn requested(context: &Context) -> Result<Option<Self>> {
-        let Some(location) = &context.settings.prebuilt else { return Ok(None) };
-        context.check(|subject| subject != "C++ compiler")?;
-        let contents = read(context, location).map_err(|error| error.within("NCCL_SRC_PREBUILT"))?;
-        let built = &contents.manifest.plan;
-        let (setters, variables): (Vec<_>, Vec<_>) =
-            other_flags(context, built).into_iter().partition(|name| name.contains("::"));
-        let setters = setters.iter().map(|setter| format!("the flags of {setter}")).collect();
-        let lacks =
-            [source_differences(context, built, location)?, output_differences(context, built)?, setters]
-                .concat();
-        if !lacks.is_empty() {
-            return Err(Error::new(
-                format!("the prebuilt NCCL in {location} lacks:\n  {}", lacks.join("\n  ")),
-                "build and pack one that has it, ask for less, or unset NCCL_SRC_PREBUILT",
-            ));
-        }
-        let needs = elf::system_versions(contents.library()).filter(|_| !context.settings.target.is_cross());
-        let unmet = runtimes::unmet(&context.settings.tools.loader_path, &needs.unwrap_or_default());
-        if !unmet.is_empty() {
-            return Err(Error::new(
-                format!(
-                    "this machine cannot load the prebuilt NCCL in {location}, which needs {}",
-                    unmet.join(" and ")
-                ),
-                "pack one that was built with NCCL_SRC_PORTABLE=1, or unset NCCL_SRC_PREBUILT",
-            ));
-        }
-        warn_of_the_rest(context, built, &variables);
-        context.events.phase("Using", format!("prebuilt {}", built.summary()));
-        Ok(Some(Self { toolkit: Toolkit::find(context).ok(), contents }))
-    }
+pub(crate) fn requested(context: &Context) -> Result<Option<Contents>> {
+    let settings @ Settings { prebuilt: Some(location), .. } = &context.settings else { return Ok(None) };
+    context.check(|subject| subject != "C++ compiler")?;
+    let contents = read(context, location).map_err(|error| error.within("NCCL_SRC_PREBUILT"))?;
+    let built = &contents.manifest.plan;
+    let mut lacks = [in_the_source(context, built, location)?, in_the_output(context, built)?].concat();
+    // What a setter gives is meant for this library, and for no other software.
+    lacks.extend(
+        other_flags(settings, built).iter().map(|it| (it.contains("::"), format!("the flags of {it}"))),
+    );
+    let lacks = join(lacks.iter().filter(|(is_lacked, _)| *is_lacked).map(|(_, what)| what), "\n  ");
+    bail_if!(!lacks.is_empty(), "the prebuilt NCCL in {location} lacks:\n  {lacks}";
+        fix: "build and pack one that has it, ask for less, or unset NCCL_SRC_PREBUILT");
+    let needs = elf::system_versions(contents.library()).filter(|_| !settings.target.is_cross());
+    let unmet = runtimes::unmet(&settings.tools.loader_path, &needs.unwrap_or_default()).join(" and ");
+    bail_if!(!unmet.is_empty(),
+        "this machine cannot load the prebuilt NCCL in {location}, which needs {unmet}";
+        fix: "pack one that was built with NCCL_SRC_PORTABLE=1, or unset NCCL_SRC_PREBUILT");
+    warn_of_the_rest(context, built);
+    context.phase("Using", format!("prebuilt {}", built.summary()));
+    Ok(Some(contents))
 }

@@ -1,12 +1,11 @@
 //! Takes the library, and each thing that is built next to it, from the cache or else from the compilers.
 
-use crate::error::{Error, Result};
 use crate::store::{Built, Cache, UNKNOWN};
-use crate::{additions, artifacts::Provenance, compile::driver, compile::workspace::BuildContext};
+use crate::{additions, compile::driver, compile::workspace::BuildContext, prelude::*};
 
 pub(super) struct Made {
     pub built: Built,
-    pub provenance: Provenance,
+    pub was_compiled: bool,
     /// Why something next to the library is not in it.
     pub failure: Option<Error>,
 }
@@ -14,67 +13,63 @@ pub(super) struct Made {
 /// Whether the build files still give the commands that made `built`.
 fn has_same_commands(build: &BuildContext<'_>, built: &Built) -> bool {
     let mut recorded = built.inputs.commands();
-    let is_same = |(recorded, addition)| {
-        additions::commands_sha256(build, built, addition).is_ok_and(|now| now == recorded)
-    };
+    let is_same =
+        |(then, addition)| additions::commands_sha256(build, built, addition).is_ok_and(|now| now == then);
     build.commands_sha256.as_deref().is_some_and(|now| recorded.next() == Some(now))
         && recorded.zip(&build.request.additions).all(is_same)
 }
 
 /// The cached build, unless it is damaged, or a file that it read or a command has changed.
-fn still_valid(build: &BuildContext<'_>, cache: &Cache, key: &str) -> Option<Built> {
-    let context = build.context;
-    let damaged = |error: Error| {
-        context.events.warn(format!("the cached build is damaged and is made again: {}", error.problem()))
-    };
-    let built = cache.read_build(key).map_err(damaged).ok()??;
+fn still_valid(build: &BuildContext<'_>, cache: &Cache, key: &str) -> Option<Made> {
+    let damaged =
+        |error: Error| format!("the cached build is damaged and is made again: {}", error.problem());
+    let built = cache.read_build(key).map_err(|error| build.context.warn(damaged(error))).ok()??;
     let why = match built.inputs.first_change(&build.request.tools.toolkit.places()) {
         Some(changed) => format!("{} has changed", changed.display()),
         None if has_same_commands(build, &built) => {
-            built.contents.manifest.report.warnings.iter().for_each(|line| context.events.warn(line));
-            return Some(built);
+            built.contents.manifest.report.warnings.iter().for_each(|line| build.context.warn(line));
+            return Some(Made { built, was_compiled: false, failure: None });
         }
         None => "the build files may give other commands now".into(),
     };
-    context.events.note(format!("no cached build, since {why}"));
+    build.context.note(format!("no cached build, since {why}"));
     None
 }
 
 /// All that was asked for, if `cache` has it.
 pub(super) fn cached(build: &BuildContext<'_>, cache: &Cache) -> Option<Made> {
-    let built = still_valid(build, cache, &build.request.key_after(build.request.additions.len()))?;
-    Some(Made { built, provenance: Provenance::CachedOrPrebuilt, failure: None })
+    still_valid(build, cache, &build.request.key())
 }
 
-fn keep(BuildContext { context, cache, .. }: &BuildContext<'_>, built: &mut Built, commands_sha256: &str) {
-    built.inputs.add_commands(commands_sha256);
-    if let Err(error) = cache.write_build(built).and_then(|()| cache.prune(context.settings.cache_size, true))
+fn keep(
+    BuildContext { context, cache, .. }: &BuildContext<'_>,
+    mut built: Built,
+    commands: Option<String>,
+) -> Made {
+    built.inputs.add_commands(commands.as_deref().unwrap_or(UNKNOWN));
+    if let Err(error) =
+        cache.write_build(&built).and_then(|()| cache.prune(context.settings.cache_size, true))
     {
-        context.events.warn(format!("the cache could not be updated: {}", error.problem()));
+        context.warn(format!("the cache could not be updated: {}", error.problem()));
     }
+    Made { built, was_compiled: true, failure: None }
 }
 
 pub(super) fn cached_or_compiled(build: &BuildContext<'_>) -> Result<Made> {
     let BuildContext { context, cache, request, commands_sha256 } = build;
     let keys: Vec<_> = (0..=request.additions.len()).map(|count| request.key_after(count)).collect();
-    let _locks = keys.iter().map(|key| cache.lock(key, &context.events)).collect::<Result<Vec<_>>>()?;
+    let _locks = keys.iter().map(|key| cache.lock(key, context)).collect::<Result<Vec<_>>>()?;
     let found = |(count, key): (usize, &String)| Some((count, still_valid(build, cache, key)?));
-    let (done, built, provenance) = match keys.iter().enumerate().rev().find_map(found) {
-        Some((done, built)) => (done, built, Provenance::CachedOrPrebuilt),
-        None => {
-            let mut built = driver::compile(build)?;
-            keep(build, &mut built, commands_sha256.as_deref().unwrap_or(UNKNOWN));
-            (0, built, Provenance::Compiled)
-        }
+    let (done, mut made) = match keys.iter().enumerate().rev().find_map(found) {
+        Some(found) => found,
+        None => (0, keep(build, driver::compile(build)?, commands_sha256.clone())),
     };
-    let mut made = Made { built, provenance, failure: None };
     for (addition, key) in request.additions.iter().zip(&keys[1..]).skip(done) {
-        let commands = additions::commands_sha256(build, &made.built, addition);
+        let commands = additions::commands_sha256(build, &made.built, addition).ok();
         match additions::add(build, &made.built, addition, key) {
-            Ok(built) => (made.built, made.provenance) = (built, Provenance::Compiled),
+            Ok(built) => made = keep(build, built, commands),
             Err(error) => return Ok(Made { failure: Some(error), ..made }),
         }
-        keep(build, &mut made.built, commands.as_deref().unwrap_or(UNKNOWN));
     }
     Ok(made)
 }

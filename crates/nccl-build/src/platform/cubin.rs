@@ -1,8 +1,8 @@
 //! Reads what a file of GPU machine code holds.
 
-use std::collections::BTreeMap;
-
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, read::elf::ElfFile64};
+
+use crate::prelude::*;
 
 /// In a function's attributes: the format that has a length and data, and the size of a kernel's parameters.
 const SIZED: u8 = 4;

@@ -1,15 +1,17 @@
 //! Reads the layouts of types from the debug info of an object, for Linux or for Windows.
 
-use std::{collections::BTreeMap, convert::Infallible};
-
 use gimli::{AttributeValue, DwAt, EndianSlice, LittleEndian, UnitOffset, UnitRef, constants::*};
 use object::{Object, ObjectSection};
+
+use crate::prelude::*;
 
 type Reader<'a> = EndianSlice<'a, LittleEndian>;
 type Entry<'a> = gimli::DebuggingInformationEntry<Reader<'a>>;
 
 /// The first bit and the number of bits of a type, under no name, and of each part, as in `.field.inner`.
 pub(crate) type Places = BTreeMap<String, (u64, u64)>;
+
+type Layouts = BTreeMap<String, Layout>;
 
 pub(crate) struct Layout {
     /// Of the file that defines the type, as the compiler was given it.
@@ -25,7 +27,7 @@ fn number(entry: &Entry<'_>, attribute: DwAt) -> Option<u64> {
 
 impl<'a> Types<'_, 'a> {
     fn text(&self, value: AttributeValue<Reader<'a>>) -> Option<String> {
-        Some(self.0.attr_string(value).ok()?.to_string_lossy().into_owned())
+        Some(self.0.attr_string(value).ok()?.to_text())
     }
 
     fn name(&self, entry: &Entry<'a>) -> Option<String> {
@@ -51,13 +53,11 @@ impl<'a> Types<'_, 'a> {
         let children = self.children(Some(kind.offset()))?;
         let Some(bytes) = number(kind, DW_AT_byte_size) else {
             let lengths = children.iter().filter(|child| child.tag() == DW_TAG_subrange_type);
-            let count: u64 = lengths
-                .map(|range| number(range, DW_AT_upper_bound).map_or(0, |last| last.wrapping_add(1)))
-                .product();
-            return Some(count * self.visit(&self.type_of(kind)?, name, start, places)?);
+            let lengths =
+                lengths.map(|it| number(it, DW_AT_upper_bound).map_or(0, |last| last.wrapping_add(1)));
+            return Some(lengths.product::<u64>() * self.visit(&self.type_of(kind)?, name, start, places)?);
         };
-        let parts =
-            children.iter().filter(|child| [DW_TAG_member, DW_TAG_inheritance].contains(&child.tag()));
+        let parts = children.iter().filter(|it| [DW_TAG_member, DW_TAG_inheritance].contains(&it.tag()));
         for (place, part) in parts.filter(|part| !part.has_attr(DW_AT_declaration)).enumerate() {
             let in_bytes = number(part, DW_AT_data_member_location).map(|bytes| bytes * 8);
             let start = start + in_bytes.or(number(part, DW_AT_data_bit_offset)).unwrap_or(0);
@@ -74,25 +74,18 @@ impl<'a> Types<'_, 'a> {
         self.text(header.file(index)?.directory(header)?)
     }
 
-    fn gather(
-        &self,
-        parent: Option<UnitOffset>,
-        scope: &str,
-        layouts: &mut BTreeMap<String, Layout>,
-    ) -> Option<()> {
+    fn gather(&self, parent: Option<UnitOffset>, scope: &str, layouts: &mut Layouts) -> Option<()> {
         for entry in self.children(parent)? {
-            let name = format!("{scope}{}", self.name(&entry).unwrap_or_default());
+            let (name, mut places) =
+                (format!("{scope}{}", self.name(&entry).unwrap_or_default()), Places::new());
             let is_compound =
                 [DW_TAG_structure_type, DW_TAG_class_type, DW_TAG_union_type].contains(&entry.tag());
             if is_compound || entry.tag() == DW_TAG_namespace {
                 self.gather(Some(entry.offset()), &format!("{name}::"), layouts)?;
             }
-            let mut places = Places::new();
+            let is_type = (is_compound || entry.tag() == DW_TAG_typedef) && name != scope;
             // A type that is only declared has no size.
-            if (is_compound || entry.tag() == DW_TAG_typedef)
-                && name != scope
-                && let Some(bits) = self.visit(&entry, "", 0, &mut places)
-            {
+            if let Some(bits) = is_type.then(|| self.visit(&entry, "", 0, &mut places)).flatten() {
                 places.insert(String::new(), (0, bits));
                 layouts.insert(name, Layout { folder: self.folder(&entry).unwrap_or_default(), places });
             }
@@ -102,24 +95,20 @@ impl<'a> Types<'_, 'a> {
 }
 
 /// Each type by its name, from DWARF 5.
-pub(crate) fn layouts(object: &[u8]) -> Option<BTreeMap<String, Layout>> {
+pub(crate) fn layouts(object: &[u8]) -> Option<Layouts> {
     let file = object::File::parse(object).ok()?;
     let relocated = |name: &str| {
         let section = file.section_by_name(name)?;
         let mut bytes = section.data().ok()?.to_vec();
         // ELF keeps an offset into another section apart from the place that it is for.
-        for (at, relocation) in
-            section.relocations().filter(|(_, relocation)| !relocation.has_implicit_addend())
-        {
-            bytes
-                .get_mut(at as usize..at as usize + 4)?
-                .copy_from_slice(&(relocation.addend() as u32).to_le_bytes());
+        for (at, relocation) in section.relocations().filter(|(_, it)| !it.has_implicit_addend()) {
+            *bytes.get_mut(at as usize..)?.first_chunk_mut()? = (relocation.addend() as u32).to_le_bytes();
         }
         Some(bytes)
     };
-    let Ok(sections) =
-        gimli::DwarfSections::load(|id| Ok::<_, Infallible>(relocated(id.name()).unwrap_or_default()));
+    let sections =
+        gimli::DwarfSections::load(|id| Ok::<_, ()>(relocated(id.name()).unwrap_or_default())).ok()?;
     let dwarf = sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian));
-    let (unit, mut layouts) = (dwarf.unit(dwarf.units().next().ok()??).ok()?, BTreeMap::new());
+    let (unit, mut layouts) = (dwarf.unit(dwarf.units().next().ok()??).ok()?, Layouts::new());
     Types(unit.unit_ref(&dwarf)).gather(None, "", &mut layouts).map(|()| layouts)
 }

@@ -1,17 +1,11 @@
 //! Reads what a library or program needs, and removes what ties one to its build.
 
-use object::{
-    Architecture, LittleEndian, Object, ObjectSection, ObjectSymbol,
-    elf::{DT_RPATH, DT_RUNPATH, Dyn64, SHF_ALLOC},
-    pod,
-    read::{
-        archive::ArchiveFile,
-        elf::{ElfFile64, SectionHeader},
-    },
-};
+use object::elf::{DT_RPATH, DT_RUNPATH, Dyn64, SHF_ALLOC};
+use object::read::{archive::ArchiveFile, elf::ElfFile64, elf::SectionHeader};
+use object::{Architecture, LittleEndian, Object, ObjectSection, ObjectSymbol, pod};
 
-use crate::hash;
 use crate::model::{OWNER, Requirements, version};
+use crate::{hash, prelude::*};
 
 /// Both CPUs that CUDA runs on are 64-bit and little-endian.
 type Elf<'a> = ElfFile64<'a, LittleEndian>;
@@ -39,39 +33,29 @@ pub(crate) fn undefined_symbols(bytes: &[u8]) -> Vec<String> {
 /// The names and other constant text in an object's host code.
 pub(crate) fn constants(object: &[u8]) -> Vec<&[u8]> {
     let Ok(elf) = Elf::parse(object) else { return Vec::new() };
-    let constant =
-        elf.sections().filter(|section| section.name().is_ok_and(|name| name.starts_with(".rodata")));
-    constant
-        .filter_map(|section| section.data().ok())
-        .flat_map(|bytes| bytes.split(|&byte| byte == 0))
-        .collect()
+    let constant = elf.sections().filter(|it| it.name().is_ok_and(|name| name.starts_with(".rodata")));
+    constant.flat_map(|section| section.data()).flat_map(|bytes| bytes.split(|&byte| byte == 0)).collect()
 }
 
 /// The newest version of glibc and of the C++ library that a file names. In a program those are what it
 /// needs, and in such a library itself they are what it gives.
 pub(crate) fn system_versions(bytes: &[u8]) -> Option<Requirements> {
-    let mut newest = Requirements::new();
-    let strings = section(&Elf::parse(bytes).ok()?, ".dynstr")?;
-    for name in strings.split(|&byte| byte == 0).filter_map(|name| str::from_utf8(name).ok()) {
-        let Some((library @ ("GLIBC" | "GLIBCXX" | "CXXABI"), number)) = name.split_once('_') else {
-            continue;
-        };
-        if version::parse(number) > version::parse(newest.get(library).map_or("", String::as_str)) {
-            newest.insert(library.to_owned(), number.to_owned());
-        }
-    }
-    Some(newest)
+    let strings = section(&Elf::parse(bytes).ok()?, ".dynstr")?.to_text();
+    let mut named = Vec::from_iter(strings.split('\0').filter_map(|name| name.split_once('_')));
+    named.retain(|(library, number)| {
+        library.is_among("GLIBC GLIBCXX CXXABI") && !version::parse(number).is_empty()
+    });
+    named.sort_by_key(|(_, number)| version::parse(number));
+    Some(named.into_iter().map(|(library, number)| (library.into(), number.into())).collect())
 }
 
 /// A hash of what is loaded from a library or program, or linked from an archive. Stripping does not change it.
 pub(crate) fn loaded_sha256(bytes: &[u8]) -> Option<String> {
     let of_elf = |bytes: &[u8], is_member: bool| {
         let elf = Elf::parse(bytes).ok()?;
-        let loaded = elf.sections().filter(|section| {
-            section.elf_section_header().sh_flags(LittleEndian) & u64::from(SHF_ALLOC) != 0
-        });
-        let hashes = loaded
-            .map(|section| Some(format!("{} {}\n", section.address(), hash::sha256(section.data().ok()?))));
+        let is_loaded = |flags: u64| flags & u64::from(SHF_ALLOC) != 0;
+        let loaded = elf.sections().filter(|it| is_loaded(it.elf_section_header().sh_flags(LittleEndian)));
+        let hashes = loaded.map(|it| Some(format!("{} {}\n", it.address(), hash::sha256(it.data().ok()?))));
         let linked = elf.symbols().filter(|symbol| is_member && symbol.is_global());
         hashes.chain(linked.map(|symbol| Some(symbol.name().ok()?.to_owned()))).collect::<Option<String>>()
     };
@@ -79,7 +63,7 @@ pub(crate) fn loaded_sha256(bytes: &[u8]) -> Option<String> {
         Ok(archive) => archive.members().map(|member| of_elf(member.ok()?.data(bytes).ok()?, true)).collect(),
         Err(_) => of_elf(bytes, false),
     };
-    Some(hash::sha256(described?.as_bytes()))
+    Some(hash::sha256(&described?))
 }
 
 /// conda's compilers put their own folder into all that they link, and no flag stops them. A path from the file's own
@@ -136,8 +120,7 @@ pub(crate) fn untie(bytes: &mut [u8], keeps_rpath: bool) {
 pub(crate) fn note_in_cxx(mut json: Vec<u8>) -> String {
     json.resize((json.len() + 1).next_multiple_of(4), 0);
     let sizes_and_type = ["nccl-src\0".len() as u32, json.len() as u32, 1].map(u32::to_le_bytes).concat();
-    let bytes: String =
-        [&sizes_and_type, OWNER, &json].concat().iter().map(|byte| format!("{byte},")).collect();
+    let bytes = join([&sizes_and_type, OWNER, &json].concat(), ",");
     format!(
         "#ifdef __ELF__\n__attribute__((section(\".note.nccl-src\")))\n#endif\n\
          __attribute__((used, aligned(4))) static const unsigned char nccl_src_identity[] = {{{bytes}}};\n"

@@ -1,8 +1,9 @@
 //! A build on another system is refused before it needs any of these. They keep the crate compiling.
 
-use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus};
-use std::{collections::BTreeSet, fs::File, io, io::ErrorKind::Unsupported, time::SystemTime};
+use std::{fs::File, io, io::ErrorKind::Unsupported, time::SystemTime};
+
+use crate::prelude::*;
 
 macro_rules! answer {
     ($($name:ident($($parameter:ty),*) -> $output:ty = $value:expr;)*) => {

@@ -1,12 +1,9 @@
 //! Reads and changes the GPU code that a library or an object holds. A *fatbin* has one module of it, as an
 //! *image* for each architecture. Each function gives nothing for a format that it does not know.
 
-use object::{
-    LittleEndian as Le, Object, ObjectSection, U32, U64,
-    elf::{FileHeader64, SectionHeader64},
-    pod,
-    read::elf::{ElfFile64, FileHeader},
-};
+use object::elf::{FileHeader64, SectionHeader64};
+use object::read::elf::{ElfFile64, FileHeader};
+use object::{LittleEndian as Le, Object, ObjectSection, U32, U64, pod};
 
 use super::cubin::Symbols;
 
@@ -111,13 +108,11 @@ fn section_header(object: &mut [u8], index: usize) -> Option<&mut SectionHeader6
 }
 
 /// The new contents go to the end of the file, so that nothing else moves.
-fn set_contents(object: &mut Vec<u8>, index: usize, contents: &[u8]) -> Option<()> {
+fn with_contents(mut object: Vec<u8>, index: usize, contents: &[u8]) -> Option<Vec<u8>> {
     object.resize(object.len().next_multiple_of(8), 0);
-    let start = object.len() as u64;
-    let header = section_header(object, index)?;
+    let (start, header) = (object.len() as u64, section_header(&mut object, index)?);
     (header.sh_offset, header.sh_size) = (U64::new(Le, start), U64::new(Le, contents.len() as u64));
-    object.extend(contents);
-    Some(())
+    Some([&object, contents].concat())
 }
 
 /// The object of a device link, with the images of `fatbins` in place of its own. An object stands for its fatbin.
@@ -125,13 +120,8 @@ pub(crate) fn with_images(object: &[u8], fatbins: &[Vec<u8>]) -> Option<Vec<u8>>
     let elf = ElfFile64::<Le>::parse(object).ok()?;
     let section = elf.section_by_name(".nv_fatbin")?;
     images_in(section.data().ok()?)?;
-    let images = fatbins
-        .iter()
-        .map(|fatbin| images_in(in_file(fatbin).unwrap_or(fatbin)))
-        .collect::<Option<Vec<_>>>()?;
-    let mut edited = object.to_vec();
-    set_contents(&mut edited, section.index().0, &of_images(&images))?;
-    Some(edited)
+    let images: Option<Vec<_>> = fatbins.iter().map(|it| images_in(in_file(it).unwrap_or(it))).collect();
+    with_contents(object.to_vec(), section.index().0, &of_images(&images?))
 }
 
 /// Renames the sections by which a program's own device link would take this object's code.
@@ -145,6 +135,5 @@ pub(crate) fn without_device_code(object: &[u8]) -> Option<Vec<u8>> {
             names.extend(format!(".nccl.{}\0", name.trim_start_matches(['_', '.'])).bytes());
         }
     }
-    set_contents(&mut edited, table.0, &names)?;
-    Some(edited)
+    with_contents(edited, table.0, &names)
 }

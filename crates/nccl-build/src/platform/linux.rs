@@ -1,18 +1,16 @@
 //! The calls to Linux that the standard library lacks, or has only for Unix.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CString, OsStr};
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, SystemTime};
-use std::{mem::MaybeUninit, os::unix::ffi::OsStrExt};
+use std::{fs, fs::File, io, io::Read, mem::MaybeUninit, os::unix::ffi::OsStrExt};
 
 pub(crate) use std::os::unix::fs::symlink;
+
+use crate::prelude::*;
 
 pub(crate) fn set_mode(path: &Path, mode: u32) -> io::Result<()> {
     fs::set_permissions(path, fs::Permissions::from_mode(mode))
@@ -48,13 +46,15 @@ pub(crate) fn size_limit() -> Option<u64> {
 
 /// In bytes, within the limit of a container, under either version of cgroups.
 pub(crate) fn available_memory() -> Option<u64> {
-    let left = |(folder, limit, used)| {
+    let left = |folder, limit, used| {
         let number = |file, label| number_in(&format!("/sys/fs/cgroup/{folder}/memory.{file}"), label);
         Some(number(limit, "")?.saturating_sub(number("stat", used)?))
     };
-    let in_container =
-        [(".", "max", "anon "), ("memory", "limit_in_bytes", "total_rss ")].into_iter().filter_map(left);
-    in_container.chain(number_in("/proc/meminfo", "MemAvailable:").map(|kib| kib << 10)).min()
+    let whole = number_in("/proc/meminfo", "MemAvailable:").map(|kib| kib << 10);
+    [whole, left(".", "max", "anon "), left("memory", "limit_in_bytes", "total_rss ")]
+        .into_iter()
+        .flatten()
+        .min()
 }
 
 /// By the system's own record, which no program can set.
@@ -104,9 +104,8 @@ fn with_path(path: &Path, call: impl FnOnce(*const libc::c_char) -> i32) -> io::
 pub(crate) fn free_bytes(folder: &Path) -> Option<u64> {
     // SAFETY: It holds only integers, and the call gets a C string and a place for it.
     let mut disk: libc::statvfs = unsafe { std::mem::zeroed() };
-    with_path(folder, |path| unsafe { libc::statvfs(path, &mut disk) })
-        .ok()
-        .map(|_| disk.f_bavail * disk.f_frsize)
+    with_path(folder, |path| unsafe { libc::statvfs(path, &mut disk) }).ok()?;
+    Some(disk.f_bavail * disk.f_frsize)
 }
 
 pub(crate) fn make_pipe(path: &Path) -> io::Result<()> {
@@ -125,11 +124,8 @@ impl Watcher {
             descriptor => unsafe { File::from_raw_fd(descriptor) },
         };
         let watch = |path| unsafe { libc::inotify_add_watch(events.as_raw_fd(), path, libc::IN_OPEN) };
-        let watches = folders
-            .into_iter()
-            .map(|folder| Ok((with_path(&folder, watch)?, folder)))
-            .collect::<io::Result<_>>()?;
-        Ok(Self(events, watches))
+        let watches: io::Result<_> = folders.into_iter().map(|it| Ok((with_path(&it, watch)?, it))).collect();
+        Ok(Self(events, watches?))
     }
 
     /// Nothing if there were too many to note.
@@ -138,12 +134,10 @@ impl Watcher {
         while let Ok(length @ 1..) = self.0.read(&mut buffer) {
             let mut events = &buffer[..length];
             while let Some(header) = events.split_off(..size_of::<libc::inotify_event>()) {
-                let [watch, mask, _, length] =
-                    std::array::from_fn(|field| u32::from_ne_bytes(header.as_chunks().0[field]));
-                let (folder, name) = (
-                    self.1.get(&(watch as i32))?,
-                    events.split_off(..length as usize)?.split(|byte| *byte == 0).next()?,
-                );
+                let [watch, mask, length] =
+                    [0, 1, 3].map(|field| u32::from_ne_bytes(header.as_chunks().0[field]));
+                let name = events.split_off(..length as usize)?.split(|byte| *byte == 0).next()?;
+                let folder = self.1.get(&(watch as i32))?;
                 opened.extend((mask & libc::IN_ISDIR == 0).then(|| folder.join(OsStr::from_bytes(name))));
             }
         }

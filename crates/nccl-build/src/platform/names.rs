@@ -1,5 +1,7 @@
 //! The names of NCCL's libraries, from the top of a prefix.
 
+use crate::prelude::*;
+
 /// What the linker looks for.
 pub(crate) const SHARED: &str = "lib/libnccl.so";
 pub(crate) const STATIC: &str = "lib/libnccl_static.a";
@@ -16,7 +18,7 @@ pub(crate) fn library(version: &str) -> String {
 
 /// What the loader looks for.
 pub(crate) fn loaded(version: &str) -> String {
-    library(version.split('.').next().unwrap_or_default())
+    library(version.up_to('.'))
 }
 
 pub(crate) fn is_shared_library(name: &str) -> bool {

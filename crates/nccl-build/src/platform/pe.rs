@@ -2,13 +2,15 @@
 
 use std::io::Cursor;
 
-use ar_archive_writer::{COFFShortExport, MachineTypes};
+use ar_archive_writer::{COFFShortExport, MachineTypes, write_import_library};
 use object::{Object, read::pe::PeFile64};
+
+use crate::prelude::*;
 
 /// None for a file that is no DLL.
 pub(crate) fn exports(dll: &[u8]) -> Vec<String> {
     let exports = PeFile64::parse(dll).and_then(|file| file.exports()).unwrap_or_default();
-    exports.iter().map(|export| String::from_utf8_lossy(export.name()).into_owned()).collect()
+    exports.iter().map(|export| export.name().to_text()).collect()
 }
 
 pub(crate) fn import_library(file_name: &str, dll: &[u8]) -> Vec<u8> {
@@ -24,17 +26,7 @@ pub(crate) fn import_library(file_name: &str, dll: &[u8]) -> Vec<u8> {
         private: false,
         constant: false,
     };
-    let (functions, mut library) =
-        (Vec::from_iter(exports(dll).into_iter().map(function)), Cursor::default());
-    ar_archive_writer::write_import_library(
-        &mut library,
-        file_name,
-        &functions,
-        MachineTypes::AMD64,
-        false,
-        true,
-        &[],
-    )
-    .expect("it is written to memory");
-    library.into_inner()
+    let (all, mut library) = (Vec::from_iter(exports(dll).into_iter().map(function)), Cursor::default());
+    let written = write_import_library(&mut library, file_name, &all, MachineTypes::AMD64, false, true, &[]);
+    written.map(|()| library.into_inner()).expect("it is written to memory")
 }

@@ -1,12 +1,8 @@
 //! The user's compiler and flags. The `cc` crate decides what the variables mean.
 
-use std::path::{Path, PathBuf};
-use std::{collections::BTreeMap, ffi::OsString};
-
 use super::reader::{Named, Reader};
-use super::table::{self, Setting};
-use crate::error::{Error, Result};
-use crate::model::Target;
+use super::{table, table::Setting};
+use crate::{model::Target, prelude::*};
 
 const SUBJECT: &str = "C++ compiler";
 
@@ -27,118 +23,77 @@ impl UserFlags {
     }
 }
 
-/// `CXX` and its forms for one target, such as `HOST_CXX`, with the most specific first.
-fn forms(name: &str, target: &Target) -> [String; 4] {
-    let side = if target.triple != Target::host().triple { "TARGET" } else { "HOST" };
-    let triple = &target.triple;
-    [
-        format!("{name}_{triple}"),
-        format!("{name}_{}", triple.replace('-', "_")),
-        format!("{side}_{name}"),
-        name.into(),
-    ]
-}
-
-/// The forms that are set, with their values.
+/// Those that are set of `CXX` and its forms for one target, such as `HOST_CXX`. The most specific comes first.
 fn set_forms(reader: &mut Reader<'_>, setting: &Setting, target: &Target) -> Vec<(String, String)> {
-    let value = |name: String| Some((reader.watch(&name)?.to_string_lossy().into_owned(), name));
-    forms(setting.variable, target).into_iter().filter_map(value).map(|(value, name)| (name, value)).collect()
+    let (name, triple) = (setting.variable, &target.triple);
+    let side = if *triple != Target::host().triple { "TARGET" } else { "HOST" };
+    let forms = format!("{name}_{triple} {name}_{} {side}_{name} {name}", triple.replace('-', "_"));
+    forms.split(' ').filter_map(|form| Some((form.into(), reader.watch(form)?.to_text()))).collect()
 }
 
 /// What `cc` makes of these variables and no others.
-fn ask_cc(variables: impl Iterator<Item = (String, String)>, target: &Target) -> Result<cc::Tool> {
+fn ask_cc(mut variables: BTreeMap<String, String>, target: &Target) -> Result<cc::Tool> {
     let mut build = cc::Build::new();
     // While CXXFLAGS is set, `cc` adds no warning flags of its own.
-    let mut variables: BTreeMap<_, _> = variables.collect();
     variables.entry("CXXFLAGS".into()).or_default();
     build.set_envs_snapshot(variables).cpp(true).target(&target.triple).host(&Target::host().triple);
     build.no_default_flags(true).inherit_rustflags(false);
     build.shell_escaped_flags(true).opt_level(0).debug(false).cargo_metadata(false).cargo_warnings(false);
     // With no folder to write a trial file in, `cc` does not run the compiler. We probe it ourselves.
-    build.out_dir("/dev/null/none").try_get_compiler().map_err(|error| {
-        Error::new(format!("the compiler's variables cannot be read: {error}"), "correct CXX and CXXFLAGS")
-    })
+    let tool = build.out_dir("/dev/null/none").try_get_compiler();
+    tool.map_err(|why| error!("CXX and CXXFLAGS cannot be read: {why}"; fix: "correct them"))
 }
 
-/// A shell would take a word that starts with `#` for a comment, and drop the flags after it.
-fn without_comments(variable: &str, value: &str) -> Result<String> {
-    let text = value.replace('#', "\u{1}");
-    let unclosed = || Error::new(format!("{variable} has a quote that is not closed"), "close it");
-    shlex::split(&text).map(|_| text).ok_or_else(unclosed)
-}
-
-fn read_flags(
-    reader: &mut Reader<'_>,
-    setting: &Setting,
-    target: &Target,
-    used: &mut Vec<String>,
-) -> Vec<String> {
-    let set = set_forms(reader, setting, target);
-    used.extend(set.iter().map(|(name, _)| name.clone()));
-    // `cc` knows the conventions under this one name.
-    let renamed = |(name, value): &(String, String)| {
-        Ok((name.replace(setting.variable, "CXXFLAGS"), without_comments(name, value)?))
-    };
-    let words = set.iter().map(renamed).collect::<Result<Vec<_>>>().and_then(|set| match set.is_empty() {
-        true => Ok(Vec::new()),
-        false => Ok(ask_cc(set.into_iter(), target)?.args().to_vec()),
-    });
-    let words: Vec<OsString> = reader.checked(SUBJECT, words);
-    let flags = words.iter().map(|word| word.to_string_lossy().replace('\u{1}', "#")).collect();
-    with_absolute_paths(flags, |path| reader.absolute_from_shell(path))
+/// The words of a variable's forms.
+fn split(forms: &[(String, String)], setting: &Setting, target: &Target) -> Result<Vec<String>> {
+    let mut variables = BTreeMap::new();
+    for (name, value) in forms {
+        // A shell would take a word that starts with `#` for a comment, and drop the flags after it.
+        let value = value.replace('#', "\u{1}");
+        bail_if!(shlex::split(&value).is_none(), "{name} has a quote that is not closed"; fix: "close it");
+        // `cc` knows the conventions under this one name.
+        variables.insert(name.replace(setting.variable, "CXXFLAGS"), value);
+    }
+    let tool = (!forms.is_empty()).then(|| ask_cc(variables, target)).transpose()?;
+    Ok(tool.iter().flat_map(cc::Tool::args).map(|word| word.to_text().replace('\u{1}', "#")).collect())
 }
 
 /// Compilers run in the work tree, where a relative path would mean something else.
-pub(super) fn with_absolute_paths(
-    flags: Vec<String>,
-    mut absolute: impl FnMut(&Path) -> PathBuf,
-) -> Vec<String> {
-    const OPTIONS: [&str; 14] = [
-        "-isystem",
-        "-iquote",
-        "-idirafter",
-        "-include",
-        "-imacros",
-        "--sysroot=",
-        "-specs=",
-        "-fplugin=",
-        "-fprofile-use=",
-        "-Wl,--version-script=",
-        "-I",
-        "-L",
-        "-B",
-        "@",
-    ];
+fn with_absolute_paths(flags: Vec<String>, mut absolute: impl FnMut(&Path) -> PathBuf) -> Vec<String> {
+    const OPTIONS: &str = "-isystem -iquote -idirafter -include -imacros --sysroot= -specs= -fplugin= \
+        -fprofile-use= -Wl,--version-script= -I -L -B @";
     let mut follows_option = false;
     let resolve = |flag: String| {
-        let option = OPTIONS.into_iter().find(|option| flag.starts_with(option));
-        let is_input = [".a", ".o", ".so"].iter().any(|end| flag.ends_with(end)) && !flag.starts_with('-');
+        let option = OPTIONS.split(' ').find(|option| flag.starts_with(option));
+        let is_input = flag.ends_with_any(&[".a", ".o", ".so"]) && !flag.starts_with('-');
         let start = if follows_option || is_input { Some(0) } else { option.map(str::len) };
         follows_option = option == Some(&flag);
-        let Some((option, path)) = start.map(|start| flag.split_at(start)) else { return flag };
-        if path.is_empty() || Path::new(path).is_absolute() {
-            return flag;
-        }
+        let (option, path) = flag.split_at(start.unwrap_or(flag.len()));
+        let path = (!path.is_empty() && Path::new(path).is_relative()).then(|| absolute(Path::new(path)));
         // One that is not there may be a name that the compiler looks for, as in `-include cstdint`.
-        let path = absolute(Path::new(path));
-        if path.exists() { format!("{option}{}", path.display()) } else { flag }
+        path.filter(|path| path.exists()).map_or(flag.clone(), |path| format!("{option}{}", path.display()))
     };
     flags.into_iter().map(resolve).collect()
 }
 
+/// conda puts its host compiler among nvcc's flags, but nvcc must use the one that we chose.
+fn without_compiler(mut flags: Vec<String>) -> Vec<String> {
+    while let Some(at) = flags.iter().position(|flag| flag.up_to('=').is_among("-ccbin --compiler-bindir")) {
+        flags.drain(at..flags.len().min(at + if flags[at].contains('=') { 1 } else { 2 }));
+    }
+    flags
+}
+
 pub(super) fn user_flags(reader: &mut Reader<'_>, target: &Target) -> UserFlags {
     let mut variables = Vec::new();
-    let mut read = |setting| read_flags(reader, setting, target, &mut variables);
-    // conda puts its host compiler here, but nvcc must use the one that we chose.
-    let without_compiler = |flags: Vec<String>| {
-        let (mut flags, mut kept) = (flags.into_iter(), Vec::new());
-        while let Some(flag) = flags.next() {
-            match flag.split_once('=').map_or((&*flag, false), |(option, _)| (option, true)) {
-                ("-ccbin" | "--compiler-bindir", has_value) => drop((!has_value).then(|| flags.next())),
-                _ => kept.push(flag),
-            }
-        }
-        kept
+    let mut read = |setting: &Setting| {
+        let forms = set_forms(reader, setting, target);
+        let flags = reader.checked(SUBJECT, split(&forms, setting, target));
+        let added = reader.given.flags.iter().filter(|(variable, _)| *variable == setting.variable);
+        let added = with_absolute_paths(added.map(|it| it.1.clone()).collect(), |path| reader.absolute(path));
+        variables.extend(forms.into_iter().map(|(name, _)| name));
+        variables.extend((!added.is_empty()).then(|| format!("Build::{}", setting.setter)));
+        [with_absolute_paths(flags, |path| reader.absolute_from_shell(path)), added].concat()
     };
     UserFlags {
         cxx: [read(table::CPPFLAGS), read(table::CXXFLAGS)].concat(),
@@ -161,26 +116,21 @@ pub(super) fn nvccs_compiler(reader: &mut Reader<'_>, target: &Target) -> Option
 }
 
 /// The compiler that was named, and a compiler cache that stands before it.
-pub(super) fn compiler(reader: &mut Reader<'_>, target: &Target) -> (Option<Named>, Option<Named>) {
-    if reader.is_given(table::CXX) {
-        return (reader.program(table::CXX), None);
-    }
-    let Some((variable, value)) = set_forms(reader, table::CXX, target).into_iter().next() else {
-        return (None, None);
+pub(super) fn compiler(reader: &mut Reader<'_>, target: &Target) -> [Option<Named>; 2] {
+    let forms = (!reader.is_given(table::CXX)).then(|| set_forms(reader, table::CXX, target));
+    let Some((variable, value)) = forms.into_iter().flatten().next() else {
+        return [reader.program(table::CXX), None];
     };
-    let tool = ask_cc([(variable.clone(), value.clone())].into_iter(), target).and_then(|tool| {
-        let has_wrapper = tool.to_command().get_program() != tool.path();
-        if tool.to_command().get_args().len() > usize::from(has_wrapper) {
-            let cause = format!("{variable} is `{value}`, but nvcc takes a compiler without arguments");
-            return Err(Error::new(cause, "move flags to CXXFLAGS, and a wrapper to NCCL_SRC_LAUNCHER"));
-        }
-        let wrapper = has_wrapper.then(|| PathBuf::from(tool.to_command().get_program()));
-        Ok((Some(tool.path().to_owned()), wrapper))
+    let paths = ask_cc([(variable.clone(), value.clone())].into(), target).and_then(|tool| {
+        let command = tool.to_command();
+        let wrapper = Some(PathBuf::from(command.get_program())).filter(|program| program != tool.path());
+        bail_if!(command.get_args().len() > usize::from(wrapper.is_some()),
+            "{variable} is `{value}`, but nvcc takes a compiler without arguments";
+            fix: "move flags to CXXFLAGS, and a wrapper to NCCL_SRC_LAUNCHER");
+        Ok([Some(tool.path().to_owned()), wrapper])
     });
-    let (compiler, wrapper) = reader.checked(SUBJECT, tool);
-    let mut named = |path: PathBuf| {
-        let value = if path.components().count() == 1 { path } else { reader.absolute_from_shell(&path) };
-        Named { variable: variable.clone(), value }
-    };
-    (compiler.map(&mut named), wrapper.map(named))
+    reader.checked(SUBJECT, paths).map(|path| {
+        let value = path.map(|it| if it.iter().count() == 1 { it } else { reader.absolute_from_shell(&it) });
+        Some(Named { variable: variable.clone(), value: value? })
+    })
 }

@@ -1,9 +1,9 @@
 //! The variables that tools may see. All others are hidden, so that none can change the output unnoticed.
 
-use std::{collections::BTreeMap, ffi::OsString};
+use std::ffi::{OsStr, OsString};
 
 use super::{reader::Reader, table};
-use crate::{error::Error, hash};
+use crate::{hash, prelude::*};
 
 /// These help a tool to start or to find its licence, or tell sccache's daemon of one compile. A `*` ends a prefix.
 const HARMLESS: &str = "\
@@ -45,53 +45,48 @@ fn matches(pattern: &str, name: &str) -> bool {
     }
 }
 
-fn is_among(patterns: &str, name: &str) -> bool {
-    patterns.split(' ').any(|pattern| matches(pattern, name))
+fn matches_any(patterns: &str, name: &str) -> bool {
+    patterns.split_whitespace().any(|pattern| matches(pattern, name))
 }
 
 impl ToolEnvironment {
     /// The names of those that no compiler needs.
     pub fn credentials(&self) -> impl Iterator<Item = &OsString> {
-        self.visible.keys().filter(|name| {
-            let name = name.to_string_lossy();
-            !self.keyed.contains_key(&*name) && (name.ends_with("_TOKEN") || !is_among(HARMLESS, &name))
-        })
+        let is_secret = |name: &str| name.ends_with("_TOKEN") || !matches_any(HARMLESS, name);
+        let unkeyed = self.visible.keys().filter(|name| !self.keyed.contains_key(&name.to_text()));
+        unkeyed.filter(move |name| is_secret(&name.to_text()))
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.visible.get(OsStr::new(name))?.to_str()
     }
 }
 
-pub(super) fn read(reader: &mut Reader<'_>) -> ToolEnvironment {
-    let listed = reader.text(table::PASS_ENV).unwrap_or_default();
-    let listed: Vec<_> =
-        listed.split([' ', ',', ':', ';', '\n', '\r', '\t']).filter(|name| !name.is_empty()).collect();
-    for pattern in &listed {
-        let is_name = pattern.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_*".contains(&byte));
-        let taken = NEVER_PASSED.split(' ').find(|name| matches(pattern, name));
-        let refusal = match taken {
-            Some(name) => Err(Error::new(
-                format!("NCCL_SRC_PASS_ENV names {name}, which nccl-src sets or reads itself"),
-                "take it out of the list",
-            )),
-            None if !is_name => Err(Error::new(
-                format!("NCCL_SRC_PASS_ENV has `{pattern}`, which is not a variable's name"),
-                "list names alone, separated by commas, and set the variables as usual",
-            )),
-            None => Ok(()),
-        };
-        reader.checked("options", refusal);
+/// With spaces between.
+fn parse_names(text: &str) -> Result<String> {
+    let patterns = text.replace([',', ':', ';'], " ").words();
+    for pattern in &patterns {
+        if let Some(name) = NEVER_PASSED.split(' ').find(|name| matches(pattern, name)) {
+            bail!("it names {name}, which nccl-src sets or reads itself"; fix: "take it out of the list");
+        }
+        bail_if!(!pattern.has_only("_*"), "`{pattern}` is not a variable's name";
+            fix: "list names alone, separated by commas, and set the variables as usual");
     }
-    let keyed: Vec<_> = KEYED.split(' ').chain(listed.iter().copied()).collect();
-    keyed.iter().filter(|pattern| !pattern.contains('*')).for_each(|name| _ = reader.watch(name));
+    Ok(patterns.join(" "))
+}
 
+pub(super) fn read(reader: &mut Reader<'_>) -> ToolEnvironment {
+    let listed = reader.parsed("options", table::PASS_ENV, parse_names).unwrap_or_default();
+    let patterns = KEYED.split(' ').chain(listed.split_whitespace());
+    patterns.filter(|pattern| !pattern.contains('*')).for_each(|name| _ = reader.watch(name));
     let mut environment = ToolEnvironment::default();
     for (name, value) in reader.variables {
-        let text = name.to_string_lossy();
-        if keyed.iter().any(|pattern| matches(pattern, &text)) {
+        let text = name.to_text();
+        if matches_any(KEYED, &text) || matches_any(&listed, &text) {
             reader.watch(&text);
-            environment.keyed.insert(text.to_string(), hash::sha256(value.as_encoded_bytes()));
-            environment
-                .passed
-                .extend(listed.iter().any(|pattern| matches(pattern, &text)).then(|| text.to_string()));
-        } else if !is_among(HARMLESS, &text) && !is_among(CREDENTIALS, &text) {
+            environment.keyed.insert(text.clone(), hash::sha256(value.as_encoded_bytes()));
+            environment.passed.extend(matches_any(&listed, &text).then_some(text));
+        } else if !matches_any(HARMLESS, &text) && !matches_any(CREDENTIALS, &text) {
             continue;
         }
         environment.visible.insert(name.clone(), value.clone());

@@ -2,64 +2,31 @@
 
 mod compilers;
 mod environment;
+mod given;
 mod reader;
 mod source;
 pub(crate) mod table;
 #[cfg(test)]
 mod tests;
+mod tools;
 pub(crate) mod values;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::ffi::OsStr;
 
-pub(crate) use compilers::UserFlags;
-use environment::ToolEnvironment;
+pub(crate) use given::{Carried, Given};
+use reader::Reader;
 pub(crate) use reader::{Named, Variables};
-use reader::{Problem, Reader};
 pub use source::KEPT_BY_CARGO_VENDOR;
 pub(crate) use source::{Origin, SourceSettings};
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::event::{Event, Events};
-use crate::model::{ArchList, BuildSystem, Dialect, Kernels, Location, PatchRecord, Target};
+use crate::model::{ArchList, BuildSystem, Dialect, Kernels, Location, Target};
+use crate::prelude::*;
 
-const DEFAULT_CACHE_SIZE: u64 = 5 << 30;
+const CACHE_SIZE: u64 = 5 << 30;
 
 /// Variables that would set an option under plain make, and that little else uses.
 const TELLING_OPTIONS: &str =
     "RDMA_CORE MLX5DV NET_PROFILER MAX_EXT_NET_PLUGINS PROFAPI CUDARTLIB BITCODE_LIB_ARCH ASAN UBSAN";
-
-/// What the setters of `Build` have said.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Given {
-    /// By the name of the variable that each wins over.
-    pub values: BTreeMap<&'static str, OsString>,
-    pub kernels: Option<Kernels>,
-    pub needs: Option<Kernels>,
-    pub static_library: bool,
-    pub bitcode: bool,
-    pub no_library: bool,
-    pub extras: Vec<String>,
-    pub target: Option<String>,
-    pub options: Vec<String>,
-    pub patches: Vec<PathBuf>,
-    pub picks: Vec<String>,
-    pub flags: UserFlags,
-    pub vendor_dir: Option<PathBuf>,
-    pub compile_commands: Option<PathBuf>,
-    pub jobs: Option<usize>,
-    pub carried: Carried,
-}
-
-/// What a build keeps of the library that it takes the place of. The user's own is added to it.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Carried {
-    pub picks: Vec<String>,
-    pub patches: Vec<PatchRecord>,
-    pub options: BTreeMap<String, String>,
-    pub cuda: Option<(u32, u32)>,
-}
 
 #[derive(Clone)]
 pub(crate) struct NamedArchs {
@@ -67,35 +34,6 @@ pub(crate) struct NamedArchs {
     pub list: ArchList,
     /// Variables of lower rank that ask for something else.
     pub overruled: Vec<&'static str>,
-}
-
-pub(crate) struct ToolSettings {
-    pub search_path: Vec<PathBuf>,
-    /// `LD_LIBRARY_PATH`.
-    pub loader_path: Vec<PathBuf>,
-    pub nvcc: Option<Named>,
-    pub toolchain: Option<String>,
-    pub cuda_home: Option<Named>,
-    pub conda_prefix: Option<PathBuf>,
-    pub virtual_env: Option<PathBuf>,
-    pub cuda_inc: Option<PathBuf>,
-    pub cuda_lib: Option<PathBuf>,
-    pub cudart_dir: Option<PathBuf>,
-    pub windows_cudart_dir: Option<PathBuf>,
-    /// For Linux. In a build for Windows, only nvcc uses it.
-    pub cxx: Option<Named>,
-    pub mingw: Option<Named>,
-    /// The compiler that was named for nvcc alone.
-    pub nvccs_cxx: Option<Named>,
-    /// The `ccache` of `CXX="ccache g++"`.
-    pub cxx_wrapper: Option<Named>,
-    pub clang: Option<Named>,
-    pub cmake: Option<Named>,
-    pub generator: Option<String>,
-    pub launcher: Option<Named>,
-    pub toolchains_dir: Option<PathBuf>,
-    pub temporary_dir: Option<PathBuf>,
-    pub environment: ToolEnvironment,
 }
 
 pub(crate) struct Settings {
@@ -127,9 +65,9 @@ pub(crate) struct Settings {
     pub no_library: bool,
     pub extras: Vec<String>,
     pub label: Option<String>,
-    pub flags: UserFlags,
+    pub flags: compilers::UserFlags,
     pub source: SourceSettings,
-    pub tools: ToolSettings,
+    pub tools: tools::ToolSettings,
     pub prebuilt: Option<Location>,
     pub headers_only: bool,
     /// `None` when the cache is off, or there is no home folder.
@@ -148,33 +86,8 @@ pub(crate) struct Settings {
     /// Set by this repository's Cargo configuration, to keep an editor's builds short.
     pub dev_defaults: bool,
     pub watched: BTreeSet<String>,
-    pub problems: Vec<Problem>,
-}
-
-/// What every step of a build is handed.
-pub(crate) struct Context {
-    pub settings: Settings,
-    pub events: Events,
-}
-
-impl Context {
-    pub fn new(settings: Settings, events: Events) -> Self {
-        settings.watched.iter().for_each(|name| events.emit(Event::VariableRead(name)));
-        settings.warnings.iter().for_each(|warning| events.warn(warning));
-        Self { settings, events: events.noting_once() }
-    }
-
-    /// An error of the donor names the setting that gave it.
-    pub fn blame(&self, error: Error) -> Error {
-        let is_replaced = self.settings.replaces.is_some() && self.settings.replaces == self.settings.donor;
-        if is_replaced { error.renaming(table::KERNELS_FROM.variable, table::FOR.variable) } else { error }
-    }
-
-    /// Fails on the first wrong setting whose subject matters to the caller.
-    pub fn check(&self, matters: impl Fn(&str) -> bool) -> Result<()> {
-        let problem = self.settings.problems.iter().find(|problem| matters(problem.subject));
-        problem.map_or(Ok(()), |problem| Err(problem.error.clone().of_kind(ErrorKind::Setting)))
-    }
+    /// Each wrong setting, under the subject that `doctor` reports it by.
+    pub problems: Vec<(&'static str, Error)>,
 }
 
 /// The variables in which other tools take architectures, by rank.
@@ -190,7 +103,7 @@ fn read_archs(reader: &mut Reader<'_>) -> Option<NamedArchs> {
     let others = if reader.os(table::KERNELS_FROM).is_some() { &[][..] } else { &OTHERS_ARCHS };
     let mut set = Vec::new();
     for &(setting, dialect) in [(table::ARCHS, Dialect::Ours)].iter().chain(others) {
-        let means_unset = |text: &String| dialect == Dialect::CMake && reader::on_or_off(text) == Some(false);
+        let means_unset = |text: &String| dialect == Dialect::CMake && values::switch(text) == Ok(false);
         let Some(text) = reader.text(setting).filter(|text| !means_unset(text)) else { continue };
         set.push((setting.variable, ArchList::parse(&text, dialect)));
         // Ours is meant to overrule the others.
@@ -207,95 +120,21 @@ fn read_archs(reader: &mut Reader<'_>) -> Option<NamedArchs> {
 impl NamedArchs {
     /// Another tool's variable may be right for that tool, so ours is named too.
     pub fn blame(origin: &str, error: Error) -> Error {
-        let error = error.within(origin);
-        if origin == table::ARCHS.variable {
-            error
-        } else {
-            error.or(format!("set NCCL_SRC_ARCHS, which wins over {origin}"))
-        }
+        let (error, ours) = (error.within(origin), table::ARCHS.variable);
+        if origin == ours { error } else { error.or(format!("set {ours}, which wins over {origin}")) }
     }
-}
-
-fn read_tools(reader: &mut Reader<'_>, target: &Target, user_cache_dir: Option<&Path>) -> ToolSettings {
-    let (cxx, cxx_wrapper) = compilers::compiler(reader, target);
-    let named = (cxx, reader.path(table::CUDART_DIR));
-    let ((cxx, cudart_dir), (mingw, windows_cudart_dir)) =
-        if target.is_windows() { ((None, None), named) } else { (named, (None, None)) };
-    let nvccs_cxx = compilers::nvccs_compiler(reader, target);
-    let cxx = cxx.or(nvccs_cxx.clone());
-    let cuda_home = [table::CUDA_HOME, table::CUDA_PATH, table::CUDA_ROOT, table::CMAKE_CUDA_ROOT]
-        .into_iter()
-        .find_map(|setting| Some(Named { value: reader.path(setting)?, variable: setting.variable.into() }));
-    let search_path = std::env::split_paths(reader.unwatched("PATH").unwrap_or_default());
-    ToolSettings {
-        search_path: search_path.filter(|dir| dir.is_absolute()).collect(),
-        loader_path: std::env::split_paths(reader.unwatched("LD_LIBRARY_PATH").unwrap_or_default()).collect(),
-        nvcc: reader.program(table::NVCC).or_else(|| reader.program(table::CUDACXX)),
-        toolchain: reader.text(table::TOOLCHAIN),
-        cuda_home,
-        conda_prefix: reader.unwatched("CONDA_PREFIX").map(PathBuf::from),
-        virtual_env: reader.unwatched("VIRTUAL_ENV").map(PathBuf::from),
-        cuda_inc: reader.path(table::CUDA_INC),
-        cuda_lib: reader.path(table::CUDA_LIB),
-        cudart_dir,
-        windows_cudart_dir,
-        cxx,
-        mingw,
-        nvccs_cxx,
-        cxx_wrapper,
-        clang: reader.program(table::CLANG),
-        cmake: reader.program(table::CMAKE),
-        generator: reader.text(table::GENERATOR),
-        launcher: reader.program(table::LAUNCHER).or_else(|| reader.program(table::CMAKE_CUDA_LAUNCHER)),
-        toolchains_dir: reader
-            .path(table::TOOLCHAINS_DIR)
-            .or(user_cache_dir.map(|dir| dir.join("toolchains"))),
-        temporary_dir: reader.unwatched("TMPDIR").map(PathBuf::from),
-        environment: environment::read(reader),
-    }
-}
-
-fn read_flags(reader: &mut Reader<'_>, given: &UserFlags, target: &Target) -> UserFlags {
-    let mut flags = compilers::user_flags(reader, target);
-    for (list, added, setting) in [
-        (&mut flags.cxx, &given.cxx, table::CXXFLAGS),
-        (&mut flags.link, &given.link, table::LDFLAGS),
-        (&mut flags.nvcc_append, &given.nvcc_append, table::NVCC_APPEND_FLAGS),
-    ] {
-        list.extend(compilers::with_absolute_paths(added.clone(), |path| reader.absolute(path)));
-        flags.variables.extend((!added.is_empty()).then(|| format!("Build::{}", setting.setter)));
-    }
-    flags
-}
-
-/// Those for this machine, and the user's own limit.
-fn read_jobs(reader: &mut Reader<'_>, given: Option<usize>) -> (usize, Option<usize>) {
-    let limits =
-        [table::MAX_JOBS, table::CMAKE_JOBS].map(|limit| reader.parsed("options", limit, values::positive));
-    let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-    let usual = reader.cargo_variable("NUM_JOBS").and_then(|jobs| jobs.parse().ok()).unwrap_or_else(cores);
-    let limit = limits.into_iter().flatten().min().map(|limit| limit as usize);
-    (given.unwrap_or(usual.min(limit.unwrap_or(usual))).max(1), given.or(limit))
 }
 
 /// Cargo sets these for a build script, and not for the programs that it runs or tests.
 pub(crate) fn is_build_script(variables: &Variables) -> bool {
-    ["OUT_DIR", "TARGET", "HOST", "NUM_JOBS"]
-        .iter()
-        .all(|name| variables.contains_key(std::ffi::OsStr::new(name)))
+    ["OUT_DIR", "TARGET", "HOST", "NUM_JOBS"].iter().all(|name| variables.contains_key(OsStr::new(name)))
 }
 
 impl Settings {
     pub fn read(given: &Given, variables: &Variables, in_build_script: bool) -> Self {
         let (watched, problems) = Default::default();
-        let reader = &mut Reader { variables, given: &given.values, in_build_script, watched, problems };
-
-        let source = source::read(
-            reader,
-            &given.patches,
-            [&given.carried.picks, &given.picks],
-            given.vendor_dir.clone(),
-        );
+        let reader = &mut Reader { variables, given, in_build_script, watched, problems };
+        let source = source::read(reader);
         let triple = given.target.as_deref().or(reader.cargo_variable("TARGET"));
         let target = reader.checked("target", Target::resolve(triple).map(Some)).unwrap_or_else(Target::host);
 
@@ -307,18 +146,18 @@ impl Settings {
         // Setters add to the variable's options, and win for a name that both have.
         let mut options = given.carried.options.clone();
         options.extend(reader.parsed("options", table::OPTIONS, values::options).unwrap_or_default());
-        for text in &given.options {
-            options.extend(reader.checked("options", values::options(text)));
-        }
-        let tools = read_tools(reader, &target, user_cache_dir.as_deref());
-        let hidden = variables
-            .iter()
-            .filter(|(name, value)| !value.is_empty() && !tools.environment.visible.contains_key(*name));
-        let hidden_variables = hidden.map(|(name, _)| name.to_string_lossy().into_owned()).collect();
+        options.extend(given.options.iter().flat_map(|it| reader.checked("options", values::options(it))));
         let is_stray = |name: &&str| reader.watch(name).is_some() && !options.contains_key(*name);
         let stray_options = TELLING_OPTIONS.split(' ').filter(is_stray).map(str::to_owned).collect();
-        let (jobs, most_jobs) = read_jobs(reader, given.jobs);
 
+        let tools = tools::read(reader, &target, user_cache_dir.as_deref());
+        let hidden = variables.iter().filter(|(name, _)| !tools.environment.visible.contains_key(*name));
+        let hidden_variables = hidden.filter(|it| !it.1.is_empty()).map(|(name, _)| name.to_text()).collect();
+
+        let limit = |setting| reader.parsed("options", setting, values::positive).map(|limit| limit as usize);
+        let limit = [table::MAX_JOBS, table::CMAKE_JOBS].into_iter().filter_map(limit).min();
+        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
+        let usual = reader.cargo_variable("NUM_JOBS").and_then(|it| it.parse().ok()).unwrap_or_else(cores);
         Self {
             archs: read_archs(reader),
             kernels: given.kernels.clone().or_else(|| reader.parsed("kernels", table::KERNELS, str::parse)),
@@ -339,11 +178,9 @@ impl Settings {
             bitcode: given.bitcode,
             ltoir: reader.flag("options", table::LTOIR),
             no_library: given.no_library,
-            extras: values::extras(
-                &[Vec::from_iter(reader.text(table::EXTRAS)), given.extras.clone()].concat(),
-            ),
+            extras: values::extras(&join(reader.text(table::EXTRAS).iter().chain(&given.extras), " ")),
             label: reader.parsed("options", table::LABEL, values::label),
-            flags: read_flags(reader, &given.flags, &target),
+            flags: compilers::user_flags(reader, &target),
             source,
             tools,
             target,
@@ -352,11 +189,9 @@ impl Settings {
                 || in_build_script && reader.os(table::DOCS_RS).is_some(),
             cache_dir: if cache_is_off { None } else { reader.path(table::CACHE).or(user_cache_dir.clone()) },
             user_cache_dir,
-            cache_size: reader
-                .parsed("options", table::CACHE_SIZE, values::parse_size)
-                .unwrap_or(DEFAULT_CACHE_SIZE),
-            jobs,
-            most_jobs,
+            cache_size: reader.parsed("options", table::CACHE_SIZE, values::parse_size).unwrap_or(CACHE_SIZE),
+            jobs: given.jobs.unwrap_or(usual.min(limit.unwrap_or(usual))).max(1),
+            most_jobs: given.jobs.or(limit),
             has_jobserver: reader.cargo_variable("CARGO_MAKEFLAGS").is_some(),
             compile_commands: given.compile_commands.as_deref().map(|path| reader.absolute(path)),
             out_dir: reader.cargo_variable("OUT_DIR").map(PathBuf::from),
@@ -366,21 +201,15 @@ impl Settings {
         }
     }
 
-    pub fn refuse(&mut self, subject: &'static str, error: Error) {
-        self.problems.insert(0, Problem { subject, error });
-    }
-
     /// What was asked for, with the needs of crates joined to it. `None` if nothing was.
     pub fn selection(&self) -> Result<Option<Kernels>> {
         let Some(selected) = &self.kernels else { return Ok(None) };
         let joined = selected.clone().joined(&self.needs);
-        match (joined.is_empty(), selected.is_declared()) {
-            (false, _) => Ok(Some(joined)),
-            (true, false) => Err(Error::new("the kernel selection selects nothing", "add a call to it")),
-            (true, true) => Err(Error::new(
-                "the kernel selection is `declared`, but no crate declares a need",
-                "turn on features of nccl-sys such as `all-reduce-sum` and `f32`, or name the calls in NCCL_SRC_KERNELS",
-            )),
-        }
+        bail_if!(joined.is_empty() && selected.is_declared(),
+            "the kernel selection is `declared`, but no crate declares a need";
+            fix: "turn on features of nccl-sys such as `all-reduce-sum` and `f32`, or name the calls in \
+             NCCL_SRC_KERNELS");
+        bail_if!(joined.is_empty(), "the kernel selection selects nothing"; fix: "add a call to it");
+        Ok(Some(joined))
     }
 }

@@ -1,20 +1,13 @@
 //! Turns variables into values. It notes each one that Cargo must watch, and each one that is wrong.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
 
 use super::table::{SETTINGS, Setting};
-use crate::error::{Error, IoResultExt, Result};
-use crate::{model::Location, model::kernels::nearest};
+use super::{given::Given, values};
+use crate::{model::Location, model::kernels::nearest, prelude::*};
 
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
-
-/// A wrong setting, under the subject that `doctor` reports it by.
-pub(crate) struct Problem {
-    pub subject: &'static str,
-    pub error: Error,
-}
+type Parse<T> = fn(&str) -> Result<T>;
 
 /// A program or folder, with the variable that named it.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,19 +18,10 @@ pub(crate) struct Named {
 
 pub(super) struct Reader<'a> {
     pub variables: &'a Variables,
-    /// Values from setters, by the name of the variable that they win over.
-    pub given: &'a BTreeMap<&'static str, OsString>,
+    pub given: &'a Given,
     pub in_build_script: bool,
     pub watched: BTreeSet<String>,
-    pub problems: Vec<Problem>,
-}
-
-pub(super) fn on_or_off(text: &str) -> Option<bool> {
-    match text.to_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" => Some(true),
-        "0" | "false" | "no" | "off" => Some(false),
-        _ => None,
-    }
+    pub problems: Vec<(&'static str, Error)>,
 }
 
 fn unless_blank(value: &OsString) -> Option<&OsStr> {
@@ -64,10 +48,7 @@ fn meant_by(variable: &str) -> String {
 impl<'a> Reader<'a> {
     /// The value, or a default to go on with once the error is noted under `doctor`'s subject.
     pub fn checked<T: Default>(&mut self, subject: &'static str, result: Result<T>) -> T {
-        result.unwrap_or_else(|error| {
-            self.problems.push(Problem { subject, error });
-            T::default()
-        })
+        result.map_err(|error| self.problems.push((subject, error))).unwrap_or_default()
     }
 
     /// For what differs from shell to shell, such as `PATH`, and must not make Cargo build again.
@@ -82,13 +63,11 @@ impl<'a> Reader<'a> {
 
     /// A warning for each variable that only looks like a setting. One that is passed on to tools has a use.
     pub fn misspelt(&mut self, hidden_from_tools: &BTreeSet<String>) -> Vec<String> {
-        let known = || SETTINGS.iter().map(|setting| setting.variable);
-        hidden_from_tools
-            .iter()
-            .filter(|name| name.starts_with("NCCL_SRC_") && !known().any(|known| known == *name))
-            .filter(|name| self.watch(name).is_some())
-            .map(|name| format!("the variable {name} is no setting, and has no effect; {}", meant_by(name)))
-            .collect()
+        let ours = hidden_from_tools.iter().filter(|name| name.starts_with("NCCL_SRC_"));
+        let unknown = ours.filter(|name| SETTINGS.iter().all(|setting| setting.variable != *name));
+        let warning =
+            |it: &_| format!("the variable {it} is no setting, and has no effect; {}", meant_by(it));
+        unknown.map(String::as_str).filter(|name| self.watch(name).is_some()).map(warning).collect()
     }
 
     pub fn cargo_variable(&self, name: &str) -> Option<&'a str> {
@@ -96,31 +75,26 @@ impl<'a> Reader<'a> {
     }
 
     pub fn is_given(&self, setting: &Setting) -> bool {
-        self.given.get(setting.variable).and_then(unless_blank).is_some()
+        self.given.values.get(setting.variable).and_then(unless_blank).is_some()
     }
 
     /// A blank value counts as unset.
     pub fn os(&mut self, setting: &Setting) -> Option<&'a OsStr> {
-        self.given.get(setting.variable).and_then(unless_blank).or_else(|| self.watch(setting.variable))
+        let given = self.given.values.get(setting.variable).and_then(unless_blank);
+        given.or_else(|| self.watch(setting.variable))
     }
 
     pub fn text(&mut self, setting: &Setting) -> Option<String> {
         Some(self.os(setting)?.to_string_lossy().trim().to_owned())
     }
 
-    pub fn parsed<T>(
-        &mut self,
-        subject: &'static str,
-        setting: &Setting,
-        parse: impl FnOnce(&str) -> Result<T>,
-    ) -> Option<T> {
+    pub fn parsed<T>(&mut self, subject: &'static str, setting: &Setting, parse: Parse<T>) -> Option<T> {
         let parsed = parse(&self.text(setting)?).map_err(|error| error.within(setting.variable));
         self.checked(subject, parsed.map(Some))
     }
 
     pub fn flag(&mut self, subject: &'static str, setting: &Setting) -> bool {
-        let neither = |text: &str| Error::new(format!("`{text}` is neither on nor off"), "set it to 1 or 0");
-        self.parsed(subject, setting, |text| on_or_off(text).ok_or_else(|| neither(text))).unwrap_or(false)
+        self.parsed(subject, setting, values::switch).unwrap_or(false)
     }
 
     /// A path in code starts from the current folder, which in a build script is its crate's.
@@ -141,35 +115,30 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn path_in(&mut self, setting: &Setting, path: &Path) -> PathBuf {
-        if self.is_given(setting) { self.absolute(path) } else { self.absolute_from_shell(path) }
+    pub fn path(&mut self, setting: &Setting) -> Option<PathBuf> {
+        let path = Path::new(self.os(setting)?);
+        Some(if self.is_given(setting) { self.absolute(path) } else { self.absolute_from_shell(path) })
     }
 
-    pub fn path(&mut self, setting: &Setting) -> Option<PathBuf> {
-        let value = self.os(setting)?;
-        Some(self.path_in(setting, Path::new(value)))
+    pub fn folder(&mut self, setting: &Setting) -> Option<Named> {
+        Some(Named { value: self.path(setting)?, variable: setting.variable.into() })
     }
 
     /// A bare name is left to be looked for on the search path.
     pub fn program(&mut self, setting: &Setting) -> Option<Named> {
-        let value = Path::new(self.os(setting)?);
-        let is_bare = value.components().count() == 1 && value.is_relative();
-        let value = if is_bare { value.to_owned() } else { self.path_in(setting, value) };
-        Some(Named { variable: setting.variable.to_owned(), value })
+        let name = PathBuf::from(self.os(setting)?);
+        let value = if name.iter().count() == 1 && name.is_relative() { name } else { self.path(setting)? };
+        Some(Named { variable: setting.variable.into(), value })
     }
 
     pub fn location(&mut self, subject: &'static str, setting: &Setting) -> Option<Location> {
         let text = self.text(setting)?;
-        let Some((scheme, rest)) = text.split_once("://") else {
-            return self.path(setting).map(Location::File);
-        };
-        let location = match scheme.to_lowercase().as_str() {
-            "file" => Ok(Location::File(rest.into())),
-            "http" | "https" => Ok(Location::Url(text)),
-            _ => Err(Error::new(
-                format!("cannot fetch {}", Location::Url(text)),
-                "give a path, or an http or https URL",
-            )),
+        let url = Location::Url(text.clone());
+        let location = match text.split_once("://").map(|(scheme, rest)| (scheme.to_lowercase(), rest)) {
+            None => return self.path(setting).map(Location::File),
+            Some((scheme, path)) if scheme == "file" => Ok(Location::File(path.into())),
+            Some((scheme, _)) if scheme.is_among("http https") => Ok(url),
+            _ => Err(error!("cannot fetch {url}"; fix: "give a path, or an http or https URL")),
         };
         self.checked(subject, location.map(Some))
     }

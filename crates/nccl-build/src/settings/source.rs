@@ -1,19 +1,16 @@
 //! The settings that say which source to build.
 
-use std::path::{Path, PathBuf};
-use std::time::Duration;
-
 use super::reader::{Reader, Variables};
-use super::{table, values};
-use crate::error::Error;
+use super::{given::Given, table, values};
 use crate::model::{Location, Release, Revision, revision};
+use crate::prelude::*;
 
 /// `cargo vendor` deletes all else in its folder that is no crate.
 pub const KEPT_BY_CARGO_VENDOR: &str = ".nccl-src";
-const DEFAULT_TIMEOUT_SECONDS: u32 = 20;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) enum Origin {
+    #[default]
     Release,
     Archive(Location),
     Folder(PathBuf),
@@ -33,93 +30,62 @@ pub(crate) struct SourceSettings {
     /// All of the user's, so that their credentials and proxies work.
     pub network_environment: Variables,
     #[cfg_attr(not(feature = "download"), expect(dead_code))]
-    pub download_timeout: Duration,
+    pub timeout_seconds: u32,
 }
 
-fn read_revision(reader: &mut Reader<'_>, picks: &[String]) -> Option<Revision> {
-    let mut url = reader.text(table::GIT)?;
-    if revision::is_path(&url) && !url.starts_with('-') {
-        url = reader.path(table::GIT).as_deref().map(Path::display)?.to_string();
-    }
-    let name = reader.text(table::REV).unwrap_or("HEAD".into());
-    reader.checked("source", Revision::new(url, name, picks.to_vec()).map(Some))
-}
-
-fn read_origin(reader: &mut Reader<'_>, picks: &[String]) -> Origin {
+fn read_origin(reader: &mut Reader<'_>, picks: &[String]) -> Result<Origin> {
+    let all = [(table::ARCHIVE, "archive"), (table::SOURCE_DIR, "folder"), (table::GIT, "repository")];
     // A setter for any wins over the variables of all.
-    let given = [table::ARCHIVE, table::SOURCE_DIR, table::GIT].map(|setting| reader.is_given(setting));
-    let [archive, folder, git] = given.map(|is_given| is_given || !given.contains(&true));
-    let mut named = [
-        archive
-            .then(|| reader.location("source", table::ARCHIVE))
-            .flatten()
-            .map(|at| ("archive (NCCL_SRC_ARCHIVE)", Origin::Archive(at))),
-        folder
-            .then(|| reader.path(table::SOURCE_DIR))
-            .flatten()
-            .map(|path| ("folder (NCCL_SRC_DIR)", Origin::Folder(path))),
-        git.then(|| read_revision(reader, picks))
-            .flatten()
-            .map(|at| ("repository (NCCL_SRC_GIT)", Origin::Git(at))),
-    ]
-    .into_iter()
-    .flatten();
-    let first = named.next();
-    if let Some(((one, _), (other, _))) = first.as_ref().zip(named.next()) {
-        let cause = format!("both a source {one} and a source {other} are given");
-        reader.checked::<()>("source", Err(Error::new(cause, "unset one of them")));
-    } else if (git || reader.is_given(table::REV))
-        && reader.os(table::REV).is_some()
-        && !(git && reader.os(table::GIT).is_some())
-    {
-        let cause = "NCCL_SRC_REV is given with no repository";
-        reader.checked::<()>(
-            "source",
-            Err(Error::new(cause, "set NCCL_SRC_GIT, or name a release with NCCL_SRC_VERSION")),
-        );
+    let has_setter = all.iter().any(|(setting, _)| reader.is_given(setting));
+    let mut counts = |setting| reader.is_given(setting) || !has_setter && reader.os(setting).is_some();
+    let (has_rev, named) = (counts(table::REV), Vec::from_iter(all.iter().filter(|it| counts(it.0))));
+    if let [(one, first), (other, second), ..] = named[..] {
+        bail!("both a source {first} ({}) and a source {second} ({}) are given", one.variable, other.variable;
+            fix: "unset one of them");
     }
-    first.map_or(Origin::Release, |(_, origin)| origin)
+    let kind = named.first().map_or("release", |(_, what)| what);
+    bail_if!(has_rev && kind != "repository", "NCCL_SRC_REV is given with no repository";
+        fix: "set NCCL_SRC_GIT, or name a release with NCCL_SRC_VERSION");
+    let is_carried = !reader.given.carried.picks.is_empty();
+    let whose = if is_carried { "the library in NCCL_SRC_FOR" } else { "NCCL_SRC_PICKS" };
+    bail_if!(kind.is_among("archive folder") && !picks.is_empty(),
+        "the picks of {whose} need a repository, and the source is a folder or an archive";
+        fix: "name the source with NCCL_SRC_GIT or NCCL_SRC_VERSION");
+    Ok(match kind {
+        "archive" => reader.location("source", table::ARCHIVE).map(Origin::Archive).unwrap_or_default(),
+        "folder" => Origin::Folder(reader.path(table::SOURCE_DIR).unwrap_or_default()),
+        "repository" => {
+            let url = reader.text(table::GIT).unwrap_or_default();
+            let path = (revision::is_path(&url) && !url.starts_with('-')).then(|| reader.path(table::GIT));
+            let name = reader.text(table::REV).unwrap_or("HEAD".into());
+            Origin::Git(Revision::new(path.flatten().map_or(url, |path| path.to_text()), name, picks.into())?)
+        }
+        _ => Origin::Release,
+    })
 }
 
 fn network_environment(reader: &Reader<'_>) -> Variables {
     // A hook that starts a build has these set for the user's own repository.
-    const LOCAL: &str =
-        "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_OBJECT_DIRECTORY GIT_COMMON_DIR GIT_NAMESPACE";
+    let local = "GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE GIT_OBJECT_DIRECTORY GIT_COMMON_DIR GIT_NAMESPACE";
     let mut variables = reader.variables.clone();
-    variables.retain(|name, _| !LOCAL.split(' ').any(|local| name == local));
+    variables.retain(|name, _| !name.to_text().is_among(local));
     // Cargo would hide the question.
     variables.extend(reader.in_build_script.then(|| ("GIT_TERMINAL_PROMPT".into(), "0".into())));
     variables
 }
 
-pub(super) fn read(
-    reader: &mut Reader<'_>,
-    patches: &[PathBuf],
-    [carried, picks]: [&[String]; 2],
-    vendor_dir: Option<PathBuf>,
-) -> SourceSettings {
+pub(super) fn read(reader: &mut Reader<'_>) -> SourceSettings {
+    let Given { patches, picks, carried, vendor_dir, .. } = reader.given;
     let sha256 = reader.parsed("source", table::SHA256, values::sha256);
-    let release = reader.parsed("source", table::VERSION, |name| Release::named(name, sha256.as_deref()));
-    let listed = reader.text(table::PICKS).unwrap_or_default().replace(',', " ");
-    let picks =
-        if picks.is_empty() { listed.split_whitespace().map(Into::into).collect() } else { picks.to_vec() };
-    let picks = [carried, &picks].concat();
-    let (origin, named) = (read_origin(reader, &picks), release.clone().unwrap_or_else(Release::default));
-    let is_upstreams = matches!(origin, Origin::Release) && (!picks.is_empty() || !named.is_pinned());
-    let tag = is_upstreams.then(|| reader.checked("source", named.tag(picks.clone()).map(Some))).flatten();
-    let origin = match tag.map_or(origin, Origin::Git) {
-        Origin::Git(revision) => Origin::Git(Revision { carried: carried.len(), ..revision }),
-        origin @ (Origin::Archive(_) | Origin::Folder(_)) if !picks.is_empty() => {
-            let whose = if carried.is_empty() { "NCCL_SRC_PICKS" } else { "the library in NCCL_SRC_FOR" };
-            let cause =
-                format!("the picks of {whose} need a repository, and the source is a folder or an archive");
-            reader.checked::<()>(
-                "source",
-                Err(Error::new(cause, "name the source with NCCL_SRC_GIT or NCCL_SRC_VERSION")),
-            );
-            origin
-        }
-        origin => origin,
+    let release = reader.parsed("source", table::VERSION, Release::named).map(|it| it.or_pinned_by(&sha256));
+    let listed = reader.text(table::PICKS).unwrap_or_default().replace(',', " ").words();
+    let picks = [&carried.picks[..], if picks.is_empty() { &listed } else { picks }].concat();
+    let (origin, named) = (read_origin(reader, &picks), release.clone().unwrap_or_default());
+    let is_upstreams = matches!(origin, Ok(Origin::Release)) && (!picks.is_empty() || !named.is_pinned());
+    let origin = if is_upstreams { named.tag(picks).map(Origin::Git) } else { origin };
+    let origin = match reader.checked("source", origin) {
+        Origin::Git(revision) => Origin::Git(Revision { carried: carried.picks.len(), ..revision }),
+        other => other,
     };
     let is_named = |path: &PathBuf| !path.as_os_str().is_empty();
     let patches = if patches.is_empty() {
@@ -128,8 +94,6 @@ pub(super) fn read(
     } else {
         patches.iter().filter(|path| is_named(path)).map(|path| reader.absolute(path)).collect()
     };
-    let offline = reader.flag("source", table::OFFLINE);
-    let timeout = reader.parsed("source", table::DOWNLOAD_TIMEOUT, values::positive);
     SourceSettings {
         release,
         origin,
@@ -137,11 +101,9 @@ pub(super) fn read(
         network_environment: network_environment(reader),
         sha256,
         patches,
-        vendor_dirs: vendor_dir
-            .into_iter()
-            .flat_map(|folder| [folder.join(KEPT_BY_CARGO_VENDOR), folder])
-            .collect(),
-        offline: offline || !reader.is_given(table::OFFLINE) && reader.flag("source", table::CARGO_OFFLINE),
-        download_timeout: Duration::from_secs(timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into()),
+        vendor_dirs: vendor_dir.iter().flat_map(|it| [it.join(KEPT_BY_CARGO_VENDOR), it.clone()]).collect(),
+        offline: reader.flag("source", table::OFFLINE)
+            || !reader.is_given(table::OFFLINE) && reader.flag("source", table::CARGO_OFFLINE),
+        timeout_seconds: reader.parsed("source", table::DOWNLOAD_TIMEOUT, values::positive).unwrap_or(20),
     }
 }

@@ -10,7 +10,7 @@ fn read(variables: &[(&str, &str)]) -> Settings {
 }
 
 fn problem(variables: &[(&str, &str)]) -> String {
-    read(variables).problems[0].error.to_string()
+    read(variables).problems[0].1.to_string()
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn blank_is_unset_and_every_wrong_value_is_reported() {
     assert!(
         wrong
             .iter()
-            .all(|name| problems.iter().any(|p| p.error.problem().starts_with(&format!("{name}: `maybe`"))))
+            .all(|name| problems.iter().any(|p| p.1.problem().starts_with(&format!("{name}: `maybe`"))))
     );
 }
 

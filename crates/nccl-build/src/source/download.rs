@@ -1,16 +1,12 @@
 //! HTTP downloads that retry what may pass.
 
-use std::{io::Read, net::IpAddr, sync::Arc, thread, time::Duration};
+use std::{ffi::OsStr, io::Read, net::IpAddr, sync::Arc, thread, time::Duration};
 
-use ureq::{
-    Agent, Proxy,
-    http::{StatusCode, Uri},
-    tls::{Certificate, RootCerts, TlsConfig},
-};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::{Agent, Proxy, http::StatusCode, http::Uri};
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::settings::{Context, SourceSettings, Variables};
-use crate::{event::Event, files::too_large, model::Location};
+use crate::settings::{SourceSettings, Variables};
+use crate::{context::Context, event::Event, files::too_large, model::Location, prelude::*};
 
 const ATTEMPTS: u32 = 3;
 
@@ -22,29 +18,21 @@ enum Failure {
 
 /// As curl reads the variables. ureq by itself has one proxy for every scheme, and no subdomains or networks.
 fn proxy(url: &Uri, variables: &Variables) -> Result<Option<Proxy>, ureq::Error> {
-    let value = |name: &str| {
-        let spellings = [name.to_uppercase(), name.to_owned()];
-        spellings.iter().find_map(|name| {
-            variables.get(std::ffi::OsStr::new(name))?.to_str().filter(|text| !text.is_empty())
-        })
-    };
-    let Some(address) =
-        value(&format!("{}_proxy", url.scheme_str().unwrap_or_default())).or(value("all_proxy"))
-    else {
-        return Ok(None);
-    };
-    let (named, host) = (Proxy::new(address)?, url.host().unwrap_or_default());
+    let set = |name: &str| variables.get(OsStr::new(name))?.to_str().filter(|text| !text.is_empty());
+    let value = |name: &str| set(&name.to_uppercase()).or(set(name));
+    let address = value(&format!("{}_proxy", url.scheme_str().unwrap_or_default())).or(value("all_proxy"));
+    let Some(named) = address.map(Proxy::new).transpose()? else { return Ok(None) };
     let mut proxy = Proxy::builder(named.protocol()).host(named.host()).port(named.port());
     if let Some(user) = named.username() {
         proxy = proxy.username(user).password(named.password().unwrap_or_default());
     }
-    for entry in
-        value("no_proxy").unwrap_or_default().split(',').map(|entry| entry.trim().trim_start_matches('.'))
+    let host = url.host().unwrap_or_default();
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    for entry in value("no_proxy").unwrap_or_default().split(',').map(|it| it.trim().trim_start_matches('.'))
     {
-        let network =
-            entry.parse::<ipnet::IpNet>().ok().zip(host.trim_matches(['[', ']']).parse::<IpAddr>().ok());
-        let entry =
-            if network.is_some_and(|(network, address)| network.contains(&address)) { host } else { entry };
+        let is_in_network =
+            entry.parse().is_ok_and(|net: ipnet::IpNet| address.iter().any(|it| net.contains(it)));
+        let entry = if is_in_network { host } else { entry };
         proxy = proxy.no_proxy(entry).no_proxy(&format!(".{entry}"));
     }
     proxy.build().map(Some)
@@ -58,7 +46,7 @@ fn agent(url: &Uri, settings: &SourceSettings) -> Result<Agent, ureq::Error> {
     let tls = TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider).build();
     let config = Agent::config_builder().tls_config(tls).proxy(proxy(url, &settings.network_environment)?);
     // It is for each read, so a slow transfer can finish.
-    let timeout = Some(settings.download_timeout);
+    let timeout = Some(Duration::from_secs(settings.timeout_seconds.into()));
     let config = config.timeout_connect(timeout).timeout_per_read(timeout).http_status_as_error(false);
     Ok(config.user_agent(concat!("nccl-build/", env!("CARGO_PKG_VERSION"))).build().into())
 }
@@ -76,59 +64,44 @@ fn reason(error: ureq::Error) -> Failure {
 
 fn attempt(context: &Context, url: &str, limit: u64) -> Result<Vec<u8>, Failure> {
     let url: Uri = url.replace(' ', "%20").parse().map_err(|_| reason(ureq::Error::BadUri(String::new())))?;
-    let response =
-        agent(&url, &context.settings.source).and_then(|agent| agent.get(url).call()).map_err(reason)?;
-    let status = response.status();
+    let response = agent(&url, &context.settings.source).and_then(|it| it.get(url).call()).map_err(reason)?;
+    let (status, total) = (response.status(), response.body().content_length());
     if !status.is_success() {
-        let reason = format!("the server answered {status}");
-        let passing = status.is_server_error()
-            || matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT);
-        return Err(if passing { Failure::Passing(reason) } else { Failure::Lasting(reason) });
+        let is_busy = [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT].contains(&status);
+        let failure = if is_busy || status.is_server_error() { Failure::Passing } else { Failure::Lasting };
+        return Err(failure(format!("the server answered {status}")));
     }
-    let (total, mut response) = (response.body().content_length(), response.into_body().into_reader());
-    let mut bytes = Vec::new();
-    let mut buffer = vec![0; 1 << 16];
+    let (mut body, mut bytes) = (response.into_body().into_reader(), Vec::new());
     while total.unwrap_or(0).max(bytes.len() as u64) <= limit {
-        match response.read(&mut buffer) {
+        match body.by_ref().take(1 << 16).read_to_end(&mut bytes).map_err(|error| reason(error.into())) {
             Ok(0) => return Ok(bytes),
-            Ok(count) => bytes.extend_from_slice(&buffer[..count]),
-            Err(error) => {
-                let why = if error.to_string().contains("timeout") {
-                    "it timed out".into()
-                } else {
-                    error.to_string()
-                };
-                let count = bytes.len();
-                return Err(Failure::Passing(format!("the transfer stopped after {count} bytes: {why}")));
+            Err(Failure::Passing(why) | Failure::Lasting(why)) => {
+                return Err(Failure::Passing(format!(
+                    "the transfer stopped after {} bytes: {why}",
+                    bytes.len()
+                )));
             }
+            _ => context.emit(Event::Download(bytes.len() as u64, total)),
         }
-        context.events.emit(Event::Download(bytes.len() as u64, total));
     }
     Err(Failure::TooLarge)
 }
 
 pub(super) fn download(context: &Context, url: &str, limit: u64) -> Result<Vec<u8>> {
-    let shown = Location::Url(url.to_owned()).to_string();
-    let failed = |reason: String| {
-        Error::new(
-            format!("cannot download {shown}: {reason}"),
-            "check the address, the network and HTTPS_PROXY, or get the file another way and give its path \
-             (NCCL_SRC_ARCHIVE, or NCCL_SRC_PREBUILT for a bundle)",
-        )
-        .of_kind(ErrorKind::Download)
-    };
-    context.events.emit(Event::Phase("Downloading", &shown));
-    let mut tries = 1;
+    let (shown, mut tries) = (Location::Url(url.to_owned()).to_string(), 0);
+    context.phase("Downloading", &shown);
     loop {
+        thread::sleep(Duration::from_millis(500) * tries);
+        tries += 1;
         match attempt(context, url, limit) {
             Ok(bytes) => return Ok(bytes),
             Err(Failure::TooLarge) => return Err(too_large(&shown, limit)),
-            Err(Failure::Passing(reason)) if tries < ATTEMPTS => {
-                context.events.emit(Event::Phase("Retrying", &reason));
-                thread::sleep(Duration::from_millis(500) * tries);
-                tries += 1;
+            Err(Failure::Passing(why)) if tries < ATTEMPTS => context.phase("Retrying", why),
+            Err(Failure::Passing(why) | Failure::Lasting(why)) => {
+                bail!(Download: "cannot download {shown}: {why}";
+                    fix: "check the address, the network and HTTPS_PROXY, or get the file another way and \
+                     give its path (NCCL_SRC_ARCHIVE, or NCCL_SRC_PREBUILT for a bundle)")
             }
-            Err(Failure::Passing(reason) | Failure::Lasting(reason)) => return Err(failed(reason)),
         }
     }
 }

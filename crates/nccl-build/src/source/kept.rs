@@ -1,48 +1,41 @@
 //! Keeps the user's patches by their hash, so that the next build in place of a library can have them again.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
 
 use super::patch::Patch;
-use crate::error::{Error, ErrorKind, Result};
-use crate::{files, hash, model::PatchRecord, settings::Settings, store::Cache};
+use crate::{files, hash, model::PatchRecord, prelude::*, settings::Settings, store::Cache};
 
-fn path_in(folder: &Path, record: &PatchRecord) -> PathBuf {
-    folder.join(format!("nccl-patch-{:.64}", record.sha256))
+fn path_in(folder: &Path, sha256: &str) -> PathBuf {
+    folder.join(format!("nccl-patch-{sha256:.64}"))
 }
 
-pub(crate) fn keep(patches: &[Patch], folder: &Path) -> Result<()> {
-    patches.iter().try_for_each(|patch| {
-        files::write_if_changed(&path_in(folder, &patch.record()), patch.text.as_bytes())
-    })
+pub(crate) fn keep<'a>(patches: impl IntoIterator<Item = &'a Patch>, folder: &Path) -> Result<()> {
+    patches.into_iter().try_for_each(|it| files::write_if_changed(&path_in(folder, &it.sha256()), &it.text))
 }
 
-/// From a vendor folder or the cache.
-pub(crate) fn find(settings: &Settings, record: &PatchRecord) -> Option<Patch> {
-    let cached = settings.cache_dir.as_deref().map(|root| Cache::at(root).patches());
+/// Among `given`, in a vendor folder or in the cache.
+pub(crate) fn find(settings: &Settings, record: &PatchRecord, given: &[Patch]) -> Option<Patch> {
+    let cached = Cache::of(settings).map(|cache| cache.patches());
     let folders = settings.source.vendor_dirs.iter().chain(&cached);
-    let mut texts = folders.filter_map(|folder| fs::read_to_string(path_in(folder, record)).ok());
-    let text = texts.find(|text| hash::sha256(text.as_bytes()) == record.sha256)?;
+    let kept = folders.filter_map(|folder| fs::read_to_string(path_in(folder, &record.sha256)).ok());
+    let text =
+        given.iter().map(|it| it.text.clone()).chain(kept).find(|it| hash::sha256(it) == record.sha256)?;
     Some(Patch { text, name: record.file_name().into(), is_carried: false, by_tokens: false })
 }
 
 /// Those of the library that is replaced, and then the others of `given`.
 pub(crate) fn with_carried(settings: &Settings, mut given: Vec<Patch>) -> Result<Vec<Patch>> {
     let mut all = Vec::new();
-    for record in &settings.carried.patches {
-        let named = given.extract_if(.., |patch| patch.record().sha256 == record.sha256).next();
-        let patch = named.or_else(|| find(settings, record));
-        let (name, sha256) = (record.file_name().to_owned(), &record.sha256);
-        let lacking = || {
-            let cause = format!(
-                "the library in NCCL_SRC_FOR has the patch {name}, with the sha256 {sha256}, which is not at hand"
-            );
-            Error::new(cause, "add that file to NCCL_SRC_PATCHES, or start afresh with NCCL_SRC_KERNELS_FROM in place of NCCL_SRC_FOR").of_kind(ErrorKind::Source)
+    for record @ PatchRecord { sha256, .. } in &settings.carried.patches {
+        let named = Vec::from_iter(given.extract_if(.., |patch| patch.sha256() == *sha256).take(1));
+        let Some(patch) = find(settings, record, &named) else {
+            bail!(Source: "the library in NCCL_SRC_FOR has the patch {}, with the sha256 {sha256}, which is \
+                 not at hand",
+                record.file_name();
+                fix: "add that file to NCCL_SRC_PATCHES, or start afresh with NCCL_SRC_KERNELS_FROM in \
+                 place of NCCL_SRC_FOR");
         };
-        let patch = patch.ok_or_else(lacking)?;
-        all.push(Patch { name, is_carried: true, ..patch });
+        all.push(Patch { is_carried: true, ..patch });
     }
     Ok([all, given].concat())
 }

@@ -1,19 +1,13 @@
 //! What a tree has in common with the release of its number.
 
-use std::collections::BTreeSet;
-
 use super::tree::{Tree, VERSION_FILE};
 use super::{filter, makefiles::is_makefile};
-use crate::model::TestedRelease;
 use crate::model::endings::{is_build_file, is_code, is_source};
+use crate::{model::TestedRelease, model::tested::Units, prelude::*};
 
 fn only_names_a_version(text: &str) -> bool {
-    let is_plain = |line: &str| {
-        line.is_empty()
-            || line.starts_with('#')
-            || !line.contains('$') && ["NCCL_", "PKG_"].iter().any(|start| line.starts_with(start))
-    };
-    text.lines().map(str::trim).all(is_plain)
+    let is_plain = |line: &str| !line.contains('$') && line.starts_with_any(&["NCCL_", "PKG_"]);
+    text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#') || is_plain(line))
 }
 
 /// Whether each file that was changed, added or removed is a source or a header.
@@ -40,16 +34,10 @@ impl TestedRelease {
 
     /// The files that its host sources may include.
     pub fn headers(&self, tree: &Tree) -> Tree {
-        let (units, mut headers) = (self.units(), tree.clone());
-        headers.0.retain(|name, _| {
-            let is_read = !name.starts_with(&units.unread) || name.starts_with(&units.read_all_the_same);
-            name.starts_with("src/")
-                && is_read
-                && !is_build_file(name)
-                && !is_source(name)
-                && !filter::is_left_out(name)
-        });
-        headers
+        let Units { unread, read_all_the_same, .. } = self.units();
+        let is_read = |name: &str| !name.starts_with(&unread) || name.starts_with(&read_all_the_same);
+        let is_other = |name: &str| is_build_file(name) || is_source(name) || filter::is_left_out(name);
+        tree.only(|name| name.starts_with("src/") && is_read(name) && !is_other(name))
     }
 
     /// The sources that are the release's, byte for byte.

@@ -16,22 +16,19 @@ mod requested;
 pub(crate) mod tokens;
 pub(crate) mod tree;
 
-pub(crate) use fixes::{Fix, Outcome};
+use std::cell::OnceCell;
+
+pub(crate) use fixes::{Fix, Unapplied};
 pub(crate) use patch::Patch;
 pub(crate) use tokens::Token;
 pub(crate) use tree::Tree;
 
-use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
-
 use requested::Archive;
 
-use crate::error::{Error, Result};
-use crate::model::{Pick, Release, TestedRelease, version};
-use crate::settings::{Context, Origin};
-use crate::{event::Event, model::endings::is_cmake_file};
+use crate::model::{Options, Pick, Release, TestedRelease, version};
+use crate::{context::Context, model::endings::is_cmake_file, prelude::*, settings::Origin};
 
+#[derive(Default)]
 pub(crate) struct Source {
     /// Such as `2.29.7`.
     pub version: String,
@@ -57,39 +54,35 @@ pub(crate) struct Source {
 pub(crate) fn with_users_patches(
     context: &Context,
     tree: &Tree,
-    patches: Vec<Patch>,
+    all: &[Patch],
 ) -> Result<(Tree, Vec<Patch>)> {
     let (mut patched, mut applied) = (tree.clone(), Vec::new());
-    for patch in &patches {
+    for (place, patch @ Patch { name, .. }) in all.iter().enumerate() {
         if patch.is_carried && patch.is_in(&patched) {
-            context.events.phase("Dropped", format!("the patch {}, which this source has", patch.name));
+            context.phase("Dropped", format!("the patch {name}, which this source has"));
             continue;
         }
-        let explained = |error: Error| {
-            wrong_order(tree, &patches).map_or(error.clone(), |fix| Error::new(error.problem(), fix))
-        };
-        let patch::Applied { fuzzed, by_tokens } = patch.apply(&mut patched).map_err(explained)?;
-        fuzzed.iter().for_each(|hunk| {
-            context.events.warn(format!("patch {} was applied with fuzz: {hunk}", patch.name))
-        });
-        applied.push(Patch { by_tokens, ..patch.clone() });
+        let done =
+            patch.apply(&mut patched).map_err(|error| advise_on_order(error, &patched, &all[place..]))?;
+        done.fuzzed
+            .iter()
+            .for_each(|hunk| context.warn(format!("patch {name} was applied with fuzz: {hunk}")));
+        applied.push(Patch { by_tokens: done.by_tokens, ..patch.clone() });
     }
     Ok((patched, applied))
 }
 
-/// Which later patch the first one that fails needs before it, if there is one.
-fn wrong_order(tree: &Tree, patches: &[Patch]) -> Option<String> {
-    let mut base = tree.clone();
-    let place = patches.iter().position(|patch| patch.apply(&mut base).is_err())?;
-    let (failed, mut all) = (&patches[place], base.clone());
-    let needed = patches[place + 1..]
-        .iter()
-        .find(|later| later.apply(&mut all).is_ok() && failed.apply(&mut all.clone()).is_ok())?;
-    Some(format!("it applies after {}, so put that one first", needed.name))
+/// Names a later patch that the first one, which has failed, needs before it.
+fn advise_on_order(error: Error, tree: &Tree, patches: &[Patch]) -> Error {
+    let mut tree = tree.clone();
+    let cures =
+        |later: &&Patch| later.apply(&mut tree).is_ok() && patches[0].apply(&mut tree.clone()).is_ok();
+    let Some(needed) = patches[1..].iter().find(cures) else { return error };
+    error.with_fix(format!("it applies after {}, so put that one first", needed.name))
 }
 
 pub(crate) fn read_patches(context: &Context) -> Result<Vec<Patch>> {
-    let read = context.settings.source.patches.iter().map(|path| patch::read_users(path, &context.events));
+    let read = context.settings.source.patches.iter().map(|path| patch::read_users(path, context));
     kept::with_carried(&context.settings, read.collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -97,7 +90,7 @@ pub(crate) fn read_folder(context: &Context, folder: &Path, patches: &[Patch]) -
     let mut dot_names = named::DotNames::default();
     let texts = patches.iter().map(|patch| &patch.text).chain(context.settings.options.values());
     texts.for_each(|text| dot_names.read(text));
-    Tree::from_folder(folder, dot_names, &context.events).map_err(|error| error.within("NCCL_SRC_DIR"))
+    Tree::from_folder(folder, dot_names, context).map_err(|error| error.within("NCCL_SRC_DIR"))
 }
 
 /// What lies next to `folder` and is named by the build files. Has Cargo watch each outside file that they name.
@@ -109,69 +102,68 @@ fn find_neighbours(context: &Context, tree: &Tree, folder: Option<&Path>) -> Vec
     let (mut read, mut neighbours) = (named::absolute(&tree.0, counts), BTreeSet::new());
     if let Some(parent) = folder.and_then(|folder| Some(folder.canonicalize().ok()?.parent()?.to_owned())) {
         for path in named::outside(&tree.0, counts) {
-            neighbours.insert(parent.join(path.split('/').next().unwrap_or_default()));
+            neighbours.insert(parent.join(path.up_to('/')));
             read.insert(parent.join(path));
         }
     }
-    read.iter().filter(|path| path.is_file()).for_each(|path| context.events.emit(Event::PathRead(path)));
+    read.iter().filter(|path| path.is_file()).for_each(|path| context.watch(path));
     neighbours.into_iter().filter(|path| path.exists()).collect()
 }
 
 impl Source {
-    pub fn identify(context: &Context) -> Result<Self> {
+    /// Without the user's patches.
+    fn read(context: &Context, patches: &[Patch]) -> Result<Self> {
         let settings = &context.settings.source;
-        let user_patches = read_patches(context)?;
-        let mut commit = None;
-        let (sha256, archive, folder, tree) = if let Origin::Folder(folder) = &settings.origin {
-            let tree = read_folder(context, folder, &user_patches)?;
-            let sha256 = tree.sha256();
-            if let Some(given) = settings.sha256.as_ref().filter(|given| **given != sha256) {
-                let folder = folder.display();
-                let cause = format!("NCCL_SRC_SHA256 is {given}, but the files of {folder} have {sha256}");
-                return Err(Error::new(cause, "unset it, or set it to that checksum to pin the folder"));
-            }
-            (sha256, None, Some(folder.clone()), Some(tree))
-        } else {
-            let archive = Archive::requested(context)?;
-            let can_wait = Release::with_sha256(&archive.sha256).is_some() && user_patches.is_empty();
-            let (tree, named) = (!can_wait).then(|| archive.unpack(context)).transpose()?.unzip();
-            // A release says more than its commit does.
-            commit = named.flatten().filter(|_| Release::with_sha256(&archive.sha256).is_none());
-            commit = archive.commits.first().map(|named| named.id.clone()).or(commit);
-            (archive.sha256.clone(), Some(archive), None, tree)
-        };
-        if commit.is_some() && tree.as_ref().is_some_and(|tree| tree.0.contains_key(".gitmodules")) {
-            context.events.warn("this commit has submodules, which are left out; if the build needs them, clone it and use NCCL_SRC_DIR");
+        if let Origin::Folder(folder) = &settings.origin {
+            let tree = read_folder(context, folder, patches)?;
+            let (sha256, given) = (tree.sha256(), settings.sha256.as_deref().unwrap_or_default());
+            bail_if!(!["", &sha256].contains(&given),
+                "NCCL_SRC_SHA256 is {given}, but the files of {} have {sha256}", folder.display();
+                fix: "unset it, or set it to that checksum to pin the folder");
+            return Ok(Self {
+                sha256,
+                folder: Some(folder.clone()),
+                unpatched: Some(tree),
+                ..Self::default()
+            });
         }
-        let patched =
-            tree.as_ref().map(|tree| with_users_patches(context, tree, user_patches)).transpose()?;
-        let (unpatched, (tree, user_patches)) = (tree, patched.unzip());
-        let user_patches = user_patches.unwrap_or_default();
-        let (version, suffix) = match (&tree, Release::with_sha256(&sha256)) {
-            (None, Some(release)) => (release.nccl_version().to_owned(), String::new()),
-            (tree, _) => tree.clone().unwrap_or_default().version()?,
-        };
-        let differs = |release: &&Release| release.nccl_version() != version && release.sha256 != sha256;
-        if let Some(release) = settings.release.as_ref().filter(differs) {
-            let cause = format!("release {} was asked for, but the source is {version}", release.version);
-            return Err(Error::new(cause, "unset NCCL_SRC_VERSION: the version is read from the source"));
+        let archive = Archive::requested(context)?;
+        let (sha256, release) = (archive.sha256.clone(), Release::with_sha256(&archive.sha256));
+        let is_pristine = release.is_some() && patches.is_empty();
+        let (unpatched, named) = (!is_pristine).then(|| archive.unpack(context)).transpose()?.unzip();
+        // A release says more than its commit does.
+        let named = named.flatten().filter(|_| release.is_none());
+        let commit = archive.commits.first().map(|commit| commit.id.clone()).or(named);
+        if commit.is_some() && unpatched.iter().any(|tree| tree.0.contains_key(".gitmodules")) {
+            context.warn("this commit has submodules, which are left out; if the build needs them, clone it and use NCCL_SRC_DIR");
         }
-        let neighbours =
-            tree.iter().flat_map(|tree| find_neighbours(context, tree, folder.as_deref())).collect();
-        let (is_pristine, tree) = (tree.is_none(), tree.map_or_else(OnceCell::new, OnceCell::from));
+        let version = release.map_or("", Release::nccl_version).into();
         Ok(Self {
             version,
-            suffix,
             sha256,
             commit,
-            archive,
-            folder,
-            neighbours,
-            user_patches,
+            archive: Some(archive),
             is_pristine,
             unpatched,
-            tree,
+            ..Self::default()
         })
+    }
+
+    pub fn identify(context: &Context) -> Result<Self> {
+        let patches = read_patches(context)?;
+        let mut source = Self::read(context, &patches)?;
+        if let Some(unpatched) = &source.unpatched {
+            let (tree, applied) = with_users_patches(context, unpatched, &patches)?;
+            (source.version, source.suffix) = tree.version()?;
+            source.neighbours = find_neighbours(context, &tree, source.folder.as_deref());
+            (source.tree, source.user_patches) = (tree.into(), applied);
+        }
+        if let Some(asked) = &context.settings.source.release {
+            bail_if!(asked.nccl_version() != source.version && asked.sha256 != source.sha256,
+                "release {} was asked for, but the source is {}", asked.version, source.version;
+                fix: "unset NCCL_SRC_VERSION: the version is read from the source");
+        }
+        Ok(source)
     }
 
     /// The files as the user means them: with the user's patches, and before ours.
@@ -193,12 +185,12 @@ impl Source {
 
     /// Whether the build files are a known release's, which read nothing outside the tree.
     pub fn has_known_build_files(&self) -> bool {
-        let Some((unpatched, tree)) = self.unpatched.as_ref().zip(self.tree.get()) else {
+        let (Some(unpatched), Some(tree)) = (&self.unpatched, self.tree.get()) else {
             return self.is_pristine;
         };
-        let is_as_released = |tested: TestedRelease| tested.first_difference(tree, |_| true).is_none();
         Release::with_sha256(&self.sha256).is_some() && known::differ_only_in_code(unpatched, tree)
-            || TestedRelease::of(&self.version).is_some_and(is_as_released)
+            || TestedRelease::of(&self.version)
+                .is_some_and(|it| it.first_difference(tree, |_| true).is_none())
     }
 
     /// `None` for a pinned release that has not been read.
@@ -217,10 +209,10 @@ impl Source {
     }
 
     /// The Makefile's options that were given and change something.
-    pub fn options(&self, context: &Context) -> Result<BTreeMap<String, String>> {
+    pub fn options(&self, context: &Context) -> Result<Options> {
         let given = &context.settings.options;
         if given.is_empty() {
-            Ok(BTreeMap::new())
+            Ok(Options::new())
         } else {
             makefiles::checked_options(self.tree(context)?, given)
         }
@@ -235,16 +227,6 @@ impl Source {
     }
 
     pub fn predates_cuda_13(&self) -> bool {
-        self.tree
-            .get()
-            .map_or_else(|| *version::parse(&self.version) < [2, 27][..], makefiles::predates_cuda_13)
-    }
-
-    /// The file name that the archive has in a vendor folder.
-    pub fn archive_name(&self, context: &Context) -> String {
-        let named = context.settings.source.release.as_ref().filter(|release| release.sha256 == self.sha256);
-        let release = Release::with_sha256(&self.sha256).or(named);
-        let own_name = format!("nccl-{}-{:.12}.tar.gz", self.version, self.sha256);
-        release.map_or(own_name, Release::file_name)
+        self.tree.get().map_or(*version::parse(&self.version) < [2, 27][..], makefiles::predates_cuda_13)
     }
 }

@@ -1,10 +1,8 @@
 //! What a tree's files name beyond its plain source: files with a leading dot, and files outside it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use crate::model::endings::is_build_file;
+use crate::{model::endings::is_build_file, prelude::*};
 
 /// A tree's, by name.
 type Files = BTreeMap<String, Rc<[u8]>>;
@@ -29,27 +27,23 @@ pub(super) struct DotNames(BTreeSet<String>);
 impl DotNames {
     pub fn read(&mut self, text: &str) {
         // `.*` alone is a regular expression, and would take in every editor's files.
-        let is_name =
-            |part: &&str| part.starts_with('.') && part.chars().filter(|c| c.is_alphanumeric()).count() > 1;
-        let paths = paths_in(text);
-        let parts = paths.iter().flat_map(|path| path.trim_start_matches("-I").split('/'));
-        self.0.extend(parts.filter(is_name).map(str::to_owned));
+        let is_name = |part: &&str| part.starts_with('.') && part.matches(char::is_alphanumeric).count() > 1;
+        for path in paths_in(text) {
+            self.0.extend(path.trim_start_matches("-I").split('/').filter(is_name).map(str::to_owned));
+        }
     }
 
     pub fn read_file(&mut self, name: &str, bytes: &[u8]) {
-        let (text, is_whole) =
-            (String::from_utf8_lossy(bytes), is_build_file(name) || format!("/{name}").contains("/."));
-        let lines = text
-            .lines()
-            .filter(|line| if is_whole { !line.starts_with("# ") } else { line.contains("include") });
-        lines.for_each(|line| self.read(line));
+        let is_whole = is_build_file(name) || format!("/{name}").contains("/.");
+        let counts = |line: &&str| if is_whole { !line.starts_with("# ") } else { line.contains("include") };
+        bytes.to_text().lines().filter(counts).for_each(|line| self.read(line));
     }
 
     /// Git's own files are never source: a build must not depend on the state of a checkout.
     pub fn has(&self, name: &str) -> bool {
-        let matches = |pattern: &String| match pattern.split_once('*').zip(pattern.rsplit_once('*')) {
-            Some(((start, _), (_, end))) => name.starts_with(start) && name.ends_with(end),
-            None => pattern == name,
+        let matches = |pattern: &String| match pattern.contains('*') {
+            true => name.starts_with(pattern.up_to('*')) && name.ends_with(pattern.after_last('*')),
+            false => pattern == name,
         };
         !name.starts_with(".git") && self.0.iter().any(matches)
     }
@@ -63,10 +57,8 @@ fn paths_in_build_files(files: &Files, counts: impl Fn(&str) -> bool) -> Vec<Str
 /// The paths that the build files which `counts` reach by going up from the top of the source.
 pub(super) fn outside(files: &Files, counts: impl Fn(&str) -> bool) -> BTreeSet<String> {
     let is_inside = |name: &str| files.keys().any(|path| path.split('/').any(|part| part == name));
-    let leaves = |rest: &&str| {
-        let top = rest.split('/').next().unwrap_or_default();
-        !["", ".", "..", "build"].contains(&top) && !is_inside(top)
-    };
+    let leaves =
+        |rest: &&str| !["", ".", "..", "build"].contains(&rest.up_to('/')) && !is_inside(rest.up_to('/'));
     let paths = paths_in_build_files(files, counts);
     let above = paths.iter().filter_map(|path| Some(path.rsplit_once("../")?.1));
     above.filter(leaves).map(str::to_owned).collect()
@@ -74,8 +66,7 @@ pub(super) fn outside(files: &Files, counts: impl Fn(&str) -> bool) -> BTreeSet<
 
 /// The files that the build files which `counts` name by absolute paths.
 pub(super) fn absolute(files: &Files, counts: impl Fn(&str) -> bool) -> BTreeSet<PathBuf> {
-    let is_the_users =
-        |path: &Path| ["/usr", "/bin", "/lib", "/proc", "/sys"].iter().all(|top| !path.starts_with(top));
+    let is_the_users = |path: &Path| "/usr /bin /lib /proc /sys".split(' ').all(|top| !path.starts_with(top));
     let paths = paths_in_build_files(files, counts).into_iter().map(PathBuf::from);
     paths.filter(|path| path.is_absolute() && is_the_users(path) && path.is_file()).collect()
 }

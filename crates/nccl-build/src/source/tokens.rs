@@ -100,6 +100,11 @@ pub(crate) fn closing(tokens: &[Token<'_>], open: usize) -> Option<usize> {
     })
 }
 
+/// The word after the `#`, if the line is a directive.
+pub(crate) fn directive<'a>(line: &[Token<'a>]) -> Option<&'a str> {
+    (line.first()?.text == "#").then(|| line.get(1).map_or("", |token| token.text))
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

@@ -1,17 +1,13 @@
 //! NCCL's source files, in memory.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
-use std::{borrow::Cow, collections::BTreeMap, io::Write, rc::Rc};
+use std::{borrow::Cow, fs, fs::File, io::Write, rc::Rc};
 
 use super::{filter, named::DotNames};
-use crate::error::{Error, IoResultExt, Result};
-use crate::event::{Event, Events};
 use crate::model::endings::{is_code, is_source};
-use crate::model::{Entries, Entry};
 use crate::store::{SOURCE_LIMITS, archive};
-use crate::{files, hash, model::manifest::resolve_link, platform};
+use crate::{context::Context, files, hash, model::Entry, model::manifest::resolve_link, platform};
+use crate::{prelude::*, text::BOM};
 
 pub(crate) const VERSION_FILE: &str = "makefiles/version.mk";
 
@@ -27,7 +23,7 @@ pub(crate) fn is_library_code(name: &str) -> bool {
 /// No build tool may act on the times of the user's copy. What an earlier build by hand left in the tree is
 /// older than all else, so make builds it again wherever it has a rule.
 fn modified(name: &str, bytes: &[u8]) -> SystemTime {
-    let may_be_generated = is_code(name) || [".d", ".ptx", ".s"].iter().any(|end| name.ends_with(end));
+    let may_be_generated = is_code(name) || name.ends_with_any(&[".d", ".ptx", ".s"]);
     let age = if bytes.contains(&0) { 2 } else { u64::from(may_be_generated) };
     SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000 - age)
 }
@@ -42,19 +38,18 @@ struct Tally {
 
 impl Tally {
     fn add(&mut self, name: &str, bytes: u64) -> Result<()> {
-        self.count += 1;
-        self.total += bytes;
-        *self.by_top.entry(name.split_inclusive('/').next().unwrap_or_default().to_owned()).or_default() +=
-            bytes;
+        let top = name.split_inclusive('/').next().unwrap_or_default();
+        *self.by_top.entry(top.to_owned()).or_default() += bytes;
+        (self.count, self.total) = (self.count + 1, self.total + bytes);
         if self.count > SOURCE_LIMITS.entries {
             return Err(archive::too_many_files(SOURCE_LIMITS.entries).within(format!("at {name}")));
-        } else if self.total <= SOURCE_LIMITS.bytes {
-            return Ok(());
         }
-        let (largest, _) = self.by_top.iter().max_by_key(|(_, bytes)| **bytes).expect("one was just added");
-        let limit = SOURCE_LIMITS.bytes >> 20;
-        let cause = format!("the source is larger than the limit of {limit} MiB, most of it in {largest}");
-        Err(Error::new(cause, "move what is not source elsewhere, or put a CACHEDIR.TAG file in its folder"))
+        let largest = || self.by_top.iter().max_by_key(|(_, bytes)| **bytes).map_or(top, |(name, _)| name);
+        bail_if!(self.total > SOURCE_LIMITS.bytes,
+            "the source is larger than the limit of {} MiB, most of it in {}",
+            SOURCE_LIMITS.bytes >> 20, largest();
+            fix: "move what is not source elsewhere, or put a CACHEDIR.TAG file in its folder");
+        Ok(())
     }
 }
 
@@ -68,49 +63,35 @@ fn with_unix_lines(bytes: &[u8]) -> Rc<[u8]> {
 
 impl Tree {
     pub fn from_archive(bytes: &[u8]) -> Result<Self> {
+        const MOST_LINKS: u32 = 16;
         let entries = archive::unpack(bytes, VERSION_FILE, SOURCE_LIMITS)?;
         let (mut tree, mut tally) = (Self::default(), Tally::default());
-        entries.keys().try_for_each(|name| tree.copy_in(&entries, name, name, &mut tally, 0))?;
+        // A link becomes a copy of its file or folder, so that nothing is ever written through one.
+        let mut waiting = Vec::from_iter(entries.keys().map(|name| (name.clone(), name.clone(), 0)));
+        while let Some((from, to, links)) = waiting.pop() {
+            tally.add(&to, entries.get(&from).and_then(Entry::bytes).map_or(0, <[u8]>::len) as u64)?;
+            match entries.get(&from) {
+                Some(Entry::File(bytes)) => _ = tree.0.insert(to, with_unix_lines(bytes)),
+                Some(Entry::Link(target)) => {
+                    bail_if!(links == MOST_LINKS, "the link `{from}` leads in a circle";
+                        fix: "remove it from the archive");
+                    waiting.push((resolve_link(&from, target).unwrap_or_default(), to, links + 1));
+                }
+                None => {
+                    let folder = if from.is_empty() { from } else { from + "/" };
+                    let inside =
+                        entries.range(folder.clone()..).map_while(|(it, _)| it.strip_prefix(&folder));
+                    waiting.extend(
+                        inside.map(|rest| (format!("{folder}{rest}"), format!("{to}/{rest}"), links)),
+                    );
+                }
+            }
+        }
         tree.version().map(|_| tree)
     }
 
-    /// A link becomes a copy of its file or folder, so that nothing is ever written through one.
-    fn copy_in(
-        &mut self,
-        entries: &Entries,
-        from: &str,
-        to: &str,
-        tally: &mut Tally,
-        links: u32,
-    ) -> Result<()> {
-        const MOST_LINKS: u32 = 16;
-        match entries.get(from) {
-            Some(Entry::File(bytes)) => {
-                tally.add(to, bytes.len() as u64)?;
-                self.0.insert(to.to_owned(), with_unix_lines(bytes));
-                Ok(())
-            }
-            Some(Entry::Link(_)) if links == MOST_LINKS => {
-                Err(Error::new(format!("the link `{from}` leads in a circle"), "remove it from the archive"))
-            }
-            Some(Entry::Link(target)) => {
-                tally.add(to, 0)?;
-                self.copy_in(entries, &resolve_link(from, target).unwrap_or_default(), to, tally, links + 1)
-            }
-            None => {
-                let folder = if from.is_empty() { String::new() } else { format!("{from}/") };
-                let mut inside = entries
-                    .range(folder.clone()..)
-                    .map_while(|(name, _)| Some((name, name.strip_prefix(&folder)?)));
-                inside.try_for_each(|(name, rest)| {
-                    self.copy_in(entries, name, &format!("{to}/{rest}"), tally, links)
-                })
-            }
-        }
-    }
-
     /// `dot_names` are those that the user's settings name.
-    pub(super) fn from_folder(root: &Path, mut dot_names: DotNames, events: &Events) -> Result<Self> {
+    pub(super) fn from_folder(root: &Path, mut dot_names: DotNames, context: &Context) -> Result<Self> {
         let inside = |folder: &Path, prefix: &str| -> Result<Vec<_>> {
             fs::read_dir(folder).cannot("read", folder)?;
             let named = |path: PathBuf| (format!("{prefix}{}", files::name_of(&path)), path);
@@ -122,11 +103,9 @@ impl Tree {
         waiting.retain(|_| root.join(VERSION_FILE).is_file());
         loop {
             // A file with a leading dot waits until one that was read names it.
-            let is_wanted = |(_, path): &mut (String, PathBuf)| {
-                let name = files::name_of(path);
-                !name.starts_with('.') || dot_names.has(&name)
-            };
-            let wanted: Vec<_> = waiting.extract_if(.., is_wanted).collect();
+            let is_wanted = |name: &str| !name.starts_with('.') || dot_names.has(name);
+            let wanted: Vec<_> =
+                waiting.extract_if(.., |(name, _)| is_wanted(name.after_last('/'))).collect();
             if wanted.is_empty() {
                 break;
             }
@@ -136,7 +115,7 @@ impl Tree {
                 if metadata.is_dir() && filter::is_output(&path) {
                     continue;
                 } else if !name.contains('/') {
-                    events.emit(Event::PathRead(&path));
+                    context.watch(&path);
                 }
                 tally.add(&name, metadata.len())?;
                 if metadata.is_dir() {
@@ -160,34 +139,49 @@ impl Tree {
         self.0.insert(name.to_owned(), text.as_bytes().into());
     }
 
+    pub fn holds(&self, name: &str, text: &str) -> bool {
+        self.0.get(name).is_some_and(|bytes| files::contains(bytes, text))
+    }
+
+    pub fn only(&self, keeps: impl Fn(&str) -> bool) -> Self {
+        Self(
+            self.0
+                .iter()
+                .filter(|it| keeps(it.0))
+                .map(|(name, bytes)| (name.clone(), bytes.clone()))
+                .collect(),
+        )
+    }
+
+    /// The files whose names have this start, each with the rest of its name.
+    pub fn after<'a>(&'a self, start: &str) -> impl Iterator<Item = (&'a str, &'a Rc<[u8]>)> {
+        self.0.iter().filter_map(move |(name, bytes)| Some((name.strip_prefix(start)?, bytes)))
+    }
+
     /// The names of the C++ and CUDA sources that hold `text`.
     pub fn sources_with(&self, text: &str) -> Vec<String> {
-        let found = self.0.iter().filter(|(name, bytes)| is_source(name) && files::contains(bytes, text));
-        found.map(|(name, _)| name.clone()).collect()
+        self.0.keys().filter(|name| is_source(name) && self.holds(name, text)).cloned().collect()
     }
 
     /// The number, such as `2.29.7`, and the suffix.
     pub fn version(&self) -> Result<(String, String)> {
         let text = self.text(VERSION_FILE);
         let value = |name: &str| {
-            let mut lines = text.trim_start_matches('\u{feff}').lines();
-            let value = lines.find_map(|line| line.trim().strip_prefix(name)?.split_once('='))?.1;
-            Some(value.split('#').next()?.trim())
+            let mut lines = text.trim_start_matches(BOM).lines();
+            Some(lines.find_map(|line| line.trim().strip_prefix(name)?.split_once('='))?.1.up_to('#').trim())
         };
-        match ["NCCL_MAJOR", "NCCL_MINOR", "NCCL_PATCH"].map(|name| value(name)?.parse::<u8>().ok()) {
-            [Some(major), Some(minor), Some(patch)] => {
-                Ok((format!("{major}.{minor}.{patch}"), value("NCCL_SUFFIX").unwrap_or_default().to_owned()))
-            }
-            _ => Err(Error::new(
-                format!("this is not NCCL's source: it has no {VERSION_FILE} with a version"),
-                "name NCCL's source archive, or the folder that holds its Makefile",
-            )),
-        }
+        let numbers = ["NCCL_MAJOR", "NCCL_MINOR", "NCCL_PATCH"].map(|name| value(name)?.parse::<u8>().ok());
+        bail_if!(numbers.contains(&None),
+            "this is not NCCL's source: it has no {VERSION_FILE} with a version";
+            fix: "name NCCL's source archive, or the folder that holds its Makefile");
+        Ok((join(numbers.iter().flatten(), "."), value("NCCL_SUFFIX").unwrap_or_default().to_owned()))
     }
 
     pub fn sha256(&self) -> String {
-        let line = |(name, bytes): (&String, &Rc<[u8]>)| format!("{}  {name}\n", hash::sha256(bytes));
-        hash::sha256(self.0.iter().map(line).collect::<String>().as_bytes())
+        hash::sha256(join(
+            self.0.iter().map(|(name, bytes)| format!("{}  {name}\n", hash::sha256(bytes))),
+            "",
+        ))
     }
 
     /// The same files, inside a folder.
@@ -203,18 +197,17 @@ impl Tree {
 
     /// Scripts can be run, whatever their mode was.
     pub fn write_into(&self, folder: &Path) -> Result<()> {
-        self.0.iter().try_for_each(|(name, bytes)| {
-            let path = folder.join(name);
+        for (name, bytes) in &self.0 {
+            let (path, is_program) =
+                (folder.join(name), bytes.starts_with(b"#!") || bytes.starts_with(b"\x7fELF"));
             files::create_dir(path.parent().unwrap_or(folder))?;
-            let write = |mut file: File| {
-                file.write_all(bytes).and_then(|()| file.set_modified(modified(name, bytes)))
-            };
-            let mode = if bytes.starts_with(b"#!") || bytes.starts_with(b"\x7fELF") { 0o755 } else { 0o644 };
-            files::check_size_limit(bytes.len() as u64)
-                .and_then(|()| File::create(&path))
-                .and_then(write)
-                .and_then(|()| platform::set_mode(&path, mode))
-                .cannot("write", &path)
-        })
+            let file = files::check_size_limit(bytes.len() as u64).and_then(|()| File::create(&path));
+            let written =
+                file.and_then(|mut it| it.write_all(bytes).and(it.set_modified(modified(name, bytes))));
+            written
+                .and(platform::set_mode(&path, if is_program { 0o755 } else { 0o644 }))
+                .cannot("write", &path)?;
+        }
+        Ok(())
     }
 }

@@ -1,14 +1,13 @@
 //! Reads a .tar.gz into memory, and refuses entries that would leave its folder.
 
-use std::io::{self, Read, Write};
+use std::io;
+use std::io::{Read, Write};
 
 use flate2::{Compression, read::MultiGzDecoder, write::GzEncoder};
 use tar::EntryType;
 
-use crate::error::{Error, Result};
-use crate::model::manifest::{resolve_link, stays_inside};
 use crate::model::{Entries, Entry};
-use crate::{files::too_large, model::revision::is_commit};
+use crate::{files::too_large, model::manifest::stays_inside, model::revision::is_commit, prelude::*};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Limits {
@@ -21,21 +20,18 @@ pub(crate) const SOURCE_LIMITS: Limits = Limits { bytes: 256 << 20, entries: 20_
 pub(crate) const BUNDLE_LIMITS: Limits = Limits { bytes: 4 << 30, entries: 20_000 };
 
 pub(crate) fn too_many_files(limit: usize) -> Error {
-    Error::new(format!("it has more than the limit of {limit} files"), "check that it is the right one")
+    error!("it has more than the limit of {limit} files"; fix: "check that it is the right one")
 }
 
 fn refused(name: &str, why: &str) -> Error {
-    Error::new(format!("the entry `{name}` {why}"), "do not use this archive; get it from a source you trust")
+    error!("the entry `{name}` {why}"; fix: "do not use this archive; get it from a source you trust")
 }
 
 fn clean_name(raw: &[u8]) -> Result<String> {
-    let name = String::from_utf8_lossy(raw);
-    let parts: Vec<_> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
-    let clean = parts.join("/");
-    if name.starts_with('/') || !(clean.is_empty() || stays_inside(&clean)) {
-        return Err(refused(&name, "leaves the archive's folder"));
-    }
-    Ok(clean)
+    let name = raw.to_text();
+    let clean = join(name.split('/').filter(|part| !matches!(*part, "" | ".")), "/");
+    let leaves = name.starts_with('/') || !(clean.is_empty() || stays_inside(&clean));
+    if leaves { Err(refused(&name, "leaves the archive's folder")) } else { Ok(clean) }
 }
 
 pub(crate) fn gzip(bytes: &[u8]) -> io::Result<Vec<u8>> {
@@ -53,53 +49,38 @@ pub(crate) fn commit(bytes: &[u8]) -> Option<String> {
 
 /// The entries below the folder that holds `landmark`, which may be the top or lie deeper.
 pub(crate) fn unpack(bytes: &[u8], landmark: &str, limits: Limits) -> Result<Entries> {
-    let damaged = |error: io::Error| {
-        Error::new(format!("not a whole .tar.gz archive: {error}"), "get the file again, as .tar.gz or .tgz")
-    };
-    let is_plain_tar = bytes.get(257..262) == Some(b"ustar");
-    let stream: Box<dyn Read> =
-        if is_plain_tar { Box::new(bytes) } else { Box::new(MultiGzDecoder::new(bytes)) };
+    let fix = "get the file again, as .tar.gz or .tgz";
+    let damaged = |error: io::Error| error!("not a whole .tar.gz archive: {error}"; fix: "{fix}");
+    let is_tar = bytes.get(257..262) == Some(b"ustar");
+    let stream: Box<dyn Read> = if is_tar { Box::new(bytes) } else { Box::new(MultiGzDecoder::new(bytes)) };
     // The cap also bounds what tar reads for long names, which no entry's size shows.
     let mut archive = tar::Archive::new(stream.take(2 * limits.bytes + (1 << 20)));
-    let mut entries = Entries::new();
-    let mut size = 0u64;
+    let (mut entries, mut size) = (Entries::new(), 0u64);
     for (count, entry) in archive.entries().map_err(damaged)?.enumerate() {
         let mut entry = entry.map_err(damaged)?;
-        size = size.saturating_add(entry.size());
+        let (name, kind) = (clean_name(&entry.path_bytes())?, entry.header().entry_type());
+        let target = entry.link_name_bytes().unwrap_or_default().into_owned();
+        let original = if kind == EntryType::Link { entries.get(&clean_name(&target)?) } else { None };
+        size = size
+            .saturating_add(entry.size().max(original.and_then(Entry::bytes).map_or(0, <[u8]>::len) as u64));
         if count >= limits.entries {
             return Err(too_many_files(limits.entries));
-        }
-        if size > limits.bytes {
+        } else if size > limits.bytes {
             return Err(too_large("unpacked, it", limits.bytes));
         }
-        let name = clean_name(&entry.path_bytes())?;
-        let target = entry.link_name_bytes().unwrap_or_default().into_owned();
-        let contents = match entry.header().entry_type() {
+        let mut bytes = Vec::new();
+        entry.read_to_end(&mut bytes).map_err(damaged)?;
+        let contents = match kind {
             EntryType::Directory | EntryType::XGlobalHeader => continue,
-            EntryType::Symlink => Entry::Link(String::from_utf8_lossy(&target).into_owned()),
+            EntryType::Symlink => Entry::Link(target.to_text()),
             EntryType::Link => {
-                let original = entries.get(&clean_name(&target)?);
-                let original =
-                    original.ok_or_else(|| refused(&name, "links to a file outside the archive"))?;
-                if let Entry::File(bytes) = original {
-                    size += bytes.len() as u64;
-                }
-                if size > limits.bytes {
-                    return Err(too_large("unpacked, it", limits.bytes));
-                }
-                original.clone()
+                original.ok_or_else(|| refused(&name, "links to a file outside the archive"))?.clone()
             }
-            EntryType::Regular | EntryType::Continuous => {
-                let mut bytes = Vec::new();
-                entry.read_to_end(&mut bytes).map_err(damaged)?;
-                Entry::File(bytes)
-            }
+            EntryType::Regular | EntryType::Continuous => Entry::File(bytes),
             _ => return Err(refused(&name, "is not a file, folder or link")),
         };
         // macOS adds a `._name` twin to each file.
-        if !name.rsplit('/').next().is_some_and(|last| last.starts_with("._")) {
-            entries.insert(name, contents);
-        }
+        entries.extend((!name.after_last('/').starts_with("._")).then_some((name, contents)));
     }
     // gzip's checksum comes after tar's last entry.
     io::copy(&mut archive.into_inner(), &mut io::sink()).map_err(damaged)?;
@@ -107,16 +88,15 @@ pub(crate) fn unpack(bytes: &[u8], landmark: &str, limits: Limits) -> Result<Ent
     let tops = entries.keys().filter_map(|name| name.strip_suffix(landmark));
     let top = tops.filter(|top| top.is_empty() || top.ends_with('/')).min_by_key(|top| top.len());
     let top = top.unwrap_or_default().to_owned();
-    let mut inside = Entries::new();
-    for (name, entry) in entries {
-        let relative = name.strip_prefix(&top);
-        if matches!(&entry, Entry::Link(target) if resolve_link(relative.unwrap_or(&name), target).is_none())
-        {
-            return Err(refused(&name, "is a link that leaves the archive's folder"));
-        }
-        inside.extend(relative.map(|relative| (relative.to_owned(), entry)));
+    if let Some((name, _)) =
+        entries.iter().find(|(it, entry)| entry.leads_outside(it.strip_prefix(&top).unwrap_or(it)))
+    {
+        return Err(refused(name, "is a link that leaves the archive's folder"));
     }
-    Ok(inside)
+    Ok(entries
+        .into_iter()
+        .filter_map(|(name, entry)| Some((name.strip_prefix(&top)?.into(), entry)))
+        .collect())
 }
 
 #[cfg(test)]

@@ -1,12 +1,10 @@
 //! The build cache. docs/formats.md describes its layout.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::{fs, fs::File, time::SystemTime};
 
 use super::{contents::Contents, inputs::Inputs};
-use crate::error::{Error, IoResultExt, Result};
-use crate::{event::Events, files, hash, model::Manifest, platform, settings::Context};
+use crate::model::{MANIFEST_PATH, Manifest};
+use crate::{context::Context, files, hash, platform, prelude::*, settings::Settings};
 
 const LAYOUT: &str = "v1";
 const LOCKS: &str = "locks";
@@ -19,22 +17,19 @@ const BUILDS: &str = "builds";
 const WORK: &str = "work";
 const ARCHIVES: &str = "archives";
 
-/// A cache folder.
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
 }
 
-/// Something in the cache that can be removed by itself.
 #[derive(Debug)]
 pub struct CacheItem {
     /// `builds`, `work` or `archives`.
     pub kind: &'static str,
     /// It is named by its key or checksum.
     pub path: PathBuf,
-    /// Its size.
     pub bytes: u64,
-    /// Seconds since it was last used.
+    /// Since it was last used.
     pub idle_seconds: u64,
 }
 
@@ -57,10 +52,9 @@ pub(crate) fn private_temporary_dir(context: &Context) -> Result<PathBuf> {
     let base = chosen.filter(|dir| files::is_plain(dir)).unwrap_or("/tmp".into());
     let folder = base.join(temporary_dir_name());
     files::create_dir(&folder)?;
-    if folder.is_symlink() || platform::owner(&folder) != Some(platform::user_id()) {
-        let cause = format!("{} is a link, or belongs to another user", folder.display());
-        return Err(Error::new(cause, "set TMPDIR to a folder of your own"));
-    }
+    bail_if!(folder.is_symlink() || platform::owner(&folder) != Some(platform::user_id()),
+        "{} is a link, or belongs to another user", folder.display();
+        fix: "set TMPDIR to a folder of your own");
     platform::set_mode(&folder, 0o700).cannot("protect", &folder)?;
     Ok(folder)
 }
@@ -73,7 +67,7 @@ fn own_folder(path: &Path) -> Option<PathBuf> {
 }
 
 fn is_hex(name: &str, length: usize) -> bool {
-    name.len() == length && name.bytes().all(|byte| byte.is_ascii_hexdigit())
+    name.len() == length && name.is_hex()
 }
 
 impl Cache {
@@ -81,7 +75,11 @@ impl Cache {
         Self { root: root.to_owned() }
     }
 
-    /// The folder that the user named.
+    /// The user's, unless it is off.
+    pub(crate) fn of(settings: &Settings) -> Option<Self> {
+        settings.cache_dir.as_deref().map(Self::at)
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -104,10 +102,6 @@ impl Cache {
         self.path("patches", "")
     }
 
-    fn build(&self, key: &str) -> PathBuf {
-        self.path(BUILDS, key)
-    }
-
     pub(crate) fn work_tree(&self, key: &str) -> PathBuf {
         self.path(WORK, key)
     }
@@ -118,8 +112,8 @@ impl Cache {
     }
 
     /// Locks a build or work tree, and marks it as just used.
-    pub(crate) fn lock(&self, key: &str, events: &Events) -> Result<File> {
-        let waiting = || events.phase("Waiting", "for another build of NCCL that shares this cache");
+    pub(crate) fn lock(&self, key: &str, context: &Context) -> Result<File> {
+        let waiting = || context.phase("Waiting", "for another build of NCCL that shares this cache");
         let file = files::lock(&self.lock_path(key), waiting)?;
         // Only a file's owner may set its time, and the order of pruning is not worth an error.
         let _ = file.set_modified(SystemTime::now());
@@ -129,48 +123,34 @@ impl Cache {
     /// Makes the cache's folders, as open to other users as the cache itself, and checks that we can write.
     pub(crate) fn prepare(&self) -> Result<()> {
         files::create_dir(&self.root)?;
-        for kind in ["", LOCKS, BUILDS, WORK, ARCHIVES] {
-            let folder = self.path(kind, "");
-            if fs::create_dir(&folder).is_ok() {
-                let _ = fs::metadata(&self.root)
-                    .and_then(|root| fs::set_permissions(&folder, root.permissions()));
-            }
+        for folder in ["", LOCKS, BUILDS, WORK, ARCHIVES].map(|kind| self.path(kind, "")) {
+            let mode = fs::create_dir(&folder).and_then(|()| fs::metadata(&self.root));
+            _ = mode.and_then(|root| fs::set_permissions(&folder, root.permissions()));
         }
-        [LOCKS, WORK].iter().try_for_each(|kind| {
-            let trial = self.path(kind, &format!(".write-test-{}", std::process::id()));
-            files::write_atomically(&trial, b"", false).and_then(|()| files::remove(&trial))
-        })
+        [LOCKS, WORK].iter().try_for_each(|kind| files::check_writable(&self.path(kind, "")))
     }
 
     /// `None` if no build of this key was finished. An error means that it is damaged.
     pub(crate) fn read_build(&self, key: &str) -> Result<Option<Built>> {
-        let entry = self.build(key);
-        if !entry.join(crate::model::manifest::MANIFEST_PATH).exists() {
+        let entry = self.path(BUILDS, key);
+        if !entry.join(MANIFEST_PATH).exists() {
             return Ok(None);
         }
-        let contents = Contents::read(&entry)?;
-        if contents.manifest.key != key {
-            return Err(Error::new("its manifest is that of another plan", "build it again"));
-        }
-        let text = |name: &str| {
-            files::read(&entry.join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
-        };
+        let (contents, text) =
+            (Contents::read(&entry)?, |name| files::read(&entry.join(name)).map(|it| it.to_text()));
+        bail_if!(contents.manifest.key != key, "its manifest is that of another plan"; fix: "build it again");
         let (inputs, commands) = (text(INPUTS)?, text(COMMANDS)?);
         // Its last line vouches for the rest, since a list that was cut short would let a stale build pass.
-        let listed =
-            inputs.rsplit_once('#').filter(|(listed, digest)| hash::sha256(listed.as_bytes()) == *digest);
-        let (listed, _) =
-            listed.ok_or_else(|| Error::new(format!("{INPUTS} is not whole"), "build it again"))?;
+        let (listed, digest) = inputs.rsplit_once('#').unwrap_or_default();
+        bail_if!(hash::sha256(listed) != digest, "{INPUTS} is not whole"; fix: "build it again");
         Ok(Some(Built { contents, inputs: Inputs(listed.to_owned()), commands }))
     }
 
-    pub(crate) fn write_build(&self, built: &Built) -> Result<()> {
-        let entry = self.build(&built.contents.manifest.key);
+    pub(crate) fn write_build(&self, Built { contents, inputs, commands }: &Built) -> Result<()> {
+        let entry = self.path(BUILDS, &contents.manifest.key);
         files::remove(&entry)?;
-        let inputs = format!("{}#{}", built.inputs.0, hash::sha256(built.inputs.0.as_bytes()));
-        files::write_atomically(&entry.join(INPUTS), inputs.as_bytes(), false)?;
-        files::write_atomically(&entry.join(COMMANDS), built.commands.as_bytes(), false)?;
-        built.contents.write(&entry)
+        files::write(&entry.join(INPUTS), format!("{}#{}", inputs.0, hash::sha256(&inputs.0)))?;
+        files::write(&entry.join(COMMANDS), commands).and_then(|()| contents.write(&entry))
     }
 
     /// Whether we made it: it has a name that we give, and a build or work tree also has its lock.
@@ -185,24 +165,22 @@ impl Cache {
         }
     }
 
-    fn describe(&self, kind: &'static str, path: &Path) -> CacheItem {
-        let name = files::name_of(path);
-        let folder = own_folder(path).unwrap_or(path.to_owned());
+    fn describe(&self, kind: &'static str, path: PathBuf) -> CacheItem {
+        let folder = own_folder(&path).unwrap_or(path.clone());
         let paths = files::list(&folder)
-            .map_or(vec![path.to_owned()], |inside| inside.iter().map(|file| folder.join(file)).collect());
-        let bytes =
-            paths.iter().filter_map(|path| fs::symlink_metadata(path).ok()).map(|file| file.len()).sum();
-        let used = [self.lock_path(&name), path.to_owned()]
-            .map(|path| fs::metadata(path).and_then(|m| m.modified()).ok());
+            .map_or(vec![path.clone()], |all| all.iter().map(|it| folder.join(it)).collect());
+        let bytes = paths.iter().flat_map(fs::symlink_metadata).map(|file| file.len()).sum();
+        let used =
+            [&self.lock_path(&files::name_of(&path)), &path].map(|it| it.metadata().ok()?.modified().ok());
         let idle = used.into_iter().flatten().max().and_then(|time| time.elapsed().ok());
-        CacheItem { kind, path: path.to_owned(), bytes, idle_seconds: idle.map_or(0, |idle| idle.as_secs()) }
+        CacheItem { kind, path, bytes, idle_seconds: idle.map_or(0, |idle| idle.as_secs()) }
     }
 
     /// Everything of ours in the cache, least recently used first.
     pub fn items(&self) -> Vec<CacheItem> {
         let of_kind = |kind| {
             let paths = files::children(&self.path(kind, "")).into_iter();
-            paths.filter(move |path| self.is_ours(kind, path)).map(move |path| self.describe(kind, &path))
+            paths.filter(move |path| self.is_ours(kind, path)).map(move |path| self.describe(kind, path))
         };
         let mut items: Vec<_> = [WORK, BUILDS, ARCHIVES].into_iter().flat_map(of_kind).collect();
         items.sort_by_key(|item| std::cmp::Reverse(item.idle_seconds));
@@ -222,13 +200,11 @@ impl Cache {
             if total <= limit || keep_archives && is_source {
                 continue;
             }
-            let (lock, path) =
-                (files::open_lock(&self.lock_path(&files::name_of(&item.path)))?, item.path.clone());
+            let lock = files::open_lock(&self.lock_path(&files::name_of(&item.path)))?;
             // In a shared cache, each user prunes their own.
-            let may_remove = [Some(0), platform::owner(&path)].contains(&Some(platform::user_id()));
+            let may_remove = [Some(0), platform::owner(&item.path)].contains(&Some(platform::user_id()));
             if may_remove && lock.try_lock().is_ok() {
-                own_folder(&path).map_or(Ok(()), |folder| files::remove(&folder))?;
-                files::remove(&path)?;
+                own_folder(&item.path).iter().chain([&item.path]).try_for_each(|path| files::remove(path))?;
                 total -= item.bytes;
                 removed.push(item);
             }
@@ -248,14 +224,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let cache = Cache::at(folder.path());
         let [source, busy, old, new] = ["0", "a", "b", "c"].map(|digit| digit.repeat(64));
-        files::write_atomically(&cache.archive(&source), &[0; 10], false).unwrap();
+        files::write(&cache.archive(&source), [0; 10]).unwrap();
         for (key, hours) in [(&busy, 3), (&old, 2), (&new, 1)] {
-            files::write_atomically(&cache.build(key).join("lib"), &[0; 100], false).unwrap();
+            files::write(&cache.path(BUILDS, key).join("lib"), [0; 100]).unwrap();
             let then = SystemTime::now() - Duration::from_secs(hours * 3600);
-            File::open(cache.build(key)).unwrap().set_modified(then).unwrap();
+            File::open(cache.path(BUILDS, key)).unwrap().set_modified(then).unwrap();
             files::open_lock(&cache.lock_path(key)).unwrap().set_modified(then).unwrap();
         }
-        let _in_use = cache.lock(&busy, &Events::silent()).unwrap();
+        let _in_use = cache.lock(&busy, &crate::Build::new().context()).unwrap();
         let names = |items: Vec<CacheItem>| {
             items.into_iter().map(|item| files::name_of(&item.path)).collect::<Vec<_>>()
         };

@@ -1,10 +1,9 @@
 //! The files outside the source that a build read, such as system headers and the user's own, and the folders
 //! in which a new header could hide one. A cached build counts only while each is as it was.
 
-use std::path::{Path, PathBuf};
-use std::{collections::BTreeSet, fs};
+use std::fs;
 
-use crate::{files, hash, model::endings::is_header};
+use crate::{files, hash, model::endings::is_header, prelude::*};
 
 /// Files, each after its hash.
 pub(crate) type Hashed = Vec<(String, PathBuf)>;
@@ -35,23 +34,18 @@ pub(crate) fn may_gain_headers(folder: &str) -> bool {
 fn header_names(folder: &Path, depth: u32) -> String {
     let describe = |path: PathBuf| match files::name_of(&path) {
         // Our own output may be installed there.
-        name if name.starts_with('.') || name.contains("nccl") || path.join("CACHEDIR.TAG").exists() => {
-            String::new()
-        }
-        name if is_header(&name) => {
-            format!("{depth}{name}/")
-        }
-        _ if depth > 0 => header_names(&path, depth - 1),
-        _ => String::new(),
+        name if name.starts_with('.') || name.contains("nccl") || path.join("CACHEDIR.TAG").exists() => None,
+        name if is_header(&name) => Some(format!("{depth}{name}/")),
+        _ => (depth > 0).then(|| header_names(&path, depth - 1)),
     };
-    files::children(folder).into_iter().map(describe).collect()
+    files::children(folder).into_iter().filter_map(describe).collect()
 }
 
 /// Of a file's contents, or of the names of a folder's headers.
 pub(crate) fn digest(path: &Path) -> String {
     match fs::read(path) {
         Ok(bytes) => hash::sha256(&bytes),
-        Err(_) if path.is_dir() => hash::sha256(header_names(path, 2).as_bytes()),
+        Err(_) if path.is_dir() => hash::sha256(header_names(path, 2)),
         Err(_) => MISSING.into(),
     }
 }
@@ -59,19 +53,18 @@ pub(crate) fn digest(path: &Path) -> String {
 impl Inputs {
     /// `root` is the work tree, whose links to the toolkit may be gone when the list is checked.
     pub fn new(read: Hashed, root: &Path, places: &Places) -> Self {
-        let real = |(name, folder): &(&'static str, PathBuf)| Some((*name, folder.canonicalize().ok()?));
-        let places: Vec<_> = places.iter().filter_map(real).collect();
+        let places =
+            Vec::from_iter(places.iter().filter_map(|(name, it)| Some((name, it.canonicalize().ok()?))));
         let line = |(digest, path): (String, PathBuf)| {
             let real = path.canonicalize().unwrap_or_default();
-            let named = places
-                .iter()
-                .find_map(|(name, folder)| Some(Path::new(name).join(real.strip_prefix(folder).ok()?)));
+            let named =
+                places.iter().find_map(|(name, it)| Some(Path::new(name).join(real.strip_prefix(it).ok()?)));
             format!(
                 "{digest}\t{}\n",
                 named.unwrap_or(if path.starts_with(root) { real } else { path }).display()
             )
         };
-        Self(read.into_iter().map(line).collect::<BTreeSet<_>>().into_iter().collect())
+        Self(BTreeSet::from_iter(read.into_iter().map(line)).into_iter().collect())
     }
 
     pub fn add_commands(&mut self, sha256: &str) {
@@ -83,26 +76,20 @@ impl Inputs {
     }
 
     fn rows(&self) -> impl Iterator<Item = (&str, &Path)> {
-        self.0
-            .lines()
-            .filter_map(|line| line.split_once('\t'))
-            .map(|(digest, path)| (digest, Path::new(path)))
+        self.0.lines().filter_map(|line| line.split_once('\t')).map(|(digest, it)| (digest, Path::new(it)))
     }
 
     /// The first file that has changed or gone.
     pub fn first_change(&self, places: &Places) -> Option<PathBuf> {
         self.rows().find_map(|(recorded, path)| {
-            let in_place =
+            let placed =
                 places.iter().find_map(|(name, folder)| Some(folder.join(path.strip_prefix(name).ok()?)));
-            let path = in_place.unwrap_or(path.to_owned());
-            (digest(&path) != recorded).then_some(path)
+            Some(placed.unwrap_or(path.to_owned())).filter(|path| digest(path) != recorded)
         })
     }
 
     /// The files that the user is likely to edit: all but the system's and the toolkit's.
     pub fn of_the_user(&self) -> impl Iterator<Item = &Path> {
-        self.rows()
-            .map(|(_, path)| path)
-            .filter(|path| path.is_absolute() && !is_the_systems(path) && !path.is_dir())
+        self.rows().map(|(_, path)| path).filter(|it| it.is_absolute() && !is_the_systems(it) && !it.is_dir())
     }
 }

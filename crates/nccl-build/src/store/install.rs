@@ -1,13 +1,10 @@
 //! Installs into a folder that may hold other people's files.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::{fs, fs::File};
 
 use super::contents::{Contents, entry_on_disk};
-use crate::error::{Error, ErrorKind, IoResultExt, Result};
 use crate::model::{DLL, FileRecord, MANIFEST_PATH, Manifest};
-use crate::{event::Events, files, model::manifest::stays_inside, platform::names};
+use crate::{context::Context, files, model::manifest::stays_inside, platform::names, prelude::*};
 
 /// Lists our files, one a line, while an install is under way and the manifest is behind.
 const JOURNAL_PATH: &str = "share/nccl-src/installing-v1.txt";
@@ -17,7 +14,7 @@ const EDITED_DIR: &str = "share/nccl-src/edited";
 /// A prefix that no other build may change while this exists.
 pub(crate) struct Prefix<'a> {
     path: &'a Path,
-    events: &'a Events,
+    context: &'a Context,
     _lock: Option<File>,
 }
 
@@ -29,16 +26,12 @@ struct Installed {
 
 impl Installed {
     fn read(prefix: &Path) -> Result<Self> {
-        let has_manifest = prefix.join(MANIFEST_PATH).exists();
-        let manifest = has_manifest.then(|| Manifest::read(prefix)).transpose();
-        let fix = format!(
-            "if {} holds nothing of yours, remove that folder; or choose another prefix",
-            prefix.display()
-        );
-        let is_too_new = |error: &Error| error.kind() == ErrorKind::TooNew;
-        let manifest = manifest
-            .map_err(|error| if is_too_new(&error) { error } else { Error::new(error.problem(), fix) })?;
-        let records = manifest.map(|manifest| manifest.files).unwrap_or_default();
+        let fix = format!("if {} holds nothing of yours, remove that folder", prefix.display());
+        let records = match prefix.join(MANIFEST_PATH).exists().then(|| Manifest::read(prefix)).transpose() {
+            Err(error) if error.kind() == ErrorKind::TooNew => return Err(error),
+            Err(error) => return Err(error.with_fix(fix).or("choose another prefix")),
+            Ok(manifest) => manifest.unwrap_or_default().files,
+        };
         let journal = fs::read_to_string(prefix.join(JOURNAL_PATH)).unwrap_or_default();
         let journal = journal.lines().filter(|name| stays_inside(name)).map(str::to_owned);
         Ok(Self { names: records.keys().cloned().chain(journal).collect(), records })
@@ -50,11 +43,12 @@ impl Installed {
     }
 }
 
-fn in_the_way(path: &Path) -> Error {
-    Error::new(
-        format!("{} exists, and nccl-src did not put it there, or its manifest is gone", path.display()),
-        "choose another prefix; or, if the prefix holds nothing of yours, remove the whole of it",
-    )
+fn check_is_ours(installed: &Installed, prefix: &Path, name: &str) -> Result<()> {
+    let path = prefix.join(name);
+    bail_if!(!installed.names.contains(name) && path.symlink_metadata().is_ok(),
+        "{} exists, and nccl-src did not put it there, or its manifest is gone", path.display();
+        fix: "choose another prefix; or, if the prefix holds nothing of yours, remove the whole of it");
+    Ok(())
 }
 
 /// Whether a linked folder leads from the prefix to a file that is somewhere else.
@@ -65,39 +59,34 @@ fn lies_outside(prefix: &Path, name: &str) -> bool {
 
 /// Finds out now, and not after the build, that the prefix is unwritable or holds another NCCL.
 pub(crate) fn check_before_building(prefix: &Path) -> Result<()> {
-    let installed = Installed::read(prefix)?;
-    for name in ["include/nccl.h", names::SHARED, &names::loaded("2"), names::STATIC, DLL] {
-        if !installed.names.contains(name) && prefix.join(name).symlink_metadata().is_ok() {
-            return Err(in_the_way(&prefix.join(name)));
-        }
-    }
-    let trial = prefix.join(format!(".nccl-src-write-test-{}", std::process::id()));
-    files::write_atomically(&trial, b"", false)?;
-    files::remove(&trial)
+    let (installed, loaded) = (Installed::read(prefix)?, names::loaded("2"));
+    let usual = ["include/nccl.h", names::SHARED, &loaded, names::STATIC, DLL];
+    usual.iter().try_for_each(|name| check_is_ours(&installed, prefix, name))?;
+    files::check_writable(prefix)
 }
 
 impl<'a> Prefix<'a> {
-    pub fn lock(path: &'a Path, events: &'a Events) -> Result<Self> {
+    pub fn lock(path: &'a Path, context: &'a Context) -> Result<Self> {
         // A lock on the folder itself leaves no file behind. Not every file system grants one.
         files::create_dir(path)?;
         let lock = File::open(path).ok().filter(|folder| match folder.try_lock() {
             Err(fs::TryLockError::WouldBlock) => {
-                events.phase("Waiting", format!("for another build into {}", path.display()));
+                context.phase("Waiting", format!("for another build into {}", path.display()));
                 folder.lock().is_ok()
             }
             tried => tried.is_ok(),
         });
-        Ok(Self { path, events, _lock: lock })
+        Ok(Self { path, context, _lock: lock })
     }
 
     fn set_aside(&self, name: &str) -> Result<()> {
         let numbered = |number: u32| self.path.join(EDITED_DIR).join(number.to_string()).join(name);
         let place: PathBuf =
-            (1..).map(numbered).find(|path| path.symlink_metadata().is_err()).unwrap_or_default();
+            (1..).map(numbered).find(|it| it.symlink_metadata().is_err()).unwrap_or_default();
         let path = self.path.join(name);
         files::create_dir(place.parent().unwrap_or(self.path))?;
         fs::rename(&path, &place).cannot("set aside", &path)?;
-        self.events.warn(format!(
+        self.context.warn(format!(
             "{} had been changed; that version is now {}",
             path.display(),
             place.display()
@@ -106,42 +95,33 @@ impl<'a> Prefix<'a> {
     }
 
     pub fn install(&self, contents: &Contents) -> Result<()> {
-        let prefix = self.path;
-        let installed = Installed::read(prefix)?;
-        let mut edited = Vec::new();
+        let (prefix, installed, mut edited) = (self.path, Installed::read(self.path)?, Vec::new());
         for (name, entry) in &contents.entries {
             let path = prefix.join(name);
-            if path.symlink_metadata().is_err() || entry_on_disk(&path).as_ref() == Some(entry) {
-                continue;
-            } else if !installed.names.contains(name) {
-                return Err(in_the_way(&path));
-            } else if lies_outside(prefix, name) {
-                let cause = format!("{} lies outside the prefix, behind a linked folder", path.display());
-                return Err(Error::new(
-                    cause,
-                    "remove that file or the link yourself, or choose another prefix",
-                ));
-            } else if !installed.is_unchanged(prefix, name) {
-                edited.push(name);
+            if path.symlink_metadata().is_ok() && entry_on_disk(&path).as_ref() != Some(entry) {
+                check_is_ours(&installed, prefix, name)?;
+                bail_if!(lies_outside(prefix, name),
+                    "{} lies outside the prefix, behind a linked folder", path.display();
+                    fix: "remove that file or the link yourself, or choose another prefix");
+                edited.extend((!installed.is_unchanged(prefix, name)).then_some(name));
             }
         }
         let names = installed.names.iter().chain(contents.entries.keys());
-        let lines: String = names.map(|name| format!("{name}\n")).collect();
-        files::write_atomically(&prefix.join(JOURNAL_PATH), lines.as_bytes(), false)?;
+        files::write(&prefix.join(JOURNAL_PATH), join(names, "\n") + "\n")?;
         edited.into_iter().try_for_each(|name| self.set_aside(name))?;
-        for name in installed.names.iter().filter(|name| !contents.entries.contains_key(*name)) {
-            let path = prefix.join(name);
-            if lies_outside(prefix, name) || path.symlink_metadata().is_err() {
-                continue;
-            } else if installed.is_unchanged(prefix, name) {
-                files::remove(&path)?;
+        let is_there =
+            |name: &&String| !lies_outside(prefix, name) && prefix.join(name).symlink_metadata().is_ok();
+        for name in
+            installed.names.iter().filter(|name| !contents.entries.contains_key(*name)).filter(is_there)
+        {
+            if installed.is_unchanged(prefix, name) {
+                files::remove(&prefix.join(name))?;
             } else if !installed.records.contains_key(name) {
                 // An install that was cut short left it, with no record to show that it is unchanged.
                 self.set_aside(name)?;
             }
         }
-        contents.write(prefix)?;
-        files::remove(&prefix.join(JOURNAL_PATH))
+        contents.write(prefix).and_then(|()| files::remove(&prefix.join(JOURNAL_PATH)))
     }
 }
 
@@ -157,8 +137,8 @@ mod tests {
         let names = ["lib/libnccl.so.2.29.7", "include/nccl.h"].iter().chain(extra);
         let entries: Entries = names.map(|name| ((*name).to_owned(), Entry::File(text.into()))).collect();
         let recipe = Recipe { version: "2.29.7".into(), ..Recipe::default() };
-        let contents = Contents::new(Manifest::new(&recipe, &entries), entries);
-        Prefix::lock(prefix, &Events::silent())?.install(&contents)
+        let contents = Contents::new(Manifest::new(recipe.key(), recipe, Default::default()), entries);
+        Prefix::lock(prefix, &crate::Build::new().context())?.install(&contents)
     }
 
     #[test]
@@ -192,9 +172,9 @@ mod tests {
     #[test]
     fn an_install_that_was_cut_short_is_ours_but_another_nccl_is_not() {
         let prefix = tempfile::tempdir().unwrap();
-        files::write_atomically(&prefix.path().join("include/nccl.h"), b"old", false).unwrap();
+        files::write(&prefix.path().join("include/nccl.h"), b"old").unwrap();
         assert!(check_before_building(prefix.path()).unwrap_err().problem().contains("nccl.h exists"));
-        files::write_atomically(&prefix.path().join(JOURNAL_PATH), b"include/nccl.h\n", false).unwrap();
+        files::write(&prefix.path().join(JOURNAL_PATH), b"include/nccl.h\n").unwrap();
         check_before_building(prefix.path()).unwrap();
         install("new", &[], prefix.path()).unwrap();
         assert_eq!(Contents::read(prefix.path()).unwrap().manifest.files.len(), 2);

@@ -11,7 +11,7 @@ mod stripped;
 pub(crate) mod toolchains;
 
 pub(crate) use archive::{BUNDLE_LIMITS, SOURCE_LIMITS};
-pub(crate) use cache::{Built, Cache, WORK_KEY_LENGTH};
+pub(crate) use cache::{Built, Cache, WORK_KEY_LENGTH, private_temporary_dir};
 pub(crate) use contents::{BITCODE_PATH, Contents, INSTALLED, LTOIR_PATH, Outputs, RUNTIME_DIR, SOURCE_DIR};
 pub(crate) use inputs::{Hashed, Inputs, UNKNOWN};
 pub(crate) use install::Prefix;

@@ -1,14 +1,13 @@
 //! NCCL as pip and conda bring it: in a wheel, or installed in an environment.
 
-use std::path::{Path, PathBuf};
 use std::{fs, io::Read};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use flate2::read::DeflateDecoder;
 use rawzip::{CompressionMethod, ZipArchive, ZipSliceArchive};
 
-use crate::error::{Error, Result};
-use crate::{files, hash, model::MANIFEST_PATH};
+use super::archive::BUNDLE_LIMITS;
+use crate::{files, hash, model::MANIFEST_PATH, prelude::*};
 
 /// Its folder in a wheel.
 pub const PACKAGE: &str = "nvidia/nccl";
@@ -19,51 +18,43 @@ pub const LIBRARY: &str = "lib/libnccl.so.2";
 pub fn library_in(path: &Path) -> Option<PathBuf> {
     let is_interpreter = path.is_file() && files::name_of(path).starts_with("python");
     let root = if is_interpreter { path.parent()?.parent()? } else { path };
-    let pythons =
-        ["lib", "lib64", "local/lib"].into_iter().flat_map(|name| files::children(&root.join(name)));
+    let pythons = "lib lib64 local/lib".split(' ').flat_map(|name| files::children(&root.join(name)));
     let sites = pythons.flat_map(|python| ["site-packages", "dist-packages"].map(|name| python.join(name)));
     let packages = [root.to_owned()].into_iter().chain(sites).map(|site| site.join(PACKAGE));
     packages.chain([root.to_owned()]).map(|package| package.join(LIBRARY)).find(|file| file.is_file())
 }
 
 /// The files of NCCL's package, in a wheel or where that was installed.
-#[allow(missing_docs)]
 pub enum Package {
     Packed(ZipSliceArchive<Vec<u8>>),
     Installed(PathBuf),
 }
 
-#[allow(missing_docs)]
 impl Package {
     pub fn in_wheel(path: &Path) -> Result<Self> {
-        let damaged =
-            |error| Error::new(format!("{} is not a whole wheel: {error}", path.display()), "get it again");
+        let damaged = |why| error!("{} is not a whole wheel: {why}", path.display(); fix: "get it again");
         ZipArchive::from_slice(files::read(path)?).map(Self::Packed).map_err(damaged)
     }
 
     /// `None` unless an installer has put `folder` there, from a wheel of ours.
     pub fn installed_at(folder: &Path) -> Option<Self> {
-        let site =
-            folder.canonicalize().ok().filter(|real| real.ends_with(PACKAGE))?.ancestors().nth(2)?.to_owned();
-        let package = Self::Installed(site);
-        package.record().contains(MANIFEST_PATH).then_some(package)
+        let real = folder.canonicalize().ok().filter(|real| real.ends_with(PACKAGE))?;
+        Some(Self::Installed(real.ancestors().nth(2)?.into()))
+            .filter(|it| it.record().contains(MANIFEST_PATH))
     }
 
     fn read_at(&self, path: &str) -> Option<Vec<u8>> {
-        const LARGEST_FILE: u64 = 4 << 30;
         let zip = match self {
             Self::Packed(zip) => zip,
             Self::Installed(site) => return fs::read(site.join(path)).ok(),
         };
-        let listed = zip
-            .entries()
-            .map_while(Result::ok)
-            .find(|entry| entry.file_path().as_ref() == path.as_bytes())?;
+        let listed =
+            zip.entries().map_while(Result::ok).find(|it| it.file_path().as_ref() == path.as_bytes())?;
         let (entry, mut bytes) = (zip.get_entry(listed.wayfinder()).ok()?, Vec::new());
-        let is_stored = listed.compression_method() == CompressionMethod::STORE;
+        let (data, is_stored) = (entry.data(), listed.compression_method() == CompressionMethod::STORE);
         let data: Box<dyn Read> =
-            if is_stored { Box::new(entry.data()) } else { Box::new(DeflateDecoder::new(entry.data())) };
-        entry.verifying_reader(data).take(LARGEST_FILE).read_to_end(&mut bytes).ok().map(|_| bytes)
+            if is_stored { Box::new(data) } else { Box::new(DeflateDecoder::new(data)) };
+        entry.verifying_reader(data).take(BUNDLE_LIMITS.bytes).read_to_end(&mut bytes).ok().map(|_| bytes)
     }
 
     pub fn read(&self, name: &str) -> Option<Vec<u8>> {
@@ -72,20 +63,16 @@ impl Package {
 
     /// The installer's list of the files.
     pub fn record(&self) -> String {
-        let names: Vec<_> = match self {
-            Self::Packed(zip) => zip
-                .entries()
-                .map_while(Result::ok)
-                .map(|entry| String::from_utf8_lossy(entry.file_path().as_ref()).into_owned())
-                .collect(),
+        let mut names: Vec<_> = match self {
+            Self::Packed(zip) => {
+                zip.entries().map_while(Result::ok).map(|it| it.file_path().as_ref().to_text()).collect()
+            }
             Self::Installed(site) => {
-                files::children(site).iter().map(|folder| files::name_of(folder) + "/RECORD").collect()
+                files::children(site).iter().map(|it| files::name_of(it) + "/RECORD").collect()
             }
         };
-        let records = names
-            .iter()
-            .filter(|name| name.starts_with("nvidia_nccl") && name.ends_with(".dist-info/RECORD"));
-        records.filter_map(|name| String::from_utf8(self.read_at(name)?).ok()).collect()
+        names.retain(|name| name.starts_with("nvidia_nccl") && name.ends_with(".dist-info/RECORD"));
+        names.iter().filter_map(|name| String::from_utf8(self.read_at(name)?).ok()).collect()
     }
 }
 

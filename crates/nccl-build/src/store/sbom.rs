@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::files;
-use crate::model::{Entries, Entry, FileRecord, Recipe, Report};
+use crate::model::{Entries, Entry, Manifest, Recipe};
+use crate::{files, hash};
 
 /// Where it lies in a prefix.
 pub const SBOM_PATH: &str = "share/nccl-src/sbom.cdx.json";
@@ -12,9 +12,8 @@ fn hashes(sha256: &str) -> Value {
     json!([{ "alg": "SHA-256", "content": sha256 }])
 }
 
-fn properties<const N: usize>(pairs: [(&str, Option<String>); N]) -> Vec<Value> {
-    let set =
-        pairs.into_iter().filter_map(|(name, value)| Some((name, value.filter(|value| !value.is_empty())?)));
+fn properties<const N: usize>(pairs: [(&str, String); N]) -> Value {
+    let set = pairs.into_iter().filter(|(_, value)| !value.is_empty());
     set.map(|(name, value)| json!({ "name": format!("nccl-src:{name}"), "value": value })).collect()
 }
 
@@ -25,15 +24,10 @@ fn licences(entries: &Entries) -> Value {
         ("BSD-3-Clause", "Neither the name"),
         ("MIT", "Permission is hereby granted, free of charge"),
     ];
-    let is_named = |sign: &str| {
-        let mut texts = entries.iter().filter(|(name, _)| name.starts_with("share/doc/nccl/"));
-        texts.any(|(_, entry)| matches!(entry, Entry::File(bytes) if files::contains(bytes, sign)))
-    };
-    signs
-        .iter()
-        .filter(|(_, sign)| is_named(sign))
-        .map(|(id, _)| json!({ "license": { "id": id } }))
-        .collect()
+    let texts =
+        entries.iter().filter(|(name, _)| name.starts_with("share/doc/nccl/")).flat_map(|it| it.1.bytes());
+    let named = signs.iter().filter(|(_, sign)| texts.clone().any(|text| files::contains(text, sign)));
+    named.map(|(id, _)| json!({ "license": { "id": id } })).collect()
 }
 
 fn source(recipe: &Recipe, entries: &Entries) -> Value {
@@ -43,70 +37,58 @@ fn source(recipe: &Recipe, entries: &Entries) -> Value {
     });
     if let Some(commit) = &recipe.commit {
         let picks = recipe.picks.iter().map(|pick| json!({ "uid": pick.id, "message": pick.subject }));
-        source["pedigree"] =
-            json!({ "commits": Vec::from_iter([json!({ "uid": commit })].into_iter().chain(picks)) });
+        source["pedigree"]["commits"] = [json!({ "uid": commit })].into_iter().chain(picks).collect();
     }
     source
 }
 
-pub(super) fn of(recipe: &Recipe, report: &Report, entries: &Entries) -> Vec<u8> {
+pub(super) fn of(Manifest { plan: recipe, report, .. }: &Manifest, entries: &Entries) -> Vec<u8> {
     let mut components = vec![source(recipe, entries)];
-    components.extend(recipe.patches.iter().enumerate().map(|(place, patch)| {
-        json!({
+    for (place, patch) in recipe.patches.iter().enumerate() {
+        components.push(json!({
             "type": "file", "bom-ref": format!("patch-{place}"), "name": patch.file_name(),
             "description": if patch.name == "user" { "A patch of the user's" } else { "A fix by nccl-src" },
             "hashes": hashes(&patch.sha256),
-        })
-    }));
-    components.extend((!recipe.no_library).then(|| {
-        json!({
-            "type": "library", "bom-ref": "cudart", "name": "cuda-runtime", "version": recipe.cuda_version,
-            "licenses": [{ "license": { "name": "NVIDIA CUDA Toolkit licence", "url": "https://docs.nvidia.com/cuda/eula/" } }],
-        })
-    }));
-    let taken =
-        Vec::from_iter(report.modules.iter().filter(|module| module.taken).map(|module| &*module.name));
+        }));
+    }
+    components.extend((!recipe.no_library).then_some(json!({
+        "type": "library", "bom-ref": "cudart", "name": "cuda-runtime", "version": recipe.cuda_version,
+        "licenses": [{ "license": { "name": "NVIDIA CUDA Toolkit licence", "url": "https://docs.nvidia.com/cuda/eula/" } }],
+    })));
+    let taken = report.taken_modules().join(" ");
     let donors = recipe.donor.iter().flat_map(|donor| [donor].into_iter().chain(donor.first.as_deref()));
-    components
-        .extend(donors.zip(["donor", "first-donor"]).filter(|_| !taken.is_empty()).map(|(donor, reference)| {
-        json!({
+    for (donor, reference) in donors.zip(["donor", "first-donor"]).filter(|_| !taken.is_empty()) {
+        components.push(json!({
             "type": "library", "bom-ref": reference, "name": "nccl-donor", "version": donor.version,
             "description": "A library that device code was taken from. Its licence covers that code",
-            "hashes": hashes(&donor.sha256), "properties": properties([("modules", Some(taken.join(" ")))]),
-        })
-    }));
-    let parts: Vec<_> = components.iter().map(|component| component["bom-ref"].clone()).collect();
+            "hashes": hashes(&donor.sha256), "properties": properties([("modules", taken.clone())]),
+        }));
+    }
+    let parts: Value = components.iter().map(|component| component["bom-ref"].clone()).collect();
 
-    let llvm = recipe.bitcode.as_ref().map(|bitcode| ("clang", &bitcode.llvm_version));
-    let tools = [
-        ("nccl-src", &recipe.engine),
-        ("nvcc", &recipe.cuda_version),
-        ("C++ compiler", &recipe.host_compiler),
-    ];
-    let tools = tools
-        .into_iter()
-        .chain(llvm)
-        .chain(recipe.windows.iter().map(|windows| ("MinGW", &windows.compiler)))
-        .map(|(name, version)| json!({ "type": "application", "name": name, "version": version }));
+    let mut tools = vec![("nccl-src", &recipe.engine), ("nvcc", &recipe.cuda_version)];
+    tools.push(("C++ compiler", &recipe.host_compiler));
+    tools.extend(recipe.bitcode.iter().map(|bitcode| ("clang", &bitcode.llvm_version)));
+    tools.extend(recipe.windows.iter().map(|windows| ("MinGW", &windows.compiler)));
+    let tools = tools.iter().map(|(name, it)| json!({ "type": "application", "name": name, "version": it }));
     let mut nccl = json!({
         "type": "library", "bom-ref": "nccl", "name": "nccl", "version": recipe.full_version(),
         "purl": format!("pkg:generic/nccl@{}", recipe.version), "licenses": licences(entries),
         "properties": properties([
-            ("label", recipe.label.clone()),
-            ("target", Some(recipe.target.clone())),
-            ("architectures", Some(recipe.archs.clone())),
-            ("kernels", Some(recipe.kernels.clone())),
-            ("options", Some(recipe.options_text())),
-            ("extras", Some(recipe.extras.join(" "))),
+            ("label", recipe.label.clone().unwrap_or_default()),
+            ("target", recipe.target.clone()),
+            ("architectures", recipe.archs.clone()),
+            ("kernels", recipe.kernels.clone()),
+            ("options", recipe.options_text()),
+            ("extras", recipe.extras.join(" ")),
         ]),
     });
-    let library = entries.get(&recipe.library()).map(FileRecord::of);
-    if let Some(FileRecord::File { sha256, .. }) = library {
-        nccl["hashes"] = hashes(&sha256);
+    if let Some(Entry::File(library)) = entries.get(&recipe.library()) {
+        nccl["hashes"] = hashes(&hash::sha256(library));
     }
     let bom = json!({
         "bomFormat": "CycloneDX", "specVersion": "1.5", "version": 1,
-        "metadata": { "component": nccl, "tools": { "components": tools.collect::<Vec<_>>() } },
+        "metadata": { "component": nccl, "tools": { "components": Value::from_iter(tools) } },
         "components": components,
         "dependencies": [{ "ref": "nccl", "dependsOn": parts }],
     });

@@ -1,11 +1,9 @@
 //! Files of a prefix that have lost their symbols or debug info, and nothing that is loaded.
 
-use std::path::Path;
-
 use super::contents::{Contents, entry_on_disk, manifest_text};
 use super::sbom;
 use crate::model::{Entry, FileRecord, Manifest};
-use crate::{error::Result, platform::elf};
+use crate::{platform::elf, prelude::*};
 
 impl Manifest {
     fn is_stripped(&self, name: &str, found: Option<&Entry>) -> bool {
@@ -54,9 +52,9 @@ impl Contents {
         manifest.stripped.extend(stripped.iter().map(|(name, _)| name.clone()));
         entries.extend(stripped.into_iter().map(|(name, bytes)| (name, Entry::File(bytes))));
         entries.retain(|name, _| keeps(name));
-        let bill = sbom::of(&manifest.plan, &manifest.report, &entries);
+        let bill = sbom::of(&manifest, &entries);
         entries.entry(sbom::SBOM_PATH.into()).and_modify(|entry| *entry = Entry::File(bill));
-        manifest.files = entries.iter().map(|(name, entry)| (name.clone(), FileRecord::of(entry))).collect();
+
         Self::new(manifest, entries)
     }
 }

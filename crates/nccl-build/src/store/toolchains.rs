@@ -1,8 +1,6 @@
 //! The folder of managed toolchains: what may be in it.
 
-use std::path::PathBuf;
-
-use crate::{files, model::version};
+use crate::{files, model::version, prelude::*};
 
 /// Written last, so that an install that was cut short is never used. Its name holds the layout's version.
 pub const MARKER: &str = "nccl-src-toolchain-v1";

@@ -1,15 +1,7 @@
 //! Chooses the one C++ compiler that both NCCL's host code and nvcc use.
 
-use std::path::{Path, PathBuf};
-use std::{collections::BTreeMap, fmt};
-
-use super::{cuda::Toolkit, process, search};
-use crate::error::{Error, Result};
-use crate::model::{Target, version};
-use crate::settings::{Context, Named, UserFlags};
-use crate::{event::Event, files, hash};
-
-const PORTABLE_GLIBC: [u32; 2] = [2, 28];
+use super::{cuda::Toolkit, probe::Probe, search};
+use crate::{context::Context, files, hash, model::version, prelude::*, settings::Named};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct HostCompiler {
@@ -29,163 +21,115 @@ pub(crate) struct HostCompiler {
 /// Reads what `-E -dD -v -I last` printed for an empty file.
 fn additions(printed: &str, last: &str) -> BTreeMap<String, String> {
     // Compilers and distributions set these by themselves, for the C library and for assembly.
-    const USUAL: [&str; 3] = ["_GNU_SOURCE", "_FORTIFY_SOURCE", "__GCC_HAVE_DWARF2_CFI_ASM"];
+    let usual = "_GNU_SOURCE _FORTIFY_SOURCE __GCC_HAVE_DWARF2_CFI_ASM";
     let (mut added, mut file) = (BTreeMap::<_, String>::new(), "");
     for line in printed.lines() {
         match line.split([' ', '(']).collect::<Vec<_>>()[..] {
-            ["#", ..] => file = line.split('"').nth(1).unwrap_or_default(),
-            [verb @ ("#define" | "#undef"), name, ..]
-                if file.starts_with("<command") && !USUAL.contains(&name) =>
-            {
-                *added.entry(format!("-{}{name}", verb[1..2].to_uppercase())).or_default() += line;
+            ["#", ..] => {
+                file = line.split('"').nth(1).unwrap_or_default();
+                if !file.starts_with('<') && file != "/dev/null" && !file.ends_with("/stdc-predef.h") {
+                    *added.entry("-include".into()).or_default() += file;
+                }
             }
+            [_, name, ..] if name.is_among(usual) || !file.starts_with("<command") => {}
+            ["#define", name, ..] => *added.entry(format!("-D{name}")).or_default() += line,
+            ["#undef", name, ..] => *added.entry(format!("-U{name}")).or_default() += line,
             _ => {}
-        }
-        if line.starts_with("# ")
-            && !file.starts_with('<')
-            && file != "/dev/null"
-            && !file.ends_with("/stdc-predef.h")
-        {
-            *added.entry("-include".into()).or_default() += file;
         }
     }
     let listed = printed.split_once("search starts here:\n").unwrap_or_default().1.lines();
     let earlier = listed.take_while(|line| line.trim() != last).filter(|line| line.starts_with(' '));
     earlier.for_each(|folder| *added.entry("-I".into()).or_default() += folder);
-    added.into_iter().map(|(what, text)| (what, hash::sha256(text.as_bytes()))).collect()
+    added.into_iter().map(|(what, text)| (what, hash::sha256(text))).collect()
 }
 
-struct Prober<'a> {
-    context: &'a Context,
-    toolkit: &'a Toolkit,
-    target: &'a Target,
-    flags: &'a UserFlags,
-}
-
-impl Prober<'_> {
-    /// The compiler, or why it will not do. nvcc's own header decides which versions it takes.
-    fn probe(&self, path: &Path) -> Result<HostCompiler, String> {
-        let run = |arguments: &[&str]| {
-            process::capture(process::command(self.context, path).args(arguments))
-                .map_err(|error| error.problem().to_owned())
-        };
-        let check = self.toolkit.include.join("crt/host_config.h").to_string_lossy().into_owned();
-        let mut arguments = vec!["-E", "-dM", "-x", "c++", "/dev/null", "-include", "cstdlib"];
-        let unchecked = self.flags.nvcc().any(|flag| flag.ends_with("-allow-unsupported-compiler"));
-        if !unchecked && Path::new(&check).is_file() {
-            arguments.extend([
-                "-D__CUDACC__",
-                "-D__CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__",
-                "-include",
-                &check,
-            ]);
-        }
-        let (succeeded, macros) = run(&arguments)?;
-        if !succeeded {
-            let complaint = process::first_complaint(&macros);
-            return Err(match complaint.split_once("-- unsupported") {
-                Some((_, why)) => format!(
-                    "is too new for CUDA {}, or too old: unsupported{}",
-                    version::dotted(&self.toolkit.version[..2]),
-                    why.split(" The nvcc flag").next().unwrap_or_default()
-                ),
-                None => format!("cannot compile C++: {complaint}"),
-            });
-        }
-        let value = |name: &str| {
-            let definition = format!("#define {name} ");
-            macros.lines().find_map(|line| line.strip_prefix(&definition)).unwrap_or_default()
-        };
-        if value(&format!("__{}__", self.target.cpu)).is_empty() {
-            return Err(format!("does not compile for {}", self.target.cpu));
-        }
-        if value("__GLIBC__").is_empty() {
-            return Err("does not use glibc, which CUDA needs".into());
-        }
-        let (_, printed) = run(&["--version"])?;
-        let (_, linker) = run(&["-Wl,--version"])?;
-        let linker = linker.lines().find(|line| line.starts_with("GNU ") || line.contains("LLD "));
-        // GCC's first word is the name that it was started by.
-        let banner = printed.lines().next().unwrap_or_default();
-        let banner = if value("__clang__").is_empty() {
-            format!("g++ {}", banner.split_once(' ').map_or(banner, |(_, rest)| rest))
-        } else {
-            format!("clang {}", value("__clang_version__").trim_matches(['"', ' ']))
-        };
-        let identity = format!(
-            "{banner}; libstdc++ {}; glibc {}.{}; {}",
-            value("__GLIBCXX__"),
-            value("__GLIBC__"),
-            value("__GLIBC_MINOR__"),
-            linker.unwrap_or("unknown linker")
-        );
-        let library = |name: &str| {
-            let (_, found) = run(&[&format!("-print-file-name={name}")]).ok()?;
-            Path::new(found.trim()).canonicalize().ok().filter(|path| !path.starts_with("/usr"))
-        };
-        // Red Hat's toolsets have a linker script of that name, which leads to the system's library.
-        let is_own = library("libstdc++.so").is_some_and(|path| files::name_of(&path).contains(".so.6"));
-        // Any folder that is no system's will do.
-        let (_, printed) = run(&["-E", "-dD", "-v", "-I", "/dev", "-x", "c++", "/dev/null"])?;
-        Ok(HostCompiler {
-            additions: additions(&printed, "/dev"),
-            path: path.to_owned(),
-            identity,
-            macros_sha256: String::new(),
-            libstdcxx_release: value("_GLIBCXX_RELEASE").parse().unwrap_or(0),
-            has_own_libstdcxx: is_own && library("libstdc++.a").is_some(),
-        })
+/// The compiler, or why it will not do. nvcc's own header decides which versions it takes.
+fn probe(context: &Context, toolkit: &Toolkit, path: &Path) -> Result<HostCompiler, String> {
+    let (cpu, check) = (&context.settings.target.cpu, toolkit.include.join("crt/host_config.h"));
+    let mut flags = "-include cstdlib".words();
+    if check.is_file() && !context.settings.flags.nvcc().any(|it| it.ends_with("-allow-unsupported-compiler"))
+    {
+        flags.extend("-D__CUDACC__ -D__CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__ -include".words());
+        flags.push(check.to_text());
     }
+    let probe = Probe::new(context, path, &flags).map_err(|complaint| {
+        let (cuda, why) = (version::dotted(&toolkit.version[..2]), complaint.split(" The nvcc flag").next());
+        match why.and_then(|why| why.split_once("-- unsupported")) {
+            Some((_, why)) => format!("is too new for CUDA {cuda}, or too old: unsupported{why}"),
+            None => format!("cannot compile C++: {complaint}"),
+        }
+    })?;
+    let [library, glibc, glibc_minor] =
+        ["__GLIBCXX__", "__GLIBC__", "__GLIBC_MINOR__"].map(|it| probe.value(it));
+    if probe.value(&format!("__{cpu}__")).is_empty() {
+        return Err(format!("does not compile for {cpu}"));
+    } else if glibc.is_empty() {
+        return Err("does not use glibc, which CUDA needs".into());
+    }
+    let banner = match probe.value("__clang_version__") {
+        // GCC's first word is the name that it was started by.
+        "" => format!("g++ {}", probe.ask("--version").up_to('\n').splitn(2, ' ').last().unwrap_or_default()),
+        version => format!("clang {version}"),
+    };
+    let own = |name: &str| {
+        let real = Path::new(probe.ask(&format!("-print-file-name={name}")).trim()).canonicalize();
+        real.ok().filter(|path| !path.starts_with("/usr")).map(files::name_of)
+    };
+    Ok(HostCompiler {
+        // Any folder that is no system's will do.
+        additions: additions(&probe.ask("-E -dD -v -I /dev -x c++ /dev/null"), "/dev"),
+        path: path.to_owned(),
+        identity: format!("{banner}; libstdc++ {library}; glibc {glibc}.{glibc_minor}; {}", probe.linker()),
+        macros_sha256: String::new(),
+        libstdcxx_release: probe.value("_GLIBCXX_RELEASE").parse().unwrap_or(0),
+        // Red Hat's toolsets have a linker script of that name, which leads to the system's library.
+        has_own_libstdcxx: own("libstdc++.so").is_some_and(|it| it.contains(".so.6"))
+            && own("libstdc++.a").is_some(),
+    })
+}
 
-    /// The first installed compiler that fits, and what was wrong with those before it.
-    fn first_that_fits(&self) -> (Option<HostCompiler>, Vec<String>) {
-        let cross = format!("{}-g++", self.target.gnu_triple());
-        let stems = if self.target.is_cross() { vec![&*cross] } else { vec!["g++", "c++", "clang++"] };
-        let mut rejected = Vec::new();
-        for stem in stems {
-            // Listing the search path is left until the plain name has failed.
-            let versioned = std::iter::once_with(|| search::versioned(self.context, stem)).flatten();
-            for path in search::which(self.context, stem).into_iter().chain(versioned) {
-                match self.probe(&path) {
-                    Ok(compiler) => return (Some(compiler), rejected),
-                    Err(why) => rejected.push(format!("{} {why}", path.display())),
+/// The first installed compiler that fits, and why it was chosen.
+fn first_that_fits(context: &Context, toolkit: &Toolkit) -> Result<(HostCompiler, String)> {
+    let (triple, is_cross) = (context.settings.target.gnu_triple(), context.settings.target.is_cross());
+    let mut rejected = Vec::new();
+    for stem in if is_cross { vec![format!("{triple}-g++")] } else { "g++ c++ clang++".words() } {
+        // Listing the search path is left until the plain name has failed.
+        let versioned = std::iter::once_with(|| search::versioned(context, &stem)).flatten();
+        for path in search::which(context, &stem).into_iter().chain(versioned) {
+            match probe(context, toolkit, &path) {
+                Ok(it) => {
+                    return Ok((it, rejected.first().map_or("on PATH".into(), |why| format!("since {why}"))));
                 }
+                Err(why) => rejected.push(format!("{} {why}", path.display())),
             }
         }
-        (None, rejected)
     }
+    let why = if rejected.is_empty() { "none is on PATH".into() } else { rejected.join("\n  ") };
+    bail_if!(is_cross, "no usable C++ compiler: {why}";
+        fix: "install a cross compiler (Debian: g++-{})", triple.replace('_', "-"));
+    bail!("no usable C++ compiler: {why}";
+        fix: "install a g++ that this CUDA supports (Debian: g++ or g++-12), or use a newer CUDA")
+}
 
-    /// conda-forge's g++, which builds against glibc 2.28.
-    fn portable(&self) -> Result<HostCompiler> {
-        let name = format!("bin/{}-conda-linux-gnu-g++", self.target.cpu);
-        let found = search::managed(self.context)
-            .programs(("portable", &name))
-            .into_iter()
-            .find(|path| path.exists());
-        let fix = "run `cargo nccl toolchain install portable`, or set CXX to a compiler for glibc 2.28";
-        let path = found.ok_or_else(|| {
-            Error::new(format!("a portable build for {} needs its own compiler", self.target.cpu), fix)
-        })?;
-        self.probe(&path).map_err(|why| Error::new(format!("{} {why}", path.display()), fix))
-    }
+/// conda-forge's g++, which builds against glibc 2.28.
+fn portable(context: &Context, toolkit: &Toolkit) -> Result<HostCompiler> {
+    let cpu = &context.settings.target.cpu;
+    let found = search::managed(context).programs(("portable", &format!("bin/{cpu}-conda-linux-gnu-g++")));
+    let fix = "run `cargo nccl toolchain install portable`, or set CXX to a compiler for glibc 2.28";
+    let Some(path) = found.iter().find(|path| path.exists()) else {
+        bail!("a portable build for {cpu} needs its own compiler"; fix: "{fix}");
+    };
+    probe(context, toolkit, path).map_err(|why| error!("{} {why}", path.display(); fix: "{fix}"))
+}
 
-    fn install_hint(&self) -> String {
-        if self.target.is_cross() {
-            format!("install a cross compiler (Debian: g++-{})", self.target.gnu_triple().replace('_', "-"))
-        } else {
-            "install a g++ that this CUDA supports (Debian: g++ or g++-12), or use a newer CUDA".into()
-        }
-    }
-
-    fn named(&self, named: &Named) -> Result<HostCompiler> {
-        let (path, variable) = (search::named(self.context, named)?, &named.variable);
-        self.probe(&path).map_err(|why| {
-            let fitting = self.first_that_fits().0;
-            let fix = fitting.map(|other| format!("set {variable}={}, or unset it", other.path.display()));
-            let cause = format!("{variable} is {}, which {why}", path.display());
-            Error::new(cause, fix.unwrap_or(self.install_hint()))
-        })
-    }
+fn named(context: &Context, toolkit: &Toolkit, named: &Named) -> Result<HostCompiler> {
+    let (path, variable) = (search::named(context, named)?, &named.variable);
+    probe(context, toolkit, &path).map_err(|why| {
+        let other =
+            |(other, _): (HostCompiler, _)| format!("set {variable}={}, or unset it", other.path.display());
+        let fix = first_that_fits(context, toolkit).map_or_else(|none| none.fix().into(), other);
+        error!("{variable} is {}, which {why}", path.display(); fix: "{fix}")
+    })
 }
 
 impl HostCompiler {
@@ -194,62 +138,30 @@ impl HostCompiler {
     }
 
     pub fn find(context: &Context, toolkit: &Toolkit) -> Result<Self> {
-        let settings = &context.settings;
-        let prober = Prober { context, toolkit, target: &settings.target, flags: &settings.flags };
-        let (compiler, reason) = match &settings.tools.cxx {
-            Some(named) => (prober.named(named)?, format!("from {}", named.variable)),
-            None if settings.portable => (prober.portable()?, "for a portable build".into()),
-            None => match prober.first_that_fits() {
-                (Some(compiler), rejected) => {
-                    (compiler, rejected.first().map_or("on PATH".into(), |why| format!("since {why}")))
-                }
-                (None, rejected) => {
-                    let why =
-                        if rejected.is_empty() { "none is on PATH".into() } else { rejected.join("\n  ") };
-                    return Err(Error::new(format!("no usable C++ compiler: {why}"), prober.install_hint()));
-                }
-            },
+        let (compiler, reason) = match &context.settings.tools.cxx {
+            Some(cxx) => (named(context, toolkit, cxx)?, format!("from {}", cxx.variable)),
+            None if context.settings.portable => (portable(context, toolkit)?, "for a portable build".into()),
+            None => first_that_fits(context, toolkit)?,
         };
-        if !files::is_plain(&compiler.path) {
-            return Err(Error::new(
-                format!("nvcc cannot take the C++ compiler's path {}", compiler.path.display()),
-                "set CXX to a link to it whose path has only ASCII letters, digits and / . _ - + @",
-            ));
-        }
-        let glibc = compiler.glibc();
-        if settings.portable && *glibc > PORTABLE_GLIBC[..] {
-            return Err(Error::new(
-                format!(
-                    "a portable build needs glibc 2.28, and {} ({reason}) has {}",
-                    compiler.path.display(),
-                    version::dotted(&glibc)
-                ),
-                "unset CXX, and run `cargo nccl toolchain install portable`",
-            ));
-        }
-        context.events.emit(Event::PathRead(&compiler.path));
-        context.events.note(format!("C++ compiler: {} ({reason})", compiler.path.display()));
+        let (path, glibc) = (compiler.path.display(), compiler.glibc());
+        bail_if!(!files::is_plain(&compiler.path), "nvcc cannot take the C++ compiler's path {path}";
+            fix: "set CXX to a link to it whose path has only ASCII letters, digits and / . _ - + @");
+        bail_if!(context.settings.portable && *glibc > [2, 28][..],
+            "a portable build needs glibc 2.28, and {path} ({reason}) has {}", version::dotted(&glibc);
+            fix: "unset CXX, and run `cargo nccl toolchain install portable`");
+        context.watch(&compiler.path);
+        context.note(format!("C++ compiler: {path} ({reason})"));
         Ok(compiler)
     }
 
     /// With the hash of the macros that it defines under the user's flags, if it takes those.
     pub fn with_users_flags(self, context: &Context) -> Result<Self> {
-        let (flags, mut command) = (&context.settings.flags, process::command(context, &self.path));
-        let (succeeded, printed) =
-            process::capture(command.args(["-E", "-dM", "-x", "c++", "/dev/null"]).args(&flags.cxx))?;
-        if !succeeded {
-            return Err(Error::new(
-                format!(
-                    "{} does not take your flags: {}",
-                    self.path.display(),
-                    process::first_complaint(&printed)
-                ),
-                format!("correct {}, or set CXX to a compiler that takes them", flags.variables.join(" or ")),
-            ));
-        }
-        let macros: std::collections::BTreeSet<_> =
-            printed.lines().filter(|line| line.starts_with("#define ")).collect();
-        Ok(Self { macros_sha256: hash::sha256(String::from_iter(macros).as_bytes()), ..self })
+        let flags = &context.settings.flags;
+        let probe = Probe::new(context, &self.path, &flags.cxx).map_err(|why| {
+            error!("{} does not take your flags: {why}", self.path.display();
+                fix: "correct {}, or set CXX to a compiler that takes them", flags.variables.join(" or "))
+        })?;
+        Ok(Self { macros_sha256: hash::sha256(String::from_iter(probe.definitions())), ..self })
     }
 }
 

@@ -1,9 +1,7 @@
 //! Finds the programs, such as ccache, that stand before each compiler.
 
-use std::path::{Path, PathBuf};
-
 use super::{process, search};
-use crate::{error::Result, files, settings::Context};
+use crate::{context::Context, files, prelude::*};
 
 pub(crate) struct Launchers {
     pub cxx: Option<PathBuf>,
@@ -14,9 +12,8 @@ pub(crate) struct Launchers {
 
 /// It may have another name, or be a script that starts sccache. Any other launcher is given only compiles.
 fn is_sccache(context: &Context, path: &Path) -> bool {
-    let version = || process::output(process::command(context, path).arg("--version"), "");
     files::read(path).is_ok_and(|bytes| files::contains(&bytes, "sccache"))
-        && version().is_ok_and(|printed| printed.starts_with("sccache "))
+        && process::version_of(context, path, "sccache ").is_some()
 }
 
 impl Launchers {

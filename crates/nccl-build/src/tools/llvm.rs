@@ -1,11 +1,7 @@
 //! Finds clang with the LLVM tools of the same version, for the bitcode.
 
-use std::path::{Path, PathBuf};
-use std::{fmt, fs};
-
 use super::{process, search};
-use crate::error::{Error, Result};
-use crate::{event::Event, model::version, settings::Context, store::toolchains};
+use crate::{context::Context, model::version, prelude::*, store::toolchains};
 
 /// The LLVM of NVIDIA's own bitcode, and the oldest that is tested.
 const OLDEST: u32 = 20;
@@ -21,11 +17,6 @@ pub(crate) struct Llvm {
     pub assembler: PathBuf,
 }
 
-fn version_of(context: &Context, program: &Path, marker: &str) -> Option<Vec<u32>> {
-    let printed = process::output(process::command(context, program).arg("--version"), "").ok()?;
-    version::after(&printed, marker)
-}
-
 impl fmt::Display for Llvm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} (LLVM {})", self.clang.display(), version::dotted(&self.version))
@@ -34,53 +25,48 @@ impl fmt::Display for Llvm {
 
 impl Llvm {
     fn around(context: &Context, clang: &Path) -> Result<Self, String> {
-        let shown = clang.display();
-        let version = version_of(context, clang, "clang version ").ok_or(format!("{shown} is not clang"))?;
-        let major = version[0];
+        let (shown, version) = (clang.display(), process::version_of(context, clang, "clang version "));
+        let version = version.ok_or(format!("{shown} is not clang"))?;
+        let (major, real) = (version[0], clang.canonicalize().unwrap_or(clang.to_owned()));
         if major < OLDEST {
             return Err(format!("{shown} is clang {major}, which is too old: {OLDEST} or later is needed"));
         }
-        let real = fs::canonicalize(clang).unwrap_or(clang.to_owned());
-        let tool = |name: &str| {
+        let fits =
+            |it: &PathBuf| process::version_of(context, it, "LLVM version ").is_some_and(|v| v[0] == major);
+        let [opt, disassembler, assembler] = ["opt", "llvm-dis", "llvm-as"].map(|name| {
             let names = [format!("{name}-{major}"), name.to_owned()];
             let nearby = [&real, clang].map(|clang| names.clone().map(|name| clang.with_file_name(name)));
             let on_path = names.iter().filter_map(|name| search::which(context, name));
-            let matches =
-                |tool: &PathBuf| version_of(context, tool, "LLVM version ").is_some_and(|v| v[0] == major);
-            let found = nearby.into_iter().flatten().chain(on_path).find(matches);
+            let found = nearby.into_iter().flatten().chain(on_path).find(fits);
             found.ok_or(format!("{shown} has no {name} of LLVM {major} to go with it"))
-        };
+        });
         Ok(Self {
-            opt: tool("opt")?,
-            disassembler: tool("llvm-dis")?,
-            assembler: tool("llvm-as")?,
-            clang: clang.to_owned(),
+            opt: opt?,
+            disassembler: disassembler?,
+            assembler: assembler?,
+            clang: clang.into(),
             version,
         })
     }
 
     pub fn find(context: &Context) -> Result<Self> {
-        let candidates: Vec<_> = match search::if_named(context, &context.settings.tools.clang)? {
-            Some(clang) => vec![clang],
-            None => {
-                // Oldest first: a consumer cannot count on reading bitcode from a newer LLVM.
-                let versioned = search::versioned(context, "clang").into_iter().rev();
-                let managed = search::managed(context).programs(toolchains::CLANG);
-                search::which(context, "clang").into_iter().chain(versioned).chain(managed).collect()
-            }
+        let usual = || {
+            // Oldest first: a consumer cannot count on reading bitcode from a newer LLVM.
+            let versioned = search::versioned(context, "clang").into_iter().rev();
+            let managed = search::managed(context).programs(toolchains::CLANG);
+            search::which(context, "clang").into_iter().chain(versioned).chain(managed).collect()
         };
         let mut rejected = Vec::new();
-        for clang in candidates {
-            match Self::around(context, &clang) {
-                Ok(llvm) => {
-                    context.events.emit(Event::PathRead(&clang));
-                    context.events.note(format!("clang: {llvm}"));
-                    return Ok(llvm);
-                }
-                Err(why) => rejected.push(why),
+        for clang in
+            search::if_named(context, &context.settings.tools.clang)?.map_or_else(usual, |it| vec![it])
+        {
+            if let Ok(llvm) = Self::around(context, &clang).map_err(|why| rejected.push(why)) {
+                context.watch(&clang);
+                context.note(format!("clang: {llvm}"));
+                return Ok(llvm);
             }
         }
         let why = if rejected.is_empty() { "none is on PATH".into() } else { rejected.join("\n  ") };
-        Err(Error::new(format!("the bitcode needs clang: {why}"), INSTALL))
+        bail!("the bitcode needs clang: {why}"; fix: "{INSTALL}")
     }
 }

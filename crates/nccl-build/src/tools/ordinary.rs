@@ -1,9 +1,7 @@
 //! Any toolkit, laid out through links as NVIDIA's installer lays one out. Makefiles, CMake, clang and nvcc's
 //! own link step count on that layout, and pip, conda, Debian and Nix each have another.
 
-use std::path::{Path, PathBuf};
-
-use crate::{error::Result, files, hash, settings::Context, store::cache::private_temporary_dir};
+use crate::{context::Context, files, hash, prelude::*, store::cache::private_temporary_dir};
 
 /// Marks a layout whose nvcc has no headers of its own to go back to.
 pub(super) const IN_PIECES: &str = "in-pieces";
@@ -28,74 +26,64 @@ const PROGRAMS: &str = "nvcc __nvcc nvlink nvdisasm nvprune ptxas fatbinary bin2
 
 /// Where a toolkit's parts lie. Of two files with one name, the earlier counts.
 #[derive(Debug)]
-pub(crate) struct Parts<'a> {
-    pub root: &'a Path,
-    pub includes: Vec<&'a Path>,
-    pub libs: Vec<&'a Path>,
-}
-
-fn link(path: &Path, target: &Path) -> Result<()> {
-    if path.read_link().is_ok_and(|old| old == target) { Ok(()) } else { files::link(path, target) }
+pub(crate) struct Parts {
+    pub root: PathBuf,
+    pub includes: Vec<PathBuf>,
+    pub libs: Vec<PathBuf>,
 }
 
 /// What the folders hold, by name, if the name starts with one of `starts`.
-fn named(folders: &[&Path], starts: &str) -> std::collections::BTreeMap<String, PathBuf> {
-    let all = folders.iter().rev().flat_map(|folder| files::children(folder));
-    let all = all.map(|path| (files::name_of(&path), path));
+fn named(folders: &[PathBuf], starts: &str) -> BTreeMap<String, PathBuf> {
+    let all = folders.iter().rev().flat_map(|it| files::children(it)).map(|it| (files::name_of(&it), it));
     all.filter(|(name, _)| starts.split(' ').any(|start| name.starts_with(start))).collect()
 }
 
-impl Parts<'_> {
-    fn libraries(&self, starts: &str) -> impl Iterator<Item = (String, PathBuf)> {
-        let mut found = named(&self.libs, starts);
-        // pip leaves out the name that the linker looks for.
-        for (name, path) in found.clone() {
-            name.split_once(".so.")
-                .inspect(|(stem, _)| _ = found.entry(format!("{stem}.so")).or_insert(path));
-        }
-        found.into_iter()
+fn libraries(folders: &[PathBuf], starts: &str) -> BTreeMap<String, PathBuf> {
+    let mut found = named(folders, starts);
+    // pip leaves out the name that the linker looks for.
+    for (name, path) in found.clone() {
+        name.split_once(".so.").inspect(|(stem, _)| _ = found.entry(format!("{stem}.so")).or_insert(path));
     }
+    found
+}
 
+impl Parts {
     pub fn lay_out_in(&self, folder: &Path) -> Result<()> {
         let first_of = |names: [&str; 2], file: &str| {
             let [usual, other] = names.map(|name| self.root.join(name));
             if usual.join(file).exists() || !other.join(file).exists() { usual } else { other }
         };
-        let mut links: Vec<(String, PathBuf)> = vec![
+        let mut links: BTreeMap<String, PathBuf> = BTreeMap::from([
             ("lib".into(), "lib64".into()),
             ("nvvm/bin".into(), first_of(["nvvm/bin", "bin"], "cicc")),
             ("nvvm/libdevice".into(), first_of(["nvvm/libdevice", "libdevice"], "")),
-        ];
-        let mut add = |below: &str, found: &mut dyn Iterator<Item = (String, PathBuf)>| {
-            links.extend(found.map(|(name, path)| (format!("{below}{name}"), path)));
+        ]);
+        let mut add = |below: &str, found: BTreeMap<String, PathBuf>| {
+            links.extend(found.into_iter().map(|(name, path)| (format!("{below}{name}"), path)));
         };
-        let programs = named(&[&self.root.join("bin")], PROGRAMS);
-        add("bin/", &mut programs.into_iter().filter(|(name, _)| name != "nvcc.profile"));
-        add("lib64/", &mut self.libraries("libcu libnv libnpp stubs"));
-        let nvvm = self.root.join("nvvm/lib64");
-        let with_nvvm =
-            Parts { libs: [&[&*nvvm], &self.libs[..]].concat(), includes: Vec::new(), root: self.root };
-        add("nvvm/lib64/", &mut with_nvvm.libraries("libnvvm"));
-        add("runtime/", &mut self.libraries("libcudart.so."));
-        match self.includes[..] {
-            [only] => links.push(("include".into(), only.to_owned())),
-            _ => add("include/", &mut named(&self.includes, "").into_iter()),
+        add("bin/", named(&[self.root.join("bin")], PROGRAMS));
+        add("lib64/", libraries(&self.libs, "libcu libnv libnpp stubs"));
+        add("nvvm/lib64/", libraries(&[&[self.root.join("nvvm/lib64")], &self.libs[..]].concat(), "libnvvm"));
+        add("runtime/", libraries(&self.libs, "libcudart.so."));
+        match &self.includes[..] {
+            [only] => _ = links.insert("include".into(), only.clone()),
+            several => add("include/", named(several, "")),
         }
-        links.iter().try_for_each(|(name, target)| link(&folder.join(name), target))?;
+        links.retain(|name, to| {
+            name != "bin/nvcc.profile" && folder.join(name).read_link().ok().as_ref() != Some(to)
+        });
+        links.iter().try_for_each(|(name, target)| files::link(&folder.join(name), target))?;
         let cccl = if folder.join("include/cccl").is_dir() { CCCL } else { "" };
-        files::write_if_changed(&folder.join("bin/nvcc.profile"), [PROFILE, cccl].concat().as_bytes())
+        files::write_if_changed(&folder.join("bin/nvcc.profile"), [PROFILE, cccl].concat())
     }
 
     /// A layout that lasts, in the user's cache folder if that can be had.
     pub fn lay_out(&self, context: &Context) -> Result<PathBuf> {
         let name = format!("toolkits/{:.12}", hash::of_debug(self));
-        let cache = context.settings.user_cache_dir.as_ref().filter(|folder| files::is_plain(folder));
-        match cache.map(|folder| folder.join(&name)).filter(|folder| self.lay_out_in(folder).is_ok()) {
-            Some(folder) => Ok(folder),
-            None => {
-                let folder = private_temporary_dir(context)?.join(name);
-                self.lay_out_in(&folder).map(|()| folder)
-            }
-        }
+        let below = |top: &Path| self.lay_out_in(&top.join(&name)).map(|()| top.join(&name));
+        let cache = context.settings.user_cache_dir.as_deref().filter(|folder| files::is_plain(folder));
+        cache
+            .and_then(|folder| below(folder).ok())
+            .map_or_else(|| below(&private_temporary_dir(context)?), Ok)
     }
 }

@@ -1,10 +1,8 @@
 //! Starts tools in an environment where nothing outside the plan changes their output.
 
-use std::path::Path;
 use std::process::{Command, Stdio};
 
-use crate::error::{Error, IoResultExt, Result};
-use crate::settings::Context;
+use crate::{context::Context, model::version, prelude::*};
 
 pub(crate) fn command(context: &Context, program: &Path) -> Command {
     let mut command = Command::new(program);
@@ -16,19 +14,20 @@ pub(crate) fn command(context: &Context, program: &Path) -> Command {
 /// Whether the command succeeded, and all that it printed.
 pub(crate) fn capture(command: &mut Command) -> Result<(bool, String)> {
     let output = command.output().cannot("run", Path::new(command.get_program()))?;
-    let text = [output.stdout, output.stderr].concat();
-    Ok((output.status.success(), String::from_utf8_lossy(&text).into_owned()))
+    Ok((output.status.success(), [output.stdout, output.stderr].concat().to_text()))
 }
 
 /// What the command printed, or an error with its first complaint.
 pub(crate) fn output(command: &mut Command, fix: &str) -> Result<String> {
-    match capture(command)? {
-        (true, text) => Ok(text),
-        (false, text) => {
-            let program = command.get_program().display();
-            Err(Error::new(format!("{program} failed: {}", first_complaint(&text)), fix))
-        }
-    }
+    let (succeeded, text) = capture(command)?;
+    bail_if!(!succeeded, "{} failed: {}", command.get_program().display(), first_complaint(&text);
+        fix: "{fix}");
+    Ok(text)
+}
+
+/// The number after `marker` in what it prints for `--version`.
+pub(super) fn version_of(context: &Context, program: &Path, marker: &str) -> Option<Vec<u32>> {
+    version::after(&output(command(context, program).arg("--version"), "").ok()?, marker)
 }
 
 pub(crate) fn first_complaint(text: &str) -> &str {

@@ -1,10 +1,6 @@
 //! Looks for programs on the search path and among the managed toolchains.
 
-use std::path::PathBuf;
-
-use crate::error::{Error, Result};
-use crate::settings::{Context, Named};
-use crate::{files, platform, store::Toolchains};
+use crate::{context::Context, files, platform, prelude::*, settings::Named, store::Toolchains};
 
 pub(crate) fn which(context: &Context, name: impl AsRef<std::path::Path>) -> Option<PathBuf> {
     let mut paths = context.settings.tools.search_path.iter().map(|dir| dir.join(&name));
@@ -13,15 +9,12 @@ pub(crate) fn which(context: &Context, name: impl AsRef<std::path::Path>) -> Opt
 
 /// The program that a setting names, by path or by name. A wrong one is an error.
 pub(crate) fn named(context: &Context, Named { variable, value }: &Named) -> Result<PathBuf> {
-    let found = if value.is_absolute() {
-        platform::is_program(value).then(|| value.clone())
-    } else {
-        which(context, value)
-    };
-    found.ok_or_else(|| {
-        let cause = format!("{variable} is `{}`, but there is no such program", value.display());
-        Error::new(cause, format!("install it, correct {variable}, or unset it"))
-    })
+    let found =
+        if value.is_absolute() { Some(value.clone()) } else { which(context, value) }.unwrap_or_default();
+    bail_if!(!platform::is_program(&found),
+        "{variable} is `{}`, but there is no such program", value.display();
+        fix: "install it, correct {variable}, or unset it");
+    Ok(found)
 }
 
 pub(crate) fn if_named(context: &Context, program: &Option<Named>) -> Result<Option<PathBuf>> {
@@ -30,10 +23,9 @@ pub(crate) fn if_named(context: &Context, program: &Option<Named>) -> Result<Opt
 
 /// Programs on the search path called `stem-N`, highest N first.
 pub(super) fn versioned(context: &Context, stem: &str) -> Vec<PathBuf> {
-    let number =
-        |path: &PathBuf| files::name_of(path).strip_prefix(stem)?.strip_prefix('-')?.parse::<u32>().ok();
-    let mut found: Vec<_> =
-        context.settings.tools.search_path.iter().flat_map(|dir| files::children(dir)).collect();
+    let number = |path: &Path| files::name_of(path).strip_prefix(&format!("{stem}-"))?.parse::<u32>().ok();
+    let mut found =
+        Vec::from_iter(context.settings.tools.search_path.iter().flat_map(|it| files::children(it)));
     found.retain(|path| number(path).is_some() && platform::is_program(path));
     found.sort_by_key(|path| std::cmp::Reverse(number(path)));
     found

@@ -1,11 +1,8 @@
 //! Turns a command of the build files into a step, and gives it its role.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-
 use crate::compile::graph::{Kind, Role, Step, Tool, Word, relative, texts};
 use crate::platform::{linker, names};
-use crate::{files, model::archs::is_fp8_multimem, model::endings::is_source};
+use crate::{files, model::archs::is_fp8_multimem, model::endings::is_source, prelude::*};
 
 /// A command as the build files gave it.
 pub(crate) struct Call {
@@ -20,8 +17,9 @@ impl Call {
         self.arguments.windows(2).find(|pair| pair[0] == option).map(|pair| &*pair[1])
     }
 
-    pub fn has(&self, flags: &[&str]) -> bool {
-        self.arguments.iter().any(|argument| flags.contains(&argument.as_str()))
+    /// Any of these, which have spaces between.
+    pub fn has(&self, flags: &str) -> bool {
+        self.arguments.iter().any(|argument| argument.is_among(flags))
     }
 
     pub fn sources(&self) -> impl Iterator<Item = &String> {
@@ -38,19 +36,15 @@ impl Call {
 
     fn kind(&self) -> Kind {
         let (sources, is_nvcc) = (self.sources().count(), self.tool == Tool::Nvcc);
-        if self.has(&["-M", "-MM"]) {
-            let is_plain = sources == 1 && !self.has(&["-o", "-MG", "-MF", "-MT", "-MQ"]);
-            return if is_plain { Kind::Scan } else { Kind::Other };
-        }
         // What stands in a file of arguments cannot be seen.
-        let is_hidden =
-            self.arguments.iter().any(|word| word.starts_with('@')) || self.has(&["--options-file"]);
+        let is_hidden = self.arguments.iter().any(|word| word.starts_with('@')) || self.has("--options-file");
         match sources {
-            _ if is_hidden || self.output().is_none() || self.has(&["-E", "-S", "-"]) => Kind::Other,
+            1 if self.has("-M -MM") && !self.has("-o -MG -MF -MT -MQ") => Kind::Scan,
+            _ if is_hidden || self.output().is_none() || self.has("-M -MM -E -S -") => Kind::Other,
             _ if matches!(self.tool, Tool::Other(_)) => Kind::Archive,
-            1 if self.has(&["-c", "-dc", "-dw", "-cubin"]) => Kind::Compile,
-            0 if is_nvcc && self.has(&["-dlink"]) => Kind::DeviceLink,
-            _ if is_nvcc || self.has(&["-c", "-x"]) => Kind::Other,
+            1 if self.has("-c -dc -dw -cubin") => Kind::Compile,
+            0 if is_nvcc && self.has("-dlink") => Kind::DeviceLink,
+            _ if is_nvcc || self.has("-c -x") => Kind::Other,
             _ => Kind::Link,
         }
     }
@@ -60,13 +54,9 @@ impl Call {
         let in_tree =
             |path: &Path| Some(files::normalise(path).strip_prefix(root).ok()?.to_str()?.to_owned());
         let (folder, output) =
-            (in_tree(&self.folder), self.output().and_then(|path| in_tree(&self.folder.join(path))));
-        let kind = match self.kind() {
-            Kind::Scan => Kind::Scan,
-            kind if folder.is_some() && output.is_some() => kind,
-            _ => Kind::Other,
-        };
-        let is_understood = kind < Kind::Scan;
+            (in_tree(&self.folder), self.output().and_then(|it| in_tree(&self.folder.join(it))));
+        let is_placed = folder.is_some() && output.is_some();
+        let kind = Some(self.kind()).filter(|kind| is_placed || *kind == Kind::Scan).unwrap_or(Kind::Other);
         let text = |word: &str| match (word.split_once(&format!("{}/", root.display())), &folder) {
             (Some((start, path)), Some(folder)) if !path.contains([',', ':', ' ']) => {
                 Word::Text(start.to_owned() + &relative(path, folder))
@@ -76,45 +66,42 @@ impl Call {
         let (mut words, mut arguments) = (Vec::new(), self.arguments.iter().map(String::as_str));
         while let Some(word) = arguments.next() {
             let path = self.folder.join(word);
-            let is_file = is_source(word) || [".o", ".a"].iter().any(|end| word.ends_with(end));
+            let is_file = (is_source(word) || word.ends_with_any(&[".o", ".a"])) && !word.starts_with('-');
             match word {
                 // Compiler caches know only the long forms.
                 "-dc" => words.extend(texts(["-c", "-rdc=true"])),
                 "-dw" => words.extend(texts(["-c", "-rdc=false"])),
-                _ if !is_understood => words.push(text(word)),
+                _ if kind >= Kind::Scan => words.push(text(word)),
                 "-MD" | "-MMD" | "-MP" => {}
                 "-MF" | "-MT" | "-MQ" => _ = arguments.next(),
                 _ if Some(word) == self.output() => words.push(Word::Output),
-                _ if is_file && !word.starts_with('-') => {
-                    words.push(Word::Input(in_tree(&path).unwrap_or(path.display().to_string())));
-                }
+                _ if is_file => words.push(Word::Input(in_tree(&path).unwrap_or(path.to_text()))),
                 _ => words.push(text(word)),
             }
         }
-        let folder = folder.unwrap_or(self.folder.display().to_string());
-        let output = output.unwrap_or_default();
+        let (folder, output) = (folder.unwrap_or(self.folder.to_text()), output.unwrap_or_default());
         let role = match kind {
             _ if [Tool::Nvcc, Tool::Clang].contains(&self.tool) => Role::Device,
             Kind::Link if self.arguments.iter().any(|flag| linker::is_nccls_soname(flag)) => Role::Library,
             Kind::Archive if output.strip_prefix("build/") == Some(names::STATIC) => Role::Library,
             _ => Role::Host,
         };
-        let step = Step::new(role, kind, self.tool.clone(), &folder, words, output);
-        Step { variables: self.variables.clone(), ..step }
+        Step {
+            variables: self.variables.clone(),
+            ..Step::new(role, kind, self.tool.clone(), &folder, words, output)
+        }
     }
 }
 
 /// The FP8 multimem kernels are empty in plain sm_100 code and in older PTX, and NCCL would still run them.
-pub(super) fn with_fp8_multimem_bodies(mut step: Step, gencode: &[String]) -> Step {
+pub(super) fn with_fp8_multimem_bodies(step: Step, gencode: &[String]) -> Step {
     let has_bodies =
-        |value: &&str| value.contains("compute_10") && (value.contains("a,") || value.contains("f,"));
-    let is_multimem = step.source().is_some_and(|source| is_fp8_multimem(&files::name_of(Path::new(source))));
-    if is_multimem && !gencode.is_empty() && !step.gencode().iter().any(has_bodies) {
-        let others =
-            step.gencode().into_iter().filter(|value| !value.contains("code=sm_10")).map(str::to_owned);
-        step.set_gencode(&others.chain(gencode.iter().cloned()).collect::<Vec<_>>());
+        step.gencode().iter().any(|it| it.contains("compute_10") && it.contains_any(&["a,", "f,"]));
+    if has_bodies || gencode.is_empty() || !is_fp8_multimem(step.source_path().after_last('/')) {
+        return step;
     }
-    step
+    let others = step.gencode().into_iter().filter(|value| !value.contains("code=sm_10"));
+    step.clone().with_gencode(&Vec::from_iter(others.chain(gencode.iter().map(String::as_str))))
 }
 
 #[cfg(test)]

@@ -1,32 +1,14 @@
 //! What the build files have said, and the files that they wrote meanwhile.
 
-use std::path::{Path, PathBuf};
-use std::{collections::BTreeMap, fs};
+use std::fs;
 
 use serde::{Deserialize, Serialize};
 
 use crate::compile::graph::{Graph, Step};
-use crate::error::{Error, Result};
-use crate::{files, hash, source::Tree, store::inputs};
+use crate::{files, hash, prelude::*, source::Tree, store::inputs};
 
 /// The steps, and the build files that gave them.
 pub(crate) type Listed = (Vec<Step>, Vec<PathBuf>);
-
-pub(crate) enum Undescribed {
-    /// The build files do what no list of steps can say. It says what.
-    Unfit(String),
-    /// The Makefile failed while it was recorded, which may be for lack of real outputs.
-    Failed(Error),
-    /// They fail.
-    Broken(Error),
-    Other(Error),
-}
-
-impl From<Error> for Undescribed {
-    fn from(error: Error) -> Self {
-        Self::Other(error)
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum Made {
@@ -49,9 +31,7 @@ pub(crate) struct Description {
 
 impl Description {
     pub(super) fn is_current(&self, source: &Tree) -> bool {
-        self.opened
-            .iter()
-            .all(|(name, digest)| source.0.get(name).is_some_and(|bytes| hash::sha256(bytes) == *digest))
+        self.opened.iter().all(|(name, digest)| source.0.get(name).map(hash::sha256).as_ref() == Some(digest))
             && self.outside.iter().all(|(digest, path)| inputs::digest(path) == *digest)
     }
 
@@ -59,16 +39,14 @@ impl Description {
     pub(super) fn read_made(&mut self, root: &Path, folder: &str, source: &Tree) -> Result<()> {
         for path in files::children(&root.join(folder)) {
             let name = format!("{folder}/{}", files::name_of(&path));
+            let given = name.strip_prefix("source/").and_then(|name| source.0.get(name));
             let made = match fs::read_link(&path) {
                 Ok(target) => Made::Link(target),
                 Err(_) if path.is_dir() => self.read_made(root, &name, source).map(|()| Made::Folder)?,
-                Err(_) => match (
-                    files::read(&path)?,
-                    name.strip_prefix("source/").and_then(|name| source.0.get(name)),
-                ) {
-                    (bytes, Some(given)) if *bytes == **given => continue,
-                    (bytes, _) => {
-                        String::from_utf8(bytes).map_or_else(|data| Made::Data(data.into_bytes()), Made::Text)
+                Err(_) => match files::read(&path)? {
+                    bytes if given.is_some_and(|given| *bytes == **given) => continue,
+                    bytes => {
+                        String::from_utf8(bytes).map_or_else(|it| Made::Data(it.into_bytes()), Made::Text)
                     }
                 },
             };
@@ -82,7 +60,7 @@ impl Description {
         // Python's own files hold the times of its sources.
         self.made.retain(|name, _| !name.contains("__pycache__"));
         let text = serde_json::to_string(&(self.steps, self.made)).ok()?;
-        Some(hash::sha256(text.replace(root.to_str()?, "").as_bytes()))
+        Some(hash::sha256(text.replace(root.to_str()?, "")))
     }
 
     /// The symbolic links that the build files made.
@@ -96,10 +74,8 @@ impl Description {
             Made::Data(bytes) => Some((name.clone(), bytes[..].into())),
             Made::Link(_) | Made::Folder => None,
         });
-        Graph {
-            steps: self.steps.clone(),
-            files: Tree(source.below("source").0.into_iter().chain(made).collect()),
-        }
+        let files = Tree(source.below("source").0.into_iter().chain(made).collect());
+        Graph { steps: self.steps.clone(), files }
     }
 
     /// Makes the work tree hold the files of a graph that was made from this.

@@ -8,14 +8,13 @@ mod cmake;
 mod description;
 pub(crate) mod make;
 
-use std::{fs, path::Path};
+use std::fs;
 
-pub(crate) use description::{Description, Undescribed};
+pub(crate) use description::Description;
 
-use super::{run::processes::words_of, workspace::Workspace};
+use super::{run::processes::words_of, setback::Outcome, workspace::Workspace};
 use crate::model::{BuildSystem, Kernels};
-use crate::platform::{self, Watcher};
-use crate::{error::Result, files, hash, source::Tree};
+use crate::{files, hash, platform, platform::Watcher, prelude::*, source::Tree};
 
 const DESCRIPTIONS_KEPT: usize = 8;
 
@@ -31,35 +30,33 @@ fn keep(path: &Path, description: &Description) -> Result<()> {
     others.sort_by_key(|other| std::cmp::Reverse(platform::last_change(other)));
     others.iter().skip(DESCRIPTIONS_KEPT - 1).try_for_each(|old| files::remove(old))?;
     let Ok(json) = serde_json::to_string(description) else { return Ok(()) };
-    files::write_atomically(path, (hash::sha256(json.as_bytes()) + &json).as_bytes(), false)
+    files::write(path, hash::sha256(&json) + &json)
 }
 
-/// With no `commands_sha256`, no kept answer can be trusted.
+/// With no `known` hash of the commands, no kept answer can be trusted.
 pub(crate) fn describe(
     workspace: &Workspace<'_>,
     source: &Tree,
-    commands_sha256: Option<&str>,
-) -> Result<Description, Undescribed> {
-    let Workspace { recipe, tree, .. } = workspace;
-    let is_cmake = recipe.build_system == BuildSystem::CMake;
+    known: Option<&str>,
+) -> Outcome<Description> {
+    let (Workspace { recipe, tree, .. }, is_make) =
+        (workspace, workspace.recipe.build_system == BuildSystem::Make);
     let command =
-        if is_cmake { cmake::command(workspace)? } else { make::filtered(workspace, &Kernels::all())? };
+        if is_make { make::filtered(workspace, &Kernels::all()) } else { cmake::command(workspace) }?;
     let flags = (&recipe.gencode, &recipe.fp8_multimem_gencode, &recipe.options);
-    let given = (words_of(&command), recipe.tools(), flags, source.0.keys(), commands_sha256);
-    let path = commands_sha256.map(|_| tree.root.join("described").join(hash::of_debug(given)));
+    let given = (words_of(&command), recipe.tools(), flags, source.0.keys(), known);
+    let path = known.map(|_| tree.root.join("described").join(hash::of_debug(given)));
     if let Some(kept) = path.as_deref().and_then(read_kept).filter(|kept| kept.is_current(source)) {
         return Ok(kept);
     }
 
     tree.start_over(source)?;
     let on_disk = |name: &String| tree.source_dir().join(name);
-    let watcher =
-        Watcher::new(source.0.keys().filter_map(|name| Some(on_disk(name).parent()?.into())).collect());
+    let watcher = Watcher::new(source.0.keys().filter_map(|it| Some(on_disk(it).parent()?.into())).collect());
     let (steps, build_files) =
-        if is_cmake { cmake::steps(workspace, source, command)? } else { make::record(workspace, command)? };
+        if is_make { make::record(workspace, command)? } else { cmake::steps(workspace, source, command)? };
     let opened = watcher.ok().and_then(Watcher::opened);
-    let opened =
-        source.0.iter().filter(|(name, _)| opened.as_ref().is_none_or(|all| all.contains(&on_disk(name))));
+    let opened = source.0.iter().filter(|(name, _)| opened.iter().all(|all| all.contains(&on_disk(name))));
     let with_bodies = |step| call::with_fp8_multimem_bodies(step, &recipe.fp8_multimem_gencode);
     let mut description = Description {
         steps: steps.into_iter().map(with_bodies).collect(),

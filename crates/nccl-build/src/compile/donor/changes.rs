@@ -3,11 +3,9 @@
 //! It follows every `#include` under any condition, to every file that it could name. So it may see a change
 //! that the preprocessor would skip, and misses none.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use crate::compile::graph::{Graph, Step, from_root};
 use crate::source::{includes, tokens};
-use crate::{files, model::endings::is_source};
+use crate::{files, model::endings::is_source, prelude::*};
 
 const SUFFIX: &str = "NCCL_SUFFIX";
 /// A space next to one of these parts no tokens.
@@ -15,27 +13,22 @@ const APART: &str = "(){}[],;";
 
 /// A file's tokens, each with what parts it from the one before, as far as that can change its meaning.
 fn code(bytes: &[u8]) -> Vec<(String, &[u8])> {
+    // A comment that ends in a backslash takes the next line with it.
+    let goes_on = |line: &str| line.contains("//") && line.trim_end().ends_with_any(&["\\", "??/"]);
     let (all, mut code, mut in_directive) = (tokens::of(bytes), Vec::new(), false);
     for (place, token) in all.iter().enumerate() {
         let before = place.checked_sub(1).map(|place| all[place]);
         let gap = String::from_utf8_lossy(&bytes[before.map_or(0, |token| token.end)..token.start]);
         let ends_directive = token.starts_line && in_directive;
         in_directive = if token.starts_line { token.text == "#" } else { in_directive };
-        // A comment that ends in a backslash takes the next line with it.
-        let goes_on = |line: &str| {
-            line.contains("//") && ["\\", "??/"].iter().any(|end| line.trim_end().ends_with(end))
+        let may_join =
+            before.is_some_and(|it| in_directive || !APART.contains(it.text) && !APART.contains(token.text));
+        let parting = match may_join {
+            _ if gap.lines().any(goes_on) => &gap,
+            _ if ends_directive || token.starts_line && in_directive => "\n",
+            true if !gap.replace("\\\n", "").is_empty() => " ",
+            _ => "",
         };
-        let parting =
-            match before {
-                _ if gap.lines().any(goes_on) => &gap,
-                _ if ends_directive || token.starts_line && in_directive => "\n",
-                Some(before)
-                    if in_directive || !APART.contains(before.text) && !APART.contains(token.text) =>
-                {
-                    if gap.replace("\\\n", "").is_empty() { "" } else { " " }
-                }
-                _ => "",
-            };
         code.push((parting.to_owned(), &bytes[token.start..token.end]));
     }
     code
@@ -44,11 +37,7 @@ fn code(bytes: &[u8]) -> Vec<(String, &[u8])> {
 /// A fork may give its version any suffix. That is no change to code which never uses it.
 fn without_suffix(bytes: &[u8]) -> Vec<u8> {
     let is_definition = |line: &[u8]| line.starts_with(b"#define NCCL_SUFFIX \"") && line.ends_with(b"\"\n");
-    bytes
-        .split_inclusive(|byte| *byte == b'\n')
-        .filter(|line| !is_definition(line))
-        .collect::<Vec<_>>()
-        .concat()
+    Vec::from_iter(bytes.split_inclusive(|byte| *byte == b'\n').filter(|line| !is_definition(line))).concat()
 }
 
 pub(super) struct Changes<'a> {
@@ -62,7 +51,7 @@ pub(super) fn shown(path: &str) -> String {
     match path.strip_prefix("source/") {
         Some(name) => name.into(),
         // The build files copy some headers, and generate others.
-        None => format!("the build's {}", path.rsplit('/').next().unwrap_or_default()),
+        None => format!("the build's {}", path.after_last('/')),
     }
 }
 
@@ -76,24 +65,17 @@ impl<'a> Changes<'a> {
         if self.seen.contains_key(path) {
             return Ok(true);
         }
-        let both = [self.ours, self.base].map(|graph| graph.files.0.get(path));
+        let is_same = |ours, base| ours == base || code(&without_suffix(ours)) == code(&without_suffix(base));
+        let both = [self.ours, self.base].map(|graph| graph.files.0.get(path).map(|bytes| &**bytes));
         let change = match both {
             [None, None] => return Ok(false),
-            [Some(ours), Some(base)]
-                if ours == base || code(&without_suffix(ours)) == code(&without_suffix(base)) =>
-            {
-                None
-            }
-            [Some(_), Some(_)] => Some("has changed"),
+            [Some(ours), Some(base)] => (!is_same(ours, base)).then_some("has changed"),
             [Some(_), None] => Some("is new"),
             [None, Some(_)] => Some("is gone"),
         };
         let texts = || both.iter().flatten().take(1 + usize::from(change.is_some()));
-        let has_suffix = |text: &[u8]| {
-            files::contains(text, SUFFIX)
-                && tokens::of(&without_suffix(text)).iter().any(|token| token.text == SUFFIX)
-        };
-        if texts().any(|text| has_suffix(text)) {
+        let uses_suffix = |text: &[u8]| tokens::of(&without_suffix(text)).iter().any(|it| it.text == SUFFIX);
+        if texts().any(|text| files::contains(text, SUFFIX) && uses_suffix(text)) {
             return Err(format!("{} uses {SUFFIX}, which may differ", shown(path)));
         }
         let names = texts().flat_map(|text| includes::named_in(text)).collect();
@@ -102,38 +84,26 @@ impl<'a> Changes<'a> {
     }
 
     /// The first change to one of these files, whatever they include.
-    pub fn first_change<'p>(
-        &mut self,
-        paths: impl IntoIterator<Item = &'p String>,
-    ) -> Result<Option<String>, String> {
-        for path in paths {
-            if self.look_at(path)?
-                && let (_, Some(change)) = &self.seen[path]
-            {
-                return Ok(Some(change.clone()));
-            }
-        }
-        Ok(None)
+    pub fn first_change(&mut self, paths: &BTreeSet<String>) -> Result<Option<String>, String> {
+        paths.iter().try_for_each(|path| self.look_at(path).map(drop))?;
+        Ok(paths.iter().find_map(|path| self.seen.get(path)?.1.clone()))
     }
 
     pub fn same_flags(ours: &Step, base: &Step) -> Result<(), String> {
-        let [our_flags, its_flags] = [ours, base].map(|step| step.flags().collect::<Vec<_>>());
-        let added = our_flags
-            .iter()
-            .find(|flag| !its_flags.contains(flag))
-            .map(|flag| format!("the flag {flag} is new"));
-        let gone = its_flags
-            .iter()
-            .find(|flag| !our_flags.contains(flag))
-            .map(|flag| format!("the flag {flag} is gone"));
-        let is_same = (&ours.tool, &ours.folder, &ours.variables, &our_flags)
-            == (&base.tool, &base.folder, &base.variables, &its_flags);
-        if is_same { Ok(()) } else { Err(added.or(gone).unwrap_or("its command has changed".into())) }
+        let only_in = |one: &Step, other: &Step, what| {
+            one.flags()
+                .find(|it| other.flags().all(|flag| flag != *it))
+                .map(|it| format!("the flag {it} is {what}"))
+        };
+        let is_same = ours.flags().eq(base.flags())
+            && (&ours.tool, &ours.folder, &ours.variables) == (&base.tool, &base.folder, &base.variables);
+        let why = || only_in(ours, base, "new").or(only_in(base, ours, "gone"));
+        if is_same { Ok(()) } else { Err(why().unwrap_or("its command has changed".into())) }
     }
 
     /// The files that the compiles of `sources` may read, or a difference that no compiler can rule out.
     pub fn read_by(&mut self, sources: &[&str]) -> Result<BTreeSet<String>, String> {
-        let (mut waiting, mut folders) = (Vec::new(), BTreeSet::new());
+        let (mut waiting, mut folders, mut read) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
         for source in sources {
             let steps = self.ours.compiling(source).zip(self.base.compiling(source));
             let (step, base) = steps.ok_or(format!("only one of the two compiles {}", shown(source)))?;
@@ -141,37 +111,30 @@ impl<'a> Changes<'a> {
             // Such as the file of an `-include`.
             let named = step
                 .flags()
-                .flat_map(|flag| flag.split([',', '=', ' ']))
-                .map(|part| part.trim_start_matches("-include"));
+                .flat_map(|it| it.split([',', '=', ' ']))
+                .map(|it| it.trim_start_matches("-include"));
             let searched = step.include_folders().into_iter().chain(["."]);
             folders.extend(searched.filter_map(|folder| from_root(folder, &step.folder)));
             let places = named.flat_map(|name| folders.iter().filter_map(|folder| from_root(name, folder)));
             waiting.extend(places.chain([source.to_string()]));
         }
-        let mut read = BTreeSet::new();
+        let any_header = self.ours.files.0.keys().chain(self.base.files.0.keys()).filter(|it| !is_source(it));
         while let Some(path) = waiting.pop() {
             if read.contains(&path) || !self.look_at(&path)? {
                 continue;
             }
-            let names = &self.seen[&path].0;
-            let nearby = path.rsplit_once('/').unwrap_or_default().0;
-            for name in names {
-                let places = folders.iter().map(String::as_str).chain([nearby]);
+            let places =
+                folders.iter().map(String::as_str).chain([path.rsplit_once('/').unwrap_or_default().0]);
+            for name in &self.seen[&path].0 {
                 match name {
                     Some(name) if name.starts_with('/') => {
                         return Err(format!("{name} is outside the source"));
                     }
-                    Some(name) => waiting.extend(places.filter_map(|folder| from_root(name, folder))),
-                    None => waiting.extend(
-                        [self.ours, self.base]
-                            .iter()
-                            .flat_map(|graph| graph.files.0.keys())
-                            .filter(|name| !is_source(name))
-                            .cloned(),
-                    ),
+                    Some(name) => waiting.extend(places.clone().filter_map(|folder| from_root(name, folder))),
+                    None => waiting.extend(any_header.clone().cloned()),
                 }
             }
-            read.insert(path);
+            read.insert(path.clone());
         }
         Ok(read)
     }

@@ -1,16 +1,15 @@
 //! Compares a build with the donor's, and refuses a donor whose tables are not this source's.
 
-use std::{collections::BTreeSet, fmt::Display, path::Path};
+use std::fmt::Display;
 
-use super::ask;
-use super::build::{Build, code_of};
 use super::changes::{Changes, shown};
 use super::library::{Donor, Module, unfit};
+use super::{ask, ask::Build};
 use crate::compile::graph::{Graph, Role, Step, from_root};
 use crate::compile::passes::device::generated::{Definition, Form, Generated};
 use crate::model::{HOST_ONLY, Harm, Pass, Recipe};
-use crate::source::{Fix, Outcome, Tree, tokens};
-use crate::{compile::passes::device::regroup, error::Result, files, hash, tools::process};
+use crate::source::{Fix, Tree, tokens};
+use crate::{compile::passes::device::regroup, files, prelude::*, tools::process};
 
 pub(super) const GENERIC: &str = "ncclDevKernel_Generic";
 
@@ -38,50 +37,40 @@ pub(crate) fn read_outside(path: impl Display) -> String {
 
 fn lacked_fixes(base: &Tree, its: &Recipe) -> Vec<LackedFix> {
     let lacked = |fix: Fix| {
-        let mut fixed = base.clone();
-        (fix.apply(&mut fixed) == Outcome::Applied).then(|| {
-            let changed = fixed.0.iter().filter(|(name, bytes)| base.0.get(*name) != Some(bytes));
-            let files = changed.map(|(name, _)| files::name_of(Path::new(name))).collect();
-            let is_for_symmetric = fix.fault().is_some_and(|fault| fault.harm == Harm::WrongSymmetricResult);
-            LackedFix { name: fix.name, is_for_symmetric, files }
+        let is_for_symmetric = fix.fault().filter(|it| it.harm != Harm::Failure)?.harm != Harm::WrongResult;
+        let changed =
+            fix.applied_to(base).ok()?.0.into_iter().filter(|(name, it)| base.0.get(name) != Some(it));
+        Some(LackedFix {
+            name: fix.name,
+            is_for_symmetric,
+            files: changed.map(|it| files::name_of(it.0)).collect(),
         })
     };
-    Fix::all()
-        .into_iter()
-        .filter(|fix| fix.mends_wrong_results() && !its.patches.contains(&fix.record()))
-        .filter_map(lacked)
-        .collect()
+    Fix::all().into_iter().filter(|fix| !its.patches.contains(&fix.record())).filter_map(lacked).collect()
 }
 
 /// Without the flags of nvcc that only say how it works, or what it prints.
-fn that_shape_code(flags: &[String]) -> Vec<&str> {
+fn that_shape_code(Recipe { flags, .. }: &Recipe) -> String {
     const IDLE: &str = "v verbose w disable-warnings Wno-deprecated-gpu-targets allow-unsupported-compiler";
-    let (mut flags, mut kept) = (flags.iter().map(String::as_str), Vec::new());
+    let (mut flags, mut kept) = (flags.user_nvcc().map(String::as_str), Vec::new());
     while let Some(flag) = flags.next() {
         let is_idle = match flag.strip_prefix("--threads").or(flag.strip_prefix("-t")) {
             Some("") => flags.next().is_some(),
             Some(rest) => rest.trim_start_matches('=').parse::<u32>().is_ok(),
-            None => IDLE.split(' ').any(|idle| flag.starts_with('-') && flag.trim_start_matches('-') == idle),
+            None => flag.starts_with('-') && flag.trim_start_matches('-').is_among(IDLE),
         };
         kept.extend((!is_idle).then_some(flag));
         // What follows such an option is another tool's.
         kept.extend((flag.starts_with("-X") || flag.ends_with("-options")).then(|| flags.next()).flatten());
     }
-    kept
+    kept.join(" ")
 }
 
 /// What nvcc gets from the user in one of the two builds, and not in the other.
 fn other_input(ours: &Recipe, its: &Recipe, passed: &[String]) -> Option<String> {
-    let flags = |recipe: &Recipe| {
-        let all = [&recipe.flags.user_nvcc_prepend[..], &recipe.flags.user_nvcc_append].concat();
-        that_shape_code(&all).join(" ")
-    };
-    if flags(ours) != flags(its) {
-        return Some(format!(
-            "your flags for nvcc are `{}`, and the donor's were `{}`",
-            flags(ours),
-            flags(its)
-        ));
+    let [our_flags, its_flags] = [ours, its].map(that_shape_code);
+    if our_flags != its_flags {
+        return Some(format!("your flags for nvcc are `{our_flags}`, and the donor's were `{its_flags}`"));
     }
     let counts = |name: &&String| {
         let was_seen = its.environment.contains_key(*name) && *name != "SOURCE_DATE_EPOCH";
@@ -94,36 +83,23 @@ fn other_input(ours: &Recipe, its: &Recipe, passed: &[String]) -> Option<String>
 
 /// The folders that the compiles of device code search for headers, from the root unless they are outside.
 fn searched(graph: &Graph) -> BTreeSet<String> {
-    let of_step = |step: &Step| {
-        Vec::from_iter(
-            step.include_folders()
-                .into_iter()
-                .map(|folder| from_root(folder, &step.folder).unwrap_or(folder.into())),
-        )
-    };
-    graph.steps.iter().filter(|step| step.role == Role::Device).flat_map(of_step).collect()
+    let steps = graph.steps.iter().filter(|step| step.role == Role::Device);
+    let folders = steps.flat_map(|step| step.include_folders().into_iter().map(move |it| (it, &step.folder)));
+    folders.map(|(folder, from)| from_root(folder, from).unwrap_or(folder.into())).collect()
 }
 
 /// A file that only one tree has, and that CUDA's or the system's headers could include in place of their own.
 fn hiding_header(build: &Build<'_>, base: &Graph) -> Result<Option<String>> {
-    let folders: Vec<_> = searched(build.graph).into_iter().map(|folder| folder + "/").collect();
+    let (root, folders) =
+        (build.runner.root, Vec::from_iter(searched(build.graph).into_iter().map(|it| it + "/")));
     let [ours, base] = [build.graph, base].map(|graph| BTreeSet::from_iter(graph.files.0.keys()));
-    let names = ours
-        .symmetric_difference(&base)
-        .flat_map(|path| folders.iter().filter_map(|folder| path.strip_prefix(folder)));
+    let names =
+        ours.symmetric_difference(&base).flat_map(|it| folders.iter().filter_map(|top| it.strip_prefix(top)));
     let names: Vec<_> = names.filter(|name| files::is_plain(Path::new(name))).collect();
     let asked = |(place, name)| format!("#if __has_include(<{name}>)\n{place}\n#endif\n");
-    let question = build.runner.root.join("run/headers.cc");
-    files::write_atomically(
-        &question,
-        names.iter().enumerate().map(asked).collect::<String>().as_bytes(),
-        false,
-    )?;
+    files::write(&root.join("run/headers.cc"), join(names.iter().enumerate().map(asked), ""))?;
     let mut preprocess = process::command(build.context, build.cxx);
-    preprocess
-        .current_dir(build.runner.root.join("cuda"))
-        .args(["-E", "-P", "-Iinclude", "-Iinclude/cccl"])
-        .arg(question);
+    preprocess.current_dir(root).args("-E -P -Icuda/include -Icuda/include/cccl run/headers.cc".words());
     let found = process::output(&mut preprocess, "run `cargo nccl doctor`")?;
     let first = found.split_whitespace().next().and_then(|place| names.get(place.parse::<usize>().ok()?));
     Ok(first.map(|name| format!("{name} may hide a header of CUDA or of the system")))
@@ -132,61 +108,53 @@ fn hiding_header(build: &Build<'_>, base: &Graph) -> Result<Option<String>> {
 impl<'a> Comparison<'a> {
     /// `objection` is a difference that the caller has found.
     pub fn new(donor: &'a Donor, build: Build<'a>, base: Graph, objection: Option<String>) -> Result<Self> {
-        let (Build { context, recipe, .. }, its) = (&build, donor.recipe());
-        let is_inside = |folder: &String| {
-            ["source".as_ref(), "build".as_ref(), "cuda".as_ref(), build.runner.root]
-                .iter()
-                .any(|top| Path::new(folder).starts_with(top))
+        let (&Build { context, recipe, .. }, its) = (&build, donor.recipe());
+        let is_outside = |it: &&String| {
+            !it.up_to('/').is_among("source build cuda") && !Path::new(it).starts_with(build.runner.root)
         };
         let objection = other_input(recipe, &its, &context.settings.tools.environment.passed)
             .or(objection)
-            .or(searched(&base).iter().find(|folder| !is_inside(folder)).map(read_outside))
+            .or(searched(&base).iter().find(is_outside).map(read_outside))
             .or(hiding_header(&build, &base)?);
         let fp8_multimem = build.archs.fp8_multimem(recipe.cuda_release()).0.gencode();
-        let gencode = recipe.gencode.iter().chain(&recipe.fp8_multimem_gencode).chain(&fp8_multimem);
-        let modules = donor.modules(&Vec::from_iter(gencode.map(String::as_str)))?;
-        let recipe = *recipe;
+        let modules =
+            donor.modules(&[&recipe.gencode[..], &recipe.fp8_multimem_gencode, &fp8_multimem].concat())?;
         let comparison =
             Self { build, base, modules, lacked_fixes: lacked_fixes(&donor.source, &its), objection };
 
         let (major, minor) = donor.cuda_release();
-        if let Some(file) = comparison.split_by([(major, minor), recipe.cuda_release()]) {
-            let why = format!(
-                "it was built with CUDA {major}.{minor}, for which {file} differs from that for {}",
-                recipe.cuda_version
-            );
-            return Err(unfit(
-                why,
-                format!("run `cargo nccl toolchain install {major}.{minor}`, and name no other toolkit"),
-            ));
-        }
         let is_selected = donor.manifest.as_ref().is_some_and(|manifest| manifest.report.has(Pass::Select));
-        comparison.check_tables(is_selected).map_err(|why| {
-            let why = format!("it is not what NCCL {} gives when built whole: {why}", recipe.version);
-            unfit(why, "name one that was built without ONLY_FUNCS and from unchanged source")
-        })?;
-        Ok(comparison)
+        let error = if let Some(file) = comparison.split_by([(major, minor), recipe.cuda_release()]) {
+            error!("it was built with CUDA {major}.{minor}, for which {file} differs from that for {}",
+                recipe.cuda_version;
+                fix: "run `cargo nccl toolchain install {major}.{minor}`, and name no other toolkit")
+        } else if let Err(why) = comparison.check_tables(is_selected) {
+            error!("it is not what NCCL {} gives when built whole: {why}", recipe.version;
+                fix: "name one that was built without ONLY_FUNCS and from unchanged source")
+        } else {
+            return Ok(comparison);
+        };
+        Err(unfit(error))
     }
 
     /// The place of the module that has `symbol` for each architecture of `step`, and all of `definitions` next to it.
-    pub(super) fn module_with<'d>(
+    pub(super) fn module_with(
         &self,
         symbol: &str,
-        definitions: impl Iterator<Item = &'d Definition> + Clone,
+        definitions: &[&Definition],
         step: &Step,
     ) -> Result<usize, String> {
-        let holds =
-            |module: &Module<'a>| module.values().any(|(_, symbols)| symbols.kernel(symbol).is_some());
+        let holds = |module: &Module<'a>| module.values().any(|(_, it)| it.kernel(symbol).is_some());
         let place = self.modules.iter().position(holds).ok_or(format!("the donor lacks {symbol}"))?;
         for gencode in step.gencode() {
-            let (code, arch) = (code_of(gencode), regroup::arch_numbers(&[gencode]));
-            let (_, symbols) =
+            let (code, arch) = (gencode.after_last('='), regroup::arch_numbers(&[gencode]));
+            let (_, has) =
                 self.modules[place].get(code).ok_or(format!("the donor has no {code} code for it"))?;
             let is_there = |each: &Definition| match each.form {
-                Form::Function => arch < vec![each.min_arch] || symbols.size_of(&each.symbol).is_some(),
-                _ => symbols.kernel(&each.symbol).is_some(),
+                Form::Function => arch < vec![each.min_arch] || has.size_of(&each.symbol).is_some(),
+                _ => has.kernel(&each.symbol).is_some(),
             };
-            if let Some(lacked) = definitions.clone().find(|each| !is_there(each)) {
+            if let Some(lacked) = definitions.iter().find(|each| !is_there(each)) {
                 return Err(format!("the donor lacks {} for {code}", lacked.symbol));
             }
         }
@@ -197,7 +165,8 @@ impl<'a> Comparison<'a> {
     fn check_tables(&self, is_selected: bool) -> Result<(), String> {
         let generated = Generated::read(&self.base)?;
         let expected = generated.definitions().filter(|each| !is_selected && each.form != Form::Symmetric);
-        let module = &self.modules[self.module_with(GENERIC, expected, &generated.device_table)?];
+        let module =
+            &self.modules[self.module_with(GENERIC, &Vec::from_iter(expected), &generated.device_table)?];
         let bytes = Some(8 * (generated.function_slots(&self.base).len() as u64 + 1));
         let fits = module.values().all(|(_, symbols)| symbols.size_of("ncclDevFuncTable") == bytes);
         if fits { Ok(()) } else { Err("its table of functions has another length".into()) }
@@ -205,27 +174,25 @@ impl<'a> Comparison<'a> {
 
     /// A file that host and device code share, and that says one thing to one CUDA and another to the other.
     fn split_by(&self, cudas: [(u32, u32); 2]) -> Option<String> {
-        let (generated, versions) =
-            (Generated::read(&self.base).ok()?, cudas.map(|(major, minor)| major * 1000 + minor * 10));
-        let tables = Vec::from_iter(
-            [Some(&*generated.host_table), generated.symmetric_table.as_deref()].into_iter().flatten(),
-        );
-        let splits = |three: &[tokens::Token<'_>]| {
+        let (generated, [one, other]) =
+            (Generated::read(&self.base).ok()?, cudas.map(|it| it.0 * 1000 + it.1 * 10));
+        let tables =
+            Vec::from_iter([&*generated.host_table].into_iter().chain(generated.symmetric_table.as_deref()));
+        let splits = |four: &[tokens::Token<'_>]| {
             // `A >= N` and `A < N` turn at N, and the others just after it.
-            let (turns_at_it, number) = match [three[1].text, three[2].text] {
-                [">", "="] => (true, three[3]),
-                ["<", "="] => (false, three[3]),
-                [sign, _] => (sign == "<", three[2]),
+            let (turns_at_it, number) = match [four[1].text, four[2].text] {
+                [sign @ (">" | "<"), "="] => (sign == ">", four[3]),
+                [sign, _] => (sign == "<", four[2]),
             };
-            let turn = number.text.parse::<u32>().ok().map(|number| number + u32::from(!turns_at_it));
-            ["CUDART_VERSION", "CUDA_VERSION"].contains(&three[0].text)
-                && turn.is_some_and(|turn| (versions[0] >= turn) != (versions[1] >= turn))
+            let turn = number.text.parse::<u32>().map(|number| number + u32::from(!turns_at_it));
+            four[0].text.is_among("CUDART_VERSION CUDA_VERSION")
+                && turn.is_ok_and(|at| (one >= at) != (other >= at))
         };
         let shared = Changes::new(&self.base, &self.base).read_by(&tables).ok()?;
         shared
             .iter()
-            .find(|path| tokens::of(&self.base.files.0[*path]).windows(4).any(splits))
-            .map(|path| shown(path))
+            .find(|it| tokens::of(&self.base.files.0[*it]).windows(4).any(splits))
+            .map(|it| shown(it))
     }
 
     /// The error says what differs. For a source of symmetric kernels, to ask nvcc would cost more than to compile it.
@@ -237,11 +204,9 @@ impl<'a> Comparison<'a> {
     ) -> Result<(), String> {
         self.objection.clone().map_or(Ok(()), Err)?;
         let read = changes.read_by(sources)?;
-        let reaches = |fix: &&LackedFix| {
-            (is_symmetric || !fix.is_for_symmetric)
-                && read.iter().any(|path| fix.files.contains(path.rsplit('/').next().unwrap_or_default()))
-        };
-        match (changes.first_change(&read)?, self.lacked_fixes.iter().find(reaches)) {
+        let mut lacked = self.lacked_fixes.iter().filter(|fix| is_symmetric || !fix.is_for_symmetric);
+        let reaching = lacked.find(|fix| read.iter().any(|path| fix.files.contains(path.after_last('/'))));
+        match (changes.first_change(&read)?, reaching) {
             (Some(change), _) if is_symmetric => return Err(change),
             (_, Some(fix)) => return Err(format!("the donor lacks our fix {}", fix.name)),
             (None, None) => return Ok(()),
@@ -252,10 +217,8 @@ impl<'a> Comparison<'a> {
             let read = changes.read_by(&[source])?;
             doubted.extend(self.build.graph.compiling(source).zip(changes.first_change(&read)?));
         }
-        let texts = read.iter().flat_map(|path| {
-            [self.build.graph, &self.base].map(|graph| graph.files.0.get(path).map(|text| hash::sha256(text)))
-        });
-        let digest = hash::of_debug((&read, Vec::from_iter(texts)));
-        ask::gives_same_code(&self.build, &self.base, &doubted, &digest)
+        let texts =
+            [self.build.graph, &self.base].map(|it| it.files.only(|name| read.contains(name)).sha256());
+        ask::gives_same_code(&self.build, &self.base, &doubted, &texts.concat())
     }
 }

@@ -1,16 +1,10 @@
 //! What the donor is, and the device code that it holds.
 
-use std::{collections::BTreeMap, path::Path};
-
-use super::file::{self, WHAT_TO_NAME, damaged};
-use crate::error::{Error, ErrorKind, Result};
-use crate::event::Events;
-use crate::model::{
-    ArchList, Archs, BuildSystem, Dialect, DonorRecord, Kernels, Manifest, Recipe, identity,
-    identity::logged_version, version,
-};
-use crate::platform::{cubin::Symbols, elf, fatbin};
-use crate::{hash, settings::Context, source::Tree};
+use super::file;
+use super::file::{WHAT_TO_NAME, damaged};
+use crate::model::{Archs, BuildSystem, DonorRecord, Kernels, Manifest, Recipe, identity, version};
+use crate::platform::{elf, fatbin};
+use crate::{context::Context, hash, platform::cubin::Symbols, prelude::*, source::Tree};
 
 const SETTING: &str = "the donor in NCCL_SRC_KERNELS_FROM";
 
@@ -31,62 +25,46 @@ pub(crate) struct Donor {
 pub(crate) type Module<'a> = BTreeMap<String, (&'a [u8], Symbols)>;
 
 /// For a donor that is whole, but cannot serve this build.
-pub(crate) fn unfit(why: impl Into<String>, fix: impl Into<String>) -> Error {
-    Error::new(why, fix).or("build without a donor").within(SETTING).of_kind(ErrorKind::Source)
+pub(crate) fn unfit(error: Error) -> Error {
+    error.or("build without a donor").within(SETTING).of_kind(ErrorKind::Source)
 }
 
 impl Donor {
     pub fn requested(context: &Context) -> Result<Option<Self>> {
-        context.settings.donor.as_deref().map(|path| Self::read(path, &context.events)).transpose()
+        context.settings.donor.as_deref().map(|path| Self::read(path, context)).transpose()
     }
 
-    pub fn read(path: &Path, events: &Events) -> Result<Self> {
-        let read = file::read(path, events).and_then(|(bytes, manifest)| Self::parse(&bytes, manifest));
+    pub fn read(path: &Path, context: &Context) -> Result<Self> {
+        let read = file::read(path, context).and_then(|(bytes, manifest)| Self::parse(&bytes, manifest));
         read.map_err(|error| error.within(format!("{SETTING}, {}", path.display())))
     }
 
     fn parse(library: &[u8], manifest: Option<Manifest>) -> Result<Self> {
-        if !library.starts_with(b"\x7fELF") {
-            return Err(Error::new("it is not a shared library", WHAT_TO_NAME));
-        }
-        let logged = logged_version(library)
-            .ok_or_else(|| Error::new("it is not NCCL, or not all of it", WHAT_TO_NAME))?;
-        if manifest.is_none() && identity::notes(library).next().is_some() {
-            let cause = "nccl-src built it, and only its manifest says what went into it";
-            return Err(Error::new(cause, "name its prefix, bundle or wheel"));
-        }
-        let number = logged.split('+').next().unwrap_or_default();
-        if manifest.is_none() && version::dotted(&version::parse(number)) != number {
-            let cause =
-                format!("its version is {number}, so it is not a release, and its source is not known");
-            return Err(Error::new(cause, "name NVIDIA's library, or a prefix that nccl-src built")
-                .of_kind(ErrorKind::Source));
-        }
+        bail_if!(!library.starts_with(b"\x7fELF"), "it is not a shared library"; fix: "{WHAT_TO_NAME}");
+        let logged = identity::logged_version(library).unwrap_or_default();
+        bail_if!(logged.is_empty(), "it is not NCCL, or not all of it"; fix: "{WHAT_TO_NAME}");
+        bail_if!(manifest.is_none() && identity::notes(library).next().is_some(),
+            "nccl-src built it, and only its manifest says what went into it";
+            fix: "name its prefix, bundle or wheel");
+        let number = logged.up_to('+');
+        bail_if!(manifest.is_none() && version::dotted(&version::parse(number)) != number,
+            Source: "its version is {number}, so it is not a release, and its source is not known";
+            fix: "name NVIDIA's library, or a prefix that nccl-src built");
         let fatbins =
             fatbin::in_file(library).ok_or_else(|| damaged("it lacks parts that its headers name"))?;
         let modules = fatbin::modules(fatbins).ok_or_else(|| damaged("its GPU code cannot be read"))?;
-        let collectives =
-            modules.iter().max_by_key(|images| images.iter().map(|image| image.0.len()).sum::<usize>());
-        let codes = Vec::from_iter(collectives.into_iter().flatten().filter_map(fatbin::Image::machine_code));
+        let collectives = modules.iter().max_by_key(|all| all.iter().map(|it| it.0.len()).sum::<usize>());
+        let codes = join(collectives.into_iter().flatten().filter_map(fatbin::Image::machine_code), " ");
         // In a small selection, the largest module may be another.
-        let codes = manifest.as_ref().map_or(codes.join(" "), |manifest| manifest.plan.archs.clone());
-        let mut archs =
-            ArchList::parse(&codes, Dialect::Ours).map_err(|_| damaged("it has no known GPU code"))?.images;
-        archs.retain(|image| !image.is_ptx);
-        if archs.is_empty() {
-            return Err(Error::new("it has no machine code, and PTX cannot be taken", "name another"));
-        }
+        let codes = manifest.as_ref().map_or(&codes, |manifest| &manifest.plan.archs);
+        let mut archs = Archs::parse(codes).map_err(|_| damaged("it has no known GPU code"))?;
+        archs.0.retain(|image| !image.is_ptx);
+        bail_if!(archs.0.is_empty(), "it has no machine code, and PTX cannot be taken"; fix: "name another");
         let its_own = manifest.as_ref().and_then(|manifest| manifest.plan.donor.clone());
         let first = its_own.map(|own| own.first.clone().unwrap_or(Box::new(own)));
         let record = DonorRecord { version: logged.into(), sha256: hash::sha256(library), first };
-        Ok(Self {
-            record,
-            manifest,
-            archs: Archs(archs),
-            cpu: elf::cpu(library),
-            source: Tree::default(),
-            fatbins: fatbins.to_vec(),
-        })
+        let (cpu, source) = (elf::cpu(library), Tree::default());
+        Ok(Self { record, manifest, archs, cpu, source, fatbins: fatbins.to_vec() })
     }
 
     /// For a library that is not ours, it has the Makefile's defaults.
@@ -97,7 +75,7 @@ impl Donor {
 
     /// Such as `2.29.7`.
     pub fn release(&self) -> &str {
-        self.record.version.split(|c: char| !c.is_ascii_digit() && c != '.').next().unwrap_or_default()
+        self.record.version.leading(|c| c.is_ascii_digit() || c == '.')
     }
 
     pub fn cuda_release(&self) -> (u32, u32) {
@@ -109,19 +87,15 @@ impl Donor {
     }
 
     /// With the images that one of `gencode` names. To read what they hold unpacks them, which shows most damage.
-    pub fn modules(&self, gencode: &[&str]) -> Result<Vec<Module<'_>>> {
-        let mut modules = Vec::new();
-        for images in fatbin::modules(&self.fatbins).unwrap_or_default() {
-            let named = images.into_iter().filter_map(|image| Some((image.machine_code()?, image)));
-            let wanted =
-                named.filter(|(code, _)| gencode.iter().any(|value| value.ends_with(&format!("={code}"))));
-            let read = wanted.map(|(code, image)| match image.symbols() {
-                Some(symbols) => Ok((code, (image.0, symbols))),
-                None => Err(damaged(&format!("its code for {code} cannot be unpacked")).within(SETTING)),
-            });
-            modules.push(read.collect::<Result<_>>()?);
-        }
-        Ok(modules)
+    pub fn modules<'a>(&'a self, gencode: &[String]) -> Result<Vec<Module<'a>>> {
+        let read = |(code, image): (String, fatbin::Image<'a>)| match image.symbols() {
+            Some(symbols) => Ok((code, (image.0, symbols))),
+            None => Err(damaged(&format!("its code for {code} cannot be unpacked")).within(SETTING)),
+        };
+        let is_wanted = |(code, _): &(String, _)| gencode.iter().any(|value| value.after_last('=') == code);
+        let modules = fatbin::modules(&self.fatbins).into_iter().flatten();
+        let named = modules.map(|images| images.into_iter().filter_map(|it| Some((it.machine_code()?, it))));
+        named.map(|images| images.filter(is_wanted).map(read).collect()).collect()
     }
 }
 
@@ -140,7 +114,7 @@ mod tests {
         fs::write(folder.path().join("a.cu"), source).unwrap();
         let read = |bytes: &[u8]| {
             let donor = Donor::parse(bytes, None)?;
-            let modules = donor.modules(&["code=sm_80", "code=sm_90"])?;
+            let modules = donor.modules(&"code=sm_80 code=sm_90".words())?;
             let sizes =
                 modules.iter().flat_map(Module::values).filter_map(|(_, symbols)| symbols.kernel("probe"));
             Ok::<_, Error>((donor.archs.to_string(), sizes.map(|(_, size)| size).collect::<Vec<_>>()))

@@ -2,7 +2,7 @@
 
 mod ask;
 mod base;
-mod build;
+
 mod changes;
 mod compare;
 mod file;
@@ -10,7 +10,7 @@ mod fit;
 mod library;
 mod take;
 
-pub(crate) use base::earlier_revision;
-pub(crate) use build::Build;
+pub(crate) use ask::Build;
+pub(crate) use base::earlier_commits;
 pub(crate) use compare::{Comparison, read_outside};
 pub(crate) use library::{Donor, unfit};

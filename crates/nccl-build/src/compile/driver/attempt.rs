@@ -1,14 +1,13 @@
 //! One try at a build, up to where compilers run. Here, and nowhere else, the product decides which stages run.
 
-use super::alias;
-use super::fallback::{Approach, Outcome, Setback};
-use super::lower::{self, Steps};
-use super::outputs::{self, Package};
+use super::lower::{Library, Steps};
+use super::{alias, fallback::Approach, lower, outputs, outputs::Package};
 use crate::compile::prepare::{Prepared, label};
 use crate::compile::request::{Product, Request};
-use crate::compile::{donor::unfit, windows, workspace::Workspace};
+use crate::compile::setback::{Outcome, Setback};
 use crate::model::{BuildSystem, Family, Kernels, Pass, PatchRecord, Recipe, Report};
-use crate::{error::Error, source::Tree};
+use crate::source::Tree;
+use crate::{compile::donor::unfit, compile::windows, compile::workspace::Workspace, prelude::*};
 
 pub(super) enum Work {
     Steps(Box<Steps>),
@@ -31,34 +30,33 @@ pub(super) struct Attempt {
 }
 
 /// The request's recipe with our fixes, and with the suffix as the build files wrote it.
-fn as_built(Request { recipe, .. }: &Request, applied: Vec<PatchRecord>, steps: Option<&Steps>) -> Recipe {
-    let header = steps.map(|steps| steps.described.files.text("build/include/nccl.h")).unwrap_or_default();
-    let version_suffix =
-        label::version_suffix(&header, &recipe.label_suffix()).unwrap_or(recipe.version_suffix.clone());
+fn as_built(Request { recipe, .. }: &Request, applied: Vec<PatchRecord>, work: &Work) -> Recipe {
+    let header =
+        if let Work::Steps(it) = work { it.described.files.text("build/include/nccl.h") } else { "".into() };
+    let version_suffix = label::version_suffix(&header, &recipe.label_suffix());
+    let version_suffix = version_suffix.unwrap_or(recipe.version_suffix.clone());
     Recipe { version_suffix, patches: [applied, recipe.patches.clone()].concat(), ..recipe.clone() }
 }
 
 impl Attempt {
     pub fn new(workspace: &Workspace<'_>, approach: &Approach) -> Outcome<Self> {
-        let (request, users) = (workspace.request, workspace.source);
-        let prepare = || Prepared::new(users, &request.recipe, &approach.level);
-        let refuse = |cause: String, fix: &str| Err(Error::new(cause, fix).into());
+        let (request @ Request { recipe, kernels, .. }, users) = (workspace.request, workspace.source);
+        let prepare = || Prepared::new(users, recipe, &approach.level);
         match (&request.product, &approach.plain_make) {
             (Product::Stock, _) => Ok(Self {
                 tree: users.clone(),
                 work: Work::Stock,
                 package: outputs::for_linux,
                 mends_bitcode: false,
-                recipe: Recipe { unguarded: true, ..request.recipe.clone() },
+                recipe: Recipe { unguarded: true, ..recipe.clone() },
                 report: Report::without_passes("plain make builds this, since it is a stock build"),
             }),
-            (Product::Headers { stock }, None) => {
+            (&Product::Headers { stock }, None) => {
                 let (tree, applied) =
-                    if *stock { (users.clone(), Vec::new()) } else { prepare().into_source() };
-                let steps = Steps::described(workspace, &tree, |_| false)?;
-                let recipe = as_built(request, applied, Some(&steps));
-                let (work, report) =
-                    (Work::Steps(steps.into()), Report::without_passes("no library is built"));
+                    if stock { (users.clone(), Vec::new()) } else { prepare().into_source() };
+                let work = Work::Steps(Steps::described(workspace, &tree, |_| false)?.into());
+                let (recipe, report) =
+                    (as_built(request, applied, &work), Report::without_passes("no library is built"));
                 Ok(Self {
                     tree,
                     work,
@@ -69,90 +67,69 @@ impl Attempt {
                 })
             }
             (Product::Linux { donor }, None) => {
-                let prepared = prepare().with_inventory(&Kernels::all(), &request.archs);
-                let (mut steps, report, built) =
-                    lower::library(workspace, approach, &prepared, donor.as_ref(), &[])?;
+                let (mut steps, library) = lower::library(workspace, approach, donor.as_ref(), &[])?;
                 alias::add(&mut steps.lowered);
                 let may_filter = donor.is_none()
-                    && request.recipe.build_system == BuildSystem::Make
-                    && prepared.hooked.is_ok();
-                if let Some(why) = report.reason_against(Pass::Select)
-                    && may_filter
-                    && !request.kernels.has_every_call()
+                    && recipe.build_system == BuildSystem::Make
+                    && library.prepared.hooked.is_ok();
+                match library
+                    .report
+                    .reason_against(Pass::Select)
+                    .filter(|_| may_filter && !kernels.has_every_call())
                 {
-                    return Err(Setback::NeedsPlainMake(format!("the pass select declined: {why}")));
+                    Some(why) => Err(Setback::NeedsPlainMake(format!("the pass select declined: {why}"))),
+                    None => Self::of_library(request, library, Work::Steps(steps.into()), outputs::for_linux),
                 }
-                Self::of_library(
-                    request,
-                    prepared,
-                    Work::Steps(steps.into()),
-                    report,
-                    built,
-                    outputs::for_linux,
-                )
             }
             (Product::Linux { donor: None }, Some(why)) => {
-                let prepared = prepare();
-                let filtered =
-                    request.kernels.as_make_builds_it(users.text("src/nccl.h.in").contains("ncclAlltoAll"));
-                let built = if prepared.hooked.is_ok() { filtered } else { Kernels::all() };
-                let warnings = vec![format!("building with plain make, since {why}")];
-                let report = Report {
-                    warnings,
-                    ..Report::without_passes(&format!("plain make builds this, since {why}"))
+                let (prepared, has_all_to_all) = (prepare(), users.holds("src/nccl.h.in", "ncclAlltoAll"));
+                let built = if prepared.hooked.is_ok() {
+                    kernels.as_make_builds_it(has_all_to_all)
+                } else {
+                    Kernels::all()
                 };
+                let mut report = Report::without_passes(&format!("plain make builds this, since {why}"));
+                report.warnings.push(format!("building with plain make, since {why}"));
                 let (prepared, work) =
                     (prepared.with_inventory(&built, &request.archs), Work::PlainMake(built.clone()));
-                Self::of_library(request, prepared, work, report, built, outputs::for_linux)
+                Self::of_library(request, Library { prepared, report, built }, work, outputs::for_linux)
             }
             (Product::Windows { donor, runtime }, None) => {
-                let prepared = prepare().with_inventory(&Kernels::all(), &request.archs);
                 let barred = [Pass::MergeHosts, Pass::Precompile]
-                    .map(|pass| (pass, "it is known to be right only on Linux"));
-                let (steps, report, built) =
-                    lower::library(workspace, approach, &prepared, donor.as_ref(), &barred)?;
-                let lowered = windows::port(steps.lowered, &steps.described, &request.recipe, runtime)?;
-                let work = Work::Steps(Steps { lowered, ..steps }.into());
-                Self::of_library(request, prepared, work, report, built, outputs::for_windows)
+                    .map(|it| (it, "it is known to be right only on Linux"));
+                let (mut steps, library) = lower::library(workspace, approach, donor.as_ref(), &barred)?;
+                steps.lowered = windows::port(steps.lowered, &steps.described, recipe, runtime)?;
+                Self::of_library(request, library, Work::Steps(steps.into()), outputs::for_windows)
             }
             (Product::Headers { .. }, Some(why)) => {
-                refuse(format!("the headers cannot be made alone, since {why}"), "build the library too")
+                bail!("the headers cannot be made alone, since {why}"; fix: "build the library too")
             }
             (Product::Linux { .. }, Some(why)) => {
                 let why =
                     format!("plain make must build this source, and takes nothing from it, since {why}");
-                Err(unfit(why, "change the Makefile").into())
+                Err(unfit(Error::new(why, "change the Makefile")).into())
             }
             (Product::Windows { .. }, Some(why)) => {
-                let cause = format!("plain make must build this source, and cannot for Windows, since {why}");
-                refuse(cause, "change the Makefile, or build for Linux")
+                bail!("plain make must build this source, and cannot for Windows, since {why}";
+                    fix: "change the Makefile, or build for Linux")
             }
         }
     }
 
-    /// `built` is what the library will hold.
-    fn of_library(
-        request: &Request,
-        prepared: Prepared,
-        work: Work,
-        report: Report,
-        built: Kernels,
-        package: Package,
-    ) -> Outcome<Self> {
+    fn of_library(request: &Request, library: Library, work: Work, package: Package) -> Outcome<Self> {
+        let Library { prepared, report, built } = library;
         prepared.check_trust(&report, &request.recipe)?;
-        let asked = prepared.trusted(&request.kernels);
-        let holds_more = prepared.hooked.is_ok() && built != asked && !asked.has_every_call();
+        let (asked, unguarded) = (prepared.trusted(&request.kernels), prepared.hooked.is_err());
+        let holds_more = !unguarded && built != asked && !asked.has_every_call();
         let more = holds_more.then(|| format!("the library holds more than was asked for: {built}"));
         let warnings = [prepared.warnings(&request.kernels), report.warnings, Vec::from_iter(more)].concat();
-        let report = Report { warnings, fixes: prepared.fixes.clone(), ..report };
-        let (unguarded, (tree, applied)) = (prepared.hooked.is_err(), prepared.into_source());
-        let steps = if let Work::Steps(steps) = &work { Some(&**steps) } else { None };
+        let report = Report { warnings, fixes: prepared.fixes, ..report };
         let mut recipe =
-            Recipe { kernels: built.to_string(), unguarded, ..as_built(request, applied, steps) };
+            Recipe { kernels: built.to_string(), unguarded, ..as_built(request, prepared.applied, &work) };
         if report.has(Pass::SelectSymmetric) {
             recipe.fp8_multimem_gencode = request.archs.fp8_multimem(recipe.cuda_release()).0.gencode();
             recipe.fp8_multimem_gencode.retain(|_| built.has(Family::Symmetric));
         }
-        Ok(Self { tree, work, package, mends_bitcode: true, recipe, report })
+        Ok(Self { tree: prepared.tree, work, package, mends_bitcode: true, recipe, report })
     }
 }

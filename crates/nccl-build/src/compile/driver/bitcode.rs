@@ -1,12 +1,10 @@
 //! What NCCL's device API needs to become LLVM bitcode that others can use.
 
-use std::path::Path;
-
 use crate::compile::graph::{Kind, Step, Tool, texts};
 use crate::compile::run::{Failure, Runner};
-use crate::compile::{describe::make, describe::make::stand_ins, workspace::Workspace};
 use crate::model::{BuildSystem, TestedRelease};
-use crate::{files, store::BITCODE_PATH};
+use crate::{compile::describe::make, compile::describe::make::stand_ins, compile::workspace::Workspace};
+use crate::{files, prelude::*, store::BITCODE_PATH};
 
 const FOLDER: &str = "source/bindings/ir";
 const HEADER: &str = "nccl_device_wrapper.h";
@@ -19,27 +17,23 @@ const UNNEEDED_HEADERS: [&str; 2] = ["texture_fetch_functions.h", "curand_mtgp32
 fn clean(module: &str) -> String {
     // This flag would decide how the whole linked program treats subnormal numbers.
     let flag = module.lines().find(|line| line.starts_with('!') && line.contains("\"nvvm-reflect-ftz\""));
-    let flag_id = flag.and_then(|line| line.split(' ').next());
-    let mut cleaned = String::new();
-    for line in module.lines().filter(|line| Some(*line) != flag) {
+    let cleaned = |line: &str| {
         if let Some(list) = line.strip_prefix("!llvm.module.flags = !{") {
-            let ids: Vec<_> =
-                list.trim_end_matches('}').split(", ").filter(|id| Some(*id) != flag_id).collect();
-            cleaned += &format!("!llvm.module.flags = !{{{}}}", ids.join(", "));
+            let ids =
+                list.trim_end_matches('}').split(", ").filter(|id| Some(*id) != flag.map(|it| it.up_to(' ')));
+            format!("!llvm.module.flags = !{{{}}}\n", join(ids, ", "))
         } else if let Some((signature, rest)) = line.rsplit_once(')').filter(|_| line.starts_with("define "))
             && let Some((before, after)) = rest.split_once(" align ")
         {
-            cleaned +=
-                &format!("{signature}){before}{}", after.trim_start_matches(|c: char| c.is_ascii_digit()));
+            format!("{signature}){before}{}\n", after.trim_start_matches(|c: char| c.is_ascii_digit()))
         } else if let Some(start) = line.strip_suffix(", align 1").filter(|_| line.contains(" = alloca %")) {
             // NCCL reads its packed GIN descriptor as vectors. nvcc aligns such a variable anyway, and clang does not.
-            cleaned += &format!("{start}, align 16");
+            format!("{start}, align 16\n")
         } else {
-            cleaned += line;
+            format!("{line}\n")
         }
-        cleaned.push('\n');
-    }
-    cleaned
+    };
+    module.lines().filter(|line| Some(*line) != flag).map(cleaned).collect()
 }
 
 /// Paths are relative, since they end up in the module.
@@ -50,7 +44,7 @@ fn step(tool: Tool, arguments: &str, output: &str, after: &[&Step]) -> Step {
 }
 
 fn llvm_tool(program: &Path) -> Tool {
-    Tool::Other(program.display().to_string())
+    Tool::Other(program.to_text())
 }
 
 /// Has the Makefile make the bitcode, or else returns the steps that a tested release's would take.
@@ -59,24 +53,27 @@ pub(super) fn start(workspace: &Workspace<'_>, runner: &Runner<'_>) -> Result<Ve
     let Some((bitcode, llvm)) = recipe.bitcode.as_ref().zip(request.tools.llvm.as_ref()) else {
         return Ok(Vec::new());
     };
-    context.events.phase("Compiling", format!("device bitcode with LLVM {}", bitcode.llvm_version));
+    context.phase("Compiling", format!("device bitcode with LLVM {}", bitcode.llvm_version));
     for name in UNNEEDED_HEADERS {
-        files::write_atomically(&tree.builtin_dir().join("bitcode/empty").join(name), b"", false)?;
+        files::write(&tree.builtin_dir().join("bitcode/empty").join(name), "")?;
     }
     if recipe.build_system == BuildSystem::Make || TestedRelease::of(&recipe.version).is_none() {
         let mut make = make::command(workspace)?;
-        make.args(["--old-file=src.build", "ir.build", "EMIT_LLVM_IR=1"]);
-        make.arg(format!("BITCODE_LIB_ARCH={}", bitcode.arch));
+        make.args([
+            "--old-file=src.build",
+            "ir.build",
+            "EMIT_LLVM_IR=1",
+            &format!("BITCODE_LIB_ARCH={}", bitcode.arch),
+        ]);
         make.arg(format!("CLANG={}", stand_ins::path(&tree.root, "compilers/clang").display()));
-        for (name, program) in
-            [("OPT", &llvm.opt), ("LLVM_DIS", &llvm.disassembler), ("LLVM_AS", &llvm.assembler)]
+        for (name, it) in [("OPT", &llvm.opt), ("LLVM_DIS", &llvm.disassembler), ("LLVM_AS", &llvm.assembler)]
         {
-            make.arg(format!("{name}={}", tree.plain(program, name)?.display()));
+            make.arg(format!("{name}={}", tree.plain(it, name)?.display()));
         }
         return make::run_plainly(workspace, runner, make, Some).map(|_| Vec::new());
     }
     let header = files::read(&tree.root.join(FOLDER).join(HEADER))?;
-    files::write_atomically(&tree.build_dir().join("include").join(HEADER), &header, false)?;
+    files::write(&tree.build_dir().join("include").join(HEADER), &header)?;
     let (major, minor) = recipe.cuda_release();
     let arguments = format!(
         "-c -emit-llvm -O1 -std=gnu++17 -x cuda --cuda-device-only --cuda-gpu-arch={} --cuda-path=../cuda \
@@ -95,7 +92,7 @@ pub(super) fn finish(workspace: &Workspace<'_>, runner: &Runner<'_>) -> Result<(
     let Some(llvm) = &workspace.request.tools.llvm else { return Ok(()) };
     let text = workspace.tree.root.join("build/bitcode.ll");
     runner.run(&step(llvm_tool(&llvm.disassembler), BITCODE_PATH, "bitcode.ll", &[]))?;
-    files::write_atomically(&text, clean(&String::from_utf8_lossy(&files::read(&text)?)).as_bytes(), false)?;
+    files::write(&text, clean(&String::from_utf8_lossy(&files::read(&text)?)))?;
     runner.run(&step(llvm_tool(&llvm.assembler), "bitcode.ll", BITCODE_PATH, &[])).map(drop)
 }
 

@@ -1,10 +1,7 @@
 //! Decides what to try after a failure. Each try does without more of ours, so there is a last one.
 
-use std::collections::BTreeMap;
-
 use crate::compile::prepare::{Level, prepared};
-use crate::error::{Error, Result};
-use crate::model::Pass;
+use crate::{compile::setback::Setback, model::Pass, prelude::*};
 
 /// How one try goes about the build.
 #[derive(Clone, Debug, Default)]
@@ -16,34 +13,12 @@ pub(super) struct Approach {
     pub plain_make: Option<String>,
 }
 
-/// Why a try gave no library.
-#[derive(Debug)]
-pub(crate) enum Setback {
-    /// The build files do what no list of steps can say, or only their own filter can leave kernels out.
-    NeedsPlainMake(String),
-    /// The library would not be what the guard takes it for.
-    GuardUnfit(String),
-    PassFailed(Pass, String),
-    /// This source compiles only without our changes. It has the compiler's complaint.
-    OursDoNotCompile(String, String),
-    /// Nothing of ours is at fault.
-    Final(Error),
-}
-
-pub(crate) type Outcome<T> = Result<T, Setback>;
-
-impl From<Error> for Setback {
-    fn from(error: Error) -> Self {
-        Self::Final(error)
-    }
-}
-
 pub(super) fn next(mut tried: Approach, setback: Setback) -> Result<Approach> {
     use Setback::*;
     match (setback, &tried.level) {
         (NeedsPlainMake(why), _) if tried.plain_make.is_none() => tried.plain_make = Some(why),
         (PassFailed(pass, why), _) if !tried.dropped.contains_key(&pass) => {
-            _ = tried.dropped.insert(pass, why)
+            tried.dropped.extend([(pass, why)])
         }
         (GuardUnfit(why), Level::Everything | Level::Essentials(_)) => tried.level = Level::Unguarded(why),
         (OursDoNotCompile(name, _), Level::Everything) => {

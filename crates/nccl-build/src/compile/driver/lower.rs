@@ -1,15 +1,15 @@
 //! From a prepared source to the steps that run: describe, compare with the donor, and apply the passes.
 
-use std::collections::BTreeMap;
-
-use super::fallback::{Approach, Outcome, Setback};
-use crate::compile::describe::{Description, Undescribed};
+use super::fallback::Approach;
 use crate::compile::donor::{Comparison, Donor, unfit};
 use crate::compile::graph::{Graph, Kind, Role, Step};
 use crate::compile::passes::{device, host};
-use crate::compile::{describe, donor, passes::device::regroup, prepare::Prepared, workspace::Workspace};
+use crate::compile::prepare::{Level, Prepared};
+use crate::compile::setback::{Outcome, Setback};
+use crate::compile::{describe, donor};
 use crate::model::{Kernels, Pass, Report, Words};
-use crate::source::Tree;
+use crate::{compile::describe::Description, compile::passes::device::regroup, compile::request::Request};
+use crate::{compile::workspace::Workspace, prelude::*, source::Tree};
 
 pub(super) struct Steps {
     pub description: Description,
@@ -18,27 +18,19 @@ pub(super) struct Steps {
     pub lowered: Graph,
 }
 
+pub(super) struct Library {
+    pub prepared: Prepared,
+    pub report: Report,
+    /// What it will hold.
+    pub built: Kernels,
+}
+
 impl Steps {
-    /// With no pass applied, and only the steps that `is_wanted` or that another needs.
-    pub fn described(
-        workspace: &Workspace<'_>,
-        tree: &Tree,
-        is_wanted: impl Fn(&Step) -> bool,
-    ) -> Outcome<Self> {
-        let known = workspace.commands_sha256;
-        let description = describe::describe(workspace, tree, known).map_err(|failure| match failure {
-            Undescribed::Unfit(why) => Setback::NeedsPlainMake(why),
-            // Only a Makefile that could not be recorded before either may need real outputs.
-            Undescribed::Failed(error) if known.is_none() => Setback::NeedsPlainMake(format!(
-                "the Makefile failed while it was recorded: {}",
-                error.first_detail()
-            )),
-            Undescribed::Failed(error) | Undescribed::Broken(error) | Undescribed::Other(error) => {
-                error.into()
-            }
-        })?;
+    /// With no pass applied, and only the steps that the caller `wants` or that another needs.
+    pub fn described(workspace: &Workspace<'_>, tree: &Tree, wants: impl Fn(&Step) -> bool) -> Outcome<Self> {
+        let description = describe::describe(workspace, tree, workspace.commands_sha256)?;
         let mut described = description.graph(tree);
-        described.keep_needed(is_wanted);
+        described.keep_needed(wants);
         Ok(Self { description, lowered: described.clone(), described })
     }
 }
@@ -52,15 +44,13 @@ fn barred_by(Workspace { context, request, recipe, .. }: &Workspace<'_>) -> BTre
     let nvcc_flag = settings.flags.nvcc().find(|flag| regroup::changes_images(flag));
     let with_cache = "a compiler cache keeps nothing that was compiled with one";
     let other_cache = launchers.nvcc.as_ref().filter(|_| !launchers.is_sccache);
+    let host_input = variable.or(flag).map(|what| format!("the {what} may change what the sources say"));
     let reasons = [
         (Pass::Cubins, other_cache.map(|_| "only sccache is known to keep a cubin".to_owned())),
         (Pass::Cubins, nvcc_flag.map(|flag| format!("your flags pass {flag} to nvcc"))),
         (Pass::Precompile, launchers.cxx.as_ref().map(|_| with_cache.into())),
         (Pass::Precompile, (!recipe.is_gcc()).then(|| "it is for g++".into())),
-        (
-            Pass::MergeHosts,
-            variable.or(flag).map(|what| format!("the {what} may change what the sources say")),
-        ),
+        (Pass::MergeHosts, host_input),
     ];
     reasons.into_iter().filter_map(|(pass, why)| Some((pass, why?))).collect()
 }
@@ -68,50 +58,43 @@ fn barred_by(Workspace { context, request, recipe, .. }: &Workspace<'_>) -> BTre
 /// The donor's source gets our fixes, and is described like the build's own.
 fn compare<'a>(
     workspace: &'a Workspace<'_>,
-    approach: &Approach,
+    level: &Level,
     donor: &'a Donor,
     ours: &'a Steps,
 ) -> Outcome<Comparison<'a>> {
-    let tree = Prepared::new(&donor.source, workspace.recipe, &approach.level).tree;
+    let Workspace { context, recipe, request: Request { archs, tools, .. }, commands, .. } = workspace;
+    let tree = Prepared::new(&donor.source, recipe, level).tree;
     // A release's build files read nothing outside it, and so an earlier description of it holds.
     let known = donor.manifest.is_none().then_some("").or(workspace.commands_sha256);
-    let its = describe::describe(workspace, &tree, known).map_err(|failure| match failure {
-        Undescribed::Unfit(why) => {
-            unfit(format!("its build cannot be compared with this one, since {why}"), "name another")
+    let its = describe::describe(workspace, &tree, known).map_err(|setback| match setback {
+        Setback::NeedsPlainMake(why) => {
+            unfit(error!("its build cannot be compared with this one, since {why}"; fix: "name another"))
+                .into()
         }
-        Undescribed::Failed(error) | Undescribed::Broken(error) | Undescribed::Other(error) => error,
+        other => other,
     })?;
     let link = ours.description.links().chain(its.links()).find(|name| !name.starts_with("build/lib"));
     let link = link.map(|name| format!("the build files make the link {name}, which could lead anywhere"));
     let outside = its.outside.first().map(|(_, path)| donor::read_outside(path.display()));
-    let (Workspace { context, recipe, request, .. }, base) = (workspace, its.graph(&tree));
-    let build = donor::Build {
-        context,
-        recipe,
-        archs: &request.archs,
-        graph: &ours.described,
-        cxx: &workspace.commands.cxx,
-        runner: workspace.runner(&Tree::default())?,
-        jobs: workspace.jobs,
-        adjust: Box::new(|step| workspace.commands.adjust(step)),
-    };
-    Ok(Comparison::new(donor, build, base, link.or(outside))?)
+    let (runner, adjust) =
+        (workspace.runner(&Tree::default())?, Box::new(|step: &mut _| commands.adjust(step)));
+    let (graph, cxx, jobs) = (&ours.described, &tools.cxx.path, workspace.jobs);
+    let build = donor::Build { context, recipe, archs, graph, cxx, runner, jobs, adjust };
+    Ok(Comparison::new(donor, build, its.graph(&tree), link.or(outside))?)
 }
 
-/// The steps of a library, what became of each pass, and the kernels that the library will hold.
 pub(super) fn library(
-    workspace: &Workspace<'_>,
+    workspace @ Workspace { request, recipe, source, .. }: &Workspace<'_>,
     approach: &Approach,
-    prepared: &Prepared,
     donor: Option<&Donor>,
     ruled_out: &[(Pass, &str)],
-) -> Outcome<(Steps, Report, Kernels)> {
-    let (Workspace { request, recipe, .. }, kernels) =
-        (workspace, &prepared.trusted(&workspace.request.kernels));
+) -> Outcome<(Steps, Library)> {
+    let (archs, prepared) = (&request.archs, Prepared::new(source, recipe, &approach.level));
+    let (kernels, prepared) =
+        (&prepared.trusted(&request.kernels), prepared.with_inventory(&Kernels::all(), archs));
     // A program may be linked with the static library all the same.
-    let is_wanted =
-        |step: &Step| recipe.static_library || (step.role, step.kind) != (Role::Library, Kind::Archive);
-    let steps = Steps::described(workspace, &prepared.tree, is_wanted)?;
+    let is_wanted = |it: &Step| recipe.static_library || (it.role, it.kind) != (Role::Library, Kind::Archive);
+    let mut steps = Steps::described(workspace, &prepared.tree, is_wanted)?;
     let mut barred = barred_by(workspace);
     barred.extend(ruled_out.iter().map(|(pass, why)| (*pass, why.to_string())));
     barred.extend(prepared.barred.clone().into_iter().chain(approach.dropped.clone()));
@@ -121,39 +104,23 @@ pub(super) fn library(
         Some(why) if !kernels.has_every_call() => return Err(Setback::GuardUnfit(why)),
         why => barred.extend(why.map(|why| (Pass::Select, why))),
     }
-    let comparison = donor.map(|donor| compare(workspace, approach, donor, &steps)).transpose()?;
-    let options =
-        device::Options { kernels, archs: &request.archs, cuda: recipe.cuda_release(), barred: &barred };
-    let take = |graph: &mut Graph, generated: Result<&mut _, String>| {
-        comparison.iter().next().map_or(Vec::new(), |it| it.take(graph, generated))
-    };
-    let device::Improved { mut graph, mut records, modules, selected } =
+    let comparison = donor.map(|donor| compare(workspace, &approach.level, donor, &steps)).transpose()?;
+    let options = device::Options { kernels, archs, cuda: recipe.cuda_release(), barred: &barred };
+    let take =
+        |graph: &mut _, all: Result<&mut _, _>| comparison.map_or(Vec::new(), |it| it.take(graph, all));
+    let device::Improved { mut graph, mut report, selected } =
         device::improve(&steps.described, &options, take);
-    drop(comparison);
     let earlier = Vec::from_iter(request.source.unpatched.iter().chain(donor.map(|donor| &donor.source)));
-    records.extend(host::improve(&mut graph, workspace.source, &earlier, &recipe.version, &barred));
+    report.passes.extend(host::improve(&mut graph, source, &earlier, &recipe.version, &barred));
     graph.steps.iter_mut().for_each(|step| workspace.commands.adjust(step));
 
-    let cpu_minutes = (graph.steps.iter().map(Step::cost).sum::<f64>() / 60.0).ceil() as u32;
-    let (built, selected) = selected.unzip();
-    let untaken = modules.first().and_then(|collectives| match collectives.taken {
+    let minutes =
+        *report.cpu_minutes.insert((graph.steps.iter().map(Step::cost).sum::<f64>() / 60.0).ceil() as u32);
+    let untaken = report.modules.first().and_then(|collectives| match collectives.taken {
         true => recipe.debug_info.then(|| "device code that is taken gets no line numbers".into()),
-        false => Some(format!("the collectives are compiled and not taken, since {}; the build takes about {cpu_minutes} CPU minutes", collectives.reason)),
+        false => Some(format!("the collectives are compiled and not taken, since {}; the build takes about {minutes} CPU minutes", collectives.reason)),
     });
-    let calls = Vec::from_iter(selected.iter().flat_map(|selected| selected.unknown_calls.clone())).join(" ");
-    let unknown = format!("no selection can name these calls of this source, so they are built: {calls}");
-    let warnings = untaken
-        .into_iter()
-        .chain((!calls.is_empty() && !kernels.has_every_call()).then_some(unknown))
-        .collect();
-    let function_counts = selected.map(|selected| selected.function_counts);
-    let report = Report {
-        passes: records,
-        modules,
-        function_counts,
-        cpu_minutes: Some(cpu_minutes),
-        warnings,
-        fixes: Vec::new(),
-    };
-    Ok((Steps { lowered: graph, ..steps }, report, built.unwrap_or_else(Kernels::all)))
+    report.warnings.splice(..0, untaken);
+    steps.lowered = graph;
+    Ok((steps, Library { prepared, report, built: selected.unwrap_or_else(Kernels::all) }))
 }

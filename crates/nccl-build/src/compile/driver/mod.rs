@@ -12,17 +12,15 @@ mod outputs;
 pub(crate) mod preflight;
 mod soundness;
 
-use std::collections::BTreeSet;
-
 use attempt::Attempt;
-use fallback::{Approach, Outcome};
+use fallback::Approach;
 
-use super::describe::{self, Undescribed};
-use super::request::Request;
+use super::setback::{Outcome, Setback};
 use super::workspace::{BuildContext, Purpose, Workspace};
+use super::{describe, request::Request};
 use crate::model::{Recipe, Report};
 use crate::store::{Built, Cache};
-use crate::{error::Result, event::Event, settings::Context};
+use crate::{context::Context, event::Event, prelude::*};
 
 /// Asks build files that we do not know for their commands. If those are a CMake port that was not asked for
 /// and that fails, the request is the Makefile's from here on, with its own key.
@@ -41,9 +39,11 @@ pub(crate) fn build_context<'a>(
     };
     match build.commands_sha256.is_none().then(listed) {
         Some(Ok(commands_sha256)) => BuildContext { commands_sha256, ..build },
-        Some(Err(Undescribed::Broken(error))) if build.request.route.may_change => {
+        Some(Err(Setback::Final(error)))
+            if error.kind() == ErrorKind::Compile && build.request.route.may_change =>
+        {
             let reason = format!("the CMake port failed: {}", error.first_detail());
-            context.events.warn(format!("building with make, since {reason}"));
+            context.warn(format!("building with make, since {reason}"));
             build_context(context, cache, build.request.by_make(context, reason))
         }
         _ => build,
@@ -56,9 +56,7 @@ fn until_done<T>(workspace: &Workspace<'_>, finish: impl Fn(Attempt) -> Outcome<
     loop {
         let attempt = Attempt::new(workspace, &approach);
         let warnings = attempt.iter().flat_map(|attempt| &attempt.report.warnings);
-        warnings
-            .filter(|line| warned.insert(line.to_string()))
-            .for_each(|line| workspace.context.events.warn(line));
+        warnings.filter(|line| warned.insert(line.to_string())).for_each(|line| workspace.context.warn(line));
         match attempt.and_then(&finish) {
             Ok(done) => return Ok(done),
             Err(setback) => approach = fallback::next(approach, setback)?,
@@ -66,18 +64,18 @@ fn until_done<T>(workspace: &Workspace<'_>, finish: impl Fn(Attempt) -> Outcome<
     }
 }
 
-pub(crate) fn compile(build: &BuildContext<'_>) -> Result<Built> {
-    let (events, Request { recipe, kernels, .. }) = (&build.context.events, &build.request);
-    let workspace = Workspace::open(build, Purpose::Build)?;
-    if !recipe.no_library {
-        preflight::disk_space(build.cache.root(), kernels, recipe.gencode.len())?;
-        preflight::once(&workspace, preflight::Trial::Link)?;
-        events.phase("Configuring", recipe.summary());
-        events.emit(Event::Log(&workspace.processes.log.path));
+pub(crate) fn compile(build @ BuildContext { context, request, .. }: &BuildContext<'_>) -> Result<Built> {
+    let workspace = &Workspace::open(build, Purpose::Build)?;
+    if !request.recipe.no_library {
+        preflight::disk_space(build.cache.root(), request)?;
+        preflight::once(workspace, preflight::Trial::Link)?;
+        context.phase("Configuring", request.recipe.summary());
+        context.emit(Event::Log(&workspace.processes.log.path));
     }
-    cluster::announce(&workspace);
-    until_done(&workspace, |attempt| execute::execute(&workspace, attempt))
-        .inspect(|_| cluster::sum_up(&workspace))
+    workspace.sccache.iter().for_each(|sccache| cluster::announce(context, sccache));
+    let built = until_done(workspace, |attempt| execute::execute(workspace, attempt))?;
+    workspace.sccache.iter().for_each(|sccache| cluster::sum_up(workspace, sccache));
+    Ok(built)
 }
 
 /// What a build would hold, and what would become of each pass and fix. It runs the build files' generators.

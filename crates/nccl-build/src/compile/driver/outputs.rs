@@ -1,14 +1,13 @@
 //! Gathers what a build has made.
 
-use std::{fs, path::Path};
+use std::fs;
 
-use crate::compile::graph::{Kind, Role, Step};
-use crate::compile::{prepare::label, windows, workspace::Workspace};
-use crate::error::{Error, Result};
-use crate::model::{DLL, Entries, Entry, Recipe, manifest::resolve_link};
+use crate::compile::graph::{Kind, Step};
+use crate::model::{DLL, Entries, Entry, Recipe};
 use crate::platform::{elf, linker, names, pe};
-use crate::store::{BITCODE_PATH, INSTALLED, Outputs, RUNTIME_DIR, SOURCE_DIR, contents::entry_on_disk};
-use crate::{files, source::Tree};
+use crate::store::{BITCODE_PATH, INSTALLED, Outputs, RUNTIME_DIR, SOURCE_DIR};
+use crate::{compile::prepare::label, compile::windows, compile::workspace::Workspace, files, prelude::*};
+use crate::{source::Tree, store::contents::entry_on_disk};
 
 const RUNTIME_NOTICE_PATH: &str = "share/doc/nccl/CUDA-RUNTIME.txt";
 const RUNTIME_TERMS: &str =
@@ -18,53 +17,45 @@ const RUNTIME_TERMS: &str =
 pub(super) type Package = fn(&Workspace<'_>, &mut Entries) -> Result<()>;
 
 /// Those that every build links.
-const USUAL_LIBRARIES: [&str; 6] = ["cudart_static", "pthread", "rt", "dl", "m", "stdc++"];
+const USUAL_LIBRARIES: &str = "cudart_static pthread rt dl m stdc++";
 
-fn empty_folders(build_dir: &Path, name: &str) -> Vec<String> {
-    let (path, inside) = (build_dir.join(name), files::children(&build_dir.join(name)));
-    match &inside[..] {
+fn empty_folders(build_dir: &Path, name: String) -> Vec<String> {
+    let path = build_dir.join(&name);
+    let below = |child| empty_folders(build_dir, format!("{name}/{}", files::name_of(child)));
+    match &files::children(&path)[..] {
         _ if path.is_symlink() || !path.is_dir() => Vec::new(),
-        [] => vec![name.to_owned()],
-        _ => inside
-            .iter()
-            .flat_map(|child| empty_folders(build_dir, &format!("{name}/{}", files::name_of(child))))
-            .collect(),
+        [] => vec![name],
+        inside => inside.iter().flat_map(below).collect(),
     }
 }
 
 /// What options and flags added to the link of libnccl, such as `ibverbs`, with sanitizers' runtimes.
 fn added_libraries(link: &[String]) -> Vec<String> {
-    let mut libraries = Vec::new();
-    for argument in link {
-        let sanitizers = argument.strip_prefix("-fsanitize=").unwrap_or_default().split(',');
-        let runtimes = sanitizers.filter_map(|sanitizer| match sanitizer {
-            "address" => Some("asan"),
-            "undefined" => Some("ubsan"),
-            "thread" => Some("tsan"),
-            _ => None,
-        });
-        for name in runtimes.chain(argument.strip_prefix("-l").filter(|name| !name.is_empty())) {
-            if !USUAL_LIBRARIES.contains(&name) && !libraries.iter().any(|known| known == name) {
-                libraries.push(name.to_owned());
-            }
-        }
-    }
-    libraries
+    let runtimes = BTreeMap::from([("address", "asan"), ("undefined", "ubsan"), ("thread", "tsan")]);
+    let names = link.iter().flat_map(|word| {
+        let sanitizers = word.strip_prefix("-fsanitize=").unwrap_or_default().split(',');
+        sanitizers.filter_map(|name| runtimes.get(name).copied()).chain(word.strip_prefix("-l"))
+    });
+    unique(names.filter(|name| !name.is_empty() && !name.is_among(USUAL_LIBRARIES)).map(str::to_owned))
 }
 
-fn built_entries(build_dir: &Path, recipe: &Recipe) -> Result<Entries> {
+fn built_entries(build_dir: &Path, recipe: &Recipe, keeps_rpath: bool) -> Result<Entries> {
     let mut entries = Entries::new();
     for top in INSTALLED {
-        for name in files::list(&build_dir.join(top))? {
-            let name = format!("{top}/{}", name.display());
-            let stays_inside = |entry: &Entry| !matches!(entry, Entry::Link(target) if resolve_link(&name, target).is_none());
+        for name in files::list(&build_dir.join(top))?.iter().map(|name| format!("{top}/{}", name.display()))
+        {
             let copy = || fs::read(build_dir.join(&name)).ok().map(Entry::File);
-            let entry = entry_on_disk(&build_dir.join(&name)).filter(stays_inside).or_else(copy);
+            let mut entry =
+                entry_on_disk(&build_dir.join(&name)).filter(|it| !it.leads_outside(&name)).or_else(copy);
+            match &mut entry {
+                Some(Entry::File(bytes)) if name == "include/nccl.h" && recipe.label.is_some() => {
+                    *bytes = label::with_suffix(&bytes.to_text(), &recipe.version_suffix).into_bytes()
+                }
+                Some(Entry::File(bytes)) => elf::untie(bytes, keeps_rpath),
+                _ => {}
+            }
             entries.extend(entry.map(|entry| (name, entry)));
         }
-    }
-    if let Some(Entry::File(bytes)) = entries.get_mut("include/nccl.h").filter(|_| recipe.label.is_some()) {
-        *bytes = label::with_suffix(&String::from_utf8_lossy(bytes), &recipe.version_suffix).into_bytes();
     }
     Ok(entries)
 }
@@ -74,27 +65,21 @@ pub(super) fn headers_alone(_: &Workspace<'_>, entries: &mut Entries) -> Result<
     Ok(())
 }
 
-pub(super) fn for_linux(
-    Workspace { request, recipe, tree, .. }: &Workspace<'_>,
-    entries: &mut Entries,
-) -> Result<()> {
+pub(super) fn for_linux(workspace: &Workspace<'_>, entries: &mut Entries) -> Result<()> {
+    let Workspace { request, recipe, tree, .. } = workspace;
     let (library, loaded) = (names::library(&recipe.version), names::loaded(&recipe.version));
-    if !matches!(entries.get(&library), Some(Entry::File(_))) {
-        let missing = |_| {
-            Error::new("the Makefile made no lib/libnccl.so", "keep that name for the library in your fork")
+    if entries.get(&library).and_then(Entry::bytes).is_none() {
+        let Ok(bytes) = fs::read(tree.build_dir().join(names::SHARED)) else {
+            bail!("the Makefile made no lib/libnccl.so"; fix: "keep that name for the library in your fork");
         };
-        entries.insert(
-            library.clone(),
-            Entry::File(fs::read(tree.build_dir().join(names::SHARED)).map_err(missing)?),
-        );
+        entries.insert(library.clone(), Entry::File(bytes));
     }
-    let link_to = |path: &str| Entry::Link(files::name_of(Path::new(path)));
+    let link_to = |path: &str| Entry::Link(files::name_of(path));
     entries.extend([(names::SHARED.into(), link_to(&loaded)), (loaded, link_to(&library))]);
     let runtime = format!("{RUNTIME_DIR}/libcudart_static.a");
-    let notice = format!(
-        "{runtime}, where present, is NVIDIA's CUDA runtime, which libnccl.so\nalso has linked in. {RUNTIME_TERMS}"
-    );
-    entries.insert(RUNTIME_NOTICE_PATH.into(), Entry::File(notice.into()));
+    let notice =
+        format!("{runtime}, where present, is NVIDIA's CUDA runtime, which libnccl.so\nalso has linked in. ");
+    entries.insert(RUNTIME_NOTICE_PATH.into(), Entry::File((notice + RUNTIME_TERMS).into()));
     if recipe.static_library {
         entries.insert(runtime, Entry::File(files::read(&request.tools.toolkit.static_runtime())?));
         entries.insert(names::STATIC_ALIAS.into(), link_to(names::STATIC));
@@ -110,20 +95,14 @@ pub(super) fn for_windows(
 ) -> Result<()> {
     // The build files have made links to a library that this build does not make.
     entries.retain(|_, entry| entry.bytes().is_some());
-    let (read, runtime) =
-        (|name| files::read(&tree.root.join(name)), recipe.windows.clone().unwrap_or_default().runtime);
-    let header = windows::header_for_msvc(&String::from_utf8_lossy(
-        entries["include/nccl.h"].bytes().unwrap_or_default(),
-    ));
+    let runtime = format!("bin/{}", recipe.windows.clone().unwrap_or_default().runtime);
+    let built = |name: &str| entries[name].bytes().unwrap_or_default();
     let added = [
-        ("include/nccl.h", header.into_bytes()),
-        (names::MSVC_IMPORTS, pe::import_library("nccl.dll", entries[DLL].bytes().unwrap_or_default())),
-        (names::MINGW_IMPORTS, read(windows::IMPORTS)?),
-        (&format!("bin/{runtime}"), read(windows::RUNTIME)?),
-        (
-            RUNTIME_NOTICE_PATH,
-            format!("bin/{runtime} is NVIDIA's CUDA runtime.\n{RUNTIME_TERMS}").into_bytes(),
-        ),
+        ("include/nccl.h", windows::header_for_msvc(&built("include/nccl.h").to_text()).into_bytes()),
+        (names::MSVC_IMPORTS, pe::import_library("nccl.dll", built(DLL))),
+        (names::MINGW_IMPORTS, files::read(&tree.root.join(windows::IMPORTS))?),
+        (&runtime, files::read(&tree.root.join(windows::RUNTIME))?),
+        (RUNTIME_NOTICE_PATH, format!("{runtime} is NVIDIA's CUDA runtime.\n{RUNTIME_TERMS}").into_bytes()),
     ];
     entries.extend(added.map(|(name, bytes)| (name.to_owned(), Entry::File(bytes))));
     Ok(())
@@ -131,16 +110,15 @@ pub(super) fn for_windows(
 
 /// What debug info names. Our changes keep each line's number, so the user's own text is the right one.
 fn debug_sources(build_dir: &Path, [prepared, users]: [&Tree; 2]) -> Result<Entries> {
-    let sources = prepared.0.iter().chain(&users.0).filter(|(name, _)| name.starts_with("src/"));
-    let mut all: Vec<_> = sources.map(|(name, bytes)| (name.clone(), bytes.to_vec())).collect();
-    for name in files::list(build_dir)? {
-        if name.extension().is_some_and(|end| ["h", "cc"].iter().any(|known| end == *known)) {
-            all.extend(
-                fs::read(build_dir.join(&name)).map(|bytes| (format!("build/{}", name.display()), bytes)),
-            );
-        }
-    }
-    Ok(all.into_iter().map(|(name, bytes)| (format!("{SOURCE_DIR}{name}"), Entry::File(bytes))).collect())
+    let sources = prepared
+        .after("src/")
+        .chain(users.after("src/"))
+        .map(|(name, it)| (format!("src/{name}"), it.to_vec()));
+    let made =
+        files::list(build_dir)?.into_iter().filter(|name| name.to_text().ends_with_any(&[".h", ".cc"]));
+    let made =
+        made.filter_map(|it| Some((format!("build/{}", it.display()), fs::read(build_dir.join(it)).ok()?)));
+    Ok(sources.chain(made).map(|(name, bytes)| (format!("{SOURCE_DIR}{name}"), Entry::File(bytes))).collect())
 }
 
 /// `compiled` is the source with our changes. `steps` are as the build files gave them.
@@ -152,14 +130,10 @@ pub(super) fn gather(
     package: Package,
 ) -> Result<Outputs> {
     let (commands, build_dir) = (&workspace.commands, workspace.tree.build_dir());
-    let mut entries = built_entries(&build_dir, recipe)?;
-    let links = || steps.iter().filter(|step| step.kind == Kind::Link);
-    let keeps_rpath = links().flat_map(|step| commands.of(step)).any(|flag| linker::is_rpath(&flag));
-    for entry in entries.values_mut() {
-        if let Entry::File(bytes) = entry {
-            elf::untie(bytes, keeps_rpath);
-        }
-    }
+
+    let links = steps.iter().filter(|step| step.kind == Kind::Link);
+    let keeps_rpath = links.flat_map(|step| commands.of(step)).any(|flag| linker::is_rpath(&flag));
+    let mut entries = built_entries(&build_dir, recipe, keeps_rpath)?;
     package(workspace, &mut entries)?;
     for name in ["LICENSE.txt", "ThirdPartyNotices.txt"] {
         let text = compiled.0.get(name).map(|bytes| Entry::File(bytes.to_vec()));
@@ -172,9 +146,8 @@ pub(super) fn gather(
     if recipe.has_debug_info() && !recipe.no_library {
         entries.extend(debug_sources(&build_dir, [compiled, workspace.source])?);
     }
-    let link =
-        links().find(|step| step.role == Role::Library).map(|step| commands.of(step)).unwrap_or_default();
-    let mut empty_folders = INSTALLED.map(|top| empty_folders(&build_dir, top)).concat();
+    let link = steps.iter().find(|it| it.links_library()).map(|it| commands.of(it)).unwrap_or_default();
+    let mut empty_folders = INSTALLED.map(|top| empty_folders(&build_dir, top.into())).concat();
     empty_folders.retain(|name| !INSTALLED.contains(&name.as_str()) && name != "lib/pkgconfig");
     Ok(Outputs { entries, empty_folders, links: added_libraries(&link), reproducible })
 }

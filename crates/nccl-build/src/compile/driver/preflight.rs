@@ -1,11 +1,9 @@
 //! Checks that take seconds, so that no long build fails for a reason known at its start.
 
-use std::path::Path;
-
-use crate::error::{DISK_FULL_FIX, Error, ErrorKind, IoResultExt, Result};
-use crate::model::{Kernels, TestedRelease};
-use crate::platform::{self, linker};
-use crate::{compile::workspace::Workspace, files, hash, tools::process};
+use crate::model::{Flags, TestedRelease};
+use crate::{compile::graph::Tool, compile::request::Request, compile::run::objects::unless_passed};
+use crate::{compile::workspace::Workspace, error::DISK_FULL_FIX, files, platform, platform::linker};
+use crate::{prelude::*, tools::process};
 
 /// <cmath> can clash with CUDA's math header, and <memory> can be too new for nvcc to parse.
 const PROBE: &str = "#include <cmath>\n#include <memory>\n#include <cuda_fp16.h>\n\
@@ -29,107 +27,95 @@ impl Trial {
         };
         tried.map_err(|error| error.of_kind(ErrorKind::Tool))
     }
+
+    /// Returns its name in the folder of this run.
+    pub(super) fn write_source(self, workspace: &Workspace<'_>, more: &str) -> Result<&'static str> {
+        let (name, text) =
+            if let Self::Kernel = self { ("probe.cu", PROBE) } else { ("probe.cc", HOST_PROBE) };
+        files::write(&workspace.tree.run_dir.join(name), [text, more].concat()).map(|()| name)
+    }
 }
 
 /// Runs a trial, unless it has passed with these tools and flags.
-pub(super) fn once(workspace: &Workspace<'_>, trial: Trial) -> Result<()> {
-    let Workspace { commands, recipe, tree, .. } = workspace;
-    let tools = ([&commands.nvcc, &commands.cxx, &commands.host_cxx], recipe.tools());
-    let passed =
-        tree.root.join("checked").join(hash::of_debug((trial, tools, &recipe.flags, &recipe.options)));
-    if passed.exists() {
-        Ok(())
-    } else {
-        trial.run(workspace).and_then(|()| files::write_atomically(&passed, b"", false))
-    }
+pub(super) fn once(
+    workspace @ Workspace { commands, recipe, .. }: &Workspace<'_>,
+    trial: Trial,
+) -> Result<()> {
+    let tools =
+        ([Tool::Nvcc, Tool::Cxx, Tool::Mingw].map(|it| commands.program(&it).to_owned()), recipe.tools());
+    unless_passed(&commands.root, (trial, tools, &recipe.flags, &recipe.options), || trial.run(workspace))
 }
 
-fn compile_kernel(Workspace { context, commands, tree, .. }: &Workspace<'_>) -> Result<()> {
-    let scratch = &tree.run_dir;
-    files::write_atomically(&scratch.join("probe.cu"), PROBE.as_bytes(), false)?;
-    let mut command = process::command(context, &commands.nvcc);
-    command.current_dir(scratch).env("TMPDIR", scratch).arg("-ccbin").arg(&commands.cxx);
-    command.args(&commands.flags.user_nvcc_prepend).args(&commands.flags.user_nvcc_append);
-    match process::capture(command.args(["-c", "probe.cu", "-o", "probe.out"]))? {
-        (true, _) => Ok(()),
-        (false, printed) => Err(nvcc_failure(&printed, &commands.cxx)),
-    }
+/// What the compiler printed, if it failed.
+fn complaints(workspace: &Workspace<'_>, tool: Tool, arguments: &[String]) -> Result<Option<String>> {
+    let (mut command, folder) =
+        (process::command(workspace.context, workspace.commands.program(&tool)), &workspace.tree.run_dir);
+    let (succeeded, printed) =
+        process::capture(command.current_dir(folder).env("TMPDIR", folder).args(arguments))?;
+    Ok((!succeeded).then_some(printed))
 }
 
-fn link_host_code(Workspace { context, recipe, commands, tree, .. }: &Workspace<'_>) -> Result<()> {
-    // The Makefile adds an option's flags by itself, and those of every release are much the same.
-    let (flags, tested, scratch, cxx) =
-        (&recipe.flags, TestedRelease::nearest(""), &tree.run_dir, &commands.host_cxx);
-    let options = recipe.options.keys().filter_map(|name| tested.options.get(name));
-    let (mut probe, mut libraries) = (HOST_PROBE.to_owned(), Vec::new());
-    for (header, link) in options.filter_map(|option| Some((option.header.as_ref()?, &option.link))) {
-        probe += &format!("#include <{header}>\n");
-        libraries.push(link.clone());
-    }
-    let lists = [&flags.cxx, &flags.link, &flags.user_cxx, &flags.user_link, &libraries];
-    let flags: Vec<_> = lists.into_iter().flatten().collect();
-    files::write_atomically(&scratch.join("probe.cc"), probe.as_bytes(), false)?;
-
-    let mut command = process::command(context, cxx);
-    command.current_dir(scratch).env("TMPDIR", scratch);
-    command.args(["-shared", "-fPIC", "probe.cc", "-o", "probe.so"]);
-    command.args((!flags.iter().any(|flag| flag.starts_with("-fsanitize="))).then_some(linker::NO_UNDEFINED));
-    // A forced header may count on NCCL's own.
-    let is_forced = |place: usize| flags[place] == "-include" || place > 0 && flags[place - 1] == "-include";
-    let (succeeded, printed) = process::capture(
-        command.args((0..flags.len()).filter(|&place| !is_forced(place)).map(|place| flags[place])),
-    )?;
-    let cxx = cxx.display();
-    if succeeded {
-        Ok(())
-    } else if printed.contains("undefined") && printed.contains("std::") {
-        let cause = format!("{cxx} does not link the C++ library");
-        Err(Error::new(cause, "set CXX to a C++ compiler, such as g++ or clang++"))
-    } else {
-        let complaint =
-            printed.lines().find(|line| line.contains("ld: ")).unwrap_or(process::first_complaint(&printed));
-        let named = [&context.settings.flags.variables[..], &["NCCL_SRC_OPTIONS".into()]].concat();
-        Err(Error::new(
-            format!("{cxx} cannot compile and link a trivial library with your flags: {complaint}"),
-            format!("install what is missing, or correct {}", named.join(" or ")),
-        ))
-    }
-}
-
-fn nvcc_failure(printed: &str, cxx: &Path) -> Error {
-    let complaint = process::first_complaint(printed);
-    let is_math = ["cospi", "sinpi", "rsqrt"].iter().any(|name| printed.contains(name));
+fn compile_kernel(workspace @ Workspace { recipe, request, .. }: &Workspace<'_>) -> Result<()> {
+    let (source, cxx) = (Trial::Kernel.write_source(workspace, "")?, request.tools.cxx.path.display());
+    let arguments = format!("-ccbin {cxx} -c {source} -o probe.out").words();
+    let arguments = Vec::from_iter(recipe.flags.user_nvcc().cloned().chain(arguments));
+    let Some(printed) = complaints(workspace, Tool::Nvcc, &arguments)? else { return Ok(()) };
+    let complaint = process::first_complaint(&printed);
     // The wording depends on which of the two headers comes first.
-    let is_clash = ["exception specification", "all exceptions"].iter().any(|words| printed.contains(words));
-    let (cause, fix) = if is_math && is_clash {
-        (
-            "glibc 2.41 and later clash with this CUDA's math headers".to_owned(),
-            "use a newer CUDA (`cargo nccl toolchain install 13.4`), or a compiler with an older glibc, \
-             such as conda-forge's gxx",
-        )
-    } else if complaint.contains("/include/c++/") {
-        (
-            format!("the C++ library of {} is too new for this nvcc", cxx.display()),
-            "set CXX to a compiler with an older one (conda: libstdcxx-devel_linux-64=13), or use a newer CUDA",
-        )
-    } else {
-        (
-            format!("nvcc cannot compile a trivial kernel with {}", cxx.display()),
-            "check that the toolkit is whole (pip: cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]), \
-             or run `cargo nccl toolchain install 13.0`",
-        )
+    let is_clash = printed.contains_any(&["exception specification", "all exceptions"]);
+    bail_if!(is_clash && printed.contains_any(&["cospi", "sinpi", "rsqrt"]),
+        "glibc 2.41 and later clash with this CUDA's math headers: {complaint}";
+        fix: "use a newer CUDA (`cargo nccl toolchain install 13.4`), or a compiler with an older glibc, \
+         such as conda-forge's gxx");
+    bail_if!(complaint.contains("/include/c++/"),
+        "the C++ library of {cxx} is too new for this nvcc: {complaint}";
+        fix: "set CXX to a compiler with an older one (conda: libstdcxx-devel_linux-64=13), or use a newer \
+         CUDA");
+    bail!("nvcc cannot compile a trivial kernel with {cxx}: {complaint}";
+        fix: "check that the toolkit is whole (pip: cuda-toolkit[nvcc,cudart,cccl,crt,nvvm]), or run `cargo \
+         nccl toolchain install 13.0`")
+}
+
+fn link_host_code(workspace @ Workspace { context, recipe, commands, .. }: &Workspace<'_>) -> Result<()> {
+    // The Makefile adds an option's flags by itself, and those of every release are much the same.
+    let (Flags { cxx, link, user_cxx, user_link, .. }, tested) = (&recipe.flags, TestedRelease::nearest(""));
+    let options = recipe.options.keys().filter_map(|name| tested.options.get(name));
+    let needs =
+        options.filter_map(|it| Some((format!("#include <{}>\n", it.header.as_ref()?), it.link.clone())));
+    let (headers, libraries): (String, Vec<_>) = needs.unzip();
+    let mut flags = [&cxx[..], link, user_cxx, user_link, &libraries].concat();
+    // A forced header may count on NCCL's own.
+    while let Some(place) = flags.iter().position(|flag| flag == "-include") {
+        flags.drain(place..flags.len().min(place + 2));
+    }
+    let strict =
+        if flags.iter().any(|flag| flag.starts_with("-fsanitize=")) { "" } else { linker::NO_UNDEFINED };
+    let start =
+        format!("-shared -fPIC {} -o probe.so {strict}", Trial::Link.write_source(workspace, &headers)?);
+    let Some(printed) = complaints(workspace, Tool::Mingw, &[start.words(), flags].concat())? else {
+        return Ok(());
     };
-    Error::new(format!("{cause}: {complaint}"), fix)
+    let cxx = commands.program(&Tool::Mingw).display();
+    bail_if!(printed.contains("undefined") && printed.contains("std::"),
+        "{cxx} does not link the C++ library"; fix: "set CXX to a C++ compiler, such as g++ or clang++");
+    let complaint =
+        printed.lines().find(|it| it.contains("ld: ")).unwrap_or(process::first_complaint(&printed));
+    let named = [&context.settings.flags.variables[..], &["NCCL_SRC_OPTIONS".into()]].concat().join(" or ");
+    bail!("{cxx} cannot compile and link a trivial library with your flags: {complaint}";
+        fix: "install what is missing, or correct {named}")
 }
 
 /// Checks for room for the source, the precompiled header and host objects, and for the device code
 /// as objects, as libraries in the work tree, in the cache and in the prefix.
-pub(crate) fn disk_space(folder: &Path, kernels: &Kernels, images: usize) -> Result<()> {
-    let needed = (500 << 20) + (kernels.function_count() * images) as u64 * (600 << 10);
+pub(crate) fn disk_space(folder: &Path, Request { kernels, archs, .. }: &Request) -> Result<()> {
+    let needed = 500 + (kernels.function_count() * archs.0.len()) as u64 * 600 / 1024;
     let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
     // The precompiled header is the largest file.
     files::check_size_limit(256 << 20).cannot("compile in", existing)?;
-    let Some(free) = platform::free_bytes(existing).filter(|free| *free < needed) else { return Ok(()) };
-    let sizes = format!("{} MiB is free, and this build needs about {} MiB", free >> 20, needed >> 20);
-    Err(Error::new(format!("too little disk space in {}: {sizes}", existing.display()), DISK_FULL_FIX))
+    let free = platform::free_bytes(existing).unwrap_or(u64::MAX) >> 20;
+    bail_if!(free < needed,
+        "too little disk space in {}: {free} MiB is free, and this build needs about {needed} MiB",
+        existing.display();
+        fix: "{DISK_FULL_FIX}");
+    Ok(())
 }

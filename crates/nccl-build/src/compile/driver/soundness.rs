@@ -1,13 +1,15 @@
 //! Checks that a finished library is what the guard takes it for.
 
-use std::{fs, path::Path};
+use std::fs;
 
-use super::fallback::Setback;
 use crate::model::{Kernels, Pass};
-use crate::{files, platform::elf, source::Tree};
+use crate::{compile::setback::Setback, files, platform::elf, prelude::*, source::Tree};
 
 /// The guard lets the selected reductions through, so each must have a real function in the generated table.
 pub(super) fn check_function_table(build_dir: &Path, source: &Tree, kernels: &Kernels) -> Result<(), String> {
+    if kernels.has_every_call() {
+        return Ok(());
+    }
     let generated = files::list(build_dir).unwrap_or_default();
     let generated = generated.into_iter().filter(|name| name.extension().is_some_and(|end| end == "cu"));
     let mut texts = generated.filter_map(|name| fs::read_to_string(build_dir.join(name)).ok());
@@ -16,10 +18,8 @@ pub(super) fn check_function_table(build_dir: &Path, source: &Tree, kernels: &Ke
     let has_fp8 = source.0.values().any(|bytes| files::contains(bytes, "ncclFloat8e4m3"));
     for (name, _) in kernels.generator_reductions().iter().filter(|(_, is_needed)| **is_needed) {
         // A signed type may run the function of its unsigned twin.
-        let is_in_table =
-            |name: &str| table.contains(&format!("ncclDevFunc_{}_RING_SIMPLE", name.replace(' ', "_")));
-        if !is_in_table(name) && !is_in_table(&name.replace(" i", " u")) && (has_fp8 || !name.contains(" f8"))
-        {
+        let has = |name: &str| table.contains(&format!("ncclDevFunc_{}_RING_SIMPLE", name.replace(' ', "_")));
+        if !has(name) && !has(&name.replace(" i", " u")) && (has_fp8 || !name.contains(" f8")) {
             return Err(format!("its generator made no function for {name}"));
         }
     }

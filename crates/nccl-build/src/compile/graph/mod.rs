@@ -2,11 +2,9 @@
 
 mod step;
 
-use std::collections::BTreeSet;
-
 pub(crate) use step::{Kind, Role, Step, Tool, Word, from_root, relative, texts};
 
-use crate::{hash, source::Tree};
+use crate::{hash, prelude::*, source::Tree};
 
 #[derive(Clone, Default)]
 pub(crate) struct Graph {
@@ -24,10 +22,8 @@ impl Graph {
 
     /// Steps with the same answer can be done as one.
     pub fn likeness(&self, step: &Step) -> String {
-        let flags: Vec<_> = step.flags().collect();
-        let language =
-            step.source().map(|source| source.rsplit('.').next().filter(|end| !end.starts_with("cp")));
-        let readers = self.readers(&step.output);
+        let language = step.source().map(|it| Some(it.after_last('.')).filter(|end| !end.starts_with("cp")));
+        let (flags, readers) = (Vec::from_iter(step.flags()), self.readers(&step.output));
         format!("{:?}", (&step.tool, &step.folder, flags, &step.variables, language, readers))
     }
 
@@ -45,10 +41,9 @@ impl Graph {
 
     /// Whatever read `old` reads `new` in its place.
     pub fn rename_input(&mut self, old: &str, new: &[String]) {
-        let old = Word::Input(old.into());
+        let (old, new) = (Word::Input(old.into()), Vec::from_iter(new.iter().cloned().map(Word::Input)));
         for step in &mut self.steps {
-            let renamed =
-                |word| if word == old { new.iter().cloned().map(Word::Input).collect() } else { vec![word] };
+            let renamed = |word| if word == old { new.clone() } else { vec![word] };
             step.words = std::mem::take(&mut step.words).into_iter().flat_map(renamed).collect();
         }
     }
@@ -59,12 +54,14 @@ impl Graph {
         let mut waiting: Vec<_> = self.steps.iter().filter(|step| is_wanted(step)).collect();
         while let Some(step) = waiting.pop() {
             if needed.insert(step.output.clone()) {
-                waiting.extend(
-                    step.needs().filter_map(|name| self.steps.iter().find(|other| other.output == name)),
-                );
+                waiting.extend(step.needs().filter_map(|name| self.making(name)));
             }
         }
         self.steps.retain(|step| needed.contains(&step.output));
+    }
+
+    pub fn making(&self, output: &str) -> Option<&Step> {
+        self.steps.iter().find(|step| step.output == output)
     }
 
     pub fn compiling(&self, source: &str) -> Option<&Step> {
@@ -73,8 +70,13 @@ impl Graph {
 
     /// Adds a file that is named after its text, so that an unchanged unit keeps its object.
     pub fn add_unit(&mut self, folder: &str, stem: &str, ending: &str, text: &str) -> String {
-        let path = format!("{folder}/{stem}_{:.8}.{ending}", hash::sha256(text.as_bytes()));
+        let path = format!("{folder}/{stem}_{:.8}.{ending}", hash::sha256(text));
         self.files.set(&path, text);
         path
+    }
+
+    /// Next to the source of `model`, so that each `#include` finds the same file.
+    pub fn add_unit_like(&mut self, model: &Step, stem: &str, text: &str) -> String {
+        self.add_unit(model.source_path().rsplit_once('/').unwrap_or_default().0, stem, "cu", text)
     }
 }

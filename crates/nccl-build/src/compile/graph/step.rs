@@ -1,10 +1,10 @@
 //! One command as plain data.
 
-use std::{collections::BTreeMap, fmt::Display};
+use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{model::Pass, model::manifest::resolve_link};
+use crate::{model::Pass, model::manifest::resolve_link, prelude::*, text::values_of};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Tool {
@@ -99,14 +99,38 @@ pub(crate) fn from_root(path: &str, folder: &str) -> Option<String> {
 
 impl Step {
     pub fn new(role: Role, kind: Kind, tool: Tool, folder: &str, words: Vec<Word>, output: String) -> Self {
-        let (folder, (top, variables, after, seconds, made_by, stands_for)) =
-            (folder.into(), Default::default());
+        let (top, variables, after, seconds, made_by, stands_for) = Default::default();
+        let folder = folder.into();
         Self { role, kind, tool, folder, top, words, variables, output, after, seconds, made_by, stands_for }
     }
 
     /// One of ours, which runs in the build folder.
     pub fn of_device(kind: Kind, tool: Tool, words: Vec<Word>, output: String) -> Self {
         Self::new(Role::Device, kind, tool, "build", words, output)
+    }
+
+    /// One of ours that makes a file of another. `flags` has spaces between them.
+    pub fn simple(kind: Kind, tool: Tool, flags: &str, input: &str, output: &str) -> Self {
+        let files = [Word::Input(input.into()), Word::Text("-o".into()), Word::Output];
+        let role = if tool == Tool::Nvcc { Role::Device } else { Role::Host };
+        Self::new(role, kind, tool, "build", texts(flags.words()).chain(files).collect(), output.into())
+    }
+
+    /// One that starts no program.
+    pub fn edit(kind: Kind, inputs: impl IntoIterator<Item = String>, output: String) -> Self {
+        Self::of_device(kind, Tool::Nvcc, inputs.into_iter().map(Word::Input).collect(), output)
+    }
+
+    pub fn of_pass(self, pass: Pass) -> Self {
+        Self { made_by: Some(pass), ..self }
+    }
+
+    pub fn costing(self, seconds: f64) -> Self {
+        Self { seconds: Some(seconds), ..self }
+    }
+
+    pub fn links_library(&self) -> bool {
+        (self.role, self.kind) == (Role::Library, Kind::Link)
     }
 
     /// In CPU seconds. Only the ratios matter, and a wrong one only costs time.
@@ -135,33 +159,35 @@ impl Step {
         self.inputs().next().filter(|_| self.kind == Kind::Compile)
     }
 
+    /// Empty unless it compiles.
+    pub fn source_path(&self) -> &str {
+        self.source().unwrap_or_default()
+    }
+
+    pub fn add_flags(&mut self, flags: impl IntoIterator<Item = impl ToString>) {
+        self.words.extend(texts(flags));
+    }
+
+    pub fn remove_flag(&mut self, flag: &str) {
+        self.words.retain(|word| *word != Word::Text(flag.into()));
+    }
+
     /// Whether it compiles an object that needs no device link.
     pub fn is_whole(&self) -> bool {
-        self.kind == Kind::Compile
-            && (self.role != Role::Device || self.flags().any(|flag| flag == "-rdc=false"))
+        self.kind == Kind::Compile && (self.role != Role::Device || self.flags().any(|it| it == "-rdc=false"))
     }
 
     /// The folders that its flags add to the search for headers, in order, each from the step's folder.
     pub fn include_folders(&self) -> Vec<&str> {
-        let (mut folders, mut flags) = (Vec::new(), self.flags());
-        while let Some(flag) = flags.next() {
-            match ["-isystem", "-iquote", "-idirafter", "-I"]
-                .iter()
-                .find_map(|option| flag.strip_prefix(option))
-            {
-                Some("") => folders.extend(flags.next()),
-                attached => folders.extend(attached.map(|folder| folder.trim_start_matches('='))),
-            }
-        }
-        folders
+        values_of(self.flags(), &["-isystem", "-iquote", "-idirafter", "-I"])
     }
 
     /// The same command for other files.
-    pub fn with_files(&self, inputs: impl IntoIterator<Item = String>, output: String) -> Self {
-        let first = self.words.iter().position(|word| matches!(word, Word::Input(_))).unwrap_or(0);
-        let mut words: Vec<_> =
-            self.words.iter().filter(|word| !matches!(word, Word::Input(_))).cloned().collect();
-        words.splice(first..first, inputs.into_iter().map(Word::Input));
+    pub fn with_files(&self, inputs: impl IntoIterator<Item = impl Into<String>>, output: String) -> Self {
+        let (is_input, mut words) = (|word: &Word| matches!(word, Word::Input(_)), self.words.clone());
+        let first = words.iter().position(is_input).unwrap_or(0);
+        words.retain(|word| !is_input(word));
+        words.splice(first..first, inputs.into_iter().map(|input| Word::Input(input.into())));
         Self { words, output, ..self.clone() }
     }
 
@@ -171,6 +197,11 @@ impl Step {
 
     pub fn set_gencode(&mut self, gencode: &[impl Display]) {
         self.words.retain(|word| !matches!(word, Word::Text(flag) if flag.starts_with("-gencode=")));
-        self.words.extend(texts(gencode.iter().map(|value| format!("-gencode={value}"))));
+        self.add_flags(gencode.iter().map(|value| format!("-gencode={value}")));
+    }
+
+    pub fn with_gencode(mut self, gencode: &[impl Display]) -> Self {
+        self.set_gencode(gencode);
+        self
     }
 }

@@ -3,7 +3,7 @@
 
 use crate::model::{Archs, Collective, DataType, Kernels, Op};
 use crate::source::{Tree, tokens};
-use crate::{assets, files};
+use crate::{assets, files, prelude::*};
 
 pub(crate) const INVENTORY_HEADER: &str = "nccl_src_inventory.h";
 const STEERING_HEADER: &str = "nccl_src_guard.h";
@@ -89,9 +89,8 @@ pub(crate) fn add_hooks(tree: &mut Tree, steers: bool) -> Result<Vec<Vec<String>
                 for header in ["nccl_src_entry.h", INVENTORY_HEADER].into_iter().chain(steering) {
                     text.extend(format!("\n#include \"{header}\"\n").bytes());
                 }
-                assets::below("guard/")
-                    .for_each(|(header, text)| set_next_to(&mut hooked, name, header, text));
-                set_next_to(&mut hooked, name, INVENTORY_HEADER, "");
+                let headers = assets::below("guard/").chain([(INVENTORY_HEADER, "")]);
+                headers.for_each(|(header, text)| set_next_to(&mut hooked, name, header, text));
             }
             hooked.0.insert(name.clone(), text.into());
         }
@@ -120,12 +119,21 @@ pub(crate) fn add_steering_header(tree: &mut Tree, is_guarded: bool, steers: boo
 
 /// Says what the library holds, in each copy of the header for it.
 pub(crate) fn set_inventory(tree: &mut Tree, definitions: &str) {
-    let headers = tree.0.iter_mut().filter(|(name, _)| files::name_of(name.as_ref()) == INVENTORY_HEADER);
+    let headers = tree.0.iter_mut().filter(|(name, _)| files::name_of(name) == INVENTORY_HEADER);
     headers.for_each(|(_, bytes)| *bytes = definitions.as_bytes().into());
 }
 
 pub(crate) fn declarations() -> &'static str {
     assets::named("guard/nccl_src_tables.h")
+}
+
+/// The function that gives the lowest arch of a symmetric kernel.
+pub(crate) fn symmetric_lookup(body: &str) -> String {
+    format!("int ncclSrcSymmetricMinArch(int id, int devOp, int type) {{\n{body}\n}}\n")
+}
+
+fn list(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    format!("{{{}}}", join(items, ", "))
 }
 
 /// What the guard knows of a library.
@@ -143,43 +151,30 @@ impl<'a> Inventory<'a> {
     /// Each call that it serves has all its algorithms.
     pub fn whole(kernels: &'a Kernels, archs: &'a Archs, tree: &Tree) -> Self {
         let has_index = !tree.sources_with("ncclSymkGetKernelIndex(").is_empty();
-        Self {
-            kernels,
-            archs,
-            fp8_multimem_gpus: &[],
-            function_lookup: "return 0 * id;",
-            symmetric_lookup: Some(if has_index { LISTED_SYMMETRIC_KERNEL } else { ANY_SYMMETRIC_KERNEL }),
-        }
+        let symmetric_lookup = Some(if has_index { LISTED_SYMMETRIC_KERNEL } else { ANY_SYMMETRIC_KERNEL });
+        Self { kernels, archs, fp8_multimem_gpus: &[], function_lookup: "return 0 * id;", symmetric_lookup }
     }
 
     /// Of all that nccl_src_tables.h declares.
     pub fn definitions(&self) -> String {
-        let Self { kernels, archs, function_lookup, .. } = self;
         use Collective::*;
-        let list = |items: Vec<String>| format!("{{{}}}", items.join(", "));
-        let types = |collective, op| {
-            let bits =
-                DataType::ALL.iter().enumerate().filter(|(_, kind)| kernels.serves(collective, op, **kind));
-            format!("{:#x}", bits.map(|(bit, _)| 1u32 << bit).sum::<u32>())
+        let Self { kernels, archs, function_lookup, .. } = self;
+        let types = |call, op| {
+            let served = DataType::ALL.iter().filter(|kind| kernels.serves(call, op, **kind));
+            format!("{:#x}", served.map(|kind| 1u32 << *kind as u32).sum::<u32>())
         };
-        let reductions = [AllReduce, Reduce, ReduceScatter]
-            .map(|call| list(Op::ALL.iter().map(|&op| types(call, op)).collect()));
-        let copies = [AllGather, Broadcast, SendRecv]
-            .map(|call| kernels.serves(call, Op::Sum, DataType::U8).to_string());
-        let images =
-            archs.guard_rows().into_iter().chain([[0; 3]]).map(|row| list(row.map(|n| n.to_string()).into()));
+        let reductions =
+            [AllReduce, Reduce, ReduceScatter].map(|it| list(Op::ALL.iter().map(|&op| types(it, op))));
         format!(
             "{}char const ncclSrcSelection[] = \"{kernels}\";\nncclSrcImage const ncclSrcImages[] = {};\n\
-         unsigned const ncclSrcReductions[3][6] = {};\nbool const ncclSrcCopies[3] = {};\n\
-         int const ncclSrcFp8MultimemGpus[] = {};\nint ncclSrcFunctionMinArch(int id) {{\n{function_lookup}\n}}\n{}",
+             unsigned const ncclSrcReductions[3][6] = {};\nbool const ncclSrcCopies[3] = {};\n\
+             int const ncclSrcFp8MultimemGpus[] = {};\nint ncclSrcFunctionMinArch(int id) {{\n{function_lookup}\n}}\n{}",
             declarations(),
-            list(images.collect()),
-            list(reductions.into()),
-            list(copies.into()),
-            list(self.fp8_multimem_gpus.iter().chain(&[0]).map(u32::to_string).collect()),
-            self.symmetric_lookup.map_or(String::new(), |body| {
-                format!("int ncclSrcSymmetricMinArch(int id, int devOp, int type) {{\n{body}\n}}\n")
-            }),
+            list(archs.guard_rows().into_iter().chain([[0; 3]]).map(list)),
+            list(reductions),
+            list([AllGather, Broadcast, SendRecv].map(|call| kernels.serves(call, Op::Sum, DataType::U8))),
+            list(self.fp8_multimem_gpus.iter().chain(&[0])),
+            self.symmetric_lookup.map(symmetric_lookup).unwrap_or_default(),
         )
     }
 }

@@ -1,15 +1,10 @@
 //! Adds our fixes and the guard to the user's source.
 
-use std::collections::BTreeMap;
-
-use super::guard::{self, Inventory};
-use super::label;
-use crate::error::{Error, ErrorKind, Result};
-use crate::files;
-use crate::model::{
-    Archs, FAULTS, Family, FixRecord, Harm, Kernels, Pass, PatchRecord, Recipe, Release, Report,
-};
-use crate::source::{Fix, Outcome, Tree};
+use super::{guard, guard::Inventory, label};
+use crate::model::Report;
+use crate::model::{Archs, FAULTS, Family, FixRecord, Harm, Kernels, Pass, PatchRecord, Recipe, Release};
+use crate::prelude::*;
+use crate::source::{Fix, Tree, Unapplied};
 
 /// The fixes through which NCCL asks the guard, and the passes that rest on them.
 const STEERING: [(&str, Pass); 2] = [("0001-", Pass::SelectAlgorithms), ("0009-", Pass::SelectSymmetric)];
@@ -44,8 +39,9 @@ pub(crate) struct Prepared {
 
 /// For a library that could give wrong results.
 pub(crate) fn refusal(why: &str, fix: &str) -> Error {
-    let cause = format!("this NCCL could give wrong results, since {why}");
-    Error::new(cause, fix).or("build it as it is, with NCCL_SRC_STOCK=1").of_kind(ErrorKind::Source)
+    error!("this NCCL could give wrong results, since {why}"; fix: "{fix}")
+        .or("build it as it is, with NCCL_SRC_STOCK=1")
+        .of_kind(ErrorKind::Source)
 }
 
 pub(crate) const MEND_BY_HAND: &str =
@@ -73,24 +69,19 @@ fn is_known_to_be_mended(fix: &Fix, recipe: &Recipe) -> bool {
 
 /// These weak stand-ins for CUDA's functions can win over the static runtime, which always matches here.
 fn empty_runtime_stubs(tree: &mut Tree) {
-    for name in tree.sources_with("cudaErrorStubLibrary") {
-        if tree.text(&name).contains("weak") && !tree.text(&name).contains("#include") {
-            tree.set(&name, "");
-        }
-    }
+    let mut stubs = tree.sources_with("cudaErrorStubLibrary");
+    stubs.retain(|name| tree.holds(name, "weak") && !tree.holds(name, "#include"));
+    stubs.iter().for_each(|name| tree.set(name, ""));
 }
 
 /// The guard switches LL128 off in the communicator's table of bandwidths, and else has to refuse.
 fn refusal_of_older_ptx(tree: &Tree, recipe: &Recipe) -> Option<String> {
-    let older = recipe.ptx_below(90)?;
-    let has_table =
-        |bytes: &[u8]| files::contains(bytes, "startMagic") && files::contains(bytes, "bandwidths[");
-    (!tree.0.values().any(|bytes| has_table(bytes))).then(|| {
-        format!(
-            "a GPU of sm_90 or later that runs the PTX for compute_{older} will refuse every call, since LL128 \
-             cannot be switched off in this source; add its architecture to NCCL_SRC_ARCHS"
-        )
-    })
+    let has_table = |name: &String| tree.holds(name, "startMagic") && tree.holds(name, "bandwidths[");
+    let older = recipe.ptx_below(90).filter(|_| !tree.0.keys().any(has_table))?;
+    Some(format!(
+        "a GPU of sm_90 or later that runs the PTX for compute_{older} will refuse every call, since LL128 \
+         cannot be switched off in this source; add its architecture to NCCL_SRC_ARCHS"
+    ))
 }
 
 impl Prepared {
@@ -116,8 +107,7 @@ impl Prepared {
                 (_, None) => {}
             }
         }
-        let unmended =
-            FAULTS.iter().filter(|fault| fault.harm == Harm::WrongSymmetricResult && fault.fix.is_none());
+        let unmended = FAULTS.iter().filter(|it| it.harm == Harm::WrongSymmetricResult && it.fix.is_none());
         for fault in unmended.filter(|fault| fault.is_in(&recipe.version) == Some(true)) {
             prepared.faulty_symmetric.get_or_insert(format!("in NCCL {}, {fault}", recipe.version));
         }
@@ -127,12 +117,9 @@ impl Prepared {
         guard::add_steering_header(&mut prepared.tree, prepared.hooked.is_ok(), steers);
         empty_runtime_stubs(&mut prepared.tree);
         label::label_sources(&mut prepared.tree, recipe);
-        prepared.missing.extend(match &prepared.hooked {
-            Ok(_) => refusal_of_older_ptx(users, recipe),
-            Err(why) => Some(format!(
-                "every kernel is built, since no selection can be made safe in this source: {why}"
-            )),
-        });
+        let whole = "every kernel is built, since no selection can be made safe in this source";
+        let unguarded = prepared.hooked.as_ref().err().map(|why| format!("{whole}: {why}"));
+        prepared.missing.extend(unguarded.or_else(|| refusal_of_older_ptx(users, recipe)));
         prepared
     }
 
@@ -149,17 +136,14 @@ impl Prepared {
 
     /// The selection, less the kernels that could give wrong results.
     pub fn trusted(&self, asked: &Kernels) -> Kernels {
-        asked
-            .clone()
-            .family(Family::Symmetric, asked.has(Family::Symmetric) && self.faulty_symmetric.is_none())
+        let stays = asked.has(Family::Symmetric) && self.faulty_symmetric.is_none();
+        asked.clone().family(Family::Symmetric, stays)
     }
 
     pub fn warnings(&self, asked: &Kernels) -> Vec<String> {
+        let left_out = "the symmetric kernels are left out, as they could give wrong results";
         let why = self.faulty_symmetric.iter().filter(|_| asked.has(Family::Symmetric));
-        let left_out = why.map(|why| {
-            format!("the symmetric kernels are left out, as they could give wrong results: {why}")
-        });
-        self.missing.iter().cloned().chain(left_out).collect()
+        self.missing.iter().cloned().chain(why.map(|why| format!("{left_out}: {why}"))).collect()
     }
 
     /// Refuses a library that could choose a kernel that is faulty, or that has no body in the code that a GPU runs.
@@ -175,22 +159,20 @@ impl Prepared {
         }
         let older = recipe.ptx_below(90).or(recipe.ptx_below(100).filter(|_| has_sources("_Tma")));
         let unguarded = self.hooked.as_ref().err().map(String::as_str);
-        older.zip(unguarded.or(unsteered)).map_or(Ok(()), |(arch, why)| {
-            let why =
-                format!("a newer GPU could choose a kernel that the PTX for compute_{arch} lacks: {why}");
-            Err(refusal(&why, "name each GPU's own architecture in NCCL_SRC_ARCHS, with no PTX"))
-        })
+        let Some((arch, why)) = older.zip(unguarded.or(unsteered)) else { return Ok(()) };
+        let why = format!("a newer GPU could choose a kernel that the PTX for compute_{arch} lacks: {why}");
+        Err(refusal(&why, "name each GPU's own architecture in NCCL_SRC_ARCHS, with no PTX"))
     }
 
     /// Applies a fix unless it is withdrawn, and records what happened. Returns why the source goes without it.
     fn add(&mut self, fix: &Fix, withdrawn: Option<&String>, recipe: &Recipe) -> Option<String> {
-        let mut fixed = self.tree.clone();
-        let (outcome, why_not) = match (fix.apply(&mut fixed), withdrawn) {
-            (Outcome::NotNeeded, _) => ("not needed", None),
-            (Outcome::NotFound, _) if is_known_to_be_mended(fix, recipe) => ("not needed", None),
-            (Outcome::NotFound, _) => ("not found", Some("found no place in this source".to_owned())),
-            (Outcome::Applied, Some(why)) => ("withdrawn", Some(format!("was withdrawn, since {why}"))),
-            (Outcome::Applied, None) => {
+        let (outcome, why_not) = match (fix.applied_to(&self.tree), withdrawn) {
+            (Err(Unapplied::NotFound), _) if !is_known_to_be_mended(fix, recipe) => {
+                ("not found", Some("found no place in this source".to_owned()))
+            }
+            (Err(_), _) => ("not needed", None),
+            (Ok(_), Some(why)) => ("withdrawn", Some(format!("was withdrawn, since {why}"))),
+            (Ok(fixed), None) => {
                 self.tree = fixed;
                 self.applied.push(fix.record());
                 ("applied", None)

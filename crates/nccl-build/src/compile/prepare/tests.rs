@@ -9,7 +9,7 @@ use crate::{
         tested::TestedRelease,
     },
     source::{
-        fixes::{Fix, Outcome},
+        fixes::{Fix, Unapplied},
         makefiles::is_makefile,
         tokens,
         tree::Tree,
@@ -56,8 +56,10 @@ fn unapplied(prepared: &Prepared) -> Vec<(&str, &str)> {
 fn on_the_release_each_fix_that_the_table_names_applies_and_only_once() {
     let mut tree = vendored_source();
     for fix in Fix::all() {
-        let first = if is_for_this_release(fix.name) { Outcome::Applied } else { Outcome::NotNeeded };
-        assert_eq!([(); 2].map(|()| fix.apply(&mut tree)), [first, Outcome::NotNeeded], "{}", fix.name);
+        if is_for_this_release(fix.name) {
+            tree = fix.applied_to(&tree).expect(fix.name);
+        }
+        assert_eq!(fix.applied_to(&tree).err(), Some(Unapplied::NotNeeded), "{}", fix.name);
     }
 }
 
@@ -194,9 +196,10 @@ fn a_tuner_with_a_model_for_pat_never_offers_it_for_an_average() {
         int main() { return 4 * offers({1, ncclDevSum}) + 2 * offers({1, ncclDevPreMulSum}) + offers({1, ncclDevSumPostDiv}); }";
     let (folder, mut tree) = (tempfile::tempdir().unwrap(), vendored_source());
     let fix = Fix::all().into_iter().find(|fix| fix.name.starts_with(LATER)).unwrap();
-    assert_eq!(fix.apply(&mut tree), Outcome::NotNeeded);
+    assert_eq!(fix.applied_to(&tree).err(), Some(Unapplied::NotNeeded));
     tree.set("src/model.cc", source);
-    assert_eq!([(); 2].map(|()| fix.apply(&mut tree)), [Outcome::Applied, Outcome::NotNeeded]);
+    let tree = fix.applied_to(&tree).unwrap();
+    assert_eq!(fix.applied_to(&tree).err(), Some(Unapplied::NotNeeded));
     std::fs::write(folder.path().join("a.cc"), &*tree.text("src/model.cc")).unwrap();
     let run =
         std::process::Command::new("sh").current_dir(&folder).args(["-c", "c++ a.cc && ./a.out"]).status();

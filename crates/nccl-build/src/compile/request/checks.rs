@@ -1,7 +1,6 @@
 //! What the resolver has found. A build stops for the first problem, and `doctor` prints them all.
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::{model::BuildSystem, settings::Context};
+use crate::{context::Context, model::BuildSystem, prelude::*};
 
 /// The result of one check.
 #[derive(Debug)]
@@ -40,6 +39,14 @@ impl<'a> Checks<'a> {
             self.findings.push(Finding { subject, outcome, optional: false });
         }
         result
+    }
+
+    pub fn tool<T: fmt::Display>(
+        &mut self,
+        subject: &'static str,
+        find: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        self.run(subject, || find().map_err(|error| error.of_kind(ErrorKind::Tool)), T::to_string)
     }
 
     pub fn first_problem(&self) -> Result<()> {

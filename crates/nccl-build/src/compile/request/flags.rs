@@ -1,12 +1,11 @@
 //! The flags that a request adds to NCCL's build files, and the hashes of all else that its compilers see.
 
-use std::path::{Path, PathBuf};
-use std::{collections::BTreeMap, fs};
+use std::fs;
 
-use super::route::Route;
-use crate::model::{BuildSystem, Flags, HOST_ONLY, Recipe, TestedRelease, endings::is_header};
+use crate::model::{BuildSystem, Flags, HOST_ONLY, Recipe, TestedRelease};
+use crate::source::Source;
 use crate::tools::{HostCompiler, Launchers, Llvm, Toolkit};
-use crate::{event::Event, files, hash, platform::linker, settings::Context, source::Source};
+use crate::{context::Context, files, hash, model::endings::is_header, platform::linker, prelude::*};
 
 pub(crate) struct Tools {
     pub toolkit: Toolkit,
@@ -19,8 +18,7 @@ pub(crate) struct Tools {
 }
 
 fn words(parts: &[(bool, &str)]) -> Vec<String> {
-    let chosen = parts.iter().filter(|(on, _)| *on);
-    chosen.flat_map(|(_, flags)| flags.split_whitespace()).map(str::to_owned).collect()
+    parts.iter().filter(|(on, _)| *on).flat_map(|(_, flags)| flags.words()).collect()
 }
 
 fn flags(context: &Context, recipe: &Recipe, Tools { cxx, mingw, launchers, .. }: &Tools) -> Flags {
@@ -66,23 +64,21 @@ fn flags(context: &Context, recipe: &Recipe, Tools { cxx, mingw, launchers, .. }
 
 /// A hash of the files that flags name, such as a linker script, and of the names in the folders that they
 /// add to a search path, where a new header or library could hide the one that was used.
-fn named_by(context: &Context, flags: &[&String]) -> Option<String> {
-    let is_searched = |name: &String| {
-        // Our own output may be installed there.
-        (is_header(name) || name.starts_with("lib") && name.contains('.')) && !name.contains("nccl")
-    };
-    let parts = flags.iter().flat_map(|flag| flag.split([',', '=']));
-    let paths = parts.filter_map(|part| Some(PathBuf::from(&part[part.find('/')?..])));
-    let describe = |path: PathBuf| {
+fn named_by<'a>(context: &Context, flags: impl Iterator<Item = &'a String>) -> Option<String> {
+    // Our own output may be installed there.
+    let is_searched =
+        |it: &String| (is_header(it) || it.starts_with("lib") && it.contains('.')) && !it.contains("nccl");
+    let paths =
+        flags.flat_map(|flag| flag.split([',', '='])).filter_map(|it| Some(Path::new(&it[it.find('/')?..])));
+    let describe = |path: &Path| {
         if path.is_file() {
-            context.events.emit(Event::PathRead(&path));
-            return hash::sha256(&fs::read(&path).unwrap_or_default());
+            context.watch(path);
+            return hash::sha256(fs::read(path).unwrap_or_default());
         }
-        let inside = if path.starts_with("/usr") { Vec::new() } else { files::children(&path) };
-        inside.iter().map(|path| files::name_of(path)).filter(is_searched).collect()
+        let inside = if path.starts_with("/usr") { Vec::new() } else { files::children(path) };
+        inside.iter().map(files::name_of).filter(is_searched).collect()
     };
-    let described: String = paths.map(describe).collect();
-    (!described.is_empty()).then(|| hash::sha256(described.as_bytes()))
+    Some(String::from_iter(paths.map(describe))).filter(|described| !described.is_empty()).map(hash::sha256)
 }
 
 fn script_sha256(program: &Path) -> Option<String> {
@@ -97,7 +93,7 @@ fn environment(
     tools: &Tools,
     source: &Source,
 ) -> BTreeMap<String, String> {
-    let (user, Tools { toolkit, cxx, launchers, .. }) = (&context.settings.flags, tools);
+    let (user, Tools { toolkit, cxx, launchers, mingw, .. }) = (&context.settings.flags, tools);
     let fork = source.folder.as_ref().filter(|_| recipe.has_debug_info());
     // A launcher rules out some passes, and so changes the bytes.
     let launched = [launchers.cxx.is_some(), launchers.nvcc.is_some(), launchers.is_sccache];
@@ -105,45 +101,25 @@ fn environment(
     let digests = [
         ("script of the C++ compiler".into(), script_sha256(&cxx.path)),
         ("script of nvcc".into(), script_sha256(&toolkit.nvcc)),
-        ("files of nvcc's flags".into(), named_by(context, &user.nvcc().collect::<Vec<_>>())),
-        (host("files of flags"), named_by(context, &user.cxx.iter().chain(&user.link).collect::<Vec<_>>())),
+        ("files of nvcc's flags".into(), named_by(context, user.nvcc())),
+        (host("files of flags"), named_by(context, user.cxx.iter().chain(&user.link))),
         (host("macros"), Some(cxx.macros_sha256.clone())),
-        (
-            host("MinGW"),
-            tools.mingw.as_ref().map(|mingw| hash::of_debug((&recipe.windows, &mingw.macros_sha256))),
-        ),
+        (host("MinGW"), mingw.as_ref().map(|mingw| hash::of_debug((&recipe.windows, &mingw.macros_sha256)))),
         (host("launcher"), launched.contains(&true).then(|| format!("{launched:?}"))),
         (host("source folder"), fork.map(|folder| hash::sha256(folder.as_os_str().as_encoded_bytes()))),
     ];
-    let digests = digests.into_iter().filter_map(|(name, digest)| Some((name, digest?)));
-    let added = cxx
-        .additions
-        .iter()
-        .map(|(what, digest)| (format!("{what} from nvcc's C++ compiler"), digest.clone()));
+    let mut all = context.settings.tools.environment.keyed.clone();
+    all.extend(digests.into_iter().filter_map(|(name, digest)| Some((name, digest?))));
+    all.extend(
+        cxx.additions.iter().map(|(what, it)| (format!("{what} from nvcc's C++ compiler"), it.clone())),
+    );
     let neighbours = source.neighbours.iter().map(|path| hash::sha256(path.as_os_str().as_encoded_bytes()));
-    let neighbours = neighbours.map(|digest| (format!("next to the source {digest:.8}"), String::new()));
-    context
-        .settings
-        .tools
-        .environment
-        .keyed
-        .clone()
-        .into_iter()
-        .chain(digests)
-        .chain(added)
-        .chain(neighbours)
-        .collect()
+    all.extend(neighbours.map(|digest| (format!("next to the source {digest:.8}"), String::new())));
+    all
 }
 
-/// The recipe with all that depends on the route.
-pub(super) fn completed(
-    context: &Context,
-    recipe: Recipe,
-    route: &Route,
-    tools: &Tools,
-    source: &Source,
-) -> Recipe {
-    let recipe = Recipe { build_system: route.build_system, ..recipe };
+/// The recipe with all that depends on its build system.
+pub(super) fn completed(context: &Context, recipe: Recipe, tools: &Tools, source: &Source) -> Recipe {
     let recipe = Recipe { flags: flags(context, &recipe, tools), ..recipe };
     Recipe { environment: environment(context, &recipe, tools, source), ..recipe }
 }

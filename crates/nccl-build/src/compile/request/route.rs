@@ -1,10 +1,7 @@
 //! Chooses the build files that describe the build.
 
-use std::{collections::BTreeMap, fmt};
-
-use crate::error::{Error, Result};
-use crate::model::{BuildSystem, OptionFlags, TestedRelease, version};
-use crate::{model::endings::is_cmake_file, settings::Context, source::Source};
+use crate::model::{BuildSystem, OptionFlags, Options, TestedRelease, version};
+use crate::{context::Context, model::endings::is_cmake_file, prelude::*, source::Source};
 
 pub(crate) struct Route {
     pub build_system: BuildSystem,
@@ -15,11 +12,7 @@ pub(crate) struct Route {
 }
 
 /// Why the source's CMake port cannot give what is asked for.
-fn against_the_port(
-    context: &Context,
-    source: &Source,
-    options: &BTreeMap<String, String>,
-) -> Option<String> {
+fn against_the_port(context: &Context, source: &Source, options: &Options) -> Option<String> {
     let tested = TestedRelease::nearest(&source.version);
     let is_followed = |name: &String, value: &str| {
         let takes_any_value = |flags: &OptionFlags| flags.cxx.is_empty() || flags.cxx.contains("{}");
@@ -32,33 +25,29 @@ fn against_the_port(
     } else if let Some((name, value)) = options.iter().find(|(name, value)| !is_followed(name, value)) {
         Some(format!("only the Makefile has {name}={value}"))
     } else {
-        let is_plain = source.suffix.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        (!is_plain).then(|| format!("the CMake port cannot read the suffix `{}`", source.suffix))
+        (!source.suffix.has_only(""))
+            .then(|| format!("the CMake port cannot read the suffix `{}`", source.suffix))
     }
 }
 
 impl Route {
-    pub fn choose(context: &Context, source: &Source, options: &BTreeMap<String, String>) -> Result<Self> {
+    pub fn choose(context: &Context, source: &Source, options: &Options) -> Result<Self> {
         use BuildSystem::{CMake, Make};
-        let has_makefile =
-            ["Makefile", "GNUmakefile"].iter().any(|name| source.has_file(name) != Some(false));
-        let tested = TestedRelease::of(&source.version);
+        let has_makefile = ["Makefile", "GNUmakefile"].iter().any(|it| source.has_file(it) != Some(false));
+        let (tested, named) = (TestedRelease::of(&source.version), context.settings.build_system);
         let changed = match tested.as_ref().filter(|_| has_makefile && !source.is_pristine) {
             Some(tested) => tested.first_difference(source.tree(context)?, |name| !is_cmake_file(name)),
             None => None,
         };
-        let named = context.settings.build_system;
         let (build_system, reason) = match (named, against_the_port(context, source, options), changed) {
             (Some(Make), ..) => (Make, "as asked".into()),
             (Some(CMake), Some(why), _) => {
-                let cause = format!("the build system `cmake` cannot build this: {why}");
-                let fix = "set NCCL_SRC_BUILD_SYSTEM to auto or make";
-                return Err(Error::new(cause, fix));
+                bail!("the build system `cmake` cannot build this: {why}";
+                    fix: "set NCCL_SRC_BUILD_SYSTEM to auto or make")
             }
             (Some(CMake), None, changed) => {
-                changed.inspect(|why| {
-                    context.events.warn(format!("{why}, and the CMake build may not follow that"))
-                });
+                changed
+                    .inspect(|why| context.warn(format!("{why}, and the CMake build may not follow that")));
                 (CMake, "as asked".into())
             }
             (None, Some(why), _) | (None, None, Some(why)) => (Make, why),
@@ -66,24 +55,17 @@ impl Route {
             _ if tested.is_some() => (CMake, "its build files are those of a tested release".into()),
             _ => (Make, format!("the CMake port of NCCL {} has not been tested", source.version)),
         };
-        if build_system == Make && !has_makefile {
-            let cause = format!("the source has no Makefile, which is needed since {reason}");
-            return Err(Error::new(cause, "use NCCL's whole source tree"));
-        } else if context.settings.bitcode && tested.is_none() && !has_makefile {
-            let cause = "the source has no Makefile, and only that says how its bitcode is made";
-            return Err(Error::new(cause, "use NCCL's whole source tree, or build without `bitcode`"));
-        }
-        context.events.note(format!("build system: {build_system} ({reason})"));
+        bail_if!(build_system == Make && !has_makefile,
+            "the source has no Makefile, which is needed since {reason}";
+            fix: "use NCCL's whole source tree");
+        bail_if!(context.settings.bitcode && tested.is_none() && !has_makefile,
+            "the source has no Makefile, and only that says how its bitcode is made";
+            fix: "use NCCL's whole source tree, or build without `bitcode`");
+        context.note(format!("build system: {build_system} ({reason})"));
         Ok(Self {
             build_system,
             reason,
             may_change: named.is_none() && build_system == CMake && has_makefile,
         })
-    }
-}
-
-impl fmt::Display for Route {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.build_system, self.reason)
     }
 }

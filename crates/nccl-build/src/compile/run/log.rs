@@ -1,10 +1,8 @@
 //! The build log.
 
-use std::path::{Path, PathBuf};
 use std::{fs::File, io::Write, sync::Mutex};
 
-use crate::error::{IoResultExt, Result};
-use crate::files;
+use crate::{files, prelude::*};
 
 pub(crate) struct Ended {
     pub succeeded: bool,
@@ -22,7 +20,7 @@ pub(crate) struct Log {
 
 impl Log {
     pub fn create(path: &Path) -> Result<Self> {
-        files::write_atomically(path, b"", false)?;
+        files::write(path, "")?;
         let file = File::options().append(true).open(path).cannot("open", path)?;
         Ok(Self { path: path.to_owned(), file, usage: Mutex::default() })
     }
@@ -40,8 +38,8 @@ impl Log {
     pub fn finish(&self) -> Result<()> {
         let usage = self.usage.lock().expect("no step panics");
         let total: f64 = usage.iter().map(|(seconds, ..)| seconds).sum();
-        let rows: String =
-            usage.iter().map(|(seconds, mib, name)| format!("\n{seconds:.2}\t{mib}\t{name}")).collect();
+        let rows =
+            join(usage.iter().map(|(seconds, mib, name)| format!("\n{seconds:.2}\t{mib}\t{name}")), "");
         self.line(&format!(
             "[nccl-src] all jobs: {total:.1} CPU s\nCPU seconds, peak MiB and name of each job:{rows}"
         ))

@@ -3,19 +3,25 @@
 //! A command has a folder in `objects`, with pairs of files: a list, named after its text, and an object.
 //! The list's rows are a hash, a tab and a path. The first is the object's own.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::{sync::Mutex, time::SystemTime};
+use std::{fs, fs::File, sync::Mutex, time::SystemTime};
 
 use crate::compile::graph::{Kind, Role, Step};
-use crate::error::{IoResultExt, Result};
 use crate::store::{UNKNOWN, inputs};
-use crate::{files, hash, platform};
+use crate::{files, hash, platform, prelude::*};
 
 /// Enough to go back and forth between a few branches of a fork.
 const VARIANTS_KEPT: usize = 4;
 const SEARCH_VARIABLES: [&str; 3] = ["CPATH", "CPLUS_INCLUDE_PATH", "C_INCLUDE_PATH"];
+
+/// Runs a check, unless it has passed with all that is `given`.
+pub(crate) fn unless_passed<E>(
+    root: &Path,
+    given: impl fmt::Debug,
+    check: impl FnOnce() -> Result<(), E>,
+) -> Result<(), E> {
+    let mark = root.join("checked").join(hash::of_debug(given));
+    if mark.exists() { Ok(()) } else { check().map(|()| _ = files::write(&mark, "")) }
+}
 
 pub(crate) struct Objects {
     root: PathBuf,
@@ -40,28 +46,28 @@ impl Objects {
 
     fn folder(&self, step: &Step, arguments: &[String]) -> PathBuf {
         let salt = &self.salts[usize::from(step.role == Role::Device)];
-        let identity = format!("{:?}", (salt, &step.folder, arguments, &step.variables));
-        self.root.join("objects").join(&hash::sha256(identity.as_bytes())[..32])
+        self.root
+            .join("objects")
+            .join(&hash::of_debug((salt, &step.folder, arguments, &step.variables))[..32])
     }
 
     /// `name` starts at the step's folder. All but our own folders may change without our knowing.
     fn digest(&self, step: &Step, name: &str, is_used: bool) -> String {
         let path = self.root.join(&step.folder).join(name);
         let in_tree = (!name.starts_with('/')).then(|| files::normalise(&path));
-        let top =
-            in_tree.as_ref().and_then(|path| path.strip_prefix(&self.root).ok()?.iter().next()?.to_str());
+        let top = in_tree.as_ref().and_then(|it| it.strip_prefix(&self.root).ok()?.iter().next()?.to_str());
         if matches!(top, Some("source" | "build" | "builtin")) {
             return inputs::digest(&path);
         }
         let path = in_tree.clone().filter(|_| top.is_some()).unwrap_or(path);
         // A compiler may have read it before such a change.
         let is_since_start = |time| self.started < time && time <= SystemTime::now();
-        let has_changed =
+        let is_new =
             is_used && !name.ends_with('/') && platform::last_change(&path).is_some_and(is_since_start);
         let mut outside = self.outside.lock().expect("no step panics");
         let (digest, was_used) = outside.entry(path).or_insert_with_key(|path| (inputs::digest(path), false));
         *was_used |= is_used;
-        if has_changed {
+        if is_new {
             *digest = UNKNOWN.into();
         }
         digest.clone()
@@ -72,8 +78,7 @@ impl Objects {
         let variables = Self::searched_by(|name| step.variables.get(name).map(String::as_str));
         let users = self.searched.iter().map(String::as_str);
         let searched = step.include_folders().into_iter().chain(variables).chain(users);
-        let folders =
-            searched.filter(|folder| step.kind <= Kind::Compile && inputs::may_gain_headers(folder));
+        let folders = searched.filter(|it| step.kind <= Kind::Compile && inputs::may_gain_headers(it));
         let names: BTreeSet<_> = read.into_iter().chain(folders.map(|folder| format!("{folder}/"))).collect();
         names.into_iter().map(|name| (self.digest(step, &name, true), name)).collect()
     }
@@ -89,14 +94,14 @@ impl Objects {
         if step.kind == Kind::Precompile && fs::hard_link(from, to).is_ok() {
             return Ok(());
         }
-        files::write_atomically(to, &files::read(from)?, false)
+        files::write(to, &files::read(from)?)
     }
 
     pub fn restore(&self, step: &Step, arguments: &[String]) -> Result<bool> {
         for list in Self::lists(&self.folder(step, arguments)) {
             let text = fs::read_to_string(&list).unwrap_or_default();
             let rows: Vec<_> = text.lines().filter_map(|row| row.split_once('\t')).collect();
-            let is_whole = files::name_of(&list) == format!("{}.list", hash::sha256(text.as_bytes()));
+            let is_whole = files::name_of(&list) == format!("{}.list", hash::sha256(&text));
             let Some(((made, _), read)) = rows.split_first().filter(|_| is_whole) else { continue };
             let object = list.with_extension("list.o");
             if read.iter().all(|(digest, name)| self.digest(step, name, false) == *digest)
@@ -122,11 +127,10 @@ impl Objects {
             files::remove(&old.with_extension("list.o"))?;
         }
         let first = (inputs::digest(&output), step.output.clone());
-        let text: String =
-            [&first].into_iter().chain(rows).map(|(digest, name)| format!("{digest}\t{name}\n")).collect();
-        let list = folder.join(format!("{}.list", hash::sha256(text.as_bytes())));
+        let text = join([&first].into_iter().chain(rows).map(|(digest, it)| format!("{digest}\t{it}\n")), "");
+        let list = folder.join(format!("{}.list", hash::sha256(&text)));
         Self::put(step, &output, &list.with_extension("list.o"))?;
-        files::write_atomically(&list, text.as_bytes(), false)
+        files::write(&list, &text)
     }
 
     /// The hash and path of each outside file that the build rests on.

@@ -1,14 +1,12 @@
 //! Starts a build's programs, and sees to it that none outlives the build.
 
-use std::fs::File;
-use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::{ffi::OsString, fs::File};
 
 use super::log::{Ended, Log};
-use super::slots::{self, Slots};
-use crate::error::{IoResultExt, Result};
-use crate::{files, platform, settings::Context, tools::process};
+use super::{slots, slots::Slots};
+use crate::{context::Context, files, platform, prelude::*, tools::process};
 
 pub(crate) struct Processes<'a> {
     context: &'a Context,
@@ -29,15 +27,15 @@ pub(crate) struct Processes<'a> {
 /// Not the command's Debug form, which would put the environment's secrets in the log.
 pub(crate) fn words_of(command: &Command) -> Vec<String> {
     let words = [command.get_program()].into_iter().chain(command.get_args());
-    words.map(|word| word.display().to_string()).collect()
+    words.map(|word| word.to_text()).collect()
 }
 
 impl<'a> Processes<'a> {
     /// The watchdog shares `lock`, so that the next build waits until our compilers are gone.
     pub fn new(context: &'a Context, log: Log, run_dir: &Path, lock: &File) -> Result<Self> {
         let watchdog =
-            lock.try_clone().and_then(platform::start_watchdog).cannot("watch the programs in", run_dir)?;
-        let jobs = slots::within_memory(context.settings.jobs, &context.events);
+            lock.try_clone().and_then(platform::start_watchdog).cannot("keep watch in", run_dir)?;
+        let jobs = slots::within_memory(context.settings.jobs, context);
         Ok(Self {
             context,
             jobs,
@@ -68,9 +66,9 @@ impl<'a> Processes<'a> {
         self.context.settings.tools.environment.credentials().for_each(|name| _ = command.env_remove(name));
     }
 
-    pub fn search_first(&self, command: &mut Command, folders: &[PathBuf]) {
-        let all = folders.iter().chain(&self.context.settings.tools.search_path);
-        command.env("PATH", std::env::join_paths(all).unwrap_or_default());
+    /// A value for `PATH`, with these folders before the user's.
+    pub fn search_path(&self, first: &[PathBuf]) -> OsString {
+        std::env::join_paths(first.iter().chain(&self.context.settings.tools.search_path)).unwrap_or_default()
     }
 
     pub fn run(&self, mut command: Command) -> Result<Ended> {
@@ -80,7 +78,7 @@ impl<'a> Processes<'a> {
         let file = File::create(&path).cannot("write", &path)?;
         let child = command.stdout(file.try_clone().cannot("write", &path)?).stderr(file).spawn();
         let (status, cpu_seconds, peak_mib) = child.and_then(platform::wait).cannot("run", &program)?;
-        let mut printed = String::from_utf8_lossy(&files::read(&path)?).into_owned();
+        let mut printed = files::read(&path)?.to_text();
         if status.code().is_none() || !status.success() && printed.is_empty() {
             printed += &format!("error: {} ended with {status}\n", program.display());
         }

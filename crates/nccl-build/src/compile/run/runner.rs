@@ -1,12 +1,8 @@
 //! Carries out one step: takes its output from the object cache, or runs its command.
 
-use std::path::{Path, PathBuf};
-
-use super::sccache::{self, Sccache};
-use super::{log::Ended, objects::Objects, processes::Processes};
+use super::{log::Ended, objects::Objects, processes::Processes, sccache, sccache::Sccache};
 use crate::compile::graph::{Kind, Step, Tool, relative};
-use crate::error::{Error, Result};
-use crate::{files, hash, platform::linker, tools::Launchers};
+use crate::{files, hash, platform::linker, prelude::*, tools::Launchers};
 
 pub(crate) enum Failure {
     /// A command ran, and printed this.
@@ -48,10 +44,6 @@ pub(crate) struct Runner<'a> {
     pub cluster: Option<&'a Sccache>,
 }
 
-fn is_kept(step: &Step) -> bool {
-    [Kind::Precompile, Kind::Compile, Kind::DeviceLink].contains(&step.kind)
-}
-
 /// The names in a dependency file that a compiler wrote for make.
 pub(crate) fn listed_in(text: &str) -> Vec<String> {
     let text = text.replace("\\\n", " ").replace("\\ ", "\0").replace("\\#", "#").replace("$$", "$");
@@ -61,15 +53,19 @@ pub(crate) fn listed_in(text: &str) -> Vec<String> {
 
 impl Runner<'_> {
     fn announce(&self, verb: &str, step: &Step) -> Result<()> {
-        let name = files::name_of(Path::new(step.source().unwrap_or(&step.output)));
-        self.processes.log.line(&format!("[nccl-src] {verb} {name}"))
+        self.processes
+            .log
+            .line(&format!("[nccl-src] {verb} {}", step.source().unwrap_or(&step.output).after_last('/')))
     }
 
     /// Puts the step's output in place, if it was kept and all that it was made from is unchanged.
     pub fn reuse(&self, step: &Step) -> Result<bool> {
-        let is_reused =
-            is_kept(step) && self.keeps_objects && self.objects.restore(step, &(self.command_of)(step))?;
+        let is_reused = self.keeps(step) && self.objects.restore(step, &(self.command_of)(step))?;
         if is_reused { self.announce("reused", step).map(|()| true) } else { Ok(false) }
+    }
+
+    fn keeps(&self, step: &Step) -> bool {
+        self.keeps_objects && step.kind <= Kind::DeviceLink
     }
 
     fn launcher(&self, step: &Step) -> Option<&Path> {
@@ -82,17 +78,17 @@ impl Runner<'_> {
         match step.kind {
             Kind::Link => arguments.push(linker::TRACE.into()),
             Kind::Compile | Kind::Precompile => {
-                let source = relative(step.source().unwrap_or_default(), &step.folder);
+                let source = relative(step.source_path(), &step.folder);
                 // nvcc resolves its source's path, and sccache hashes that.
                 if let Some(folder) = self.sccache_units.as_ref().filter(|_| step.tool == Tool::Nvcc) {
                     let text = format!("#include \"{source}\"\n");
-                    let unit = folder.join(format!("{:.16}.cu", hash::sha256(text.as_bytes())));
-                    files::write_if_changed(&unit, text.as_bytes())?;
+                    let unit = folder.join(format!("{:.16}.cu", hash::sha256(&text)));
+                    files::write_if_changed(&unit, &text)?;
                     let named = arguments.iter_mut().filter(|word| **word == source);
-                    named.for_each(|word| *word = unit.display().to_string());
+                    named.for_each(|word| *word = unit.to_text());
                     arguments.push("-I.".into());
                 }
-                arguments.splice(..0, self.launcher(step).map(|program| program.display().to_string()));
+                arguments.splice(..0, self.launcher(step).map(|program| program.to_text()));
                 let list = relative(&step.output, &step.folder) + ".read";
                 arguments.extend(["-MD".into(), "-MF".into(), list]);
             }
@@ -125,36 +121,29 @@ impl Runner<'_> {
             sccache::keep_here(&mut here);
         } else if step.kind == Kind::DeviceLink {
             // It runs without nvcc's profile, which would say where its tools are.
-            processes.search_first(&mut here, &processes.cuda_tools);
+            here.env("PATH", processes.search_path(&processes.cuda_tools));
         }
         processes.run_in_slot(here)
     }
 
     /// Returns the CPU seconds that it took.
     pub fn run(&self, step: &Step) -> Result<f64, Failure> {
-        let root = self.root;
+        let (root, failed) = (self.root, |printed: String| Failure::Step(step.clone().into(), printed));
+        let (folder, output) = (root.join(&step.folder), root.join(&step.output));
         if (Kind::InsertImages..=Kind::CompareLayouts).contains(&step.kind) {
             let inputs = step.inputs().map(|input| files::read(&root.join(input))).collect::<Result<_>>()?;
-            let unknown =
-                || Failure::Step(step.clone().into(), "error: its GPU code has an unknown format".into());
-            files::write_atomically(
-                &root.join(&step.output),
-                &(self.edit)(step, inputs)?.ok_or_else(unknown)?,
-                false,
-            )?;
-            return Ok(0.0);
+            let bytes = (self.edit)(step, inputs)?
+                .ok_or(failed("error: its GPU code has an unknown format".into()))?;
+            return Ok(files::write(&output, bytes).map(|()| 0.0)?);
         }
-        let (folder, output, arguments) =
-            (root.join(&step.folder), root.join(&step.output), (self.command_of)(step));
         files::create_dir(output.parent().unwrap_or(root))?;
-        if is_kept(step) {
+        if step.kind <= Kind::DeviceLink {
             // It may be a link to a kept file, which a compiler would write through.
             files::remove(&output)?;
         }
+        let arguments = (self.command_of)(step);
         let launched = self.launched(step, arguments.clone())?;
-        let ended = self.start(step, &launched)?;
-
-        let (mut read, mut printed) = (Vec::new(), String::new());
+        let (ended, mut read, mut printed) = (self.start(step, &launched)?, Vec::new(), String::new());
         for line in ended.printed.lines() {
             match (step.kind == Kind::Link).then(|| linker::traced_in(line, &folder)).flatten() {
                 Some(file) => read.push(file),
@@ -163,24 +152,18 @@ impl Runner<'_> {
         }
         self.processes.log.step(&launched, &printed, &step.output, &ended)?;
         if !ended.succeeded {
-            return Err(Failure::Step(step.clone().into(), printed));
-        }
-        if step.kind == Kind::DeviceLink {
+            return Err(failed(printed));
+        } else if step.kind == Kind::DeviceLink {
             read.extend(step.inputs().map(|input| relative(input, &step.folder)));
-        } else if is_kept(step) {
-            let listed = files::read(&root.join(format!("{}.read", step.output)))?;
-            let is_real = |name: &String| {
-                !name.ends_with(".gch")
-                    && self.sccache_units.iter().all(|units| !Path::new(name).starts_with(units))
-            };
-            read.extend(listed_in(&String::from_utf8_lossy(&listed)).into_iter().filter(is_real));
+        } else if step.kind <= Kind::Compile {
+            let listed = listed_in(&files::read(&root.join(format!("{}.read", step.output)))?.to_text());
+            let is_unit =
+                |name: &str| self.sccache_units.iter().any(|units| Path::new(name).starts_with(units));
+            read.extend(listed.into_iter().filter(|name| !name.ends_with(".gch") && !is_unit(name)));
         }
         let rows = self.objects.digests_after_use(step, read);
-        if is_kept(step) && self.keeps_objects {
-            self.objects.store(step, &arguments, &rows)?;
-        }
-        self.announce("compiled", step)?;
-        Ok(ended.cpu_seconds)
+        self.keeps(step).then(|| self.objects.store(step, &arguments, &rows)).transpose()?;
+        Ok(self.announce("compiled", step).map(|()| ended.cpu_seconds)?)
     }
 
     pub fn reuse_or_run(&self, step: &Step) -> Result<f64, Failure> {

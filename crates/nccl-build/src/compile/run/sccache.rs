@@ -1,13 +1,11 @@
 //! Asks sccache about its cluster, and about where the compiles ran. By itself it falls back to this machine in silence.
 
-use std::path::{Path, PathBuf};
-use std::{fmt, process::Command, sync::Mutex};
+use std::{process::Command, sync::Mutex};
 
 use serde_json::Value;
 
-use super::processes::Processes;
-use crate::error::{Error, ErrorKind, Result};
-use crate::platform;
+use super::{log::Ended, processes::Processes};
+use crate::{platform, prelude::*};
 
 /// sccache puts this before what a compiler printed in the cluster, if that failed.
 const FAILED_ELSEWHERE: &str = "Job failed on server";
@@ -39,12 +37,11 @@ pub(crate) struct Sccache {
 fn ask(processes: &Processes<'_>, program: &Path, question: &[&str]) -> Result<Value> {
     let mut command = processes.command(program);
     command.args(question);
-    let ended = processes.run(command)?;
-    let answer = ended.printed.lines().find_map(|line| serde_json::from_str(line).ok());
-    answer.filter(|_| ended.succeeded).ok_or_else(|| {
-        let cause = format!("sccache does not start: {}", ended.printed.trim().replace('\n', "\n  "));
-        Error::new(cause, "correct its set-up, or unset NCCL_SRC_LAUNCHER").of_kind(ErrorKind::Tool)
-    })
+    let Ended { succeeded, printed, .. } = processes.run(command)?;
+    let answer = printed.lines().find_map(|line| serde_json::from_str(line).ok()).filter(|_| succeeded);
+    let (printed, fix) =
+        (printed.trim().replace('\n', "\n  "), "correct its set-up, or unset NCCL_SRC_LAUNCHER");
+    answer.ok_or_else(|| error!(Tool: "sccache does not start: {printed}"; fix: "{fix}"))
 }
 
 /// The compiles that it has sent out, found in its cache, and not found there.
@@ -65,11 +62,12 @@ impl Sccache {
     /// This starts its daemon, with every variable that the daemon may need.
     pub fn connect(processes: &Processes<'_>, program: &Path) -> Result<Self> {
         let status = ask(processes, program, &["--dist-status"])?;
-        let number = |name: &str| status["SchedulerStatus"][1][name].as_u64().unwrap_or(0);
-        let cluster = Cluster { servers: number("num_servers"), cores: number("num_cpus") };
+        let [servers, cores] =
+            ["num_servers", "num_cpus"].map(|it| status["SchedulerStatus"][1][it].as_u64().unwrap_or(0));
+        let cluster = status.get("Disabled").is_none().then_some(Cluster { servers, cores });
         Ok(Self {
             program: program.into(),
-            cluster: status.get("Disabled").is_none().then_some(cluster),
+            cluster,
             earlier: totals(processes, program)?,
             failures: Mutex::default(),
         })
@@ -77,13 +75,10 @@ impl Sccache {
 
     /// Why no compile can run in the cluster that it is set up for.
     pub fn check_cluster(&self) -> Result<()> {
-        match self.cluster {
-            Some(Cluster { servers: 0, .. }) => Err(Error::new(
-                "sccache's scheduler does not answer, or has no server",
-                "start them, or correct `scheduler_url`; `sccache --dist-status` shows what sccache sees",
-            )),
-            _ => Ok(()),
-        }
+        bail_if!(self.cluster.is_some_and(|cluster| cluster.servers == 0),
+            "sccache's scheduler does not answer, or has no server";
+            fix: "start them, or correct `scheduler_url`; `sccache --dist-status` shows what sccache sees");
+        Ok(())
     }
 
     pub(super) fn note_failure(&self, printed: String) {

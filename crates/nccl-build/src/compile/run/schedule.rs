@@ -1,12 +1,10 @@
 //! Runs a list of steps side by side, the longest chain first.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::{sync::mpsc, thread};
 
 use super::runner::{Failure, Runner};
 use crate::compile::graph::{Kind, Step};
-use crate::error::{Error, without_panic};
-use crate::event::{Event, Events};
+use crate::{context::Context, error::without_panic, event::Event, prelude::*};
 
 /// The seconds from the start of a step to the end of all that waits for it.
 fn chain_from<'a>(step: &'a Step, steps: &[&'a Step], known: &mut BTreeMap<&'a str, f64>) -> f64 {
@@ -35,20 +33,25 @@ fn left_to_do<'a>(runner: &Runner<'_>, steps: &'a [Step]) -> Result<Vec<&'a Step
     Ok(left)
 }
 
-pub(crate) fn run(runner: &Runner<'_>, steps: &[Step], jobs: usize, events: &Events) -> Result<(), Failure> {
+/// The `context` is told of the progress.
+pub(crate) fn run(
+    runner: &Runner<'_>,
+    steps: &[Step],
+    jobs: usize,
+    context: Option<&Context>,
+) -> Result<(), Failure> {
     let carry_out =
-        |step: &Step| if step.kind == Kind::Compile { runner.run(step) } else { runner.reuse_or_run(step) };
-    let Some((seconds, names)) = side_by_side(left_to_do(runner, steps)?, jobs, events, &carry_out)? else {
-        return Ok(());
-    };
-    Ok(runner.processes.log.line(&format!("[nccl-src] longest chain: {seconds:.1} CPU s{names}"))?)
+        |it: &Step| if it.kind == Kind::Compile { runner.run(it) } else { runner.reuse_or_run(it) };
+    let longest = side_by_side(left_to_do(runner, steps)?, jobs, context, &carry_out)?;
+    let line = longest.map(|(seconds, names)| format!("[nccl-src] longest chain: {seconds:.1} CPU s{names}"));
+    Ok(line.map_or(Ok(()), |line| runner.processes.log.line(&line))?)
 }
 
 /// Returns the CPU seconds and the names of the longest chain.
 fn side_by_side(
     mut waiting: Vec<&Step>,
     jobs: usize,
-    events: &Events,
+    context: Option<&Context>,
     carry_out: &(impl Fn(&Step) -> Result<f64, Failure> + Sync),
 ) -> Result<Option<(f64, String)>, Failure> {
     let mut unfinished: BTreeSet<_> = waiting.iter().map(|step| &*step.output).collect();
@@ -60,12 +63,11 @@ fn side_by_side(
     let (sender, receiver) = mpsc::channel();
     thread::scope(|scope| {
         loop {
-            while let Some(place) =
-                waiting.iter().position(|step| step.needs().all(|name| !unfinished.contains(name)))
-                && running < jobs
-                && failure.is_none()
+            let room = if failure.is_none() { jobs - running } else { 0 };
+            for step in
+                waiting.extract_if(.., |it| it.needs().all(|name| !unfinished.contains(name))).take(room)
             {
-                let (step, sender) = (waiting.remove(place), sender.clone());
+                let sender = sender.clone();
                 scope.spawn(move || sender.send((step, without_panic(|| carry_out(step)))).ok());
                 running += 1;
             }
@@ -73,15 +75,14 @@ fn side_by_side(
             running -= 1;
             let seconds = outcome.map_err(|new| failure.get_or_insert(new)).unwrap_or_default();
             unfinished.remove(&*step.output);
-            let before =
-                step.needs().filter_map(|name| chains.get(name)).max_by(longest).cloned().unwrap_or_default();
-            chains.insert(&step.output, (before.0 + seconds, format!("{}, {}", before.1, step.output)));
+            let before = step.needs().filter_map(|name| chains.get(name)).max_by(longest);
+            let (earlier, names) = before.cloned().unwrap_or_default();
+            chains.insert(&step.output, (earlier + seconds, format!("{names}, {}", step.output)));
             done += step.cost();
-            events.emit(Event::Progress(done / total));
+            context.inspect(|context| context.emit(Event::Progress(done / total)));
         }
     });
-    let circle =
-        |step: &&Step| Error::new(format!("{} is made from itself", step.output), "correct the build files");
+    let circle = |step: &&Step| error!("{} is made from itself", step.output; fix: "correct the build files");
     failure
         .or(waiting.first().map(|step| circle(step).into()))
         .map_or(Ok(chains.values().max_by(longest).cloned()), Err)
@@ -97,7 +98,7 @@ mod tests {
         let steps =
             ["a", "b"].map(|name| Step::of_device(Kind::Compile, Tool::Nvcc, Vec::new(), name.into()));
         let carry_out = |step: &Step| if step.output == "a" { panic!("planted") } else { Ok(1.0) };
-        let outcome = side_by_side(steps.iter().collect(), 2, &Events::silent(), &carry_out);
+        let outcome = side_by_side(steps.iter().collect(), 2, None, &carry_out);
         assert!(
             matches!(outcome, Err(Failure::Other(error)) if error.problem().contains("fault of its own"))
         );

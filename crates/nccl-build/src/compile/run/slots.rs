@@ -4,19 +4,19 @@ use std::sync::{Mutex, mpsc};
 
 use jobserver::{Acquired, Client, HelperThread};
 
-use crate::{event::Events, platform};
+use crate::{context::Context, platform};
 
 /// Above the measured peak of any one compile; see docs/performance.md.
 const BYTES_PER_JOB: u64 = 1 << 30;
 /// Above the peak of the preprocessor, which is all that runs here of a compile in a cluster.
 const BYTES_PER_JOB_ELSEWHERE: u64 = 128 << 20;
 
-pub(crate) fn within_memory(wanted: usize, events: &Events) -> usize {
+pub(crate) fn within_memory(wanted: usize, context: &Context) -> usize {
     let available = platform::available_memory().unwrap_or(u64::MAX);
     let jobs = wanted.min((available / BYTES_PER_JOB).max(1) as usize);
     if jobs < wanted {
         let mib = available >> 20;
-        events.note(format!("jobs: {jobs} and not {wanted}, as {mib} MiB of memory is available"));
+        context.note(format!("jobs: {jobs} and not {wanted}, as {mib} MiB of memory is available"));
     }
     jobs
 }

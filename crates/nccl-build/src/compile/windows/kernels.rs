@@ -1,8 +1,7 @@
 //! Carries GPU code from Linux's objects into C++ that MinGW compiles.
 
-use std::collections::BTreeSet;
-
 use crate::platform::{cubin, elf, fatbin};
+use crate::prelude::*;
 
 /// `objects` have their paths from the folder that the C++ is compiled in. Nothing if one has code that is not known.
 pub(crate) fn in_cxx(objects: &[(String, Vec<u8>)]) -> Option<String> {

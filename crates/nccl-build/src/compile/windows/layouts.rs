@@ -1,7 +1,6 @@
 //! Checks that host code for Windows and device code for Linux agree on the types that they share.
 
-use crate::error::{Error, Result};
-use crate::platform::dwarf;
+use crate::{platform::dwarf, prelude::*};
 
 /// The flags with which an object describes every type that its source defines.
 pub(super) const FLAGS: [&str; 3] =
@@ -20,36 +19,27 @@ fn described(place: Option<&(u64, u64)>) -> String {
 /// Returns the names of the types that were compared.
 pub(crate) fn compare(of_nvcc: &[u8], of_mingw: &[u8]) -> Result<Vec<String>> {
     let [device, host] = [of_nvcc, of_mingw].map(|object| dwarf::layouts(object).unwrap_or_default());
-    let is_nccls = |folder: &str| {
-        !folder.starts_with('/') && !folder.contains("/builtin/") && !folder.contains("/cuda/")
-    };
-    let on_linux = |name: &str| {
-        // In a template's arguments, `long` is not the same type on both sides.
-        let names = [name.into(), name.replace("long long", "long")];
-        names
-            .iter()
-            .find_map(|name| device.get(name))
-            .filter(|_| !name.replace("long long", "").contains("long "))
-    };
-    let shared = host.iter().filter(|(_, layout)| is_nccls(&layout.folder));
-    let shared: Vec<_> =
-        shared.filter_map(|(name, host)| Some((name, &host.places, &on_linux(name)?.places))).collect();
-    if shared.is_empty() {
-        let cause = "the layouts of the types that host and device share cannot be read from the debug info";
-        return Err(Error::new(cause, "leave out flags such as -g0, -gz, -gsplit-dwarf and -flto"));
-    }
+    let is_nccls = |folder: &str| !folder.starts_with('/') && !folder.contains_any(&["/builtin/", "/cuda/"]);
+    // In a template's arguments, `long` is not the same type on both sides.
+    let alike = host
+        .iter()
+        .filter(|(name, it)| is_nccls(&it.folder) && !name.replace("long long", "").contains("long "));
+    let on_linux = |name: &str| device.get(name).or(device.get(&name.replace("long long", "long")));
+    let shared =
+        Vec::from_iter(alike.filter_map(|(name, it)| Some((name, &it.places, &on_linux(name)?.places))));
+    bail_if!(shared.is_empty(),
+        "the layouts of the types that host and device share cannot be read from the debug info";
+        fix: "leave out flags such as -g0, -gz, -gsplit-dwarf and -flto");
     for (whole, host, device) in &shared {
         // The innermost of the first that differ is the cause of the others.
         let differing = host.keys().chain(device.keys()).filter(|name| host.get(*name) != device.get(*name));
         let first = |name: &&String| (device.get(*name).map(|place| place.0), usize::MAX - name.len());
         if let Some(name) = differing.min_by_key(|name| (name.is_empty(), first(name))) {
             let [host, device] = [host, device].map(|places| described(places.get(name)));
-            return Err(Error::new(
-                format!(
-                    "host and device would disagree on a layout: {whole}{name} {device} for nvcc, and {host} for MinGW"
-                ),
-                "give it a type of a fixed size, and use no macro or flag that changes it for one compiler alone",
-            ));
+            bail!("host and device would disagree on a layout: {whole}{name} {device} for nvcc, and {host} \
+                 for MinGW";
+                fix: "give it a type of a fixed size, and use no macro or flag that changes it for one \
+                 compiler alone");
         }
     }
     Ok(shared.into_iter().map(|(name, ..)| name.clone()).collect())

@@ -1,5 +1,6 @@
 //! Rewrites C++ so that it means to MinGW what it means on Linux, where `long` has 64 bits. Each line keeps its number.
 
+use crate::prelude::*;
 use crate::source::{Token, tokens};
 
 /// Names that speak of `long`, each with its twin for `long long`.
@@ -42,19 +43,16 @@ fn wider_formats(literal: &str) -> Option<String> {
 
 /// What takes the place of the token at `at`.
 fn replacement(all: &[Token<'_>], at: usize, widens: bool) -> Option<String> {
-    let near = |offset: isize| {
-        at.checked_add_signed(offset).and_then(|at| all.get(at)).map_or("", |token| token.text)
-    };
-    let is_attribute = near(-3) == "__attribute__";
+    let near = |offset: isize| all.get(at.wrapping_add_signed(offset)).map_or("", |token| token.text);
     match near(0) {
         // A DLL exports only what is marked, and a weak symbol never.
         "visibility" if near(2) == "\"default\"" => Some("dllexport, visibility".into()),
-        "weak" if is_attribute => Some(String::new()),
+        "weak" if near(-3) == "__attribute__" => Some(String::new()),
         "printf" if near(-2) == "format" => Some("gnu_printf".into()),
         // Its mangled name would differ from the one that nvcc gave it.
         "__global__" if !all.iter().any(|token| token.text == "__device__") => Some("extern \"C\"".into()),
         _ if !widens => None,
-        "long" if ![near(-1), near(1)].iter().any(|word| ["long", "double"].contains(word)) => {
+        "long" if !near(-1).is_among("long double") && !near(1).is_among("long double") => {
             Some("long long".into())
         }
         literal if literal.starts_with('"') => wider_formats(literal),
@@ -69,8 +67,7 @@ fn replacement(all: &[Token<'_>], at: usize, widens: bool) -> Option<String> {
 pub(super) fn for_mingw(bytes: &[u8], narrow: Option<&str>) -> Vec<u8> {
     let (all, mut text, mut copied, mut at) = (tokens::of(bytes), Vec::new(), 0, 0);
     for line in tokens::lines(&all) {
-        let widens =
-            narrow.is_none_or(|word| !word.is_empty() && line.iter().all(|token| token.text != word));
+        let widens = narrow.is_none_or(|word| !word.is_empty() && line.iter().all(|it| it.text != word));
         for token in line {
             if let Some(new) = replacement(&all, at, widens) {
                 text.extend([&bytes[copied..token.start], new.as_bytes()].concat());

@@ -1,16 +1,16 @@
 //! The steps that start no program.
 
 use crate::compile::graph::{Kind, Step, relative};
-use crate::{compile::donor::unfit, compile::windows, error::Result, model::Pass, platform::fatbin};
+use crate::{compile::donor::unfit, compile::windows, model::Pass, platform::fatbin, prelude::*};
 
 /// The output that `step` makes of its inputs. Nothing if their GPU code has an unknown format.
 pub(super) fn output_of(step: &Step, inputs: Vec<Vec<u8>>) -> Result<Option<Vec<u8>>> {
     let is_taken = (step.kind, step.made_by) == (Kind::InsertImages, Some(Pass::Take));
     if let Some(kernel) = is_taken.then(|| fatbin::unmatched_kernel(&inputs[0], &inputs[1])).flatten() {
-        let why = format!(
-            "it was not built from its release as that is: it has no {kernel} with the same parameters"
-        );
-        return Err(unfit(why, "name another"));
+        let lacks = format!("it has no {kernel} with the same parameters");
+        return Err(unfit(
+            error!("it was not built from its release as that is: {lacks}"; fix: "name another"),
+        ));
     }
     Ok(match step.kind {
         Kind::InsertImages => fatbin::with_images(&inputs[0], &inputs[1..]),
@@ -18,9 +18,7 @@ pub(super) fn output_of(step: &Step, inputs: Vec<Vec<u8>>) -> Result<Option<Vec<
             let paths = step.inputs().map(|input| relative(input, &step.folder));
             windows::kernels::in_cxx(&paths.zip(inputs).collect::<Vec<_>>()).map(String::into_bytes)
         }
-        Kind::CompareLayouts => {
-            Some(windows::layouts::compare(&inputs[0], &inputs[1])?.join("\n").into_bytes())
-        }
+        Kind::CompareLayouts => Some(windows::layouts::compare(&inputs[0], &inputs[1])?.join("\n").into()),
         _ => fatbin::without_device_code(&inputs[0]),
     })
 }

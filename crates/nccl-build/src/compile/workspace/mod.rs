@@ -4,7 +4,7 @@ pub(crate) mod commands;
 mod edits;
 mod tree;
 
-use std::{path::PathBuf, process::Command, time::SystemTime};
+use std::{process::Command, time::SystemTime};
 
 pub(crate) use commands::Commands;
 pub(crate) use tree::{Purpose, WorkTree};
@@ -14,8 +14,8 @@ use super::request::{Request, Tools};
 use super::run::{Log, Objects, Processes, Runner, Sccache, slots};
 use crate::model::{HOST_ONLY, Recipe};
 use crate::source::{Tree, includes};
-use crate::tools::{builders, paths};
-use crate::{assets, error::Result, files, hash, settings::Context, store::Cache};
+use crate::{assets, context::Context, files, hash, prelude::*, store::Cache};
+use crate::{store::cache::private_temporary_dir, tools::builders};
 
 /// All that is fixed before a build starts.
 pub(crate) struct BuildContext<'a> {
@@ -37,7 +37,7 @@ pub(crate) struct Workspace<'a> {
     pub commands_sha256: Option<&'a str>,
     pub processes: Processes<'a>,
     pub tree: WorkTree,
-    pub commands: Commands,
+    pub commands: Commands<'a>,
     pub python: PathBuf,
     /// A plan does not ask it, since that starts its daemon.
     pub sccache: Option<Sccache>,
@@ -49,56 +49,43 @@ pub(crate) struct Workspace<'a> {
 impl<'a> Workspace<'a> {
     pub fn open(build: &'a BuildContext<'_>, purpose: Purpose) -> Result<Self> {
         let BuildContext { context, cache, request, commands_sha256 } = build;
-        let Request { recipe, tools: Tools { toolkit, cxx, mingw, llvm, launchers }, .. } = request;
+        let Request { recipe, tools: tools @ Tools { toolkit, cxx, launchers, .. }, .. } = request;
         let (source, python) = (request.source.tree(context)?, builders::find_python(context)?);
         let tree = WorkTree::open(context, cache, request, purpose)?;
         let log = Log::create(&tree.root.join("logs").join(format!("{}.log", &recipe.key()[..12])))?;
         log.line(&serde_json::to_string_pretty(recipe).expect("a recipe is plain data"))?;
         log.line(&format!("nvcc: {}\nC++ compiler: {}", toolkit.nvcc.display(), cxx.path.display()))?;
 
-        files::remove(&tree.cuda_dir())?;
-        toolkit.parts().lay_out_in(&tree.cuda_dir())?;
+        files::remove(&tree.cuda_dir()).and_then(|()| toolkit.parts().lay_out_in(&tree.cuda_dir()))?;
         for (name, text) in assets::below("").filter(|(name, _)| !name.starts_with("prefix/")) {
-            files::write_if_changed(&tree.builtin_dir().join(name), text.as_bytes())?;
+            files::write_if_changed(&tree.builtin_dir().join(name), text)?;
         }
-        let (toolkit_root, nvcc) = paths::plain_toolkit(toolkit, &tree.root)?;
+        // nvcc finds its parts from its own path, so that leads through the toolkit's folder.
+        let cuda = tree.plain(&toolkit.root, "cuda")?;
+        let nvcc = tree
+            .plain(&cuda.join(toolkit.nvcc.strip_prefix(&toolkit.root).unwrap_or(&toolkit.nvcc)), "nvcc")?;
+        let commands =
+            Commands { root: tree.root.clone(), nvcc, recipe, tools, fork: request.source.folder.as_deref() };
         let mut processes = Processes::new(context, log, &tree.run_dir, &tree.lock)?;
         processes.uses_own_temporary_dir = launchers.cxx.is_none();
-        processes.cuda_tools = vec![toolkit_root.join("bin"), tree.cuda_dir().join("bin")];
-        let commands = Commands {
-            root: tree.root.clone(),
-            nvcc,
-            cxx: cxx.path.clone(),
-            host_cxx: mingw.as_ref().unwrap_or(cxx).path.clone(),
-            clang: llvm.as_ref().map(|llvm| llvm.clang.clone()).unwrap_or_default(),
-            flags: recipe.flags.clone(),
-            is_gcc: recipe.is_gcc(),
-            has_debug_info: recipe.has_debug_info(),
-            debug_source: request.source.folder.clone(),
-            debug_source_dir: recipe.debug_source_dir(),
-            needs_cxx14: cxx.libstdcxx_release >= 14,
-            needs_anchor: !toolkit.has_modern_flags(),
-        };
+        processes.cuda_tools = vec![cuda.join("bin"), tree.cuda_dir().join("bin")];
         let is_asked = launchers.is_sccache && [Purpose::Build, Purpose::Trial].contains(&purpose);
         let sccache = launchers.cxx.as_deref().filter(|_| is_asked);
         let sccache = sccache.map(|program| Sccache::connect(&processes, program)).transpose()?;
         let cores = sccache.iter().flat_map(|sccache| sccache.cluster).map(|cluster| cluster.cores).sum();
-        let jobs = slots::with_cluster(cores, context.settings.most_jobs).max(processes.jobs);
-        let (python, started, commands_sha256) =
-            (tree.plain(&python, "python3")?, SystemTime::now(), commands_sha256.as_deref());
         Ok(Self {
             context,
             request,
             recipe,
             source,
-            commands_sha256,
+            commands_sha256: commands_sha256.as_deref(),
+            jobs: slots::with_cluster(cores, context.settings.most_jobs).max(processes.jobs),
+            python: tree.plain(&python, "python3")?,
             processes,
             tree,
             commands,
-            python,
             sccache,
-            jobs,
-            started,
+            started: SystemTime::now(),
         })
     }
 
@@ -109,29 +96,23 @@ impl<'a> Workspace<'a> {
         // A header that comes or goes shows in no list of the files that were read.
         let (headers, launchers) = (includes::includable(files), &self.request.tools.launchers);
         let salt = |for_host: bool| {
-            let environment =
-                recipe.environment.iter().filter(|(name, _)| for_host || !name.starts_with(HOST_ONLY));
-            hash::of_debug((tools, environment.collect::<Vec<_>>(), &headers))
+            let seen = recipe.environment.iter().filter(|(name, _)| for_host || !name.starts_with(HOST_ONLY));
+            hash::of_debug((tools, Vec::from_iter(seen), &headers))
         };
-        let visible = &settings.tools.environment.visible;
-        let searched = Objects::searched_by(|name| visible.get(std::ffi::OsStr::new(name))?.to_str());
-        let users = settings.flags.cxx.iter().chain(settings.flags.nvcc());
-        let searched = searched.chain(users.filter_map(|flag| flag.strip_prefix("-I"))).map(str::to_owned);
-        let objects =
-            Objects::new(&self.tree.root, [true, false].map(salt), searched.collect(), self.started);
-        let folder =
-            launchers.nvcc_goes_through_sccache().then(|| paths::private_temporary_dir(self.context));
-        let sccache_units = folder.transpose()?.map(|folder| folder.join("units"));
-        let (command_of, edit) = (Box::new(|step: &_| commands.of(step)), edits::output_of);
+        let users =
+            settings.flags.cxx.iter().chain(settings.flags.nvcc()).filter_map(|it| it.strip_prefix("-I"));
+        let searched = Objects::searched_by(|name| settings.tools.environment.get(name)).chain(users);
+        let searched = searched.map(str::to_owned).collect();
+        let folder = launchers.nvcc_goes_through_sccache().then(|| private_temporary_dir(self.context));
         Ok(Runner {
             root: &self.tree.root,
-            command_of,
-            edit,
+            command_of: Box::new(|step| commands.of(step)),
+            edit: edits::output_of,
             processes,
-            objects,
+            objects: Objects::new(&self.tree.root, [true, false].map(salt), searched, self.started),
             keeps_objects: true,
             launchers,
-            sccache_units,
+            sccache_units: folder.transpose()?.map(|folder| folder.join("units")),
             cluster: self.sccache.as_ref().filter(|sccache| sccache.cluster.is_some()),
         })
     }

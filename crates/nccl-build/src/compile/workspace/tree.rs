@@ -4,13 +4,11 @@
 //! build. Only `objects`, `checked` and `described` carry over, and all in them is found by a hash of what it
 //! was made from.
 
-use std::path::{Path, PathBuf};
-use std::{collections::BTreeSet, fs::File};
+use std::fs::File;
 
-use crate::error::{Error, IoResultExt, Result};
+use crate::store::cache::private_temporary_dir;
 use crate::store::{Cache, WORK_KEY_LENGTH, inputs};
-use crate::tools::paths;
-use crate::{compile::request::Request, files, hash, platform, settings::Context, source::Tree};
+use crate::{compile::request::Request, context::Context, files, hash, platform, prelude::*, source::Tree};
 
 const OWN_NAMES: &str =
     "source build cuda builtin run links logs objects checked compared described stand-ins";
@@ -37,42 +35,30 @@ impl WorkTree {
         let tools = [&request.tools.toolkit.nvcc, &request.tools.cxx.path];
         let identity = (platform::user_id(), purpose, &request.recipe.version, tools, cache.root());
         let key = &hash::of_debug(identity)[..WORK_KEY_LENGTH];
-        let lock = cache.lock(key, &context.events)?;
-
-        let in_cache = cache.work_tree(key);
+        let (lock, in_cache) = (cache.lock(key, context)?, cache.work_tree(key));
         let parent = in_cache.parent().unwrap_or(&in_cache);
         let mut root = parent.canonicalize().cannot("resolve", parent)?.join(key);
         if !files::is_plain(&root) {
-            root = paths::private_temporary_dir(context)?.join(key);
+            root = private_temporary_dir(context)?.join(key);
             files::link(&in_cache, &root)?;
-            context
-                .events
-                .note(format!("building in {}, as nvcc cannot take the cache's path", root.display()));
+            context.note(format!("building in {}, as nvcc cannot take the cache's path", root.display()));
         }
         // We made no such link, and would remove files through it.
-        if root.is_symlink() {
-            let cause = format!("{} is a link", root.display());
-            return Err(Error::new(cause, "remove it, or use another cache"));
-        }
+        bail_if!(root.is_symlink(), "{} is a link", root.display(); fix: "remove it, or use another cache");
 
-        ["run", "links"].iter().try_for_each(|name| files::remove(&root.join(name)))?;
-        let run_dir = root.join("run");
-        files::create_dir(&run_dir)?;
+        files::remove(&root.join("links")).and_then(|()| files::empty_dir(&root.join("run")))?;
         // The Makefile finds what lies next to the user's folder next to our copy too.
-        let mut old_links = files::children(&root).into_iter().filter(|path| path.is_symlink());
-        old_links.try_for_each(|path| files::remove(&path))?;
-        for path in &request.source.neighbours {
-            let name = files::name_of(path);
-            if OWN_NAMES.split(' ').any(|own| own == name) {
-                let cause = format!(
-                    "the Makefile reads {}, and the work tree has its own `{name}` there",
-                    path.display()
-                );
-                return Err(Error::new(cause, "rename it, or move it into the source folder"));
-            }
+        files::children(&root)
+            .iter()
+            .filter(|path| path.is_symlink())
+            .try_for_each(|it| files::remove(it))?;
+        for (name, path) in request.source.neighbours.iter().map(|path| (files::name_of(path), path)) {
+            bail_if!(name.is_among(OWN_NAMES),
+                "the Makefile reads {}, and the work tree has its own `{name}` there", path.display();
+                fix: "rename it, or move it into the source folder");
             files::link(&root.join(name), path)?;
         }
-        Ok(Self { root, run_dir, lock })
+        Ok(Self { run_dir: root.join("run"), root, lock })
     }
 
     /// The hash and real path of each of `files` that is not ours.
@@ -89,9 +75,8 @@ impl WorkTree {
 
     /// Leaves it with this source, and nothing built.
     pub fn start_over(&self, source: &Tree) -> Result<()> {
-        self.clear()
-            .and_then(|()| source.write_into(&self.source_dir()))
-            .and(files::create_dir(&self.build_dir()))
+        self.clear().and_then(|()| source.write_into(&self.source_dir()))?;
+        files::create_dir(&self.build_dir())
     }
 
     pub fn source_dir(&self) -> PathBuf {
@@ -112,8 +97,10 @@ impl WorkTree {
         self.root.join("cuda")
     }
 
-    /// The path of a program in a form that CMake, make and shells take.
-    pub fn plain(&self, program: &Path, name: &str) -> Result<PathBuf> {
-        paths::plain(program, &self.root, name)
+    /// `path`, or else a link to it with this name. nvcc runs its stages through a shell, which would take `$` or `"`
+    /// in a path for code. CMake and Make each add their own limits.
+    pub fn plain(&self, path: &Path, name: &str) -> Result<PathBuf> {
+        let link = self.root.join("links").join(name);
+        if files::is_plain(path) { Ok(path.to_owned()) } else { files::link(&link, path).map(|()| link) }
     }
 }

@@ -1,6 +1,6 @@
 //! One kind of GPU code.
 
-use std::fmt;
+use crate::prelude::*;
 
 /// These GPUs run no machine code but their own, and theirs runs on no other.
 const TEGRA: [u32; 5] = [62, 72, 87, 101, 110];

@@ -5,12 +5,10 @@ mod parse;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeSet, fmt};
-
 pub(crate) use image::{Image, Sm};
 pub(crate) use parse::{ArchList, Dialect};
 
-use crate::error::{Error, Result};
+use crate::prelude::*;
 
 /// NVIDIA's Makefile builds for nothing older.
 const OLDEST: u32 = 60;
@@ -32,17 +30,12 @@ impl Support {
             Some(_) => sm.number >= 100 && self.cuda >= (12, 9),
             None => true,
         };
-        let (major, minor) = self.cuda;
-        let cause = if !self.numbers.contains(&sm.number) || !has_suffix {
-            format!("CUDA {major}.{minor} cannot compile for sm_{sm}")
-        } else if sm.number < OLDEST {
-            format!("NCCL does not support sm_{sm}")
-        } else {
-            return Ok(());
-        };
-        let usable: Vec<_> = self.usable().map(|number| number.to_string()).collect();
+        let ((major, minor), usable) = (self.cuda, join(self.usable(), ", "));
         let other = if sm.number < 75 { "CUDA 12 has 60 to 72" } else { "newer GPUs need a newer CUDA" };
-        Err(Error::new(cause, format!("choose from {} ({other})", usable.join(", "))))
+        bail_if!(!self.numbers.contains(&sm.number) || !has_suffix,
+            "CUDA {major}.{minor} cannot compile for sm_{sm}"; fix: "choose from {usable} ({other})");
+        bail_if!(sm.number < OLDEST, "NCCL does not support sm_{sm}"; fix: "choose from {usable} ({other})");
+        Ok(())
     }
 }
 
@@ -50,17 +43,22 @@ impl Support {
 pub(crate) struct Archs(pub BTreeSet<Image>);
 
 impl Archs {
+    /// Those that a list names one by one, as a manifest or nvidia-smi gives it.
+    pub fn parse(text: &str) -> Result<Self> {
+        Ok(Self(ArchList::parse(text, Dialect::Ours)?.images))
+    }
+
     /// Expands `native` to `gpus`, and `all` and `all-major`. With no nvcc to ask, `support` is `None`.
     pub fn resolve(list: &ArchList, support: Option<&Support>, gpus: Option<Self>) -> Result<Self> {
         let mut images = list.images.clone();
         if list.native {
-            let none = || Error::new("`native` needs a GPU, and nvidia-smi shows none", SET_ARCHS);
+            let none = || error!("`native` needs a GPU, and nvidia-smi shows none"; fix: "{SET_ARCHS}");
             images.extend(gpus.ok_or_else(none)?.0);
         }
         if list.all || list.all_major {
-            let support = support.ok_or_else(|| {
-                Error::new("`all` and `all-major` need an nvcc to ask", "list the architectures")
-            })?;
+            let support = support.ok_or_else(
+                || error!("`all` and `all-major` need an nvcc to ask"; fix: "list the architectures"),
+            )?;
             let oldest = support.usable().next();
             let wanted = |&number: &u32| list.all || number % 10 == 0 || Some(number) == oldest;
             images.extend(support.usable().filter(wanted).map(Sm::plain).map(Image::machine_code));
@@ -69,10 +67,8 @@ impl Archs {
         }
         // Thor is sm_101 before CUDA 13, and sm_110 from it.
         let thor = support.map(|support| if support.cuda.0 >= 13 { 110 } else { 101 });
-        let named = |sm: Sm| Sm {
-            number: thor.filter(|_| [101, 110].contains(&sm.number)).unwrap_or(sm.number),
-            ..sm
-        };
+        let number = |old: u32| thor.filter(|_| [101, 110].contains(&old)).unwrap_or(old);
+        let named = |sm: Sm| Sm { number: number(sm.number), ..sm };
         let renamed = |image: Image| Image { code: named(image.code), arch: named(image.arch), ..image };
         let archs = Self(images.into_iter().map(renamed).collect());
         support.map_or(Ok(()), |support| archs.check(support))?;
@@ -87,8 +83,7 @@ impl Archs {
             let slot = |i: &Image| (i.is_ptx, i.code.number, i.code.suffix == Some('a'));
             let twin = |other: &&Image| *other != image && !image.is_ptx && slot(other) == slot(image);
             if let Some(other) = self.0.iter().find(twin) {
-                let cause = format!("{image} and {other} are code for the same GPU");
-                return Err(Error::new(cause, "keep one of them"));
+                bail!("{image} and {other} are code for the same GPU"; fix: "keep one of them");
             }
         }
         Ok(())
@@ -135,6 +130,6 @@ pub(crate) const SET_ARCHS: &str =
 
 impl fmt::Display for Archs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Image::to_string).collect::<Vec<_>>().join(" "))
+        f.write_str(&join(&self.0, " "))
     }
 }

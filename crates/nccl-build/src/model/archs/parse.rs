@@ -1,9 +1,7 @@
 //! Reads architecture lists as people and other tools write them.
 
-use std::collections::BTreeSet;
-
 use super::image::{Image, Sm};
-use crate::error::{Error, Result};
+use crate::prelude::*;
 
 /// Tools differ in when a name also means PTX.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -58,23 +56,16 @@ pub(crate) struct ArchList {
 }
 
 fn unknown(word: &str) -> Error {
-    Error::new(
-        format!("`{word}` is not an NVIDIA GPU architecture"),
-        "write them like 90, sm_90, 9.0, 9.0+PTX, 90a, h100 or hopper, or use native, all or all-major",
-    )
+    error!("`{word}` is not an NVIDIA GPU architecture";
+        fix: "write them like 90, sm_90, 9.0, 9.0+PTX, 90a, h100 or hopper, or use native, all or all-major")
 }
 
 /// `90`, `9.0`, `90a` or `10.0f`.
 fn parse_sm(text: &str) -> Option<Sm> {
     let digits = text.strip_suffix(['a', 'f']).unwrap_or(text);
-    let joined = match digits.split_once('.') {
-        Some((major, minor)) if minor.len() == 1 => format!("{major}{minor}"),
-        _ => digits.to_owned(),
-    };
-    let well_formed = (2..=3).contains(&joined.len())
-        && !joined.starts_with('0')
-        && joined.bytes().all(|byte| byte.is_ascii_digit());
-    let number = joined.parse().ok().filter(|_| well_formed)?;
+    let dotted = digits.split_once('.').filter(|(_, minor)| minor.len() == 1);
+    let joined = dotted.map_or(digits.to_owned(), |(major, minor)| format!("{major}{minor}"));
+    let number = (10..1000).find(|number: &u32| number.to_string() == joined)?;
     Some(Sm { number, suffix: text[digits.len()..].chars().next() })
 }
 
@@ -92,8 +83,7 @@ impl ArchList {
         let text = text.to_lowercase();
         let separator = |c: char| c.is_whitespace() || ",;\"'[]\\".contains(c);
         let mut words = text.split(separator).filter(|word| !word.is_empty()).peekable();
-        let mut list = Self::default();
-        let mut follows_arch_flag = false;
+        let (mut list, mut follows_arch_flag) = (Self::default(), false);
         while let Some(word) = words.next() {
             let after = |flags: [&str; 2]| flags.iter().find_map(|flag| word.strip_prefix(flag));
             let arch_value = after(["-arch", "--gpu-architecture"]);
@@ -103,72 +93,55 @@ impl ArchList {
             let word = value.map_or(word, |value| value.trim_start_matches('='));
             if let Some(arch) = word.strip_prefix("arch=compute_") {
                 let arch = parse_sm(arch).ok_or_else(|| unknown(word))?;
-                let first = words.next().and_then(|next| next.strip_prefix("code="));
-                let first = first.ok_or_else(|| {
-                    Error::new(format!("`{word}` lacks its code"), format!("write {word},code=sm_{arch}"))
-                })?;
+                let Some(first) = words.next().and_then(|next| next.strip_prefix("code=")) else {
+                    bail!("`{word}` lacks its code"; fix: "write {word},code=sm_{arch}");
+                };
                 // `code=[a,b]` and `code="a,b"` were split into further words.
-                if first.is_empty() {
-                    let is_code = |next: &&str| next.starts_with("sm_") || next.starts_with("compute_");
-                    while let Some(code) = words.next_if(is_code) {
-                        list.add_gencode(arch, code)?;
-                    }
-                } else {
-                    list.add_gencode(arch, first)?;
-                }
+                let is_code = |next: &&str| first.is_empty() && next.starts_with_any(&["sm_", "compute_"]);
+                let mut codes = std::iter::from_fn(|| words.next_if(is_code)).chain([first]);
+                codes.try_for_each(|code| list.add_gencode(arch, code))?;
             } else if !word.is_empty() {
                 let with_ptx = dialect == Dialect::Nvcc && is_arch_value && word.starts_with("sm_");
                 list.add_word(word, dialect, with_ptx).ok_or_else(|| unknown(word))?;
             }
         }
-        if list == Self::default() {
-            return Err(unknown(text.trim()));
-        }
-        Ok(list)
+        if list == Self::default() { Err(unknown(text.trim())) } else { Ok(list) }
     }
 
     fn add_gencode(&mut self, arch: Sm, code: &str) -> Result<()> {
-        let image = match code.split_once('_').map(|(kind, sm)| (kind, parse_sm(sm))) {
+        self.images.insert(match code.split_once('_').map(|(kind, sm)| (kind, parse_sm(sm))) {
+            _ if code.is_empty() => return Ok(()),
             Some(("sm", Some(sm))) if can_become(arch, sm) => Image { is_ptx: false, code: sm, arch },
             Some(("compute", Some(sm))) if sm == arch => Image::ptx(sm),
-            _ => {
-                let cause = format!("`{code}` cannot be made from compute_{arch}");
-                return Err(Error::new(cause, format!("write arch=compute_{arch},code=sm_{arch}")));
-            }
-        };
-        self.images.insert(image);
+            _ => bail!("`{code}` cannot be made from compute_{arch}";
+                fix: "write arch=compute_{arch},code=sm_{arch}"),
+        });
         Ok(())
     }
 
     fn add_word(&mut self, word: &str, dialect: Dialect, mut with_ptx: bool) -> Option<()> {
-        match word {
-            "native" => self.native = true,
-            "all" => self.all = true,
-            "all-major" => self.all_major = true,
-            _ => {
-                let name = word.strip_suffix("+ptx").unwrap_or(word);
-                with_ptx |= name != word;
-                let sms = if let Some((_, numbers)) = GENERATIONS.iter().find(|(n, _)| *n == name) {
-                    with_ptx |= dialect == Dialect::Torch && !name.ends_with("tegra");
-                    numbers.iter().copied().map(Sm::plain).collect()
-                } else if let Some((number, _)) =
-                    PRODUCTS.iter().find(|(_, names)| names.split(' ').any(|product| product == name))
-                {
-                    vec![Sm::plain(*number)]
-                } else if let Some(sm) = name.strip_suffix("-virtual").or(name.strip_prefix("compute_")) {
-                    self.images.insert(Image::ptx(parse_sm(sm)?));
-                    return Some(());
-                } else {
-                    let real = name.strip_suffix("-real");
-                    with_ptx |= dialect == Dialect::CMake && real.is_none();
-                    let name = real.unwrap_or(name);
-                    let bare = ["sm_", "sm-", "sm"].iter().find_map(|prefix| name.strip_prefix(prefix));
-                    vec![parse_sm(bare.unwrap_or(name))?]
-                };
-                self.images.extend(sms.last().copied().filter(|_| with_ptx).map(Image::ptx));
-                self.images.extend(sms.into_iter().map(Image::machine_code));
-            }
-        }
+        let name = word.strip_suffix("+ptx").unwrap_or(word);
+        let sms = if word.is_among("native all all-major") {
+            self.native |= word == "native";
+            self.all |= word == "all";
+            self.all_major |= word == "all-major";
+            Vec::new()
+        } else if let Some((_, numbers)) = GENERATIONS.iter().find(|(known, _)| *known == name) {
+            with_ptx |= dialect == Dialect::Torch && !name.ends_with("tegra");
+            numbers.iter().copied().map(Sm::plain).collect()
+        } else if let Some((number, _)) = PRODUCTS.iter().find(|(_, names)| name.is_among(names)) {
+            vec![Sm::plain(*number)]
+        } else if let Some(sm) = name.strip_suffix("-virtual").or(name.strip_prefix("compute_")) {
+            self.images.insert(Image::ptx(parse_sm(sm)?));
+            Vec::new()
+        } else {
+            with_ptx |= dialect == Dialect::CMake && !name.ends_with("-real");
+            let name = name.strip_suffix("-real").unwrap_or(name);
+            let bare = ["sm_", "sm-", "sm"].iter().find_map(|prefix| name.strip_prefix(prefix));
+            vec![parse_sm(bare.unwrap_or(name))?]
+        };
+        self.images.extend(sms.last().copied().filter(|_| with_ptx || name != word).map(Image::ptx));
+        self.images.extend(sms.into_iter().map(Image::machine_code));
         Some(())
     }
 }

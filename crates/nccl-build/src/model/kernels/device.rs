@@ -1,24 +1,17 @@
 //! From calls, as users name them, to NCCL's device code.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::names::{Collective, DataType, Family, Op};
 use super::selection::{Call, Kernels, shared_code};
+use crate::prelude::*;
 
 /// The call's names in NCCL's generator, such as `AllReduce_MinMax_i64`.
 fn generator_names(call: Call) -> Vec<String> {
+    let op_names = ["Sum", "Prod", "MinMax", "MinMax", "SumPostDiv", "PreMulSum"];
     match (shared_code(call), call.1) {
         // Broadcasts from several roots in one group run as AllGatherV.
         ((Collective::Broadcast, _), _) => vec!["Broadcast".into(), "AllGatherV".into()],
-        ((collective, Some((op, _))), Some((_, data_type))) => {
-            let op = match op {
-                Op::Sum => "Sum",
-                Op::Prod => "Prod",
-                Op::Max | Op::Min => "MinMax",
-                Op::Avg => "SumPostDiv",
-                Op::PreMulSum => "PreMulSum",
-            };
-            vec![format!("{collective:?}_{op}_{data_type}")]
+        ((call, Some((op, _))), Some((_, kind))) => {
+            vec![format!("{call:?}_{}_{kind}", op_names[op as usize])]
         }
         ((collective, _), _) => vec![format!("{collective:?}")],
     }

@@ -1,8 +1,6 @@
 //! The words of the selection language.
 
-use std::fmt;
-
-use crate::error::{Error, Result};
+use crate::prelude::*;
 
 /// Letter case, `_`, `-` and an `nccl` or `torch.` prefix make no difference.
 pub(super) fn normalise(word: &str) -> String {
@@ -25,19 +23,15 @@ pub(crate) fn nearest<'a>(word: &str, names: impl IntoIterator<Item = &'a str>) 
 /// The position of `word` in `known`, or an error with the nearest name.
 pub(super) fn look_up(word: &str, what: &str, known: &[Spellings]) -> Result<usize> {
     let normal = normalise(word);
-    let distance = |entry: &Spellings| {
-        // A word that was cut short is nearest to one that it begins.
-        let measure = |spelling: String| {
-            (!spelling.starts_with(&normal), strsim::damerau_levenshtein(&normal, &spelling))
-        };
-        spellings_of(*entry).map(measure).min()
-    };
-    known.iter().position(|entry| spellings_of(*entry).any(|s| s == normal)).ok_or_else(|| {
-        let nearest = known.iter().min_by_key(|entry| distance(entry)).map_or("", |entry| entry.0);
-        let names: Vec<_> = known.iter().map(|entry| entry.0).collect();
-        let cause = format!("`{word}` is not a known {what}; did you mean `{nearest}`?");
-        Error::new(cause, format!("use one of {}", names.join(", ")))
-    })
+    if let Some(place) = known.iter().position(|entry| spellings_of(*entry).any(|each| each == normal)) {
+        return Ok(place);
+    }
+    // A word that was cut short is nearest to one that it begins.
+    let distance =
+        |other: String| (!other.starts_with(&normal), strsim::damerau_levenshtein(&normal, &other));
+    let nearest = known.iter().min_by_key(|entry| spellings_of(**entry).map(distance).min());
+    bail!("`{word}` is not a known {what}; did you mean `{}`?", nearest.map_or("", |entry| entry.0);
+        fix: "use one of {}", join(known.iter().map(|entry| entry.0), ", "))
 }
 
 macro_rules! vocabulary {

@@ -1,6 +1,6 @@
 //! The needs that crates declare through Cargo features.
 
-use super::names::{Collective, DataType, Op, normalise};
+use super::names::{DataType, normalise};
 use super::selection::Kernels;
 
 impl Kernels {
@@ -16,14 +16,10 @@ impl Kernels {
         let has = |name: &str| features.contains(&normalise(name));
         let types: Vec<_> = DataType::ALL.iter().copied().filter(|kind| has(&kind.to_string())).collect();
         let mut needs = Self::none();
-        for &collective in Collective::ALL {
-            for &op in Op::ALL {
-                let feature =
-                    if collective.reduces() { format!("{collective}-{op}") } else { collective.to_string() };
-                if has(&feature) {
-                    needs = needs.with(collective, &[op], &types);
-                }
-            }
+        for (call, reduction) in Self::default().calls {
+            let feature = reduction.map_or(call.to_string(), |(op, _)| format!("{call}-{op}"));
+            let has_type = reduction.is_none_or(|(_, kind)| types.is_empty() || types.contains(&kind));
+            needs.calls.extend((has(&feature) && has_type).then_some((call, reduction)));
         }
         let presets = [("llm", Self::llm()), ("pytorch", Self::pytorch())];
         presets.iter().filter(|(name, _)| has(name)).fold(needs, |needs, (_, preset)| needs.joined(preset))

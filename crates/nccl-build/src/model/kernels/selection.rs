@@ -1,8 +1,7 @@
 //! A selection, and its presets.
 
-use std::collections::BTreeSet;
-
 use super::names::{Collective, DataType, Family, Op};
+use crate::prelude::*;
 
 /// A call as its caller sees it. Only reductions have an op and a type.
 pub(super) type Call = (Collective, Option<(Op, DataType)>);
@@ -56,8 +55,7 @@ impl Kernels {
 
     /// The preset `pytorch`: `llm`, and what PyTorch and its training and serving libraries add to it.
     pub fn pytorch() -> Self {
-        use Collective::*;
-        use DataType::*;
+        use {Collective::*, DataType::*};
         Self::llm()
             // Counts, flags and overflow checks. PyTorch sends a bool as u8, and sums it with `max`.
             .with(AllReduce, &[Op::Sum], &[I8, U8, I32, I64, F64])
@@ -151,29 +149,18 @@ pub(super) fn call(collective: Collective, op: Op, data_type: DataType) -> Call 
     (collective, collective.reduces().then_some((op, data_type)))
 }
 
-fn is_integer(data_type: DataType) -> bool {
-    use DataType::*;
-    matches!(data_type, I8 | U8 | I32 | U32 | I64 | U64)
-}
-
 /// The one call that stands for all those served by the same ring functions.
 pub(super) fn shared_code((collective, reduction): Call) -> Call {
-    use Collective::*;
-    use DataType::*;
-    let collective = if matches!(collective, AllToAll | Gather | Scatter) { SendRecv } else { collective };
-    let reduction = reduction.map(|(op, data_type)| {
-        let op = match op {
-            Op::Min => Op::Max,
-            Op::Avg if !is_integer(data_type) => Op::PreMulSum,
-            other => other,
-        };
-        let data_type = match data_type {
-            I8 => U8,
-            I32 => U32,
-            I64 => U64,
-            other => other,
-        };
-        (op, data_type)
-    });
-    (collective, reduction)
+    use {Collective::*, DataType::*};
+    let Some((op, data_type)) = reduction else {
+        return (if matches!(collective, AllToAll | Gather | Scatter) { SendRecv } else { collective }, None);
+    };
+    let unsigned = [(I8, U8), (I32, U32), (I64, U64)].into_iter().find(|(signed, _)| *signed == data_type);
+    let data_type = unsigned.map_or(data_type, |(_, unsigned)| unsigned);
+    let op = match op {
+        Op::Min => Op::Max,
+        Op::Avg if !matches!(data_type, U8 | U32 | U64) => Op::PreMulSum,
+        other => other,
+    };
+    (collective, Some((op, data_type)))
 }

@@ -1,10 +1,10 @@
 //! Parses and prints the selection language.
 
-use std::{collections::BTreeSet, fmt, str::FromStr};
+use std::str::FromStr;
 
-use super::names::{Collective, DataType, Family, Op, Spellings, look_up};
+use super::names::{Collective, DataType, Family, Op, look_up};
 use super::selection::{Call, Kernels, shared_code};
-use crate::error::{Error, Result};
+use crate::prelude::*;
 
 type Preset = (&'static str, fn() -> Kernels);
 
@@ -30,25 +30,20 @@ fn add_calls(kernels: Kernels, collective: Collective, term: &str, fields: &[&st
     let (ops, types) = match *fields {
         [] => ("", ""),
         [types] if list::<DataType>(types).is_ok_and(|types| !types.is_empty()) => {
-            if collective.reduces() {
-                let cause = format!("`{term}` has types where the ops belong");
-                let fix = format!("write {collective}:sum:{types}, or {collective}:*:{types} for every op");
-                return Err(Error::new(cause, fix));
-            }
+            bail_if!(collective.reduces(), "`{term}` has types where the ops belong";
+                fix: "write {collective}:sum:{types}, or {collective}:*:{types} for every op");
             ("", types)
         }
         [ops] => (ops, ""),
         [ops, types] => (ops, types),
         _ => {
-            let cause = format!("`{term}` has too many parts");
-            return Err(Error::new(cause, "write collective:ops:types, with commas inside each list"));
+            bail!("`{term}` has too many parts";
+                fix: "write collective:ops:types, with commas inside each list")
         }
     };
     let ops = list(ops)?;
-    if !ops.is_empty() && !collective.reduces() {
-        let cause = format!("`{term}` names an op, but {collective} takes none");
-        return Err(Error::new(cause, format!("write just {collective}")));
-    }
+    bail_if!(!ops.is_empty() && !collective.reduces(), "`{term}` names an op, but {collective} takes none";
+        fix: "write just {collective}");
     Ok(kernels.with(collective, &ops, &list(types)?))
 }
 
@@ -56,16 +51,13 @@ fn add_calls(kernels: Kernels, collective: Collective, term: &str, fields: &[&st
 /// as in `all_reduce:sum, max`, and otherwise separates terms, as in `llm,gather`.
 fn split_terms(text: &str) -> Vec<String> {
     let mut terms: Vec<String> = Vec::new();
-    for word in text.split(|c: char| c.is_whitespace() || ";\"'".contains(c)).filter(|w| !w.is_empty()) {
-        let is_list_item = |word: &str| {
-            let first = word.split([',', ':']).next().unwrap_or_default();
-            first.parse::<Op>().is_ok() || first.parse::<DataType>().is_ok()
-        };
+    for word in text.replace([';', '"', '\''], " ").split_whitespace() {
+        let first = word.up_to(',').up_to(':');
+        let is_list_item = first.parse::<Op>().is_ok() || first.parse::<DataType>().is_ok();
         match terms.last_mut() {
-            Some(last) if last.ends_with(',') && is_list_item(word) => last.push_str(word),
+            Some(last) if last.ends_with(',') && is_list_item => last.push_str(word),
             _ => {
-                let lists_start = word.find(':').unwrap_or(word.len());
-                let last_start = word[..lists_start].rfind(',').map_or(0, |comma| comma + 1);
+                let last_start = word.up_to(':').rfind(',').map_or(0, |comma| comma + 1);
                 let pieces = word[..last_start].split(',').chain([&word[last_start..]]);
                 terms.extend(pieces.filter(|piece| !piece.is_empty()).map(str::to_owned));
             }
@@ -105,12 +97,10 @@ impl FromStr for Kernels {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Self::parse(text).map_err(|error| match respelled(text) {
-            Some(ours) => Error::new(
-                format!("`{}` is in the language of the Makefile's ONLY_FUNCS", text.trim()),
-                format!("write `{ours}`; each call comes with all its protocols"),
-            ),
-            None => error,
+        Self::parse(text).or_else(|error| {
+            let ours = respelled(text).ok_or(error)?;
+            bail!("`{}` is in the language of the Makefile's ONLY_FUNCS", text.trim();
+                fix: "write `{ours}`; each call comes with all its protocols")
         })
     }
 }
@@ -128,64 +118,43 @@ impl Kernels {
 
     fn parse(text: &str) -> Result<Self> {
         let presets = PRESETS.iter().map(|(name, _)| (*name, ""));
-        let heads: Vec<Spellings> =
-            presets.chain(Collective::SPELLINGS.iter().copied()).chain([(DECLARED, "")]).collect();
-        let mut kernels = Self::none();
+        let heads = Vec::from_iter(presets.chain(Collective::SPELLINGS.to_vec()).chain([(DECLARED, "")]));
+        let (mut kernels, mut switches) = (Self::none(), Vec::new());
         let mut preset_families: Option<BTreeSet<Family>> = None;
-        let mut switches = Vec::new();
         for term in split_terms(text) {
             if let Some(family) = term.strip_prefix(['+', '-']) {
                 switches.push((family.parse()?, term.starts_with('+')));
                 continue;
-            }
-            if let Ok(family) = term.parse::<Family>() {
-                let cause = format!("`{term}` is a switch and needs a sign");
-                return Err(Error::new(cause, format!("write +{family} or -{family}")));
+            } else if let Ok(family) = term.parse::<Family>() {
+                bail!("`{term}` is a switch and needs a sign"; fix: "write +{family} or -{family}");
             }
             let fields: Vec<_> = term.split(':').collect();
             let index = look_up(fields[0], "preset or collective", &heads)?;
-            match PRESETS.get(index) {
-                Some((name, _)) if fields.len() > 1 => {
-                    let cause = format!("`{term}`: the preset {name} takes no ops or types");
-                    return Err(Error::new(cause, format!("add a term: {name} all_reduce:max:i64")));
-                }
-                Some((_, preset)) => {
-                    let preset = preset();
-                    kernels.calls.extend(preset.calls);
-                    preset_families.get_or_insert_default().extend(preset.families);
-                }
-                None => match Collective::ALL.get(index - PRESETS.len()) {
-                    Some(&collective) => kernels = add_calls(kernels, collective, &term, &fields[1..])?,
-                    None if fields.len() == 1 => kernels.declared = true,
-                    None => {
-                        let cause = format!("`{term}`: {DECLARED} takes no ops or types");
-                        return Err(Error::new(cause, format!("write just {DECLARED}")));
-                    }
-                },
+            if let Some((name, preset)) = PRESETS.get(index) {
+                bail_if!(fields.len() > 1, "`{term}`: the preset {name} takes no ops or types";
+                    fix: "add a term: {name} all_reduce:max:i64");
+                kernels.calls.extend(preset().calls);
+                preset_families.get_or_insert_default().extend(preset().families);
+            } else if let Some(&collective) = Collective::ALL.get(index - PRESETS.len()) {
+                kernels = add_calls(kernels, collective, &term, &fields[1..])?;
+            } else {
+                bail_if!(fields.len() > 1, "`{term}`: {DECLARED} takes no ops or types";
+                    fix: "write just {DECLARED}");
+                kernels.declared = true;
             }
         }
-        if kernels.is_empty() && !kernels.declared {
-            return Err(Error::new(
-                format!("`{}` selects nothing", text.trim()),
-                "add a preset or a collective, as in `default -nvls` or `all_reduce:sum:f32`",
-            ));
-        }
+        bail_if!(kernels.is_empty() && !kernels.declared, "`{}` selects nothing", text.trim();
+            fix: "add a preset or a collective, as in `default -nvls` or `all_reduce:sum:f32`");
         kernels.families = preset_families.unwrap_or(kernels.families);
         Ok(switches.into_iter().fold(kernels, |kernels, (family, on)| kernels.family(family, on)))
     }
-}
-
-fn comma_list<T: fmt::Display>(items: &[T]) -> String {
-    items.iter().map(T::to_string).collect::<Vec<_>>().join(",")
 }
 
 /// Terms that name exactly these calls. Ops with the same types share a term.
 fn terms(calls: &BTreeSet<Call>) -> Vec<String> {
     let mut terms = Vec::new();
     for &collective in Collective::ALL {
-        if calls.contains(&(collective, None)) {
-            terms.push(collective.to_string());
-        }
+        terms.extend(calls.contains(&(collective, None)).then(|| collective.to_string()));
         let mut groups: Vec<(Vec<Op>, Vec<DataType>)> = Vec::new();
         for &op in Op::ALL {
             let served = |&data_type: &DataType| calls.contains(&(collective, Some((op, data_type))));
@@ -198,8 +167,8 @@ fn terms(calls: &BTreeSet<Call>) -> Vec<String> {
         }
         terms.extend(groups.iter().map(|(ops, types)| match (ops == Op::ALL, types == DataType::ALL) {
             (true, true) => collective.to_string(),
-            (false, true) => format!("{collective}:{}", comma_list(ops)),
-            (_, false) => format!("{collective}:{}:{}", comma_list(ops), comma_list(types)),
+            (false, true) => format!("{collective}:{}", join(ops, ",")),
+            (_, false) => format!("{collective}:{}:{}", join(ops, ","), join(types, ",")),
         }));
     }
     terms
@@ -208,13 +177,10 @@ fn terms(calls: &BTreeSet<Call>) -> Vec<String> {
 /// Equal selections print alike, however they were written.
 impl fmt::Display for Kernels {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let fits = |(name, preset): &(&str, Kernels)| {
-            preset.calls.is_subset(&self.calls)
-                && match *name {
-                    "all" => self.has(Family::CollNet),
-                    "smoke" => self.families.is_empty(),
-                    _ => true,
-                }
+        let fits = |(name, preset): &(&str, Kernels)| match *name {
+            "all" if !self.has(Family::CollNet) => false,
+            "smoke" if !self.families.is_empty() => false,
+            _ => preset.calls.is_subset(&self.calls),
         };
         let preset = PRESETS.iter().map(|(name, preset)| (*name, preset())).find(fits);
         let mut words: Vec<String> = preset.iter().map(|(name, _)| (*name).to_owned()).collect();

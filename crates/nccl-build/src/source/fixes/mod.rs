@@ -15,14 +15,12 @@ mod splice;
 
 use pattern::Pattern;
 
-use super::tokens;
-use super::tree::{self, Tree};
-use crate::hash;
+use super::{tokens, tree, tree::Tree};
 use crate::model::{FAULTS, Fault, Harm, PatchRecord, tested};
+use crate::{hash, prelude::*};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Outcome {
-    Applied,
+pub(crate) enum Unapplied {
     /// The source lacks the fault, or has the fix already.
     NotNeeded,
     NotFound,
@@ -35,15 +33,12 @@ pub(crate) struct Fix {
 }
 
 fn holds(tree: &Tree, scope: &str, pattern: &Pattern<'_>) -> bool {
-    tree.0.iter().filter(|(name, _)| name.contains(scope)).any(|(name, bytes)| {
-        let has_match = |text: &[u8]| !pattern.matches(&tokens::of(text)).is_empty();
-        match name.starts_with("src/") && name.ends_with(".py") {
-            // A generator has its code in quotes.
-            true => {
-                pattern.may_be_in(bytes) && has_match(tree.text(name).replace(['"', '\''], " ").as_bytes())
-            }
-            false => tree::is_library_code(name) && pattern.may_be_in(bytes) && has_match(bytes),
-        }
+    let has_match = |text: &[u8]| !pattern.matches(&tokens::of(text)).is_empty();
+    let in_scope = tree.0.iter().filter(|(name, _)| name.starts_with("src/") && name.contains(scope));
+    in_scope.filter(|(_, bytes)| pattern.may_be_in(bytes)).any(|(name, bytes)| match name.ends_with(".py") {
+        // A generator has its code in quotes.
+        true => has_match(bytes.to_text().replace(['"', '\''], " ").as_bytes()),
+        false => tree::is_library_code(name) && has_match(bytes),
     })
 }
 
@@ -54,12 +49,7 @@ impl Fix {
     }
 
     pub fn record(&self) -> PatchRecord {
-        PatchRecord {
-            name: self.name.to_owned(),
-            sha256: hash::sha256(self.text.as_bytes()),
-            file: None,
-            by_tokens: false,
-        }
+        PatchRecord { name: self.name.into(), sha256: hash::sha256(self.text), file: None, by_tokens: false }
     }
 
     /// The scope and the value of each line with this name.
@@ -82,25 +72,14 @@ impl Fix {
         self.fault().is_some_and(|fault| fault.harm != Harm::Failure)
     }
 
-    fn may_have_the_fault(&self, tree: &Tree) -> bool {
-        let has =
-            |name| self.fields(name).any(|(scope, pattern)| holds(tree, scope, &Pattern::parse(pattern)));
-        (self.fields("Sign").next().is_none() || has("Sign")) && !has("Unless")
-    }
-
-    /// Unless it is applied, `tree` stays as it was.
-    pub fn apply(&self, tree: &mut Tree) -> Outcome {
-        if !self.may_have_the_fault(tree) {
-            return Outcome::NotNeeded;
+    /// The tree with this fix.
+    pub fn applied_to(&self, tree: &Tree) -> Result<Tree, Unapplied> {
+        let has = |name| self.fields(name).any(|(scope, text)| holds(tree, scope, &Pattern::parse(text)));
+        if self.fields("Sign").next().is_some() && !has("Sign") || has("Unless") {
+            return Err(Unapplied::NotNeeded);
         }
-        match self.text.split("\n== Otherwise\n").find_map(|variant| rules::applied(variant, tree)) {
-            None => Outcome::NotFound,
-            Some(fixed) if fixed == *tree => Outcome::NotNeeded,
-            Some(fixed) => {
-                *tree = fixed;
-                Outcome::Applied
-            }
-        }
+        let fixed = self.text.split("\n== Otherwise\n").find_map(|variant| rules::applied(variant, tree));
+        Some(fixed.ok_or(Unapplied::NotFound)?).filter(|fixed| fixed != tree).ok_or(Unapplied::NotNeeded)
     }
 }
 
@@ -112,30 +91,27 @@ mod tests {
                          @@ a log, if there\n-log()\n+note()\n\n@@ an end in src/b\n-stop(\n+halt(\n )\n\n\
                          == Otherwise\n\n@@ a call\n-run(\n+hook(\n";
 
-    fn applied(name: &str, text: &str) -> (Outcome, String) {
+    fn applied(name: &str, text: &str) -> Result<String, Unapplied> {
         let mut tree = Tree::default();
         tree.set(name, text);
-        (Fix { name: "hook", text: RULES }.apply(&mut tree), tree.text(name).into_owned())
+        Fix { name: "hook", text: RULES }.applied_to(&tree).map(|fixed| fixed.text(name).into_owned())
     }
 
     #[test]
     fn rules_apply_at_every_match_and_only_once_and_each_line_keeps_its_number() {
-        let (outcome, text) = applied("src/b.cc", "#include <a>\nx = pick(1); y.z = pick(\n2); stop();\n");
+        let text = applied("src/b.cc", "#include <a>\nx = pick(1); y.z = pick(\n2); stop();\n").unwrap();
         let expected = "#include <a>\n#include \"hook.h\"\n#line 1\n\n\
                         x = pick(1); hook(x);  y.z = pick(\n2); hook(y.z);   halt( );\n";
-        assert_eq!((outcome, &*text), (Outcome::Applied, expected));
+        assert_eq!(text, expected);
         assert_eq!(splice::last_line_number(text.trim_end().as_bytes()), 3);
-        assert_eq!(applied("src/b.cc", &text), (Outcome::NotNeeded, text));
+        assert_eq!(applied("src/b.cc", &text), Err(Unapplied::NotNeeded));
     }
 
     #[test]
     fn a_variant_applies_whole_or_not_at_all() {
         let text = "#include <a>\nx = pick(1); stop();";
-        assert_eq!(applied("src/c.cc", text), (Outcome::NotFound, text.to_owned()));
-        assert_eq!(
-            applied("src/c.cc", &format!("{text}run();")),
-            (Outcome::Applied, format!("{text} hook( );"))
-        );
-        assert_eq!(applied("src/b.cc", "// x = pick(1); stop();").0, Outcome::NotNeeded);
+        assert_eq!(applied("src/c.cc", text), Err(Unapplied::NotFound));
+        assert_eq!(applied("src/c.cc", &format!("{text}run();")), Ok(format!("{text} hook( );")));
+        assert_eq!(applied("src/b.cc", "// x = pick(1); stop();"), Err(Unapplied::NotNeeded));
     }
 }

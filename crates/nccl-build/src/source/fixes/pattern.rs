@@ -11,8 +11,7 @@
 
 use std::{iter::successors, ops::Range};
 
-use crate::files;
-use crate::source::tokens::{self, Token};
+use crate::{files, prelude::*, source::tokens, source::tokens::Token};
 
 #[derive(PartialEq)]
 enum Part<'a> {
@@ -25,7 +24,7 @@ enum Part<'a> {
 pub(super) struct Pattern<'a>(Vec<Part<'a>>);
 
 /// The token at which each part of a pattern starts, and the one after the last part.
-pub(super) struct Match(pub Vec<usize>);
+pub(super) type Match = Vec<usize>;
 
 fn is_word(token: &Token<'_>) -> bool {
     token.text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
@@ -44,9 +43,7 @@ impl Part<'_> {
                     ("-", ">") => after_word(at + 2),
                     _ => None,
                 };
-                let mut ends: Vec<_> = successors(after_word(start), after_member).collect();
-                ends.reverse();
-                ends
+                Vec::from_iter(successors(after_word(start), after_member)).into_iter().rev().collect()
             }
             Self::Run(_) | Self::Statements => {
                 let next = |&at: &usize| match text(at) {
@@ -100,9 +97,8 @@ impl<'a> Pattern<'a> {
 
     /// False only if it cannot match, and much faster than splitting the text into tokens.
     pub fn may_be_in(&self, text: &[u8]) -> bool {
-        let mut words =
-            self.0.iter().filter_map(|part| if let Part::OneOf(words) = part { Some(words) } else { None });
-        words.all(|words| words.iter().any(|word| word.len() == 1 || files::contains(text, word)))
+        let may_be_there = |word: &&str| word.len() == 1 || files::contains(text, word);
+        self.0.iter().all(|part| !matches!(part, Part::OneOf(words) if !words.iter().any(may_be_there)))
     }
 
     /// The tokens that a name stands for, among the parts that `bounds` covers.
@@ -132,17 +128,14 @@ impl<'a> Pattern<'a> {
     /// Each match, from the left. None overlaps another.
     pub fn matches(&self, code: &[Token<'_>]) -> Vec<Match> {
         let (mut found, mut next) = (Vec::new(), 0);
-        for (start, token) in code.iter().enumerate() {
-            let may_start = match &self.0[0] {
-                Part::OneOf(words) => words.contains(&token.text),
-                _ => is_word(token),
-            };
-            if start >= next && may_start {
-                let mut bounds = vec![start];
-                if self.matches_on(code, &mut bounds) {
-                    next = bounds[bounds.len() - 1];
-                    found.push(Match(bounds));
-                }
+        let may_start = |start: &usize| match &self.0[0] {
+            Part::OneOf(words) => words.contains(&code[*start].text),
+            _ => is_word(&code[*start]),
+        };
+        for mut bounds in (0..code.len()).filter(may_start).map(|start| vec![start]) {
+            if bounds[0] >= next && self.matches_on(code, &mut bounds) {
+                next = bounds[bounds.len() - 1];
+                found.push(bounds);
             }
         }
         found
@@ -153,9 +146,8 @@ impl<'a> Pattern<'a> {
         let mut pieces = template.split('$');
         let start = pieces.next().unwrap_or_default().to_owned();
         pieces.fold(start, |mut text, piece| {
-            let (name, rest) =
-                piece.split_at(piece.find(|c: char| !c.is_alphanumeric()).unwrap_or(piece.len()));
-            let named = &code[self.tokens_of(name, &found.0).unwrap_or_default()];
+            let (name, rest) = piece.split_at(piece.leading(char::is_alphanumeric).len());
+            let named = &code[self.tokens_of(name, found).unwrap_or_default()];
             for (place, token) in named.iter().enumerate() {
                 text += if place > 0 && named[place - 1].end < token.start { " " } else { "" };
                 text += token.text;

@@ -6,12 +6,8 @@
 //! A line that starts with `=` is a wider pattern: a file must not have more of its matches than of the rule's.
 //! The rules after a line `== Otherwise` are a variant, for a source in which those before it do not all match.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use super::pattern::Pattern;
-use super::splice::{self, Change};
-use crate::source::tokens::Token;
-use crate::source::tree::{self, Tree};
+use super::{pattern::Pattern, splice, splice::Change};
+use crate::{prelude::*, source::tokens::Token, source::tree, source::tree::Tree};
 
 /// The part of a path that a rule's or a field's name asks for.
 pub(super) fn scope_of(name: &str) -> &str {
@@ -29,10 +25,8 @@ struct Rule<'a> {
 
 impl<'a> Rule<'a> {
     fn parse(text: &'a str) -> Self {
-        let (marked, lines): (Vec<_>, Vec<_>) = text
-            .split_inclusive('\n')
-            .filter(|line| *line != "\n")
-            .partition(|line| line.starts_with(['^', '=']));
+        let all = text.split_inclusive('\n').filter(|line| *line != "\n");
+        let (marked, lines): (Vec<_>, Vec<_>) = all.partition(|line| line.starts_with(['^', '=']));
         let preamble = marked.iter().filter_map(|line| line.strip_prefix('^')).collect();
         let wider = marked.iter().find_map(|line| line.strip_prefix('='));
         let (name, lines) = (lines[0].trim_end(), &lines[1..]);
@@ -50,7 +44,7 @@ impl<'a> Rule<'a> {
         let [before, removed, _] = self.old.each_ref().map(|text| Pattern::parse(text).len());
         let inserted = self.inserted.strip_suffix('\n').unwrap_or_default();
         let change = |found: &super::pattern::Match| {
-            let (first, after) = (found.0[before], found.0[before + removed]);
+            let (first, after) = (found[before], found[before + removed]);
             let start = if removed > 0 || before == 0 { code[first].start } else { code[first - 1].end };
             let end = if removed > 0 { code[after - 1].end } else { start };
             (start..end, whole.fill(inserted, code, found))
@@ -75,8 +69,7 @@ pub(super) fn applied(text: &str, tree: &Tree) -> Option<Tree> {
             let found = rule.changes(&pattern, &code);
             if wider.as_ref().is_some_and(|wider| wider.matches(&code).len() > found.len()) {
                 return None;
-            }
-            if !found.is_empty() {
+            } else if !found.is_empty() {
                 let (changes, preamble) = by_file.entry(name).or_default();
                 changes.extend(found);
                 preamble.extend(Vec::from_iter(rule.preamble.iter().filter(|line| !preamble.contains(line))));

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, ops::Range};
 
-use crate::source::tokens::{self, Token};
+use crate::{source::tokens, source::tokens::Token};
 
 /// The bytes to replace, and the text to put there. Text that ends a line gets lines of its own.
 pub(super) type Change = (Range<usize>, String);
@@ -18,8 +18,7 @@ pub(super) fn last_line_number(text: &[u8]) -> usize {
 
 /// The tokens, less the directives of earlier changes.
 pub(super) fn code_of(text: &[u8]) -> Vec<Token<'_>> {
-    let is_kept =
-        |line: &&[Token<'_>]| !matches!(line, [hash, word, _] if (hash.text, word.text) == ("#", "line"));
+    let is_kept = |line: &&[Token<'_>]| line.len() != 3 || tokens::directive(line) != Some("line");
     tokens::lines(&tokens::of(text)).filter(is_kept).flatten().copied().collect()
 }
 

@@ -1,18 +1,15 @@
 //! The files that say which commit a name stood for, and which repositories a commit came from.
 
-use std::{
-    fs,
-    path::{Path, PathBuf},
-};
+use std::fs;
 
 use crate::model::{Pick, Release, Revision, revision};
-use crate::{error::Result, files, hash, settings::Settings, store::Cache};
+use crate::{files, hash, prelude::*, settings::Settings, store::Cache};
 
 /// An older reader passes over a line with no space.
 const BY_TOKENS: &str = "by-tokens";
 
 fn path(folder: &Path, name: &str) -> PathBuf {
-    folder.join(format!("nccl-git-{:.12}.commit", hash::sha256(name.as_bytes())))
+    folder.join(format!("nccl-git-{:.12}.commit", hash::sha256(name)))
 }
 
 /// Ids mean the same in any repository, so this name has none.
@@ -21,20 +18,20 @@ fn by_ids(base: &str, picks: &[String]) -> String {
 }
 
 pub(super) fn in_cache(settings: &Settings) -> Option<PathBuf> {
-    settings.cache_dir.as_deref().map(|folder| Cache::at(folder).revisions())
+    Cache::of(settings).map(|cache| cache.revisions())
 }
 
 /// Writes the id, and then lines for each pick.
 pub(super) fn write(folder: &Path, revision: &Revision, id: &str, picks: &[Pick]) -> Result<()> {
-    let lines = |pick: &Pick| {
-        let more = pick.by_tokens.then_some(BY_TOKENS).into_iter().chain(pick.range.as_deref());
-        format!("{} {}\n{}", pick.id, pick.subject, String::from_iter(more.map(|line| format!("{line}\n"))))
+    let lines = |it: &Pick| {
+        [Some(format!("{} {}", it.id, it.subject)), it.by_tokens.then(|| BY_TOKENS.into()), it.range.clone()]
     };
-    let text = format!("{id}\n{}", String::from_iter(picks.iter().map(lines)));
-    let names = [revision.to_string()]
-        .into_iter()
-        .chain((!picks.is_empty()).then(|| by_ids(&revision.name, &Pick::as_names(picks))));
-    names.into_iter().try_for_each(|name| files::write_if_changed(&path(folder, &name), text.as_bytes()))
+    let text = join([id.to_owned()].into_iter().chain(picks.iter().flat_map(lines).flatten()), "\n") + "\n";
+    let by_ids = (!picks.is_empty()).then(|| by_ids(&revision.name, &Pick::as_names(picks)));
+    [revision.to_string()]
+        .iter()
+        .chain(&by_ids)
+        .try_for_each(|it| files::write_if_changed(&path(folder, it), &text))
 }
 
 pub(super) fn read(folder: &Path, revision: &Revision) -> Option<(String, Vec<Pick>)> {
@@ -43,10 +40,8 @@ pub(super) fn read(folder: &Path, revision: &Revision) -> Option<(String, Vec<Pi
     let (mut lines, mut picks) = (text.lines(), Vec::<Pick>::new());
     let id = lines.next().map(str::trim).filter(|id| revision::is_commit(id))?;
     for line in lines {
-        match (line.split_once(' '), picks.last_mut()) {
-            (Some((id, subject)), _) => {
-                picks.push(Pick { id: id.into(), subject: subject.into(), ..Pick::default() })
-            }
+        match (line.split_once(' ').map(|(id, subject)| (id.into(), subject.into())), picks.last_mut()) {
+            (Some((id, subject)), _) => picks.push(Pick { id, subject, ..Pick::default() }),
             (None, Some(pick)) if line == BY_TOKENS => pick.by_tokens = true,
             (None, Some(pick)) if line.contains("..") => pick.range = Some(line.into()),
             (None, _) => {}
@@ -57,9 +52,12 @@ pub(super) fn read(folder: &Path, revision: &Revision) -> Option<(String, Vec<Pi
 
 /// Where a commit last came from, and then where the picks on it did. Only the cache knows, since the address of
 /// a repository may be private, and a manifest is passed on.
+fn list_of_repositories(settings: &Settings, commit: &str) -> Option<PathBuf> {
+    Some(path(&in_cache(settings)?, &format!("from {commit}")))
+}
+
 pub(super) fn repositories_of(settings: &Settings, commit: &str) -> Vec<String> {
-    let text = in_cache(settings)
-        .and_then(|folder| fs::read_to_string(path(&folder, &format!("from {commit}"))).ok());
+    let text = list_of_repositories(settings, commit).and_then(|path| fs::read_to_string(path).ok());
     text.iter().flat_map(|text| text.lines()).map(str::to_owned).collect()
 }
 
@@ -69,13 +67,8 @@ pub(crate) fn repository_of(settings: &Settings, commit: &str) -> String {
 }
 
 pub(super) fn note_repositories(settings: &Settings, commit: &str, revision: &Revision) {
-    let pages = revision.picks.iter().filter_map(|pick| revision::on_a_page(pick));
-    let pages = pages.map(|(url, _)| Revision { url: url.into(), ..revision.clone() }.public_url());
-    let mut urls = vec![revision.public_url()];
-    for url in pages.chain(repositories_of(settings, commit)) {
-        urls.extend((!urls.contains(&url)).then_some(url));
-    }
-    _ = in_cache(settings).map(|folder| {
-        files::write_if_changed(&path(&folder, &format!("from {commit}")), urls.join("\n").as_bytes())
-    });
+    let pages = revision.picks.iter().filter_map(|pick| Some(revision::on_a_page(pick)?.0));
+    let urls = [&*revision.url].into_iter().chain(pages).map(revision::public);
+    let text = unique(urls.chain(repositories_of(settings, commit))).join("\n");
+    _ = list_of_repositories(settings, commit).map(|path| files::write_if_changed(&path, text));
 }

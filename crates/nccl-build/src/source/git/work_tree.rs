@@ -1,33 +1,16 @@
 //! Cherry-picks one commit, and settles the conflicts that are only of layout or of a file's place.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    path::{Path, PathBuf},
-};
+use std::{fs, process::Command};
 
 use super::repository::Repository;
-use crate::error::Result;
-use crate::source::patch::{
-    self,
-    layout::{self, Fit},
-};
-use crate::source::{filter, tree::VERSION_FILE};
-use crate::{files, model::endings::is_code};
+use crate::source::tree::VERSION_FILE;
+use crate::source::{filter, patch};
+use crate::{files, model::endings::is_code, prelude::*, source::patch::layout, source::patch::layout::Fit};
 
-/// With these, the same picks give the same commit, and so the same archive.
-const FIXED_NAMES: [(&str, &str); 6] = [
-    ("GIT_COMMITTER_NAME", "nccl-src"),
-    ("GIT_COMMITTER_EMAIL", ""),
-    ("GIT_COMMITTER_DATE", "1000000000 +0000"),
-    ("GIT_AUTHOR_NAME", "nccl-src"),
-    ("GIT_AUTHOR_EMAIL", ""),
-    ("GIT_AUTHOR_DATE", "1000000000 +0000"),
-];
-pub(super) const PICK: [&str; 4] =
-    ["cherry-pick", "--mainline=1", "--keep-redundant-commits", "--allow-empty-message"];
+pub(super) const PICK: &str = "cherry-pick --mainline=1 --keep-redundant-commits --allow-empty-message";
 
 /// A file whose conflict needs a person.
+#[derive(PartialEq)]
 pub(super) struct Conflict {
     pub path: String,
     /// The id of the file as the commit found it.
@@ -38,13 +21,13 @@ pub(super) struct Conflict {
     pub lacked: Vec<String>,
 }
 
+#[derive(PartialEq)]
 pub(super) enum Picked {
     Clean,
     ByTokens,
-    /// The source has the change. If git sees that by itself, there is an empty commit.
-    AlreadyThere {
-        is_committed: bool,
-    },
+    /// Git sees by itself that the source has the change, and has made an empty commit.
+    Empty,
+    AlreadyThere,
     Conflicts(Vec<Conflict>),
 }
 
@@ -78,129 +61,118 @@ pub(super) fn hunks_between(base: &str, changed: &str) -> Option<Vec<[String; 2]
 
 impl WorkTree<'_> {
     /// The user's hooks, keys and merge settings have no say here.
-    fn output(&self, arguments: &[&str]) -> Result<Vec<u8>> {
+    fn command(&self) -> Command {
         let (mut git, home) = (self.repository.command(), &self.repository.folder);
         git.env("HOME", home).env("XDG_CONFIG_HOME", home).env("GIT_CONFIG_NOSYSTEM", "1");
-        git.env_remove("GIT_CONFIG_GLOBAL")
-            .env_remove("GIT_CONFIG_COUNT")
-            .env_remove("GIT_CONFIG_PARAMETERS");
-        git.envs(FIXED_NAMES).current_dir(&self.folder).args(["--work-tree=.", "--literal-pathspecs"]);
-        self.repository.run(git.args(arguments))
+        ["GLOBAL", "COUNT", "PARAMETERS"]
+            .iter()
+            .for_each(|it| _ = git.env_remove(format!("GIT_CONFIG_{it}")));
+        // With these, the same picks give the same commit, and so the same archive.
+        for (name, value) in [("NAME", "nccl-src"), ("EMAIL", ""), ("DATE", "1000000000 +0000")] {
+            git.env(format!("GIT_COMMITTER_{name}"), value).env(format!("GIT_AUTHOR_{name}"), value);
+        }
+        git.current_dir(&self.folder).args(["--work-tree=.", "--literal-pathspecs"]);
+        git
     }
 
-    pub fn git(&self, arguments: &[&str]) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.output(arguments)?).trim().to_owned())
+    pub fn git(&self, words: &'static str, values: &[&str]) -> Result<String> {
+        Ok(self.repository.run(self.command(), words, values)?.to_text().trim().to_owned())
     }
 
     pub fn text_of(&self, object: &str) -> Option<String> {
-        String::from_utf8(self.output(&["cat-file", "blob", object]).ok()?).ok()
+        String::from_utf8(self.repository.run(self.command(), "cat-file blob", &[object]).ok()?).ok()
     }
 
     /// The one file in which the code of one of the commit's files lies here, with the hunks in it. One that has the
     /// same code in the commit's own tree is only a sibling.
     fn moved(&self, commit: &str, path: &str, hunks: &[[String; 2]]) -> Result<Option<(String, String)>> {
-        let ours = self.git(&["ls-tree", "-r", "-z", "--name-only", "HEAD"])?;
-        let may_be_it = |name: &&str| Path::new(name).extension() == Path::new(path).extension();
-        let is_sibling = |name: &str| {
-            self.text_of(&format!("{commit}^:{name}")).is_some_and(|text| merged(&text, hunks).is_ok())
-        };
-        let changed = |name: &str| {
-            Some((name.to_owned(), merged(&fs::read_to_string(self.folder.join(name)).ok()?, hunks).ok()?))
-        };
-        let mut found =
-            ours.split('\0').filter(may_be_it).filter_map(changed).filter(|(name, _)| !is_sibling(name));
+        let ours = self.git("ls-tree -r -z --name-only HEAD", &[])?;
+        let likely =
+            ours.split('\0').filter(|name| Path::new(name).extension() == Path::new(path).extension());
+        let with_hunks = |text: Option<String>| merged(&text?, hunks).ok();
+        let changed =
+            |name: &str| Some((name.into(), with_hunks(fs::read_to_string(self.folder.join(name)).ok())?));
+        let is_no_sibling =
+            |(name, _): &(String, _)| with_hunks(self.text_of(&format!("{commit}^:{name}"))).is_none();
+        let mut found = likely.filter_map(changed).filter(is_no_sibling);
         Ok(found.next().filter(|_| found.next().is_none()))
     }
 
     /// `stages` are the ids of the file: before the commit, here, and after the commit.
-    fn settle(&self, commit: &str, path: String, stages: [Option<String>; 3]) -> Result<Option<Conflict>> {
+    fn settle(&self, commit: &str, path: &str, stages: [Option<String>; 3]) -> Result<Option<Conflict>> {
         let [base, ours, theirs] = stages.each_ref().map(|id| self.text_of(id.as_ref()?));
-        let hunks = base
-            .zip(theirs)
-            .filter(|_| is_code(&path))
-            .and_then(|(base, theirs)| hunks_between(&base, &theirs));
-        let [base, is_here, _] = stages;
-        let conflict =
-            |lacked| Ok(Some(Conflict { path: path.clone(), base, is_absent: is_here.is_none(), lacked }));
+        let hunks =
+            base.zip(theirs).filter(|_| is_code(path)).and_then(|(old, new)| hunks_between(&old, &new));
+        let (is_absent, [base, ..]) = (stages[1].is_none(), stages);
+        let conflict = |lacked| Ok(Some(Conflict { path: path.into(), base, is_absent, lacked }));
         let changed = match (hunks, ours) {
             // None of these goes into the library, and a release keeps its number.
-            _ if path == VERSION_FILE || filter::is_left_out(&path) && !is_code(&path) => None,
+            _ if path == VERSION_FILE || filter::is_left_out(path) && !is_code(path) => None,
             (Some(hunks), _) if hunks.is_empty() => None,
             (Some(hunks), Some(ours)) => match merged(&ours, &hunks) {
-                Ok(text) => Some((path.clone(), text)),
+                Ok(text) => Some((path.into(), text)),
                 Err(lacked) => return conflict(lacked),
             },
-            (Some(hunks), None) if is_here.is_none() => match self.moved(commit, &path, &hunks)? {
+            (Some(hunks), None) if is_absent => match self.moved(commit, path, &hunks)? {
                 None => return conflict(hunks.into_iter().map(|[old, _]| old).collect()),
                 moved => moved,
             },
             _ => return conflict(Vec::new()),
         };
         // If git has followed a folder that moved, it names a place at which no commit has the file.
-        if self.git(&["checkout", "HEAD", "--", &path]).is_err() {
-            self.git(&["rm", "--force", "--", &path])?;
-        }
+        self.git("checkout HEAD --", &[path]).or_else(|_| self.git("rm --force --", &[path]))?;
         if let Some((name, text)) = changed {
-            files::write_if_changed(&self.folder.join(&name), text.as_bytes())?;
-            self.git(&["add", "--force", "--", &name])?;
+            files::write_if_changed(&self.folder.join(&name), text)?;
+            self.git("add --force --", &[&name])?;
         }
         Ok(None)
     }
 
     /// After git has stopped at `commit`. Returns the conflicts that are left, or nothing if there never was one.
     pub fn settle_all(&self, commit: &str) -> Result<Option<Vec<Conflict>>> {
-        let mut unmerged = BTreeMap::<_, [Option<String>; 3]>::new();
-        for (fields, path) in
-            self.git(&["ls-files", "--unmerged", "-z"])?.split('\0').filter_map(|row| row.split_once('\t'))
-        {
-            if let [_, id, stage @ ("1" | "2" | "3")] = Vec::from_iter(fields.split(' '))[..] {
-                unmerged.entry(path.to_owned()).or_default()[usize::from(stage.as_bytes()[0] - b'1')] =
-                    Some(id.into());
-            }
+        let (rows, mut unmerged) = (self.git("ls-files --unmerged -z", &[])?, BTreeMap::<_, [_; 3]>::new());
+        for (fields, path) in rows.split('\0').filter_map(|row| row.split_once('\t')) {
+            let stage = usize::from(fields.as_bytes()[fields.len() - 1] - b'1');
+            unmerged.entry(path).or_default()[stage] = fields.split(' ').nth(1).map(str::to_owned);
         }
-        let (had_any, left) = (
-            !unmerged.is_empty(),
-            unmerged.into_iter().map(|(path, stages)| self.settle(commit, path, stages)),
-        );
-        Ok(Some(left.filter_map(Result::transpose).collect::<Result<_>>()?).filter(|_| had_any))
+        let left = unmerged.into_iter().filter_map(|(path, ids)| self.settle(commit, path, ids).transpose());
+        (!rows.is_empty()).then(|| left.collect()).transpose()
+    }
+
+    fn differs(&self, values: &[&str]) -> bool {
+        self.git("diff --quiet", values).is_err()
     }
 
     /// A release's commit does, and so does one that squashes the work towards it.
     pub fn changes_version(&self, commit: &str) -> bool {
-        self.git(&["diff", "--quiet", &format!("{commit}^"), commit, "--", VERSION_FILE]).is_err()
+        self.differs(&[&format!("{commit}^"), commit, "--", VERSION_FILE])
     }
 
     fn is_in_history(&self, commit: &str) -> Result<bool> {
         let mark = format!("--grep=(cherry picked from commit {commit})");
-        let is_ancestor = self.git(&["merge-base", "--is-ancestor", commit, "HEAD"]).is_ok();
-        Ok(is_ancestor
-            || !self.git(&["rev-list", "--max-count=1", "--fixed-strings", &mark, "HEAD"])?.is_empty())
+        let is_ancestor = self.git("merge-base --is-ancestor", &[commit, "HEAD"]).is_ok();
+        Ok(is_ancestor || !self.git("rev-list -1 --fixed-strings", &[&mark, "HEAD"])?.is_empty())
     }
 
     /// Unless it makes a commit, it leaves the tree as it was.
     pub fn pick(&self, commit: &str) -> Result<Picked> {
-        let differs = |arguments: &[&str]| self.git(&[&["diff", "--quiet"], arguments].concat()).is_err();
-        let picked = match self.git(&[&PICK[..], &[commit]].concat()) {
-            Ok(_) if differs(&["HEAD^", "HEAD"]) => Picked::Clean,
-            Ok(_) => return Ok(Picked::AlreadyThere { is_committed: true }),
-            Err(error) => {
-                let (is_there, conflicts) =
-                    (self.is_in_history(commit)?, self.settle_all(commit)?.ok_or(error)?);
-                if is_there || !conflicts.is_empty() || !differs(&["--cached", "HEAD"]) {
-                    self.git(&["reset", "--quiet", "--hard"])?;
-                    return Ok(if is_there || conflicts.is_empty() {
-                        Picked::AlreadyThere { is_committed: false }
-                    } else {
-                        Picked::Conflicts(conflicts)
-                    });
-                }
-                self.git(&["commit", "--allow-empty-message", "--reuse-message", commit])?;
-                Picked::ByTokens
-            }
+        let picked = match self.git(PICK, &[commit]) {
+            Ok(_) if self.differs(&["HEAD^", "HEAD"]) => Picked::Clean,
+            Ok(_) => return Ok(Picked::Empty),
+            Err(error) => match (self.is_in_history(commit)?, self.settle_all(commit)?.ok_or(error)?) {
+                (false, conflicts) if !conflicts.is_empty() => Picked::Conflicts(conflicts),
+                (false, _) if self.differs(&["--cached", "HEAD"]) => Picked::ByTokens,
+                _ => Picked::AlreadyThere,
+            },
         };
+        if picked == Picked::ByTokens {
+            self.git("commit --allow-empty-message --reuse-message", &[commit])?;
+        } else if picked != Picked::Clean {
+            return self.git("reset --quiet --hard", &[]).map(|_| picked);
+        }
         if self.changes_version("HEAD") {
-            self.git(&["checkout", "HEAD^", "--", VERSION_FILE])?;
-            self.git(&["commit", "--amend", "--no-edit", "--allow-empty", "--allow-empty-message"])?;
+            self.git("checkout HEAD^ --", &[VERSION_FILE])?;
+            self.git("commit --amend --no-edit --allow-empty --allow-empty-message", &[])?;
         }
         Ok(picked)
     }

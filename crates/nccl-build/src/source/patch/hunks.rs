@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 
 use diffy::{Hunk, Line};
 
-use super::layout::{self, Fit};
+use super::{layout, layout::Fit};
+use crate::prelude::*;
 
 /// As in GNU patch.
 const MOST_FUZZ: usize = 2;
@@ -12,10 +13,7 @@ const MOST_FUZZ: usize = 2;
 type Lines<'a> = [Line<'a, str>];
 
 fn before<'a>(lines: &Lines<'a>) -> Vec<&'a str> {
-    let old = |line: &Line<'a, str>| match *line {
-        Line::Context(text) | Line::Delete(text) => Some(text),
-        Line::Insert(_) => None,
-    };
+    let old = |line: &_| if let Line::Context(text) | Line::Delete(text) = *line { Some(text) } else { None };
     lines.iter().filter_map(old).collect()
 }
 
@@ -39,18 +37,11 @@ fn trimmed<'h, 'a>(lines: &'h Lines<'a>) -> Vec<&'h Lines<'a>> {
     let is_context = |line: &&Line<'_, str>| matches!(line, Line::Context(_));
     let leading = lines.iter().take_while(is_context).count().min(MOST_FUZZ);
     let trailing = lines[leading..].iter().rev().take_while(is_context).count().min(MOST_FUZZ);
-    let mut cuts: Vec<_> =
-        (0..=leading).flat_map(|start| (0..=trailing).map(move |end| (start, end))).collect();
+    let mut cuts =
+        Vec::from_iter((0..=leading).flat_map(|start| (0..=trailing).map(move |end| (start, end))));
     cuts.sort_by_key(|(start, end)| start + end);
     let parts = cuts.into_iter().skip(1).map(|(start, end)| &lines[start..lines.len() - end]);
     parts.filter(|part| before(part).iter().any(|line| !line.trim().is_empty())).collect()
-}
-
-/// Returns how many lines the file gained.
-fn replace(file: &mut Vec<String>, start: usize, lines: &Lines<'_>) -> isize {
-    let (taken, new) = (before(lines).len(), after(lines));
-    file.splice(start..start + taken, new.iter().map(|line| line.to_string()));
-    new.len() as isize - taken as isize
 }
 
 /// Why a part of a patch does not apply.
@@ -78,21 +69,17 @@ fn nearest(file: &[String], wanted: &[&str], expected: usize) -> String {
     let Some(start) = best.filter(|&start| likeness(start) > 0) else { return String::new() };
     let differing = pairs(start).zip(start + 1..).filter(|((has, wants), _)| has != *wants).take(MOST_SHOWN);
     let shown = differing.map(|((has, wants), line)| {
-        format!(
-            "\n    line {line} is `{}`\n      and the patch has `{}`",
-            has.trim_end_matches('\n'),
-            wants.trim_end_matches('\n')
-        )
+        format!("\n    line {line} is `{}`\n      and the patch has `{}`", has.up_to('\n'), wants.up_to('\n'))
     });
     format!("; the nearest start at line {}{}", start + 1, shown.collect::<String>())
 }
 
 /// Where a hunk goes, and the part of it that goes there.
-fn place<'h, 'a>(
+fn place<'a>(
     file: &[String],
-    lines: &'h Lines<'a>,
+    lines: &'a Lines<'a>,
     expected: usize,
-) -> Result<(usize, &'h Lines<'a>), Misfit> {
+) -> Result<(usize, &'a Lines<'a>), Misfit> {
     let (old, new) = (before(lines), after(lines));
     if let Some(start) = places(file, &old).into_iter().min_by_key(|start| start.abs_diff(expected)) {
         return Ok((start, lines));
@@ -110,6 +97,7 @@ fn place<'h, 'a>(
     }
 }
 
+#[derive(Default)]
 pub(super) struct Patched {
     pub text: String,
     /// The number and line of each hunk that needed fuzz.
@@ -128,36 +116,31 @@ fn has_added(file: &[String], start: usize, lines: &Lines<'_>) -> bool {
 /// Layout does not count in code. With `adds_once`, a hunk never adds its lines next to the same ones.
 pub(super) fn apply(text: &str, hunks: &[Hunk<'_, str>], is_code: bool, adds_once: bool) -> Patched {
     let lines_of = |text: &str| Vec::from_iter(text.split_inclusive('\n').map(str::to_owned));
-    let (mut file, mut by_tokens) = (lines_of(text), false);
-    let (mut fuzzed, mut misfits, mut offset) = (Vec::new(), Vec::new(), 0isize);
+    let (mut file, mut done, mut offset) = (lines_of(text), Patched::default(), 0isize);
     for (hunk, number) in hunks.iter().zip(1..) {
-        let range = hunk.old_range();
-        let written = range.start().saturating_sub(usize::from(!range.is_empty()));
-        let placed = place(&file, hunk.lines(), written.saturating_add_signed(offset));
-        let is_exact = placed
-            .as_ref()
-            .map_or_else(|misfit| misfit.is_applied, |(_, lines)| lines.len() == hunk.lines().len());
-        let [old, new] = sides(hunk.lines());
-        let placed = match (is_code && !is_exact).then(|| layout::apply(&file.concat(), &old, &new)) {
-            Some(Fit::Applied(text)) => {
-                (file, by_tokens) = (lines_of(&text), true);
-                continue;
-            }
-            Some(Fit::AlreadyThere) => {
-                Err(Misfit { why: "is already applied, in another layout".into(), is_applied: true })
-            }
-            _ => placed,
+        let (whole, [old, new]) = (hunk.lines(), sides(hunk.lines()));
+        let written = hunk.old_range().start().saturating_sub(usize::from(!hunk.old_range().is_empty()));
+        let placed = place(&file, whole, written.saturating_add_signed(offset));
+        let is_exact =
+            placed.as_ref().map_or_else(|it| it.is_applied, |(_, lines)| lines.len() == whole.len());
+        let mut misfit = |why: &str, is_applied| {
+            done.misfits.push(Misfit { why: format!("hunk #{number} {why}"), is_applied })
         };
-        match placed {
-            Ok((start, lines)) if adds_once && has_added(&file, start, lines) => {
-                misfits.push(Misfit { why: format!("hunk #{number} is already applied"), is_applied: true })
+        match ((is_code && !is_exact).then(|| layout::apply(&file.concat(), &old, &new)), placed) {
+            (Some(Fit::Applied(text)), _) => (file, done.by_tokens) = (lines_of(&text), true),
+            (Some(Fit::AlreadyThere), _) => misfit("is already applied, in another layout", true),
+            (_, Err(Misfit { why, is_applied })) => misfit(&why, is_applied),
+            (_, Ok((start, lines))) if adds_once && has_added(&file, start, lines) => {
+                misfit("is already applied", true)
             }
-            Ok((start, lines)) => {
-                fuzzed.extend((lines.len() < hunk.lines().len()).then_some((number, start + 1)));
-                offset = (start as isize).saturating_sub_unsigned(written) + replace(&mut file, start, lines);
+            (_, Ok((start, lines))) => {
+                let (taken, new) = (before(lines).len(), after(lines));
+                done.fuzzed.extend((lines.len() < whole.len()).then_some((number, start + 1)));
+                offset =
+                    ((start + new.len()) as isize).saturating_sub_unsigned(written.saturating_add(taken));
+                file.splice(start..start + taken, new.into_iter().map(str::to_owned));
             }
-            Err(misfit) => misfits.push(Misfit { why: format!("hunk #{number} {}", misfit.why), ..misfit }),
         }
     }
-    Patched { text: file.concat(), fuzzed, by_tokens, misfits }
+    Patched { text: file.concat(), ..done }
 }

@@ -1,7 +1,8 @@
 //! Applies a hunk to C++ that is laid out another way. What it removes, and its context, must be the same tokens
 //! in just one place. Nothing looser is tried, since a merge of neighbouring changes can be wrong in silence.
 
-use crate::source::tokens;
+use crate::prelude::*;
+use crate::source::{Token, tokens};
 
 /// `>>` is missing, since it may close two templates, with a space or without.
 const OPERATORS: &str = "++ -- -> ->* :: ## && || << <<= <= >= == != += -= *= /= %= &= |= ^=";
@@ -27,7 +28,7 @@ fn words(text: &str) -> Vec<Word> {
     let goes_on = |line: Option<&str>| line.is_some_and(|line| line.ends_with('\\'));
     let (mut words, mut in_directive) = (Vec::<Word>::new(), goes_on(text.lines().next()));
     let end_after =
-        |words: &[Word]| words.last().map(|last| Word { text: END.into(), start: last.end, end: last.end });
+        |words: &[Word]| words.last().map(|it| Word { text: END.into(), start: it.end, end: it.end });
     for token in tokens::of(text.as_bytes()) {
         if token.starts_line && !words.is_empty() && std::mem::take(&mut in_directive) {
             words.extend(end_after(&words));
@@ -37,20 +38,14 @@ fn words(text: &str) -> Vec<Word> {
         // With a space before its bracket, a macro has no parameters.
         let takes_parameters = token.text == "("
             && matches!(&words[..], [.., hash, verb, _] if hash.text == START && verb.text == "define");
-        let is_operator = |last: &Word| {
-            last.text.len() < 3
-                && OPERATORS.split(' ').any(|known| known.strip_prefix(&last.text) == Some(token.text))
-        };
+        let Token { text, start, end, .. } = token;
+        let is_operator = |last: &str| last.len() < 3 && [last, text].concat().is_among(OPERATORS);
         match words
             .last_mut()
-            .filter(|last| last.end == token.start && (takes_parameters || is_operator(last)))
+            .filter(|last| last.end == start && (takes_parameters || is_operator(&last.text)))
         {
-            Some(last) => (last.text, last.end) = (format!("{}{}", last.text, token.text), token.end),
-            None => words.push(Word {
-                text: if is_start { START } else { token.text }.into(),
-                start: token.start,
-                end: token.end,
-            }),
+            Some(last) => (last.text, last.end) = (last.text.clone() + text, end),
+            None => words.push(Word { text: if is_start { START } else { text }.into(), start, end }),
         }
     }
     words.extend(end_after(&words).filter(|_| in_directive && !goes_on(text.lines().last())));
@@ -74,10 +69,8 @@ pub(crate) fn holds(file: &str, code: &str) -> bool {
 fn reaches_outside(old: &str, new: &str) -> bool {
     let open = |text: &str| text.matches("/*").count() as isize - text.matches("*/").count() as isize;
     let goes_on = |line: &str| line.contains("//") && line.ends_with('\\');
-    open(old) != open(new)
-        || [old, new]
-            .iter()
-            .any(|text| text.contains("R\"") && text.contains(")\"") || text.lines().any(goes_on))
+    let is_odd = |text: &str| text.contains("R\"") && text.contains(")\"") || text.lines().any(goes_on);
+    open(old) != open(new) || is_odd(old) || is_odd(new)
 }
 
 #[derive(Debug, PartialEq)]
@@ -93,10 +86,8 @@ pub(crate) fn apply(file: &str, old: &str, new: &str) -> Fit {
     let (all, from, to) = (words(file), words(old), words(new));
     let (found, there) = (places(&all, &from), places(&all, &to));
     // A hunk that only adds may still find its context, inside what it has added.
-    let is_inside = |at: &usize| {
-        to.len() > from.len()
-            && there.iter().any(|start| (*start..=start + to.len() - from.len()).contains(at))
-    };
+    let added = to.len().saturating_sub(from.len());
+    let is_inside = |at: &usize| added > 0 && there.iter().any(|start| (*start..=start + added).contains(at));
     let at = match found[..] {
         _ if reaches_outside(old, new) => return Fit::Nowhere,
         [at] if !is_inside(&at) => at,
@@ -106,12 +97,12 @@ pub(crate) fn apply(file: &str, old: &str, new: &str) -> Fit {
     let (before, (replaced, after)) = (&all[..at], all[at..].split_at(from.len()));
     let inserted = to.first().zip(to.last()).map_or("", |(first, last)| &new[first.start..last.end]);
     // A directive needs lines of its own.
-    let [start, end] =
-        [(to.first(), from.first(), START), (to.last(), from.last(), END)].map(|(new, old, mark)| {
-            if new.is_some_and(|word| word.text == mark) && new != old { "\n" } else { "" }
-        });
-    let text = [&file[..replaced[0].start], start, inserted, end, &file[replaced[replaced.len() - 1].end..]]
-        .concat();
+    let gap = |new: Option<&Word>, old, mark| {
+        if new.is_some_and(|it| it.text == mark) && new != old { "\n" } else { "" }
+    };
+    let (start, end) = (gap(to.first(), from.first(), START), gap(to.last(), from.last(), END));
+    let text =
+        [&file[..replaced[0].start], start, inserted, end, &file[replaced[from.len() - 1].end..]].concat();
     // This fails where, say, the new lines would end a macro that the place lies in.
     if words(&text).iter().eq(before.iter().chain(&to).chain(after)) {
         Fit::Applied(text)

@@ -10,7 +10,9 @@ fn patched(patch: &[u8], source: &str) -> Result<Tree> {
     let mut tree = tree(&[("src/a.cc", source)]);
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("my.patch"), patch).unwrap();
-    read_users(&folder.path().join("my.patch"), &Events::silent())?[0].apply(&mut tree).map(|_| tree)
+    read_users(&folder.path().join("my.patch"), &crate::Build::new().context())?[0]
+        .apply(&mut tree)
+        .map(|_| tree)
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Where CMake ports are known to differ from NCCL's Makefile, which is the reference.
 
 use super::reply::Source;
-use crate::{model::TestedRelease, source::Tree};
+use crate::{model::TestedRelease, prelude::*, source::Tree};
 
 /// CMake's own variables, less the prefix `CMAKE_`.
 pub(super) const DEFINITIONS: [&str; 13] = [
@@ -33,11 +33,8 @@ impl Source {
     /// The symmetric kernels have fewer threads, and so more registers for each.
     pub fn device_flags(&self, gencode: &[String]) -> Vec<String> {
         let limit = if self.is_symmetric() { "maxrregcount=128" } else { "maxrregcount=96" };
-        let is_arch = |flag: &str| flag.starts_with("--generate-code=") || flag.starts_with("-arch=");
-        let own = self.flags.iter().filter(|flag| !is_arch(flag));
-        let start = ["-ccbin".into(), "c++".into()]
-            .into_iter()
-            .chain(gencode.iter().map(|value| format!("-gencode={value}")));
+        let own = self.flags.iter().filter(|flag| !flag.starts_with_any(&["--generate-code=", "-arch="]));
+        let start = "-ccbin c++".words().into_iter().chain(gencode.iter().map(|it| format!("-gencode={it}")));
         start.chain(own.map(|flag| flag.replace("maxrregcount=96", limit))).collect()
     }
 
@@ -50,13 +47,10 @@ impl Source {
             _ if self.path.contains("/doca-gpunetio/") => "doca",
             _ => "host",
         }];
-        self.macros.retain(|definition| {
-            let name = definition.split('=').next().unwrap_or_default();
-            !tested.port_macros.has(name) && !kind.lacks.has(name)
-        });
+        self.macros.retain(|it| !tested.port_macros.has(it.up_to('=')) && !kind.lacks.has(it.up_to('=')));
         let flag = |folder: &str| format!("-I{root}/{folder}");
-        let releases: Vec<_> =
-            tested.sources.values().flat_map(|kind| kind.includes.iter().map(flag)).collect();
+        let releases =
+            Vec::from_iter(tested.sources.values().flat_map(|kind| kind.includes.iter().map(flag)));
         let first = self.includes.iter().position(|folder| releases.contains(folder)).unwrap_or(0);
         self.includes.retain(|folder| !releases.contains(folder));
         self.includes.splice(first..first, kind.includes.iter().map(flag));
@@ -64,19 +58,13 @@ impl Source {
 }
 
 /// Adds the new sources of `tree` that the Makefile would find by itself, and gives all its order of linking.
-pub(super) fn link_as_the_makefile(
-    sources: &mut Vec<Source>,
-    tested: &TestedRelease,
-    root: &str,
-    tree: &Tree,
-) {
+pub(super) fn link_as_make(sources: &mut Vec<Source>, tested: &TestedRelease, root: &str, tree: &Tree) {
     let place = |path: &str| {
         let name = path.strip_prefix(root)?.strip_prefix("/source/src/")?;
         let folder = name.rfind('/').filter(|_| name.ends_with(".cc")).map(|slash| &name[..=slash]);
         tested.link_order.iter().position(|entry| entry == name || Some(entry) == folder)
     };
-    let (known, model) =
-        (tested.known_files(), sources.iter().find(|source| source.language == "CXX").cloned());
+    let (known, model) = (tested.known_files(), sources.iter().find(|it| it.language == "CXX").cloned());
     for name in tree.0.keys().filter(|name| !known.contains_key(name.as_str()) && !name.contains("/.")) {
         let path = format!("{root}/source/{name}");
         if place(&path).is_some() && sources.iter().all(|source| source.path != path) {

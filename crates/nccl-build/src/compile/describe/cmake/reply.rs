@@ -1,13 +1,12 @@
 //! Reads the reply of CMake's File API.
 
-use std::path::{Path, PathBuf};
-
 use serde_json::Value;
 
-use crate::error::{Error, Result};
-use crate::files;
+use crate::{files, prelude::*};
 
 const FOLDER: &str = ".cmake/api/v1";
+
+const QUERIES: [&str; 3] = ["codemodel-v2", "cache-v2", "cmakeFiles-v1"];
 
 #[derive(Clone)]
 pub(super) struct Source {
@@ -57,23 +56,22 @@ fn text(value: &Value) -> String {
 /// A fragment is shell text, with each `$` doubled for the build tool. `doubled` is how such a one is written.
 fn words<'a>(fragments: impl Iterator<Item = &'a Value>, doubled: &str) -> Vec<String> {
     let for_the_shell =
-        |part: &Value| text(&part["fragment"]).replace(doubled, &doubled[..doubled.len() - 1]);
-    fragments.flat_map(|part| shlex::split(&for_the_shell(part)).unwrap_or_default()).collect()
+        fragments.map(|it| text(&it["fragment"]).replace(doubled, &doubled[..doubled.len() - 1]));
+    for_the_shell.flat_map(|part| shlex::split(&part).unwrap_or_default()).collect()
 }
 
 fn target(json: &Value, source_dir: &Path, build_dir: &Path, is_ninja: bool) -> Target {
-    let path = |top: &Path, path: &Value| files::normalise(&top.join(text(path))).display().to_string();
+    let path = |top: &Path, path: &Value| files::normalise(&top.join(text(path))).to_text();
     let (name, own_dir) = (text(&json["name"]), path(source_dir, &json["paths"]["source"]));
+    let option = |folder: &Value| if folder["isSystem"] == true { "-isystem" } else { "-I" }.to_owned();
     let source = |source: &Value| {
-        let place = source["compileGroupIndex"].as_u64().map_or(usize::MAX, |place| place as usize);
-        let group = &json["compileGroups"][place];
-        let option = |folder: &Value| if folder["isSystem"] == true { "-isystem" } else { "-I" }.to_owned();
+        let group = &json["compileGroups"][source["compileGroupIndex"].as_u64().unwrap_or(u64::MAX) as usize];
         Source {
             path: path(source_dir, &source["path"]),
             language: text(&group["language"]),
             macros: items(&group["defines"]).map(|each| text(&each["define"])).collect(),
             includes: items(&group["includes"])
-                .map(|each| option(each) + &path(source_dir, &each["path"]))
+                .map(|it| option(it) + &path(source_dir, &it["path"]))
                 .collect(),
             flags: words(items(&group["compileCommandFragments"]), "$$"),
             is_generated: source["isGenerated"] == true,
@@ -81,15 +79,14 @@ fn target(json: &Value, source_dir: &Path, build_dir: &Path, is_ninja: bool) -> 
         }
     };
     // For a shared library, CMake's reply lacks the C++ compiler's own flags, which come first for each source.
-    let cxx = items(&json["compileGroups"])
-        .find(|group| group["language"] == "CXX" && json["type"] == "SHARED_LIBRARY");
+    let cxx =
+        items(&json["compileGroups"]).find(|it| it["language"] == "CXX" && json["type"] == "SHARED_LIBRARY");
     let own = words(cxx.into_iter().map(|group| &group["compileCommandFragments"][0]), "$$");
     // Make runs the link from a script, in which only the rpath has it doubled.
     let doubled = if is_ninja { "$$" } else { r"\$$" };
-    let fragments =
-        || ["link", "archive"].into_iter().flat_map(|tool| items(&json[tool]["commandFragments"]));
-    let [before, after] = [true, false]
-        .map(|first| words(fragments().filter(|part| (part["role"] == "flags") == first), doubled));
+    let parts =
+        || items(&json["link"]["commandFragments"]).chain(items(&json["archive"]["commandFragments"]));
+    let linker_words = |are_first| words(parts().filter(|it| (it["role"] == "flags") == are_first), doubled);
     Target {
         id: text(&json["id"]),
         kind: text(&json["type"]),
@@ -97,7 +94,7 @@ fn target(json: &Value, source_dir: &Path, build_dir: &Path, is_ninja: bool) -> 
         artifacts: items(&json["artifacts"]).map(|each| path(build_dir, &each["path"])).collect(),
         dependencies: items(&json["dependencies"]).map(|each| text(&each["id"])).collect(),
         sources: items(&json["sources"]).map(source).collect(),
-        link: [[own, before].concat(), after],
+        link: [[own, linker_words(true)].concat(), linker_words(false)],
         name,
         source_dir: own_dir,
     }
@@ -106,42 +103,25 @@ fn target(json: &Value, source_dir: &Path, build_dir: &Path, is_ninja: bool) -> 
 impl Reply {
     /// CMake answers when it next configures this folder.
     pub fn ask(build_dir: &Path) -> Result<()> {
-        let ask =
-            |kind| files::write_atomically(&build_dir.join(FOLDER).join("query").join(kind), b"", false);
-        ["codemodel-v2", "cache-v2", "cmakeFiles-v1"].into_iter().try_for_each(ask)
+        QUERIES.iter().try_for_each(|kind| files::write(&build_dir.join(FOLDER).join("query").join(kind), ""))
     }
 
     pub fn read(source_dir: &Path, build_dir: &Path) -> Result<Self> {
         let folder = build_dir.join(FOLDER).join("reply");
-        let read = |path: PathBuf| {
-            let unreadable =
-                |why| Error::new(format!("CMake's reply cannot be read: {why}"), "use another CMake");
-            serde_json::from_slice::<Value>(&files::read(&path)?).map_err(unreadable)
-        };
+        let unreadable = |why| error!("CMake's reply cannot be read: {why}"; fix: "use another CMake");
+        let read = |path: PathBuf| serde_json::from_slice::<Value>(&files::read(&path)?).map_err(unreadable);
         let follow = |reference: &Value| read(folder.join(text(&reference["jsonFile"])));
-        let index =
-            files::children(&folder).into_iter().rfind(|path| files::name_of(path).starts_with("index-"));
+        let index = files::children(&folder).into_iter().rfind(|it| files::name_of(it).starts_with("index-"));
         let index = &read(index.unwrap_or(folder.join("index.json")))?["reply"];
-        let [model, cache, read] =
-            ["codemodel-v2", "cache-v2", "cmakeFiles-v1"].map(|kind| follow(&index[kind]));
+        let [model, cache, read] = QUERIES.map(|kind| follow(&index[kind]));
         let (model, cache, read) = (model?, cache?, read?);
-        let targets = items(&model["configurations"][0]["targets"]);
-        let value = |name: &str| -> String {
-            items(&cache["entries"])
-                .filter(|entry| entry["name"] == name)
-                .map(|entry| text(&entry["value"]))
-                .collect()
+        let value = |name| {
+            items(&cache["entries"]).find(|it| it["name"] == name).map_or(&Value::Null, |it| &it["value"])
         };
-        let outside =
-            items(&read["inputs"]).filter(|file| file["isExternal"] == true && file["isCMake"] != true);
-        Ok(Self {
-            targets: targets
-                .map(|each| {
-                    Ok(target(&follow(each)?, source_dir, build_dir, value("CMAKE_GENERATOR") == "Ninja"))
-                })
-                .collect::<Result<_>>()?,
-            archiver: value("CMAKE_AR"),
-            build_files: outside.map(|file| text(&file["path"]).into()).collect(),
-        })
+        let target = |json| target(&json, source_dir, build_dir, value("CMAKE_GENERATOR") == "Ninja");
+        let targets = items(&model["configurations"][0]["targets"]).map(|each| follow(each).map(target));
+        let outside = items(&read["inputs"]).filter(|it| it["isExternal"] == true && it["isCMake"] != true);
+        let build_files = outside.map(|file| text(&file["path"]).into()).collect();
+        Ok(Self { targets: targets.collect::<Result<_>>()?, archiver: text(value("CMAKE_AR")), build_files })
     }
 }

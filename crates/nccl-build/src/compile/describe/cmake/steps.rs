@@ -1,21 +1,15 @@
 //! Makes steps of a port's targets. CMake gives every flag but those that say what kind of command it is.
 
-use std::{collections::BTreeMap, path::Path};
-
 use super::corrections;
 use super::reply::{Reply, Source, Target};
 use crate::compile::graph::{Step, Tool};
-use crate::compile::{describe::call::Call, passes::device::cubins::KEEP_KERNELS};
 use crate::model::{Recipe, TestedRelease};
 use crate::platform::{linker, names};
-use crate::{files, source::Tree};
+use crate::{compile::describe::call::Call, compile::passes::device::cubins::KEEP_KERNELS, files};
+use crate::{prelude::*, source::Tree};
 
 const LIBRARY: &str = "nccl";
 const STATIC_LIBRARY: &str = "nccl_static";
-
-fn words(text: &str) -> Vec<String> {
-    text.split_whitespace().map(str::to_owned).collect()
-}
 
 /// What CMake must build first: targets, and files. For a file, where its generator for make writes the rule.
 type Generated = Vec<(String, Option<String>)>;
@@ -35,13 +29,10 @@ struct Port<'a> {
 impl<'a> Port<'a> {
     /// Returns the path of its output.
     fn add(&mut self, tool: Tool, folder: &str, parts: &[&[String]], after: &[String]) -> String {
-        let call =
-            Call { tool, folder: folder.into(), arguments: parts.concat(), variables: BTreeMap::new() };
+        let call = Call { tool, folder: folder.into(), arguments: parts.concat(), variables: [].into() };
         let step = Step { after: after.into(), ..call.to_step(Path::new(self.root)) };
         let output = format!("{}/{}", self.root, step.output);
-        if self.steps.iter().all(|other| other.output != step.output) {
-            self.steps.push(step);
-        }
+        self.steps.extend(self.steps.iter().all(|other| other.output != step.output).then_some(step));
         output
     }
 
@@ -57,34 +48,31 @@ impl<'a> Port<'a> {
         let output = format!("{}/build/obj/{}{name}.o", self.root, source.target.0);
         let macros: Vec<_> = source.macros.iter().map(|definition| format!("-D{definition}")).collect();
         let files = [source.path, "-o".into(), output];
-        self.add(tool, &source.target.1, &[&macros, &source.includes, &flags, &words(mode), &files], &[])
+        self.add(tool, &source.target.1, &[&macros, &source.includes, &flags, &mode.words(), &files], &[])
     }
 
     /// With those of the object libraries that it takes in. Says too whether there is device code.
     fn objects(&mut self, target: &Target) -> (Vec<String>, bool) {
-        let takes_in =
-            |other: &&Target| target.sources.iter().any(|source| other.artifacts.contains(&source.path));
+        let takes_in = |other: &&Target| target.sources.iter().any(|it| other.artifacts.contains(&it.path));
         let all = [target].into_iter().chain(self.reply.targets.iter().filter(takes_in));
         let (mut sources, others): (Vec<_>, Vec<_>) =
             all.flat_map(|target| target.sources.clone()).partition(|source| !source.language.is_empty());
         if let Some(tested) = self.tested.as_ref().filter(|_| target.name == LIBRARY) {
-            corrections::link_as_the_makefile(&mut sources, tested, self.root, self.tree);
+            corrections::link_as_make(&mut sources, tested, self.root, self.tree);
         }
-        let is_made = |path: &String| self.reply.targets.iter().any(|any| any.artifacts.contains(path));
-        let mut ready_made: Vec<_> = others.into_iter().map(|source| source.path).collect();
-        ready_made.retain(|path| path.ends_with(".o") && !is_made(path));
         let mut objects: Vec<_> = sources.iter().map(|source| self.compile(source.clone())).collect();
-        let is_relocatable =
-            |(source, _): &(&Source, String)| source.language == "CUDA" && !source.is_symmetric();
-        let (models, linked): (Vec<_>, Vec<_>) =
-            sources.iter().zip(objects.clone()).filter(is_relocatable).unzip();
+        let relocatable =
+            sources.iter().zip(objects.clone()).filter(|(it, _)| it.language == "CUDA" && !it.is_symmetric());
+        let (models, linked): (Vec<_>, Vec<_>) = relocatable.unzip();
         if let Some(model) = models.first() {
             let flags = model.device_flags(&self.recipe.gencode);
-            let mode = words(&format!("-dlink {KEEP_KERNELS} -o"));
-            let output = format!("{}/build/obj/{}/device_link.o", self.root, target.name);
-            objects.push(self.add(Tool::Nvcc, &model.target.1, &[&flags, &linked, &mode, &[output]], &[]));
+            let rest =
+                format!("-dlink {KEEP_KERNELS} -o {}/build/obj/{}/device_link.o", self.root, target.name);
+            objects.push(self.add(Tool::Nvcc, &model.target.1, &[&flags, &linked, &rest.words()], &[]));
         }
-        ([objects, ready_made].concat(), !models.is_empty())
+        let is_made = |path: &String| self.reply.targets.iter().any(|any| any.artifacts.contains(path));
+        objects.extend(others.into_iter().map(|it| it.path).filter(|it| it.ends_with(".o") && !is_made(it)));
+        (objects, !models.is_empty())
     }
 
     fn archive(&mut self, target: &Target, output: String, objects: &[String]) -> String {
@@ -96,7 +84,7 @@ impl<'a> Port<'a> {
     fn link(&mut self, target: &Target, after: &[String]) -> String {
         let ((objects, has_device_code), build_dir) = (self.objects(target), format!("{}/build", self.root));
         let (version, mut output) = (&self.recipe.version, target.artifacts[0].clone());
-        let shared = |path: &str| vec!["-shared".into(), linker::soname(&files::name_of(Path::new(path)))];
+        let shared = |path: &str| vec!["-shared".into(), linker::soname(&files::name_of(path))];
         let kind = match &*target.kind {
             "STATIC_LIBRARY" => return self.archive(target, output, &objects),
             "EXECUTABLE" => Vec::new(),
@@ -109,7 +97,7 @@ impl<'a> Port<'a> {
                 [shared(&names::loaded(version)), vec![linker::NO_UNDEFINED.into()]].concat()
             }
         };
-        let mut runtime = words(&format!("{}/cuda/lib64/libcudart_static.a -lpthread -lrt -ldl", self.root));
+        let mut runtime = format!("{}/cuda/lib64/libcudart_static.a -lpthread -lrt -ldl", self.root).words();
         let needs_runtime = has_device_code || target.link[1].contains(&runtime[0]);
         runtime.retain(|_| needs_runtime);
         let parts = [&target.link[0][..], &kind, &["-o".into(), output], &objects, &target.link[1], &runtime];
@@ -130,8 +118,7 @@ impl<'a> Port<'a> {
         let after: Vec<_> = needed.filter_map(|other| self.add_target(other)).collect();
         // CMake lists objects too, and a `.rule` for each command.
         for Source { path, .. } in target.sources.iter().filter(|source| source.is_generated) {
-            let is_missing =
-                ![".o", ".rule"].iter().any(|end| path.ends_with(end)) && !Path::new(path).exists();
+            let is_missing = !path.ends_with_any(&[".o", ".rule"]) && !Path::new(path).exists();
             let rules = format!("{}/CMakeFiles/{}.dir/build.make", target.build_dir, target.name);
             let file = path.replace(&format!("{}/build/", self.root), "");
             self.generated.extend(is_missing.then_some((file, Some(rules))));
@@ -146,24 +133,19 @@ impl<'a> Port<'a> {
 /// The steps for the library and the programs next to it, and what CMake must build before them.
 pub(super) fn of(
     reply: &Reply,
-    root: &Path,
+    root: &str,
     recipe: &Recipe,
     tree: &Tree,
-) -> Result<(Vec<Step>, Generated), String> {
-    let is_library = |target: &&Target| target.name == LIBRARY && target.kind == "SHARED_LIBRARY";
-    let library =
-        reply.targets.iter().find(is_library).ok_or("error: the CMake port has no shared library `nccl`")?;
-    let (root, tested) = (&root.to_string_lossy(), TestedRelease::of(&recipe.version));
-    let (steps, generated, added) = Default::default();
+) -> Result<(Vec<Step>, Generated), &'static str> {
+    let library = reply.targets.iter().find(|it| it.name == LIBRARY && it.kind == "SHARED_LIBRARY");
+    let library = library.ok_or("error: the CMake port has no shared library `nccl`")?;
+    let (tested, (steps, generated, added)) = (TestedRelease::of(&recipe.version), Default::default());
     let mut port = Port { reply, root, recipe, tested, tree, steps, generated, added };
-    port.add_target(library);
-    for target in reply.targets.iter().filter(|target| target.source_dir.starts_with(&library.source_dir)) {
-        let is_in =
-            |top| target.artifacts.iter().any(|path| path.starts_with(&format!("{root}/build/{top}/")));
-        if (is_in("bin") || is_in("lib")) && target.name != STATIC_LIBRARY {
-            port.add_target(target);
-        }
-    }
+    let is_installed =
+        |path: &String| path.starts_with_any(&[&format!("{root}/build/bin/"), &format!("{root}/build/lib/")]);
+    let nearby = reply.targets.iter().filter(|it| it.source_dir.starts_with(&library.source_dir));
+    let others = nearby.filter(|it| it.name != STATIC_LIBRARY && it.artifacts.iter().any(is_installed));
+    [library].into_iter().chain(others).for_each(|target| _ = port.add_target(target));
     let has_kernels = port.steps.iter().any(|step| step.tool == Tool::Nvcc);
-    has_kernels.then_some((port.steps, port.generated)).ok_or("error: the CMake port compiles no CUDA".into())
+    has_kernels.then_some((port.steps, port.generated)).ok_or("error: the CMake port compiles no CUDA")
 }

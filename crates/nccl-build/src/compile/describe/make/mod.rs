@@ -4,12 +4,12 @@ mod plain;
 mod record;
 pub(crate) mod stand_ins;
 
-use std::{collections::BTreeMap, process::Command};
+use std::process::Command;
 
 pub(crate) use plain::{adjusted, run_plainly};
 pub(crate) use record::record;
 
-use crate::{compile::workspace::Workspace, error::Result, files, model::Kernels, tools::builders};
+use crate::{compile::workspace::Workspace, files, model::Kernels, prelude::*, tools::builders};
 
 /// A pattern for all but the reductions that are left out, so that what we have never heard of is kept.
 /// It has no `*`, which the generator rewrites, and nothing that make or a shell acts on in double quotes.
@@ -19,42 +19,30 @@ pub(crate) fn only_funcs(kernels: &Kernels) -> String {
         let (call, data_type) = name.rsplit_once(' ').unwrap_or_default();
         left_out.entry(call.to_owned()).or_default().push(data_type.to_owned());
     }
-    let alternatives: Vec<_> =
-        left_out.iter().map(|(call, types)| format!("{call} ({}) ", types.join("|"))).collect();
-    if alternatives.is_empty() { String::new() } else { format!("(?!{}).+", alternatives.join("|")) }
+    let alternatives =
+        join(left_out.iter().map(|(call, types)| format!("{call} ({}) ", types.join("|"))), "|");
+    if alternatives.is_empty() { alternatives } else { format!("(?!{alternatives}).+") }
 }
 
 /// It has neither a target nor a number of jobs yet.
-pub(crate) fn command(workspace: &Workspace<'_>) -> Result<Command> {
-    let Workspace { tree, recipe, .. } = workspace;
-    let gencode: Vec<_> = recipe.gencode.iter().map(|value| format!("-gencode={value}")).collect();
-    let stand_in = |name: &str| stand_ins::path(&tree.root, name).display().to_string();
-    let variables = [
-        ("BUILDDIR", tree.build_dir().display().to_string()),
-        ("CUDA_HOME", tree.cuda_dir().display().to_string()),
-        ("NVCC", stand_in("compilers/nvcc")),
-        ("CXX", stand_in("compilers/c++")),
-        ("NVCC_GENCODE", gencode.join(" ")),
-    ];
-
+pub(crate) fn command(workspace @ Workspace { tree, recipe, .. }: &Workspace<'_>) -> Result<Command> {
+    let (root, compilers) = (tree.root.display(), stand_ins::path(&tree.root, "compilers").to_text());
     // The generators ask for it by name.
     files::link(&stand_ins::path(&tree.root, "bin/python3"), &workspace.python)?;
-    let mut command = workspace.processes.command(&builders::find_make(workspace.context)?);
-    command.current_dir(tree.source_dir());
-    command.args(variables.iter().map(|(name, value)| format!("{name}={value}")));
-    command.args(recipe.options.iter().map(|(name, value)| format!("{name}={value}")));
-    Ok(command)
+    let mut make = workspace.processes.command(&builders::find_make(workspace.context)?);
+    make.args(
+        format!("BUILDDIR={root}/build CUDA_HOME={root}/cuda NVCC={compilers}/nvcc CXX={compilers}/c++")
+            .words(),
+    );
+    make.args(recipe.make_variables()).current_dir(tree.source_dir());
+    Ok(make)
 }
 
 /// Builds the library with the reductions of `kernels`.
 pub(crate) fn filtered(workspace: &Workspace<'_>, kernels: &Kernels) -> Result<Command> {
     let (mut make, (major, minor)) = (command(workspace)?, workspace.recipe.cuda_release());
     // The Makefile would run nvcc each time that it reads one of the versions.
-    make.args([
-        format!("CUDA_VERSION={major}.{minor}"),
-        format!("CUDA_MAJOR={major}"),
-        format!("CUDA_MINOR={minor}"),
-    ]);
+    make.args(format!("CUDA_VERSION={major}.{minor} CUDA_MAJOR={major} CUDA_MINOR={minor}").words());
     make.arg(format!("ONLY_FUNCS={}", only_funcs(kernels))).arg("src.build");
     Ok(make)
 }

@@ -1,15 +1,14 @@
 //! Lets make decide the order, and runs each step as make comes to it.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{path::Path, process::Command, sync::Mutex};
+use std::{process::Command, sync::Mutex};
 
-use super::stand_ins::{self, Answer};
+use super::{stand_ins, stand_ins::Answer};
 use crate::compile::graph::{Kind, Step};
 use crate::compile::run::{Failure, Runner};
 use crate::compile::workspace::{Commands, Workspace};
-use crate::compile::{describe::call::with_fp8_multimem_bodies, describe::description::Listed, diagnose};
-use crate::model::{Recipe, endings::is_source};
-use crate::{event::Event, files};
+use crate::{compile::describe::call::with_fp8_multimem_bodies, compile::describe::description::Listed};
+use crate::{compile::diagnose, event::Event, files, model::endings::is_source, prelude::*};
 
 /// A kernel's source takes about as long as this many of the host's.
 const KERNEL_WEIGHT: usize = 20;
@@ -23,8 +22,8 @@ fn weigh(folder: &Path) -> usize {
 }
 
 /// A step as we run it. Nothing for a scan, which make can do without.
-pub(crate) fn adjusted(commands: &Commands, recipe: &Recipe, step: Step) -> Option<Step> {
-    let mut step = with_fp8_multimem_bodies(step, &recipe.fp8_multimem_gencode);
+pub(crate) fn adjusted(commands: &Commands<'_>, step: Step) -> Option<Step> {
+    let mut step = with_fp8_multimem_bodies(step, &commands.recipe.fp8_multimem_gencode);
     commands.adjust(&mut step);
     (step.kind != Kind::Scan).then_some(step)
 }
@@ -35,11 +34,11 @@ pub(crate) fn run_plainly(
     mut make: Command,
     adjusted: impl Fn(Step) -> Option<Step> + Sync,
 ) -> Result<Listed, Failure> {
-    let Workspace { context, tree, processes, commands, jobs, .. } = workspace;
+    let Workspace { context, tree, processes, jobs, .. } = workspace;
     let host_work = weigh(&tree.source_dir().join("src"));
     let (steps, failure, done) = (Mutex::new(Vec::new()), Mutex::new(None), AtomicUsize::new(0));
     make.arg(format!("-j{jobs}"));
-    let (ended, build_files) = stand_ins::run(processes, commands, make, "make", |_, step| {
+    let (ended, build_files) = stand_ins::run(workspace, make, "make", |_, step| {
         let Some(step) = adjusted(step) else { return Ok(Answer::NoHeaders) };
         if step.kind == Kind::Scan {
             return Ok(Answer::RunAsItIs);
@@ -49,10 +48,10 @@ pub(crate) fn run_plainly(
             *failure.lock().expect("no step panics") = Some(failed);
             return Ok(Answer::Failed);
         }
-        let (work, generated) = (weight(step.source().unwrap_or_default()), weigh(&tree.build_dir()));
+        let (work, generated) = (weight(step.source_path()), weigh(&tree.build_dir()));
         let done = done.fetch_add(work, Ordering::Relaxed) + work;
         if work > 0 && generated > 0 {
-            context.events.emit(Event::Progress((done as f64 / (host_work + generated) as f64).min(1.0)));
+            context.emit(Event::Progress((done as f64 / (host_work + generated) as f64).min(1.0)));
         }
         steps.lock().expect("no step panics").push(step);
         Ok(Answer::Done)

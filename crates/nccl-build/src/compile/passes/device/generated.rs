@@ -3,11 +3,9 @@
 //! The generators run unfiltered. Function ids are compiled into kernels, so this keeps them the same in
 //! every selection, and the same as in NVIDIA's build.
 
-use std::path::Path;
-
 use crate::compile::graph::{Graph, Role, Step};
-use crate::files;
 use crate::source::{Token, tokens};
+use crate::{model::archs, prelude::*};
 
 pub(crate) const FUNCTION: &str = "ncclDevFunc_";
 pub(crate) const KERNEL: &str = "ncclDevKernel_";
@@ -58,25 +56,25 @@ pub(crate) fn symmetric_name(symbol: &str) -> Option<&str> {
 }
 
 impl Definition {
+    pub fn is_fp8_multimem(&self) -> bool {
+        self.form == Form::Symmetric && archs::is_fp8_multimem(&self.name)
+    }
+
     fn parse(text: &str, tokens: &[Token<'_>]) -> Option<Self> {
-        let start = |at: usize| {
-            let argument = || Some(tokens.get(at + 2)?.text);
-            match tokens[at].text {
-                "DEFINE_ncclDevFunc" => Some((Form::Function, argument()?, FUNCTION, at)),
-                "DEFINE_ncclDevKernel" => Some((Form::Kernel, argument()?, KERNEL, at)),
-                symbol => symmetric_name(symbol)
-                    .map(|name| (Form::Symmetric, name, &symbol[..symbol.len() - name.len()], at)),
+        let start = |at: usize| match (tokens[at].text, tokens.get(at + 2).map(|argument| argument.text)) {
+            ("DEFINE_ncclDevFunc", Some(name)) => Some((Form::Function, name, FUNCTION, at)),
+            ("DEFINE_ncclDevKernel", Some(name)) => Some((Form::Kernel, name, KERNEL, at)),
+            (symbol, _) => {
+                symmetric_name(symbol).map(|it| (Form::Symmetric, it, &symbol[..symbol.len() - it.len()], at))
             }
         };
-        let [(form, name, prefix, at)] = (0..tokens.len()).filter_map(start).collect::<Vec<_>>()[..] else {
+        let [(form, name, prefix, at)] = Vec::from_iter((0..tokens.len()).filter_map(start))[..] else {
             return None;
         };
         // The last condition is that of the work itself, unless it only guards the wait for the kernel before.
         let conditions = text.split("#if").skip(1).filter(|block| !block.contains("cudaGridDependency"));
-        let condition = conditions.last().and_then(|block| block.lines().next()).unwrap_or_default();
-        let number = condition
-            .split_once("__CUDA_ARCH__ >= ")
-            .and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
+        let condition = conditions.last().unwrap_or_default().up_to('\n');
+        let number = condition.split_once("__CUDA_ARCH__ >= ").and_then(|it| it.1.up_to(' ').parse().ok());
         // These compile for any GPU, and do nothing on one that lacks the instructions.
         let lowest = match form {
             Form::Symmetric if name.contains("Tma") => 1000,
@@ -87,15 +85,8 @@ impl Definition {
             Form::Kernel => Some(tokens[tokens::closing(tokens, at + 1)? - 1].text.parse().ok()?),
             _ => None,
         };
-        let min_arch = number.unwrap_or(0).max(lowest) / 10;
-        Some(Self {
-            form,
-            name: name.into(),
-            symbol: format!("{prefix}{name}"),
-            text: format!("{text}\n"),
-            min_arch,
-            function_id,
-        })
+        let (symbol, min_arch) = (format!("{prefix}{name}"), number.unwrap_or(0).max(lowest) / 10);
+        Some(Self { form, name: name.into(), symbol, text: format!("{text}\n"), min_arch, function_id })
     }
 }
 
@@ -110,15 +101,11 @@ impl File {
 
     /// Nothing if it holds anything but definitions.
     fn parse(step: &Step, text: &str) -> Option<Self> {
-        let (all, mut file) = (
-            tokens::of(text.as_bytes()),
-            Self { step: step.clone(), preamble: String::new(), definitions: Vec::new() },
-        );
-        let (mut block, mut depth) = (Vec::<Token<'_>>::new(), 0);
+        let mut file = Self { step: step.clone(), preamble: String::new(), definitions: Vec::new() };
+        let (all, mut block, mut depth) = (tokens::of(text.as_bytes()), Vec::<Token<'_>>::new(), 0);
         for line in tokens::lines(&all) {
-            let verb = line.get(1).filter(|_| line[0].text == "#").map(|token| token.text);
             block.extend(line);
-            depth += match verb {
+            depth += match tokens::directive(line) {
                 Some("if" | "ifdef" | "ifndef") => 1,
                 Some("endif") => -1,
                 Some(_) => 0,
@@ -140,41 +127,33 @@ impl File {
 
 impl Generated {
     pub fn read(graph: &Graph) -> Result<Self, String> {
-        let sources = graph.steps.iter().filter_map(|step| Some((step, step.source()?)));
-        let sources = sources.filter(|(_, name)| name.starts_with("build/"));
-        let holding = |role: Role, symbol: &str| {
-            let holds =
-                |name: &str| graph.files.0.get(name).is_some_and(|bytes| files::contains(bytes, symbol));
-            sources.clone().find(|(step, name)| step.role == role && holds(name))
+        let steps = |role| {
+            graph.steps.iter().filter(move |it| it.role == role && it.source_path().starts_with("build/"))
         };
-        let table = |role, symbol| {
-            holding(role, &format!("{symbol}[")).ok_or(format!("no generated source defines {symbol}"))
+        let table = |role, symbol: &str| {
+            let found = steps(role).find(|step| graph.files.holds(step.source_path(), &format!("{symbol}[")));
+            found.ok_or(format!("no generated source defines {symbol}"))
         };
-        let (device_table, host_table) =
-            (table(Role::Device, "ncclDevFuncTable")?.0, table(Role::Host, "ncclDevFuncRowToId")?.1);
-        let symmetric_table = ["ncclSymkKernelList[", "ncclSymKernelList["]
-            .iter()
-            .find_map(|symbol| holding(Role::Host, symbol));
-
+        let device_table = table(Role::Device, "ncclDevFuncTable")?.clone();
+        let host_table = table(Role::Host, "ncclDevFuncRowToId")?.source_path().into();
+        let symmetric = table(Role::Host, "ncclSymkKernelList").or(table(Role::Host, "ncclSymKernelList"));
         let mut files = Vec::new();
-        for (step, name) in
-            sources.clone().filter(|(step, _)| step.role == Role::Device && *step != device_table)
-        {
-            let text = graph.files.text(name);
+        for step in steps(Role::Device).filter(|step| **step != device_table) {
+            let (name, text) = (step.source_path().after_last('/'), graph.files.text(step.source_path()));
             match File::parse(step, &text) {
-                Some(file) => files.push(file),
-                None if text.contains("ncclDevFunc") || text.contains("DevKernel") => {
-                    return Err(format!(
-                        "the generated {} holds more than definitions",
-                        files::name_of(Path::new(name))
-                    ));
+                None if text.contains_any(&["ncclDevFunc", "DevKernel"]) => {
+                    return Err(format!("the generated {name} holds more than definitions"));
                 }
-                // A fork's own, which is compiled as it is.
-                None => {}
+                // Any other is a fork's own, and is compiled as it is.
+                file => files.extend(file),
             }
         }
-        let symmetric_table = symmetric_table.map(|(_, name)| name.to_owned());
-        Ok(Self { files, device_table: device_table.clone(), host_table: host_table.into(), symmetric_table })
+        Ok(Self {
+            files,
+            device_table,
+            host_table,
+            symmetric_table: symmetric.ok().map(|it| it.source_path().into()),
+        })
     }
 
     pub fn definitions(&self) -> impl Iterator<Item = &Definition> + Clone {
@@ -183,32 +162,29 @@ impl Generated {
 
     /// The symbol in each slot of the table of functions, by id.
     pub fn function_slots(&self, graph: &Graph) -> Vec<String> {
-        let text = graph.files.text(self.device_table.source().unwrap_or_default());
         let slot = |line: &str| {
             let (id, symbol) = line.strip_prefix("/*")?.split_once("*/")?;
-            Some((
-                id.trim().parse::<usize>().ok()?,
-                symbol.trim().strip_suffix(',').filter(|symbol| symbol.starts_with(FUNCTION))?.to_owned(),
-            ))
+            let symbol = symbol.trim().strip_suffix(',').filter(|symbol| symbol.starts_with(FUNCTION))?;
+            Some((id.trim().parse::<usize>().ok()?, symbol.to_owned()))
         };
-        let slots = text.lines().filter_map(slot).enumerate();
-        slots.map_while(|(place, (id, symbol))| (place == id).then_some(symbol)).collect()
+        let text = graph.files.text(self.device_table.source_path());
+        text.lines()
+            .filter_map(slot)
+            .zip(0..)
+            .map_while(|((id, it), place)| (id == place).then_some(it))
+            .collect()
     }
 
     /// A kernel's parameters with their brackets, as the host's table declares them.
     pub fn kernel_parameters(&self, graph: &Graph) -> Result<String, String> {
         let text = graph.files.text(&self.host_table);
-        let declaration =
-            text.split_once(&format!("void {KERNEL}")).and_then(|(_, rest)| rest.split(';').next());
-        let parameters =
-            declaration.and_then(|declaration| Some(declaration[declaration.find('(')?..].to_owned()));
-        parameters.ok_or("the host's table declares no kernel".into())
+        let declaration = text.split_once(&format!("void {KERNEL}")).unwrap_or_default().1.up_to(';');
+        Ok(declaration[declaration.find('(').ok_or("the host's table declares no kernel")?..].to_owned())
     }
 }
 
 /// The `#include` lines that a generated table starts with, and the rest.
 pub(crate) fn split_after_includes(text: &str) -> (&str, &str) {
-    let is_head =
-        |line: &&str| line.trim().is_empty() || line.starts_with("#include") || line.starts_with("//");
+    let is_head = |line: &&str| line.trim().is_empty() || line.starts_with_any(&["#include", "//"]);
     text.split_at(text.split_inclusive('\n').take_while(is_head).map(str::len).sum())
 }

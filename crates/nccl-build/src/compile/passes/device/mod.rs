@@ -9,13 +9,10 @@ mod select;
 pub(crate) mod tests;
 mod variables;
 
-use std::collections::BTreeMap;
-
 use generated::Generated;
-use select::Selected;
 
-use crate::compile::graph::Graph;
-use crate::model::{Archs, Family, Kernels, ModuleRecord, Pass, PassRecord};
+use crate::model::{Archs, Family, Kernels, ModuleRecord, Pass, Report};
+use crate::{compile::graph::Graph, prelude::*};
 
 pub(crate) struct Options<'a> {
     pub kernels: &'a Kernels,
@@ -27,17 +24,20 @@ pub(crate) struct Options<'a> {
 
 pub(crate) struct Improved {
     pub graph: Graph,
-    pub records: Vec<PassRecord>,
-    pub modules: Vec<ModuleRecord>,
+    pub report: Report,
     /// What the library will hold, unless `select` declined.
-    pub selected: Option<(Kernels, Selected)>,
+    pub selected: Option<Kernels>,
 }
+
+/// What a pass did, or why it declined.
+type Done = Result<String, String>;
 
 struct State<'a> {
     options: &'a Options<'a>,
     graph: Graph,
     generated: Result<Generated, String>,
-    outcomes: BTreeMap<Pass, Result<String, String>>,
+    outcomes: BTreeMap<Pass, Done>,
+    report: Report,
 }
 
 impl State<'_> {
@@ -46,11 +46,7 @@ impl State<'_> {
     }
 
     /// Keeps what a pass does only if it gets to its end.
-    fn apply(
-        &mut self,
-        pass: Pass,
-        apply: impl FnOnce(&mut Graph, &mut Generated) -> Result<String, String>,
-    ) {
+    fn apply(&mut self, pass: Pass, apply: impl FnOnce(&mut Graph, &mut Generated) -> Done) {
         let outcome = self.allowed(pass).and(self.generated.clone()).and_then(|mut generated| {
             let mut graph = self.graph.clone();
             let done = apply(&mut graph, &mut generated)?;
@@ -60,47 +56,37 @@ impl State<'_> {
         self.outcomes.insert(pass, outcome);
     }
 
-    fn select(&mut self) -> Option<(Kernels, Selected)> {
-        let Options { archs, cuda, .. } = *self.options;
+    fn select(&mut self) -> Option<Kernels> {
+        let (&Options { archs, cuda, kernels: asked, .. }, mut report) = (self.options, Report::default());
         let has_symmetric = self.generated.iter().any(|generated| generated.symmetric_table.is_some());
         let algorithms = self.allowed(Pass::SelectAlgorithms);
-        let symmetric = if has_symmetric {
-            self.allowed(Pass::SelectSymmetric)
-        } else {
-            Err("this source has no symmetric kernels".into())
-        };
-        let (mut kernels, mut selected) = (self.options.kernels.clone(), None);
-        for (family, outcome) in
-            [(Family::CollNet, &algorithms), (Family::Nvls, &algorithms), (Family::Symmetric, &symmetric)]
-        {
-            kernels = kernels.clone().family(
-                family,
-                kernels.has(family) || outcome.is_err() && (family != Family::Symmetric || has_symmetric),
-            );
-        }
-        let wanted = select::Wanted {
-            kernels: &kernels,
-            archs,
-            cuda,
-            steers: algorithms.is_ok(),
-            steers_symmetric: symmetric.is_ok(),
-        };
+        let symmetric = has_symmetric.then_some(()).ok_or("this source has no symmetric kernels".into());
+        let symmetric = symmetric.and(self.allowed(Pass::SelectSymmetric));
+        let (steers, steers_symmetric) = (algorithms.is_ok(), symmetric.is_ok());
+        let stays =
+            |family| if family == Family::Symmetric { has_symmetric && !steers_symmetric } else { !steers };
+        let kernels =
+            Family::ALL.iter().fold(asked.clone(), |all, &it| all.family(it, asked.has(it) || stays(it)));
+        let wanted = select::Wanted { kernels: &kernels, archs, cuda, steers, steers_symmetric };
         self.apply(Pass::Select, |graph, generated| {
-            let (kept, all) = selected.insert(select::apply(graph, generated, &wanted)?).function_counts;
+            report = select::apply(graph, generated, &wanted)?;
+            let (kept, all) = report.function_counts.unwrap_or_default();
             Ok(format!("{kept} of {all} device functions"))
         });
+        self.report = report;
 
         let definitions = self.generated.iter().flat_map(Generated::definitions);
         let count = definitions.filter(|each| each.form == generated::Form::Symmetric).count();
         let state = |family| format!("{family} {}", if kernels.has(family) { "kept" } else { "left out" });
         let states = [Family::CollNet, Family::Nvls].map(state).join(", ");
-        let after_select =
+        let selected =
             self.outcomes[&Pass::Select].clone().map_err(|_| "it needs the pass select".to_owned());
-        self.outcomes.extend([
-            (Pass::SelectAlgorithms, after_select.clone().and(algorithms).and(Ok(states))),
-            (Pass::SelectSymmetric, after_select.and(symmetric).map(|()| format!("{count} kernels"))),
-        ]);
-        selected.map(|selected| (kernels, selected))
+        self.outcomes.insert(Pass::SelectAlgorithms, selected.clone().and(algorithms).and(Ok(states)));
+        self.outcomes.insert(
+            Pass::SelectSymmetric,
+            selected.clone().and(symmetric).and(Ok(format!("{count} kernels"))),
+        );
+        selected.ok().map(|_| kernels)
     }
 
     fn regroup(&mut self, are_collectives_taken: bool) {
@@ -129,11 +115,11 @@ pub(crate) fn improve(
     take: impl FnOnce(&mut Graph, Result<&mut Generated, String>) -> Vec<ModuleRecord>,
 ) -> Improved {
     let (generated, graph) = (Generated::read(described), described.clone());
-    let mut state = State { options, generated, graph, outcomes: BTreeMap::new() };
+    let mut state = State { options, generated, graph, outcomes: BTreeMap::new(), report: Report::default() };
     let selected = state.select();
     let generated = state.allowed(Pass::Take).and(state.generated.as_mut().map_err(|why| why.clone()));
     let modules = take(&mut state.graph, generated);
     state.regroup(modules.first().is_some_and(|collectives| collectives.taken));
-    let records = state.outcomes.into_iter().map(|(pass, outcome)| pass.record(outcome)).collect();
-    Improved { graph: state.graph, records, modules, selected }
+    let passes = state.outcomes.into_iter().map(|(pass, outcome)| pass.record(outcome)).collect();
+    Improved { graph: state.graph, report: Report { passes, modules, ..state.report }, selected }
 }

@@ -2,12 +2,11 @@
 //!
 //! The grouping depends on the selection and the architectures, never on the number of jobs.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use super::costs;
 use super::generated::{Definition, File, Form};
-use crate::compile::graph::{Graph, Kind, Step, Tool, Word};
-use crate::{model::Pass, model::archs::is_fp8_multimem};
+use crate::compile::graph::{Graph, Kind, Step, Word};
+use crate::model::{Pass, version};
+use crate::{model::archs::is_fp8_multimem, prelude::*};
 
 /// The most work in one unit. A build waits for its longest unit, and pays to parse headers for each.
 const UNIT_SECONDS: f64 = 30.0;
@@ -24,33 +23,29 @@ pub(super) struct Unit<'a> {
 
 /// The sources' architectures in `-gencode` values.
 pub(crate) fn arch_numbers(gencode: &[&str]) -> Vec<u32> {
-    let number = |value: &&str| {
-        value.strip_prefix("arch=compute_")?.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
-    };
-    gencode.iter().filter_map(number).collect()
+    gencode.iter().filter_map(|value| version::parse(value.strip_prefix("arch=compute_")?).pop()).collect()
 }
 
 /// Whether an nvcc flag changes which images there are, or how they are linked.
 pub(crate) fn changes_images(flag: &str) -> bool {
-    let starts =
-        ["gencode", "generate-code", "arch", "gpu-", "code", "dlto", "lto", "dlink-time-opt", "device-debug"];
+    let starts = ["gencode", "generate-code", "arch", "gpu-", "code", "dlto", "lto", "dlink-time-opt"];
+    let name = flag.strip_prefix('-').unwrap_or_default().trim_start_matches('-');
     flag == "-G"
         || flag.contains("-flto")
-        || flag.starts_with('-') && starts.iter().any(|start| flag.trim_start_matches('-').starts_with(start))
+        || name.starts_with_any(&starts)
+        || name.starts_with("device-debug")
 }
 
-fn is_in_small_selections(definition: &Definition) -> bool {
-    definition.form == Form::Function
-        && ["AllReduce_Sum_f32_", "AllReduce_Sum_u32_"].iter().any(|start| definition.name.starts_with(start))
+fn is_in_small_selections(Definition { form, name, .. }: &Definition) -> bool {
+    *form == Form::Function && name.starts_with_any(&["AllReduce_Sum_f32_", "AllReduce_Sum_u32_"])
 }
 
 /// Definitions with the same stem may share a unit. Operations are kept apart, so that adding one to a
 /// selection changes no unit of another.
-fn stem_of(definition: &Definition) -> String {
-    let name = &definition.name;
+fn stem_of(Definition { form, name, .. }: &Definition) -> String {
     let words: Vec<_> = name.split('_').collect();
     let op = match words[..] {
-        _ if definition.form == Form::Symmetric => {
+        _ if *form == Form::Symmetric => {
             return if is_fp8_multimem(name) { "multimem" } else { "symmetric" }.into();
         }
         // Sums and averages of these floats are mostly selected together.
@@ -59,7 +54,7 @@ fn stem_of(definition: &Definition) -> String {
         _ => None,
     };
     let family = ["NVLS", "COLLNET"].into_iter().find(|family| words.contains(family));
-    [Some(words[0]), op, family].into_iter().flatten().collect::<Vec<_>>().join("_").to_lowercase()
+    join([Some(words[0]), op, family].into_iter().flatten(), "_").to_lowercase()
 }
 
 fn seconds<'a>(members: impl Iterator<Item = &'a Member<'a>> + Clone, archs: &[u32]) -> f64 {
@@ -77,9 +72,8 @@ pub(super) fn pack<'a>(
     for file in files {
         let (likeness, archs) = (graph.likeness(&file.step), archs_of(file));
         let only_includes = file.preamble.lines().all(|line| line.starts_with("#include"));
-        let has_code = |definition: &&Definition| {
-            definition.form != Form::Function || archs.iter().any(|arch| *arch >= definition.min_arch)
-        };
+        let has_code =
+            |it: &&Definition| it.form != Form::Function || archs.iter().any(|at| *at >= it.min_arch);
         for definition in file.definitions.iter().filter(has_code) {
             // The headers of two collectives cannot share a unit, and those of the symmetric kernels can.
             let preamble = (definition.form != Form::Symmetric || !only_includes).then_some(&file.preamble);
@@ -89,25 +83,22 @@ pub(super) fn pack<'a>(
     }
     let mut units = Vec::new();
     for ((stem, _, _, archs), mut members) in groups {
-        let rank =
-            |member: &Member<'a>| (is_in_small_selections(member.1), seconds([member].into_iter(), &archs));
+        let rank = |it: &Member<'a>| (is_in_small_selections(it.1), seconds([it].into_iter(), &archs));
         // Those of small selections go together, so that they lower the limit of few units.
         members.sort_by(|one, other| rank(other).partial_cmp(&rank(one)).expect("costs are numbers"));
         let scale = if members[0].1.form == Form::Symmetric { 1.0 } else { archs.len() as f64 };
+        let limit =
+            |first| scale * if is_in_small_selections(first) { SMALL_UNIT_SECONDS } else { UNIT_SECONDS };
         let mut batches: Vec<Vec<Member<'a>>> = Vec::new();
         for member in members {
-            let fits = |batch: &&mut Vec<Member<'a>>| {
-                let limit =
-                    if is_in_small_selections(batch[0].1) { SMALL_UNIT_SECONDS } else { UNIT_SECONDS };
-                seconds(batch.iter().chain([&member]), &archs) <= scale * limit
-            };
-            match batches.iter_mut().find(fits) {
+            match batches.iter_mut().find(|it| seconds(it.iter().chain([&member]), &archs) <= limit(it[0].1))
+            {
                 Some(batch) => batch.push(member),
                 None => batches.push(vec![member]),
             }
         }
         let unit =
-            |members: Vec<_>| Unit { stem: stem.clone(), seconds: seconds(members.iter(), &archs), members };
+            |all: Vec<_>| Unit { stem: stem.clone(), seconds: seconds(all.iter(), &archs), members: all };
         units.extend(batches.into_iter().map(unit));
     }
     units
@@ -116,63 +107,49 @@ pub(super) fn pack<'a>(
 impl Unit<'_> {
     fn text(&self) -> String {
         // Our fix to the NVLS loops reads this.
-        let mut preamble =
-            if self.stem.ends_with("nvls") { "#define NCCL_SRC_ROLL_PEER_LOOPS\n" } else { "" }.to_owned();
-        preamble += &self.members[0].0.preamble;
+        let start = if self.stem.ends_with("nvls") { "#define NCCL_SRC_ROLL_PEER_LOOPS\n" } else { "" };
+        let mut preamble = start.to_owned() + &self.members[0].0.preamble;
         for line in self.members.iter().flat_map(|(file, _)| file.preamble.split_inclusive('\n')) {
             preamble += if preamble.contains(line) { "" } else { line };
         }
-        let of_role = |is_function: bool| -> String {
-            let definitions = self.members.iter().map(|(_, definition)| definition);
-            let wanted = definitions.filter(|each| (each.form == Form::Function) == is_function);
-            wanted.map(|each| &*each.text).collect()
-        };
-        [preamble, of_role(false), of_role(true)].concat()
+        let mut definitions = Vec::from_iter(self.members.iter().map(|(_, definition)| definition));
+        definitions.sort_by_key(|definition| definition.form == Form::Function);
+        preamble + &join(definitions.iter().map(|definition| &definition.text), "")
     }
 
-    /// Writes the unit next to the sources that it stands for, so that each `#include` finds the same file.
     pub fn step(&self, graph: &mut Graph, output_of: impl Fn(&str) -> String) -> Step {
         let model = &self.members[0].0.step;
-        let folder = model.source().and_then(|source| source.rsplit_once('/')).unwrap_or_default().0;
-        let source = graph.add_unit(folder, &self.stem, "cu", &self.text());
-        let output = output_of(&source[folder.len() + 1..source.len() - ".cu".len()]);
+        let source = graph.add_unit_like(model, &self.stem, &self.text());
+        let output = output_of(source.after_last('/').trim_end_matches(".cu"));
         // One of them shows whether a failure is ours.
-        let stands_for = vec![model.output.clone()];
-        Step { seconds: Some(self.seconds), stands_for, ..model.with_files([source], output) }
+        Step {
+            stands_for: vec![model.output.clone()],
+            ..model.with_files([source], output).costing(self.seconds)
+        }
     }
 }
 
 /// The architectures of a source that is compiled in a step for each. So its unit can be as large as for one, and
 /// few units parse the headers.
 fn split_gencode(step: &Step, may_split: bool) -> Vec<&str> {
-    let gencode = step.gencode();
     let is_plain = step.flags().all(|flag| flag.starts_with("-gencode=") || !changes_images(flag));
-    let splits = may_split
-        && is_plain
-        && step.is_whole()
-        && gencode.len() > 1
-        && gencode.iter().all(|value| value.contains(",code=sm_"));
-    if splits { gencode } else { Vec::new() }
+    let are_several = step.gencode().len() > 1 && step.gencode().iter().all(|it| it.contains(",code=sm_"));
+    if may_split && is_plain && step.is_whole() && are_several { step.gencode() } else { Vec::new() }
 }
 
 /// The unit's object is for the first architecture, and the last step adds the images of the others.
-fn split(whole: Step, gencode: &[&str]) -> Vec<Step> {
+fn split(whole: &Step, gencode: &[&str]) -> Vec<Step> {
     let one = |(place, value): (usize, &&str)| {
-        let mut step = Step { output: format!("{}.{place}", whole.output), ..whole.clone() };
-        step.set_gencode(&[value]);
-        step.words
-            .iter_mut()
-            .filter(|word| place > 0 && **word == Word::Text("-c".into()))
-            .for_each(|word| *word = Word::Text("-fatbin".into()));
+        let mut step =
+            Step { output: format!("{}.{place}", whole.output), ..whole.clone() }.with_gencode(&[value]);
+        let modes = step.words.iter_mut().filter(|word| place > 0 && **word == Word::Text("-c".into()));
+        modes.for_each(|word| *word = Word::Text("-fatbin".into()));
         step
     };
-    let mut steps: Vec<_> = gencode.iter().enumerate().map(one).collect();
-    let inputs = [&steps[0]].into_iter().chain(&steps).map(|step| Word::Input(step.output.clone())).collect();
-    steps.push(Step {
-        made_by: whole.made_by,
-        ..Step::of_device(Kind::InsertImages, Tool::Nvcc, inputs, whole.output)
-    });
-    steps
+    let steps: Vec<_> = gencode.iter().enumerate().map(one).collect();
+    let inputs = Vec::from_iter([&steps[0]].into_iter().chain(&steps).map(|step| step.output.clone()));
+    [steps, vec![Step::edit(Kind::InsertImages, inputs, whole.output.clone()).of_pass(Pass::Regroup)]]
+        .concat()
 }
 
 /// Returns how many units there are.
@@ -189,14 +166,10 @@ pub(super) fn apply(graph: &mut Graph, files: &[File], may_split: bool) -> usize
     for unit in &units {
         let step = unit.step(graph, |name| format!("build/units/{name}.cu.o"));
         by_readers.entry(graph.readers(&step.stands_for[0])).or_default().1.push(step.output.clone());
-        let step = Step {
-            made_by: Some(Pass::Regroup),
-            seconds: Some(unit.seconds + costs::HOST_PASS_SECONDS),
-            ..step
-        };
+        let step = step.of_pass(Pass::Regroup).costing(unit.seconds + costs::HOST_PASS_SECONDS);
         match &split_gencode(&step, may_split)[..] {
             [] => graph.steps.push(step),
-            gencode => graph.steps.extend(split(step.clone(), gencode)),
+            gencode => graph.steps.extend(split(&step, gencode)),
         }
     }
     by_readers.values().for_each(|(old, new)| graph.replace(old, new));

@@ -88,7 +88,9 @@ impl Improved {
     }
 
     fn declined(&self, pass: Pass) -> Option<&str> {
-        Some(&self.records[pass as usize]).filter(|record| !record.applied).map(|record| &*record.reason)
+        Some(&self.report.passes[pass as usize])
+            .filter(|record| !record.applied)
+            .map(|record| &*record.reason)
     }
 
     /// The first entry of each row of an array in the unit that holds `mark`, without the rows after an `#else`.
@@ -269,7 +271,7 @@ fn what_cannot_be_steered_around_is_kept_for_each_call_that_the_guard_lets_throu
     let barred = [Pass::SelectAlgorithms, Pass::SelectSymmetric];
     let built = improved_with(&"all_reduce:max:i32 -nvls -symmetric".parse().unwrap(), "90", &barred, |_| {});
     assert_eq!(barred.map(|pass| built.declined(pass)), [Some("barred"); 2]);
-    assert_eq!(built.selected.as_ref().unwrap().0, "all_reduce:max:i32 +collnet".parse().unwrap());
+    assert_eq!(built.selected.clone().unwrap(), "all_reduce:max:i32 +collnet".parse().unwrap());
     let functions = built.defined("DEFINE_ncclDevFunc(");
     for end in ["i32_NVLS", "u32_NVLS", "u32_COLLNET_CHAIN"] {
         assert!(functions.contains(&format!("AllReduce_MinMax_{end}_SIMPLE")), "{end}");
@@ -334,7 +336,7 @@ fn a_forks_own_type_and_what_its_code_names_are_kept() {
         replacing("host_table.cc", "// Reduce Sum f64", "// Reduce Sum f4")(graph);
         graph.files.set("source/src/own.cc", "void* own = (void*)ncclDevKernel_SendRecv;");
     });
-    assert_eq!(built.selected.as_ref().unwrap().1.unknown_calls, ["Reduce_Sum_f4".to_owned()].into());
+    assert!(matches!(&built.report.warnings[..], [only] if only.ends_with("built: Reduce_Sum_f4")));
     assert!(built.defined("DEFINE_ncclDevFunc(").contains("Reduce_Sum_f64_RING_LL"));
     assert!(built.defined("DEFINE_ncclDevKernel(").contains("SendRecv"));
 }
@@ -375,7 +377,7 @@ fn a_pass_declines_when_what_it_relies_on_does_not_hold_and_then_changes_nothing
     ];
     for (arch, change, pass, why) in cases {
         let built = improved_with(&Kernels::smoke(), arch, &[], change);
-        assert!(built.declined(pass).unwrap().contains(why), "{:?}", built.records);
+        assert!(built.declined(pass).unwrap().contains(why), "{:?}", built.report.passes);
         assert!(built.graph.steps.iter().all(|step| step.made_by != Some(pass)));
         let expected = if pass == Pass::Cubins || why.contains("variable") { 6 } else { 673 };
         assert_eq!(built.defined("DEFINE_ncclDevFunc(").len(), expected, "{why}");

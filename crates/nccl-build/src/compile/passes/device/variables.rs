@@ -2,13 +2,13 @@
 //! may need to know it, so those files must be compiled as they are.
 
 use crate::source::{Token, tokens};
-use crate::{compile::graph::Graph, files, model::endings};
+use crate::{compile::graph::Graph, model::endings, prelude::*, source::tokens::closing};
 
 const SPACES: [&str; 3] = ["__device__", "__constant__", "__managed__"];
 
 /// All files share a variable in a function template that is not `static`, and the host cannot name it.
 fn is_in_shared_template(code: &[Token<'_>], at: usize) -> bool {
-    let holds_it = |open: &usize| code[*open].text == "{" && tokens::closing(code, *open) > Some(at);
+    let holds_it = |open: &usize| code[*open].text == "{" && closing(code, *open) > Some(at);
     (1..at).rev().find(holds_it).is_some_and(|open| {
         let head = code[..open].iter().rev().map(|token| token.text).take_while(|text| !";{}".contains(text));
         let head: Vec<_> = head.collect();
@@ -28,32 +28,28 @@ fn defines_variable(code: &[Token<'_>]) -> bool {
         loop {
             next += 1;
             match code.get(next).map_or("", |token| token.text) {
-                "__align__" | "alignas" | "__attribute__" => {
-                    next = tokens::closing(code, next + 1).unwrap_or(next)
-                }
+                "__align__" | "alignas" | "__attribute__" => next = closing(code, next + 1).unwrap_or(next),
                 "=" | ";" | "[" | "{" => {
-                    return !["extern", "constexpr"].iter().any(|word| words.contains(word));
+                    return !words.iter().any(|word| word.is_among("extern constexpr"));
                 }
                 "(" | ")" | "operator" | "#" | "" => return false,
                 word => words.push(word),
             }
         }
     };
-    (0..code.len())
-        .any(|at| SPACES.contains(&code[at].text) && is_variable(at) && !is_in_shared_template(code, at))
+    let mut marks = (0..code.len()).filter(|at| SPACES.contains(&code[*at].text));
+    marks.any(|at| is_variable(at) && !is_in_shared_template(code, at))
 }
 
-pub(super) fn header_with_variable(graph: &Graph) -> Option<&str> {
-    let is_header = |name: &str| {
-        ["source/src/", "build/"].iter().any(|top| name.starts_with(top))
-            && !name.starts_with("build/include/nccl_device")
-            && endings::is_header(name)
-    };
-    let has_any = |bytes: &[u8]| SPACES.iter().any(|word| files::contains(bytes, word));
-    let mut headers = graph.files.0.iter().filter(|(name, bytes)| is_header(name) && has_any(bytes));
-    headers
-        .find(|(_, bytes)| defines_variable(&tokens::of(bytes)))
-        .map(|(name, _)| name.trim_start_matches("source/"))
+pub(super) fn header_with_variable(Graph { files, .. }: &Graph) -> Option<&str> {
+    let headers =
+        files.0.keys().filter(|it| it.starts_with_any(&["source/src/", "build/"]) && endings::is_header(it));
+    let mut own = headers.filter(|name| !name.starts_with("build/include/nccl_device"));
+    let has_any = |name: &str| SPACES.iter().any(|word| files.holds(name, word));
+    Some(
+        own.find(|it| has_any(it) && defines_variable(&tokens::of(&files.0[*it])))?
+            .trim_start_matches("source/"),
+    )
 }
 
 #[cfg(test)]

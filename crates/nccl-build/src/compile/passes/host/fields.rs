@@ -3,29 +3,25 @@
 
 use std::ops::Range;
 
-use crate::source::{Token, Tree, patch::layout, tokens};
+use crate::source::{Token, Tree, tokens};
+use crate::{files, prelude::*, source::patch::layout};
 
 const PLAIN_TYPES: &str = "bool char short int long unsigned float double size_t int8_t int16_t int32_t int64_t \
                            uint8_t uint16_t uint32_t uint64_t";
 
 /// The name that `declaration`, less its semicolon, gives to a number, a pointer or an array of those.
 fn field_name<'a>(declaration: &[Token<'a>]) -> Option<&'a str> {
-    let is_number = |token: &Token<'_>| token.text.bytes().all(|byte| byte.is_ascii_digit());
-    let (name, kind) = match declaration {
-        [kind @ .., name, open, size, close] if [open.text, close.text] == ["[", "]"] && is_number(size) => {
-            (name, kind)
-        }
-        [kind @ .., name] => (name, kind),
-        [] => return None,
+    let words = Vec::from_iter(declaration.iter().map(|token| token.text));
+    let kind = match &words[..] {
+        [kind @ .., _, "[", size, "]"] if size.bytes().all(|byte| byte.is_ascii_digit()) => kind,
+        all => all.split_last()?.1,
     };
-    let words = Vec::from_iter(kind.iter().map(|token| token.text));
-    let is_plain = match words.strip_suffix(&["*"]) {
+    let is_plain = match kind.strip_suffix(&["*"]) {
         Some(["void"] | ["struct", _]) => true,
-        pointee => {
-            pointee.unwrap_or(&words).iter().all(|word| PLAIN_TYPES.split(' ').any(|plain| plain == *word))
-        }
+        pointee => pointee.unwrap_or(kind).iter().all(|word| word.is_among(PLAIN_TYPES)),
     };
-    (is_plain && !kind.is_empty() && kind[0].text != "*" && name.is_name()).then_some(name.text)
+    let name = declaration[kind.len()];
+    (is_plain && !kind.is_empty() && kind[0] != "*" && name.is_name()).then_some(name.text)
 }
 
 /// The name and the place of each plain field that starts a line of a struct.
@@ -47,8 +43,7 @@ fn fields(text: &str) -> Vec<(&str, Range<usize>)> {
 }
 
 fn has_word(bytes: &[u8], word: &str) -> bool {
-    memchr::memmem::find(bytes, word.as_bytes()).is_some()
-        && tokens::of(bytes).iter().any(|token| token.text == word)
+    files::contains(bytes, word) && tokens::of(bytes).iter().any(|token| token.text == word)
 }
 
 /// `text` is the user's form of the header `name` of `released`.
@@ -57,9 +52,7 @@ pub(super) fn are_all_that_is_new(text: &str, name: &str, released: &Tree) -> bo
     let old_fields = fields(&old);
     for (field, place) in fields(text).into_iter().rev() {
         let is_old = old_fields.iter().any(|(old, _)| *old == field);
-        if !is_old
-            && !released.0.iter().any(|(name, bytes)| name.starts_with("src/") && has_word(bytes, field))
-        {
+        if !is_old && !released.after("src/").any(|(_, bytes)| has_word(bytes, field)) {
             without.replace_range(place, "");
         }
     }

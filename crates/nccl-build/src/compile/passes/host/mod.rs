@@ -8,13 +8,12 @@ mod fields;
 mod pinned;
 mod spare;
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use pinned::Pinned;
 pub(crate) use pinned::flag_that_changes_text;
 
-use crate::compile::graph::{Graph, Kind, Role, Step, Word, relative, texts};
+use crate::compile::graph::{Graph, Kind, Role, Step, relative, texts};
 use crate::model::{Pass, PassRecord, Words};
+use crate::prelude::*;
 use crate::source::{Tree, tokens};
 
 /// How much of a source g++ compiles in a second, once its headers are parsed.
@@ -26,41 +25,31 @@ const IS_UNIT: &str = "-DNCCL_SRC_UNIT";
 
 /// A source's macros must not reach the next one.
 fn included(graph: &Graph, step: &Step) -> String {
-    let source = step.source().unwrap_or_default();
-    let code = tokens::of(&graph.files.0[source]);
-    let macros: BTreeSet<_> = tokens::lines(&code)
-        .filter_map(|line| match line {
-            [hash, verb, name, ..] if hash.text == "#" && ["define", "undef"].contains(&verb.text) => {
-                Some(name.text)
-            }
-            _ => None,
-        })
-        .collect();
-    let pragmas = |verb: &str| {
-        macros.iter().map(|name| format!("#pragma {verb}_macro(\"{name}\")\n")).collect::<String>()
-    };
-    format!("{}#include \"{}\"\n{}", pragmas("push"), relative(source, &step.folder), pragmas("pop"))
+    let code = tokens::of(&graph.files.0[step.source_path()]);
+    let definitions =
+        tokens::lines(&code).filter(|it| matches!(tokens::directive(it), Some("define" | "undef")));
+    let macros: BTreeSet<_> = definitions.filter_map(|line| Some(line.get(2)?.text)).collect();
+    let pragmas = |verb| join(macros.iter().map(|name| format!("#pragma {verb}_macro(\"{name}\")\n")), "");
+    format!(
+        "{}#include \"{}\"\n{}",
+        pragmas("push"),
+        relative(step.source_path(), &step.folder),
+        pragmas("pop")
+    )
 }
 
 /// Returns the unit's output.
 fn add_unit(graph: &mut Graph, members: &[Step]) -> String {
-    let first = &members[0];
     // In the step's folder, so that __FILE__ is what it would be.
-    let text: String = members.iter().map(|member| included(graph, member)).collect();
+    let (first, text) = (&members[0], join(members.iter().map(|member| included(graph, member)), ""));
     let source = graph.add_unit(&first.folder, "host", "cc", &text);
-    let output = format!("build/units/{}.o", &source[first.folder.len() + 1..]);
+    let output = format!("build/units/{}.o", source.after_last('/'));
     let old: BTreeSet<_> = members.iter().map(|member| member.output.clone()).collect();
-    let own_code =
-        |member: &Step| graph.files.0[member.source().unwrap_or_default()].len() as f64 / BYTES_PER_SECOND;
-    let mut step = Step {
-        seconds: Some(first.cost() + members.iter().map(own_code).sum::<f64>()),
-        made_by: Some(Pass::MergeHosts),
-        stands_for: old.iter().cloned().collect(),
-        ..first.with_files([source], output.clone())
-    };
-    step.words.extend(texts([IS_UNIT]));
+    let own_code = members.iter().map(|it| graph.files.0[it.source_path()].len() as f64 / BYTES_PER_SECOND);
+    let mut step = first.with_files([source], output.clone()).costing(first.cost() + own_code.sum::<f64>());
+    step.add_flags([IS_UNIT]);
     graph.replace(&old, std::slice::from_ref(&output));
-    graph.steps.push(step);
+    graph.steps.push(Step { stands_for: old.into_iter().collect(), ..step.of_pass(Pass::MergeHosts) });
     output
 }
 
@@ -69,24 +58,19 @@ fn merge(graph: &mut Graph, pinned: &Pinned) -> Result<(String, Vec<String>), St
     let units = pinned.tested.units();
     Pinned::check_made_headers(graph)?;
     let steps_of = |names: &Words| -> Vec<Step> {
-        let unchanged =
-            names.iter().filter(|name| pinned.unchanged_sources.contains(&*format!("src/{name}")));
-        let compiles = |name| {
-            let source = format!("source/src/{name}");
-            graph.steps.iter().find(|step| step.role == Role::Host && step.source() == Some(&source)).cloned()
-        };
-        unchanged.filter_map(compiles).collect()
+        let unchanged = names.iter().filter(|it| pinned.unchanged_sources.contains(&*format!("src/{it}")));
+        let steps = unchanged.filter_map(|name| graph.compiling(&format!("source/src/{name}")));
+        steps.filter(|step| step.role == Role::Host).cloned().collect()
     };
     let with_header = units.with_header.iter().map(|unit| (steps_of(unit), true));
     let all = with_header.chain(units.without_header.iter().map(|unit| (steps_of(unit), false)));
     let all: Vec<_> = all.filter(|(members, _)| !members.is_empty()).collect();
     for (members, _) in &all {
         pinned.check_flags(&members[0], &units.macros)?;
-        if let Some(other) = members.iter().find(|other| graph.likeness(other) != graph.likeness(&members[0]))
-        {
+        if let Some(other) = members.iter().find(|it| graph.likeness(it) != graph.likeness(&members[0])) {
             return Err(format!(
                 "{} has flags of its own",
-                other.source().unwrap_or_default().trim_start_matches("source/")
+                other.source_path().trim_start_matches("source/")
             ));
         }
     }
@@ -105,18 +89,13 @@ fn precompile(graph: &mut Graph, pinned: &Pinned, readers: &[String]) -> Result<
     let model = model.filter(|_| readers.len() >= FEWEST_READERS).ok_or("too few units would read it")?;
     // g++ reads this text if it finds that it cannot use the precompiled form.
     let path = graph.add_unit("build/units", "shared", "h", &format!("#include \"{header}\"\n"));
-    let mut step = Step {
-        kind: Kind::Precompile,
-        made_by: Some(Pass::Precompile),
-        seconds: None,
-        stands_for: Vec::new(),
-        ..model.with_files([path.clone()], format!("{path}.gch"))
-    };
+    let step = model.with_files([&path], format!("{path}.gch")).of_pass(Pass::Precompile);
+    let mut step = Step { kind: Kind::Precompile, seconds: None, stands_for: Vec::new(), ..step };
     step.words.splice(..0, texts(["-x", "c++-header"]));
-    step.words.retain(|word| *word != Word::Text("-Werror".into()));
+    step.remove_flag("-Werror");
     for reader in graph.steps.iter_mut().filter(|step| readers.contains(&step.output)) {
         // With -fpch-deps, it lists the headers inside as files that it has read.
-        reader.words.extend(texts(["-fpch-deps", "-include", &relative(&path, &model.folder)]));
+        reader.add_flags(["-fpch-deps", "-include", &relative(&path, &model.folder)]);
         reader.after.push(step.output.clone());
     }
     graph.steps.push(step);

@@ -1,11 +1,9 @@
 //! Checks that every header and macro that goes into a unit of host sources is the tested release's.
 
-use std::collections::BTreeSet;
-
 use super::fields;
 use crate::compile::graph::{Graph, Step, from_root};
 use crate::model::{TestedRelease, Words};
-use crate::{files, source::Tree};
+use crate::{prelude::*, source::Tree};
 
 /// A tree whose headers are those of a tested release.
 pub(super) struct Pinned {
@@ -20,11 +18,8 @@ pub(crate) fn flag_that_changes_text<'a>(
 ) -> Option<&'a str> {
     let harmless = ["-O", "-g", "-W", "-f", "-m", "-std=", "-pipe", "-pthread", "-l", "-L"];
     flags.find(|flag| match flag.strip_prefix("-D") {
-        Some(definition) => !macros.has(definition.split('=').next().unwrap_or_default()),
-        None => {
-            flag.starts_with("-Wp,")
-                || !["-c", "-o"].contains(flag) && !harmless.iter().any(|start| flag.starts_with(start))
-        }
+        Some(definition) => !macros.has(definition.up_to('=')),
+        None => flag.starts_with("-Wp,") || !flag.is_among("-c -o") && !flag.starts_with_any(&harmless),
     })
 }
 
@@ -36,10 +31,9 @@ impl Pinned {
         let ours = tested.headers(users);
         let has_only_gained_fields = |released: &&Tree| {
             let its = tested.headers(released);
-            let is_like = |name: &String| {
-                ours.0[name] == its.0[name] || fields::are_all_that_is_new(&ours.text(name), name, released)
-            };
-            are_tested(&its) && ours.0.keys().eq(its.0.keys()) && ours.0.keys().all(is_like)
+            let mut changed = ours.0.keys().filter(|name| ours.0.get(*name) != its.0.get(*name));
+            let is_like = |name: &String| fields::are_all_that_is_new(&ours.text(name), name, released);
+            are_tested(&its) && ours.0.keys().eq(its.0.keys()) && changed.all(is_like)
         };
         if !are_tested(&ours) && !earlier.iter().any(has_only_gained_fields) {
             return Err(format!("the headers are not those of NCCL {version}"));
@@ -48,37 +42,32 @@ impl Pinned {
     }
 
     pub fn check_flags(&self, step: &Step, macros: &Words) -> Result<(), String> {
-        let (folders, kinds) = (step.include_folders(), self.tested.sources.values());
-        let from_root: Vec<_> =
-            folders.iter().map(|folder| from_root(folder, &step.folder).unwrap_or_default()).collect();
-        if !{ kinds }.any(|kind| kind.includes.iter().eq(&from_root)) {
+        let folders = step.include_folders();
+        let from_root =
+            Vec::from_iter(folders.iter().map(|it| from_root(it, &step.folder).unwrap_or_default()));
+        if !self.tested.sources.values().any(|kind| kind.includes.iter().eq(&from_root)) {
             return Err("the build files search other folders for headers than the release's do".into());
         }
         let others = step.flags().filter(|flag| !flag.starts_with("-I") && !folders.contains(flag));
-        flag_that_changes_text(others, macros)
-            .map_or(Ok(()), |flag| Err(format!("the build files pass {flag}")))
+        flag_that_changes_text(others, macros).map_or(Ok(()), |it| Err(format!("the build files pass {it}")))
     }
 
     /// The build files make headers too: nccl.h, the commit's name, and copies.
-    pub fn check_made_headers(graph: &Graph) -> Result<(), String> {
-        let files = || graph.files.0.iter();
-        let sources: BTreeSet<_> = files()
-            .filter(|(name, _)| name.starts_with("source/"))
-            .map(|(name, bytes)| (files::name_of(name.as_ref()), bytes))
-            .collect();
-        let lines = |name: &str| graph.files.text(name).lines().map(str::to_owned).collect::<Vec<_>>();
-        let is_own = |(name, bytes): &(&String, &std::rc::Rc<[u8]>)| match name.as_str() {
+    pub fn check_made_headers(Graph { files, .. }: &Graph) -> Result<(), String> {
+        let sources =
+            BTreeSet::from_iter(files.after("source/").map(|(name, it)| (name.after_last('/'), it)));
+        let is_own = |name: &&String| match name.as_str() {
             "build/include/nccl.h" => {
-                let (template, made) = (lines("source/src/nccl.h.in"), lines(name));
-                let is_filled_in = |(old, new): (&String, &String)| old == new || old.contains("${nccl:");
-                template.len() != made.len() || !template.iter().zip(&made).all(is_filled_in)
+                let (template, made) = (files.text("source/src/nccl.h.in"), files.text(name));
+                let is_filled_in = |(old, new): (&str, &str)| old == new || old.contains("${nccl:");
+                template.lines().count() != made.lines().count()
+                    || !template.lines().zip(made.lines()).all(is_filled_in)
             }
             "build/obj/include/nccl_git_version.h" => false,
-            _ => {
-                ["build/include/", "build/obj/include/"].iter().any(|folder| name.starts_with(folder))
-                    && !sources.contains(&(files::name_of(name.as_ref()), bytes))
-            }
+            _ => !sources.contains(&(name.after_last('/'), &files.0[*name])),
         };
-        files().find(is_own).map_or(Ok(()), |(name, _)| Err(format!("the build files make their own {name}")))
+        let mut made =
+            files.0.keys().filter(|name| name.starts_with_any(&["build/include/", "build/obj/include/"]));
+        made.find(is_own).map_or(Ok(()), |name| Err(format!("the build files make their own {name}")))
     }
 }
