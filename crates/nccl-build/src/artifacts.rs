@@ -29,16 +29,11 @@ pub struct Artifacts {
 }
 
 impl Artifacts {
-    pub(crate) fn new(
-        settings: &Settings,
-        root: &Path,
-        manifest: Manifest,
-        toolkit: Option<Toolkit>,
-    ) -> Self {
+    pub(crate) fn new(settings: &Settings, root: &Path, manifest: Manifest, cuda: Option<Toolkit>) -> Self {
         Self {
             root: root.to_owned(),
             manifest,
-            toolkit,
+            toolkit: cuda,
             was_compiled: false,
             links_statically: settings.static_library,
             is_headers_only: settings.headers_only,
@@ -135,10 +130,9 @@ impl Artifacts {
         // Cargo puts these on PATH when it runs a program, and Windows finds a DLL there.
         folders.extend(self.dll_dir());
         if self.links_statically {
-            let cuda = self.cuda_lib_dir().filter(|_| self.libs().contains(&"cudart"));
             folders.push(self.root.join(RUNTIME_DIR));
-            folders
-                .extend(self.manifest.library_dirs().into_iter().map(Path::new).chain(cuda).map(Into::into));
+            folders.extend(self.manifest.library_dirs().into_iter().map(PathBuf::from));
+            folders.extend(self.cuda_lib_dir().filter(|_| self.libs().contains(&"cudart")).map(Into::into));
         }
         folders
     }

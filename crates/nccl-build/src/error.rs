@@ -5,6 +5,9 @@ use std::{fmt, io, path::Path, sync::Arc};
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+/// A value, or why there is none. That is no error yet: the caller may go another way, and report the reason.
+pub(crate) type OrWhy<T = ()> = Result<T, String>;
+
 /// `error!("what went wrong"; fix: "what to do")`, each as `format!` takes it. A kind may come first, as in
 /// `error!(Source: "...`.
 macro_rules! error {
@@ -23,7 +26,12 @@ macro_rules! bail_if {
     ($condition:expr, $($error:tt)+) => { if $condition { $crate::error::bail!($($error)+) } };
 }
 
-pub(crate) use {bail, bail_if, error};
+/// Returns the reason of an [`OrWhy`], as `format!` takes it, if the condition before it holds.
+macro_rules! decline_if {
+    ($condition:expr, $($why:tt)+) => { if $condition { return Err(format!($($why)+).into()) } };
+}
+
+pub(crate) use {bail, bail_if, decline_if, error};
 
 /// What sort of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

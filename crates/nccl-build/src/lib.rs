@@ -45,41 +45,29 @@ pub use artifacts::Artifacts;
 pub use build::Build;
 pub use error::{Error, ErrorKind};
 pub use event::Event;
-pub use model::{
-    kernels::{Collective, DataType, Family, Kernels, Op},
-    recipe::BuildSystem,
-};
+pub use model::kernels::{Collective, DataType, Family, Kernels, Op};
+pub use model::recipe::BuildSystem;
 pub use plan::Plan;
 
 /// What cargo-nccl needs beyond the public API. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
+    pub use crate::doctor::{Candidate, Code};
+    pub use crate::error::{IoResultExt, Result};
+    pub use crate::files::{children, link, list, lock, name_of, read, remove, write};
+    pub use crate::model::faults::{FAULTS, Fault, Harm, NEWEST_READ};
+    pub use crate::model::identity::{logged_version, notes};
+    pub use crate::model::manifest::{FileRecord, MANIFEST_PATH, Manifest, resolve_link};
+    pub use crate::model::recipe::{DLL, DonorRecord, PatchRecord, Pick, Recipe};
+    pub use crate::model::{
+        release::Release, report::Report, target::WINDOWS, version::parse as parse_version,
+    };
+    pub use crate::settings::{KEPT_BY_CARGO_VENDOR, table::SETTINGS, values::parse_size};
+    pub use crate::store::contents::{Contents, SOURCE_DIR};
+    pub use crate::store::package::{LIBRARY, PACKAGE, Package, library_in, record_line};
+    pub use crate::store::{cache::CacheItem, sbom::SBOM_PATH, toolchains::MARKER, toolchains::Toolchains};
     pub use crate::{
-        compile::request::Finding,
-        doctor::{Candidate, Code},
-        error::{IoResultExt, Result},
-        files::{children, link, list, lock, name_of, read, remove, write},
-        hash::sha256,
-        model::{
-            faults::{FAULTS, Fault, Harm, NEWEST_READ},
-            identity::{logged_version, notes},
-            manifest::{FileRecord, MANIFEST_PATH, Manifest, resolve_link},
-            recipe::{DLL, DonorRecord, PatchRecord, Pick, Recipe},
-            release::Release,
-            report::Report,
-            target::WINDOWS,
-            version::parse as parse_version,
-        },
-        platform::is_program,
-        settings::{KEPT_BY_CARGO_VENDOR, table::SETTINGS, values::parse_size},
-        store::{
-            cache::CacheItem,
-            contents::{Contents, SOURCE_DIR},
-            package::{LIBRARY, PACKAGE, Package, library_in, record_line},
-            sbom::SBOM_PATH,
-            toolchains::{MARKER, Toolchains},
-        },
-        tools::cuda::ToolkitForOthers,
+        compile::request::Finding, hash::sha256, platform::is_program, tools::cuda::ToolkitForOthers,
     };
 }
 

@@ -34,10 +34,8 @@ pub struct Plan {
 
 impl Plan {
     /// There is no request for a prebuilt library.
-    pub(crate) fn new(
-        Manifest { key, plan: recipe, report, .. }: Manifest,
-        request: Option<&Request>,
-    ) -> Self {
+    pub(crate) fn new(manifest: Manifest, request: Option<&Request>) -> Self {
+        let Manifest { key, plan: recipe, report, .. } = manifest;
         // Where the source could not be asked, only the default release's numbers are known.
         let selected = recipe.kernels.parse().map_or(0, |kernels: Kernels| kernels.function_count());
         let known = (recipe.version == Release::default().nccl_version()).then_some(selected);

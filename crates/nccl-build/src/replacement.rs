@@ -28,11 +28,10 @@ fn source_of(settings: &Settings, its: &Recipe) -> Result<Defaults> {
 
 /// The library as the donor, if it can be that, or else what it has of device code.
 fn device_code_of(context: &Context, library: &Donor, path: &Path) -> Defaults {
-    let (settings, its) = (&context.settings, library.recipe());
-    let is_same =
-        |name: &String| its.options.get(name) == settings.options.get(name) || name == "NCCL_SUFFIX";
+    let (settings @ Settings { options, .. }, its) = (&context.settings, library.recipe());
+    let is_same = |name: &String| its.options.get(name) == options.get(name) || name == "NCCL_SUFFIX";
     let is_same_release = settings.source.release.iter().all(|it| it.nccl_version() == library.release());
-    if is_same_release && !settings.stock && !settings.no_library && settings.options.keys().all(is_same) {
+    if is_same_release && !settings.stock && !settings.no_library && options.keys().all(is_same) {
         return vec![(table::KERNELS_FROM, path.to_text())];
     } else if settings.donor.is_some() || settings.no_library {
         return Vec::new();
@@ -65,9 +64,8 @@ fn defaults_from(context: &Context, library: &Donor, given: &mut Given) -> Resul
     defaults.extend(its.label.clone().map(|label| (table::LABEL, label)));
 
     let (picks, patches) = (Pick::as_names(&its.picks), Vec::from_iter(its.users_patches().cloned()));
-    let counts = [picks.len(), patches.len(), its.options.len()];
-    let kept =
-        format!(", with its {} pick(s), {} patch(es) and {} option(s)", counts[0], counts[1], counts[2]);
+    let counts = format!("{} pick(s), {} patch(es)", picks.len(), patches.len());
+    let kept = format!(", with its {counts} and {} option(s)", its.options.len());
     let (version, kept) = (&library.record.version, if library.manifest.is_some() { &kept } else { "" });
     context.phase("Replacing", format!("NCCL {version} for {} in {}{kept}", library.archs, path.display()));
     given.carried = Carried { picks, patches, options: its.options, cuda: Some(library.cuda_release()) };

@@ -17,10 +17,8 @@ fn c_compiler(cxx: &Path) -> Option<PathBuf> {
 }
 
 /// Scripts under the usual names of the compilers. They add the plan's flags, which a Makefile may not read.
-fn write_compilers(
-    Commands { recipe: Recipe { flags, .. }, tools, root, .. }: &Commands<'_>,
-    folder: &Path,
-) -> Result<()> {
+fn write_compilers(commands: &Commands<'_>, folder: &Path) -> Result<()> {
+    let Commands { recipe: Recipe { flags, .. }, tools, root, .. } = commands;
     let ours = [&[format!("-ffile-prefix-map={}=.", root.display())], &flags.cxx[..]].concat();
     let linking = for_shell(flags.link.iter().chain(&flags.user_link));
     for (names, program, compiling) in [
@@ -36,16 +34,16 @@ fn write_compilers(
             ),
             None => "echo 'error: no C compiler lies next to the C++ compiler' >&2; exit 1".into(),
         };
-        names
-            .iter()
-            .try_for_each(|it| files::write_program(&folder.join(it), format!("#!/bin/sh\n{text}\n")))?;
+        let script = format!("#!/bin/sh\n{text}\n");
+        names.iter().try_for_each(|name| files::write_program(&folder.join(name), &script))?;
     }
     Ok(())
 }
 
 /// Where a file goes that the Makefile left outside the folders of a prefix. NCCL looks for plugins by name.
-fn place_of(name: &str, entry: &Entry) -> Option<String> {
-    let is_library = names::is_shared_library(name) || name.ends_with(".a");
+fn place_of(path: &Path, entry: &Entry) -> Option<String> {
+    let name = files::name_of(path);
+    let is_library = names::is_shared_library(&name) || name.ends_with(".a");
     let is_program = matches!(entry, Entry::File(bytes) if elf::system_versions(bytes).is_some());
     (is_library || is_program).then(|| format!("{}/{name}", if is_library { "lib" } else { "bin" }))
 }
@@ -58,8 +56,7 @@ fn gather(tree: &WorkTree, source: &Tree, before: &Entries) -> Result<Entries> {
             let is_new = is_build || !source.is_untouched(&name.to_text(), &path);
             let Some(entry) = entry_on_disk(&path).filter(|_| is_new) else { continue };
             let is_in_place = is_build && INSTALLED.iter().any(|folder| name.starts_with(folder));
-            let place =
-                if is_in_place { Some(name.to_text()) } else { place_of(&files::name_of(name), &entry) };
+            let place = if is_in_place { Some(name.to_text()) } else { place_of(&name, &entry) };
             let Some(place) = place.filter(|place| before.get(place) != Some(&entry)) else { continue };
             let entry = if entry.leads_outside(&place) { Entry::File(files::read(&path)?) } else { entry };
             made.insert(place, entry);

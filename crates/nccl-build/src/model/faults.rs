@@ -104,10 +104,8 @@ impl Fault {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let release = self.mended_in.map(|release| format!("NCCL {release}"));
-        match &*join(
-            release.into_iter().chain(self.fix.map(|it| format!("nccl-src's fix {it}"))),
-            ", and by ",
-        ) {
+        let cures = release.into_iter().chain(self.fix.map(|number| format!("nccl-src's fix {number}")));
+        match &*join(cures, ", and by ") {
             "" => write!(f, "{} (not mended)", self.effect),
             cures => write!(f, "{} (mended by {cures})", self.effect),
         }

@@ -122,19 +122,18 @@ impl Manifest {
         bail_if!(json["format"].as_u64() > Some(FORMAT.into()),
             TooNew: "the manifest has format {}, and this version reads up to {FORMAT}", json["format"];
             fix: "update nccl-src and cargo-nccl");
-        let manifest @ Self { plan, files, folders, .. } =
-            &serde_json::from_value(json).map_err(unreadable)?;
+        let manifest: Self = serde_json::from_value(json).map_err(unreadable)?;
+        let Self { plan, files, folders, .. } = &manifest;
         // These names are written to and removed, so none may lead outside, by itself or by a link.
+        let is_in_file =
+            |name: &str| name.match_indices('/').any(|(end, _)| files.contains_key(&name[..end]));
         let leaves = |name: &&String| match files.get(*name) {
             Some(FileRecord::Link { link }) if resolve_link(name, link).is_none() => true,
-            _ => {
-                !stays_inside(name)
-                    || name.match_indices('/').any(|(end, _)| files.contains_key(&name[..end]))
-            }
+            _ => !stays_inside(name) || is_in_file(name),
         };
         match (files.keys().chain(folders).find(leaves), plan.library()) {
             (Some(name), _) => Err(damaged(format!("`{name}` leaves the prefix"))),
-            (None, library) if plan.no_library || files.contains_key(&library) => Ok(manifest.clone()),
+            (None, library) if plan.no_library || files.contains_key(&library) => Ok(manifest),
             (None, library) => Err(damaged(format!("it does not list {library}"))),
         }
     }

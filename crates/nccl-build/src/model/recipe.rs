@@ -135,7 +135,6 @@ pub struct WindowsRecipe {
     pub compiler: String,
     /// The file name of CUDA's runtime.
     pub runtime: String,
-
     pub runtime_sha256: String,
 }
 
@@ -295,12 +294,8 @@ impl Recipe {
         ];
         let details = join(details.iter().filter(|(on, _)| *on).map(|(_, text)| format!(", {text}")), "");
         let kernels = if self.no_library { "no library" } else { &self.kernels };
-        format!(
-            "NCCL {} ({kernels}; {}; CUDA {}{details})",
-            self.full_version(),
-            self.archs,
-            self.cuda_version
-        )
+        let (version, Self { archs, cuda_version, .. }) = (self.full_version(), self);
+        format!("NCCL {version} ({kernels}; {archs}; CUDA {cuda_version}{details})")
     }
 
     pub(crate) fn key(&self) -> String {

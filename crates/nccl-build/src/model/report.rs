@@ -30,7 +30,7 @@ impl Pass {
     }
 
     /// `outcome` says what it did, or why it declined.
-    pub fn record(self, outcome: Result<String, String>) -> PassRecord {
+    pub fn record(self, outcome: OrWhy<String>) -> PassRecord {
         let (applied, Ok(reason) | Err(reason)) = (outcome.is_ok(), outcome);
         PassRecord { name: self.name().into(), applied, reason }
     }

@@ -27,8 +27,8 @@ pub(crate) fn with_writable_cache<T>(context: &Context, work: impl FnOnce(&Cache
 /// The manifest that a build would write, less its files.
 fn foreseen(build: &BuildContext<'_>) -> Result<Manifest> {
     let (request, is_at_hand) = (&build.request, build.request.source.tree_at_hand(build.context).is_some());
-    let unchecked =
-        |why| (request.recipe.clone(), Report::without_passes(&format!("not checked, since {why}")));
+    let no_passes = |why| Report::without_passes(&format!("not checked, since {why}"));
+    let unchecked = |why| (request.recipe.clone(), no_passes(why));
     let (recipe, report) = match is_at_hand.then(|| driver::foresee(build)) {
         None => unchecked("the source has not been downloaded".to_owned()),
         // A plan is of use on a machine that lacks the build tools too.
@@ -85,13 +85,12 @@ fn announce_replacement(context: &Context, Manifest { plan, report, requires, ..
     let mended = faults.filter(|fault| plan.patches.iter().any(|fix| fault.is_mended_by(&fix.name)));
     mended.for_each(|fault| context.phase("Mended", fault.effect));
     if let Some(donor) = plan.donor.as_ref().filter(|_| !report.taken_modules().is_empty()) {
-        let library = format!("the library {}", donor.first.as_deref().unwrap_or(donor).version);
-        context
-            .phase("Licence", format!("that of {library}, whose device code was taken, covers the result"));
+        let version = &donor.first.as_deref().unwrap_or(donor).version;
+        let library = format!("the library {version}, whose device code was taken");
+        context.phase("Licence", format!("that of {library}, covers the result"));
     }
-    if let Some(glibc) =
-        requires.get(&plan.library()).and_then(|it| it.get("GLIBC")).filter(|_| !plan.portable)
-    {
+    let needs = requires.get(&plan.library()).filter(|_| !plan.portable);
+    if let Some(glibc) = needs.and_then(|needs| needs.get("GLIBC")) {
         let cure = "after `cargo nccl toolchain install portable`, a native build needs 2.28";
         context.phase("Needs", format!("glibc {glibc} or later; {cure}"));
     }
@@ -105,10 +104,8 @@ pub(crate) fn build(context: &Context, prefix: &Path) -> Result<Artifacts> {
     let database = match (&settings.compile_commands, &settings.source.origin, &settings.prebuilt) {
         (Some(path), Origin::Folder(source), None) => Some((path, source)),
         (None, ..) => None,
-        _ => {
-            bail!("a compilation database names the files of a source folder that is compiled here";
-                fix: "set NCCL_SRC_DIR, and unset NCCL_SRC_PREBUILT")
-        }
+        _ => bail!("a compilation database names the files of a source folder that is compiled here";
+            fix: "set NCCL_SRC_DIR, and unset NCCL_SRC_PREBUILT"),
     };
     if let Some(contents) = prebuilt::requested(context)? {
         Prefix::lock(prefix, context)?.install(&contents)?;
@@ -120,8 +117,8 @@ pub(crate) fn build(context: &Context, prefix: &Path) -> Result<Artifacts> {
     let (toolkit, patches) = (request.tools.toolkit.clone(), request.source.user_patches.clone());
     let locked = Prefix::lock(prefix, context)?;
     install::check_before_building(prefix)?;
-    let Made { built: Built { contents, inputs, commands }, was_compiled, failure } =
-        made(context, prefix, request)?;
+    let Made { built, was_compiled, failure } = made(context, prefix, request)?;
+    let Built { contents, inputs, commands } = built;
     let summary = contents.manifest.plan.summary();
     (!was_compiled).then(|| context.phase("Cached", &summary));
     inputs.of_the_user().for_each(|path| context.watch(path));

@@ -58,10 +58,8 @@ fn in_the_source(context: &Context, built: &Recipe, location: &Location) -> Resu
             lacks.push((wanted != had, format!("commit {wanted} (it has {had})")));
             let picks = &commits[commits.len() - 1].picks;
             let [ours, its] = [picks, &built.picks].map(|all| join(all.iter().map(Pick::short_id), ", "));
-            lacks.push((
-                !picks.is_empty() && *picks != built.picks,
-                format!("just the picks {ours} (it has [{its}])"),
-            ));
+            let has_others = !picks.is_empty() && *picks != built.picks;
+            lacks.push((has_others, format!("just the picks {ours} (it has [{its}])")));
         }
         Origin::Folder(folder) => {
             lacks.push(other_source("NCCL_SRC_DIR", source::read_folder(context, folder, &patches)?.sha256()))
@@ -80,12 +78,9 @@ fn in_the_source(context: &Context, built: &Recipe, location: &Location) -> Resu
 }
 
 fn in_the_output(context: &Context, built: &Recipe) -> Result<Lacks> {
-    let (asked, Recipe { target, archs, kernels, build_system, cuda_version, .. }) =
-        (&context.settings, built);
-    let mut lacks = vec![(
-        *target != asked.target.triple,
-        format!("target {} (it is for {target})", asked.target.triple),
-    )];
+    let Recipe { target, archs, kernels, build_system, cuda_version, .. } = built;
+    let (asked, triple) = (&context.settings, &context.settings.target.triple);
+    let mut lacks = vec![(target != triple, format!("target {triple} (it is for {target})"))];
     let images = Archs::parse(archs)?.0;
     for wanted in gpus::requested(context, None)?.unwrap_or_default().0 {
         let is_covered = images.iter().any(|image| image.covers(&wanted));
@@ -114,9 +109,9 @@ fn in_the_output(context: &Context, built: &Recipe) -> Result<Lacks> {
         (asked.portable, built.portable, "a portable build (NCCL_SRC_PORTABLE)"),
     ];
     lacks.extend(switches.map(|(is_asked, has, what)| (is_asked && !has, what.to_owned())));
-    let system =
-        |it| (it != *build_system, format!("the build system {it} (it was built with {build_system})"));
-    lacks.extend(asked.build_system.map(system));
+    if let Some(system) = asked.build_system.filter(|system| system != build_system) {
+        lacks.push((true, format!("the build system {system} (it was built with {build_system})")));
+    }
     for (name, value) in &asked.options {
         let option = format!("the option {name}={value} (leave it out if that is its default)");
         lacks.push((built.options.get(name) != Some(value), option));
@@ -146,8 +141,8 @@ fn other_flags<'a>(Settings { flags: asked, tools, .. }: &'a Settings, built: &R
 fn warn_of_the_rest(context: &Context, built: &Recipe) {
     let (settings, cuda) = (&context.settings, &built.cuda_version);
     for name in other_flags(settings, built) {
-        context
-            .warn(format!("{name} has no effect on the prebuilt NCCL, which was built without that value"));
+        let why = "which was built without that value";
+        context.warn(format!("{name} has no effect on the prebuilt NCCL, {why}"));
     }
     if built.fast_compile && !settings.fast_compile {
         context.warn("the prebuilt NCCL was built with fast compile, so its kernels are slower");
@@ -156,8 +151,8 @@ fn warn_of_the_rest(context: &Context, built: &Recipe) {
     }
     let toolchain = settings.tools.toolchain.as_ref().map(|name| name.trim_start_matches("cuda-"));
     if let Some(name) = toolchain.filter(|name| !cuda.starts_with(&format!("{name}."))) {
-        context
-            .warn(format!("NCCL_SRC_TOOLCHAIN is {name}, and the prebuilt NCCL was built with CUDA {cuda}"));
+        let its = format!("the prebuilt NCCL was built with CUDA {cuda}");
+        context.warn(format!("NCCL_SRC_TOOLCHAIN is {name}, and {its}"));
     }
 }
 
@@ -168,9 +163,8 @@ pub(crate) fn requested(context: &Context) -> Result<Option<Contents>> {
     let built = &contents.manifest.plan;
     let mut lacks = [in_the_source(context, built, location)?, in_the_output(context, built)?].concat();
     // What a setter gives is meant for this library, and for no other software.
-    lacks.extend(
-        other_flags(settings, built).iter().map(|it| (it.contains("::"), format!("the flags of {it}"))),
-    );
+    let by_setter = other_flags(settings, built).into_iter().filter(|name| name.contains("::"));
+    lacks.extend(by_setter.map(|name| (true, format!("the flags of {name}"))));
     let lacks = join(lacks.iter().filter(|(is_lacked, _)| *is_lacked).map(|(_, what)| what), "\n  ");
     bail_if!(!lacks.is_empty(), "the prebuilt NCCL in {location} lacks:\n  {lacks}";
         fix: "build and pack one that has it, ask for less, or unset NCCL_SRC_PREBUILT");

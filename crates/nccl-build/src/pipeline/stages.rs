@@ -13,17 +13,17 @@ pub(super) struct Made {
 /// Whether the build files still give the commands that made `built`.
 fn has_same_commands(build: &BuildContext<'_>, built: &Built) -> bool {
     let mut recorded = built.inputs.commands();
-    let is_same =
-        |(then, addition)| additions::commands_sha256(build, built, addition).is_ok_and(|now| now == then);
+    let commands_of = |addition| additions::commands_sha256(build, built, addition);
+    let is_same = |(then, addition)| commands_of(addition).is_ok_and(|now| now == then);
     build.commands_sha256.as_deref().is_some_and(|now| recorded.next() == Some(now))
         && recorded.zip(&build.request.additions).all(is_same)
 }
 
 /// The cached build, unless it is damaged, or a file that it read or a command has changed.
 fn still_valid(build: &BuildContext<'_>, cache: &Cache, key: &str) -> Option<Made> {
-    let damaged =
-        |error: Error| format!("the cached build is damaged and is made again: {}", error.problem());
-    let built = cache.read_build(key).map_err(|error| build.context.warn(damaged(error))).ok()??;
+    let damaged = "the cached build is damaged and is made again";
+    let warn = |error: Error| build.context.warn(format!("{damaged}: {}", error.problem()));
+    let built = cache.read_build(key).map_err(warn).ok()??;
     let why = match built.inputs.first_change(&build.request.tools.toolkit.places()) {
         Some(changed) => format!("{} has changed", changed.display()),
         None if has_same_commands(build, &built) => {
@@ -41,15 +41,11 @@ pub(super) fn cached(build: &BuildContext<'_>, cache: &Cache) -> Option<Made> {
     still_valid(build, cache, &build.request.key())
 }
 
-fn keep(
-    BuildContext { context, cache, .. }: &BuildContext<'_>,
-    mut built: Built,
-    commands: Option<String>,
-) -> Made {
+fn keep(build: &BuildContext<'_>, mut built: Built, commands: Option<String>) -> Made {
+    let BuildContext { context, cache, .. } = build;
     built.inputs.add_commands(commands.as_deref().unwrap_or(UNKNOWN));
-    if let Err(error) =
-        cache.write_build(&built).and_then(|()| cache.prune(context.settings.cache_size, true))
-    {
+    let kept = cache.write_build(&built).and_then(|()| cache.prune(context.settings.cache_size, true));
+    if let Err(error) = kept {
         context.warn(format!("the cache could not be updated: {}", error.problem()));
     }
     Made { built, was_compiled: true, failure: None }

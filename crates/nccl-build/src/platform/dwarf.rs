@@ -52,10 +52,10 @@ impl<'a> Types<'_, 'a> {
     fn visit(&self, kind: &Entry<'a>, name: &str, start: u64, places: &mut Places) -> Option<u64> {
         let children = self.children(Some(kind.offset()))?;
         let Some(bytes) = number(kind, DW_AT_byte_size) else {
-            let lengths = children.iter().filter(|child| child.tag() == DW_TAG_subrange_type);
-            let lengths =
-                lengths.map(|it| number(it, DW_AT_upper_bound).map_or(0, |last| last.wrapping_add(1)));
-            return Some(lengths.product::<u64>() * self.visit(&self.type_of(kind)?, name, start, places)?);
+            let ranges = children.iter().filter(|child| child.tag() == DW_TAG_subrange_type);
+            let length = |range| number(range, DW_AT_upper_bound).map_or(0, |last| last.wrapping_add(1));
+            let count: u64 = ranges.map(length).product();
+            return Some(count * self.visit(&self.type_of(kind)?, name, start, places)?);
         };
         let parts = children.iter().filter(|it| [DW_TAG_member, DW_TAG_inheritance].contains(&it.tag()));
         for (place, part) in parts.filter(|part| !part.has_attr(DW_AT_declaration)).enumerate() {
@@ -76,10 +76,9 @@ impl<'a> Types<'_, 'a> {
 
     fn gather(&self, parent: Option<UnitOffset>, scope: &str, layouts: &mut Layouts) -> Option<()> {
         for entry in self.children(parent)? {
-            let (name, mut places) =
-                (format!("{scope}{}", self.name(&entry).unwrap_or_default()), Places::new());
-            let is_compound =
-                [DW_TAG_structure_type, DW_TAG_class_type, DW_TAG_union_type].contains(&entry.tag());
+            let name = format!("{scope}{}", self.name(&entry).unwrap_or_default());
+            let compounds = [DW_TAG_structure_type, DW_TAG_class_type, DW_TAG_union_type];
+            let (is_compound, mut places) = (compounds.contains(&entry.tag()), Places::new());
             if is_compound || entry.tag() == DW_TAG_namespace {
                 self.gather(Some(entry.offset()), &format!("{name}::"), layouts)?;
             }
@@ -106,8 +105,8 @@ pub(crate) fn layouts(object: &[u8]) -> Option<Layouts> {
         }
         Some(bytes)
     };
-    let sections =
-        gimli::DwarfSections::load(|id| Ok::<_, ()>(relocated(id.name()).unwrap_or_default())).ok()?;
+    let load = |id: gimli::SectionId| Ok::<_, ()>(relocated(id.name()).unwrap_or_default());
+    let sections = gimli::DwarfSections::load(load).ok()?;
     let dwarf = sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian));
     let (unit, mut layouts) = (dwarf.unit(dwarf.units().next().ok()??).ok()?, Layouts::new());
     Types(unit.unit_ref(&dwarf)).gather(None, "", &mut layouts).map(|()| layouts)

@@ -42,9 +42,8 @@ pub(crate) fn constants(object: &[u8]) -> Vec<&[u8]> {
 pub(crate) fn system_versions(bytes: &[u8]) -> Option<Requirements> {
     let strings = section(&Elf::parse(bytes).ok()?, ".dynstr")?.to_text();
     let mut named = Vec::from_iter(strings.split('\0').filter_map(|name| name.split_once('_')));
-    named.retain(|(library, number)| {
-        library.is_among("GLIBC GLIBCXX CXXABI") && !version::parse(number).is_empty()
-    });
+    named.retain(|(library, _)| library.is_among("GLIBC GLIBCXX CXXABI"));
+    named.retain(|(_, number)| !version::parse(number).is_empty());
     named.sort_by_key(|(_, number)| version::parse(number));
     Some(named.into_iter().map(|(library, number)| (library.into(), number.into())).collect())
 }

@@ -51,10 +51,8 @@ pub(crate) fn available_memory() -> Option<u64> {
         Some(number(limit, "")?.saturating_sub(number("stat", used)?))
     };
     let whole = number_in("/proc/meminfo", "MemAvailable:").map(|kib| kib << 10);
-    [whole, left(".", "max", "anon "), left("memory", "limit_in_bytes", "total_rss ")]
-        .into_iter()
-        .flatten()
-        .min()
+    let limits = [whole, left(".", "max", "anon "), left("memory", "limit_in_bytes", "total_rss ")];
+    limits.into_iter().flatten().min()
 }
 
 /// By the system's own record, which no program can set.
@@ -134,8 +132,8 @@ impl Watcher {
         while let Ok(length @ 1..) = self.0.read(&mut buffer) {
             let mut events = &buffer[..length];
             while let Some(header) = events.split_off(..size_of::<libc::inotify_event>()) {
-                let [watch, mask, length] =
-                    [0, 1, 3].map(|field| u32::from_ne_bytes(header.as_chunks().0[field]));
+                let field = |place: usize| u32::from_ne_bytes(header.as_chunks().0[place]);
+                let [watch, mask, length] = [0, 1, 3].map(field);
                 let name = events.split_off(..length as usize)?.split(|byte| *byte == 0).next()?;
                 let folder = self.1.get(&(watch as i32))?;
                 opened.extend((mask & libc::IN_ISDIR == 0).then(|| folder.join(OsStr::from_bytes(name))));

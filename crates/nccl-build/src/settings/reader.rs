@@ -65,8 +65,8 @@ impl<'a> Reader<'a> {
     pub fn misspelt(&mut self, hidden_from_tools: &BTreeSet<String>) -> Vec<String> {
         let ours = hidden_from_tools.iter().filter(|name| name.starts_with("NCCL_SRC_"));
         let unknown = ours.filter(|name| SETTINGS.iter().all(|setting| setting.variable != *name));
-        let warning =
-            |it: &_| format!("the variable {it} is no setting, and has no effect; {}", meant_by(it));
+        let idle = "is no setting, and has no effect";
+        let warning = |name: &_| format!("the variable {name} {idle}; {}", meant_by(name));
         unknown.map(String::as_str).filter(|name| self.watch(name).is_some()).map(warning).collect()
     }
 

@@ -2,6 +2,7 @@
 
 use std::{ffi::OsStr, io::Read, net::IpAddr, sync::Arc, thread, time::Duration};
 
+use ipnet::IpNet;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, Proxy, http::StatusCode, http::Uri};
 
@@ -28,10 +29,9 @@ fn proxy(url: &Uri, variables: &Variables) -> Result<Option<Proxy>, ureq::Error>
     }
     let host = url.host().unwrap_or_default();
     let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    for entry in value("no_proxy").unwrap_or_default().split(',').map(|it| it.trim().trim_start_matches('.'))
-    {
-        let is_in_network =
-            entry.parse().is_ok_and(|net: ipnet::IpNet| address.iter().any(|it| net.contains(it)));
+    let entries = value("no_proxy").unwrap_or_default().split(',');
+    for entry in entries.map(|entry| entry.trim().trim_start_matches('.')) {
+        let is_in_network = entry.parse().is_ok_and(|net: IpNet| address.iter().any(|ip| net.contains(ip)));
         let entry = if is_in_network { host } else { entry };
         proxy = proxy.no_proxy(entry).no_proxy(&format!(".{entry}"));
     }
@@ -76,10 +76,8 @@ fn attempt(context: &Context, url: &str, limit: u64) -> Result<Vec<u8>, Failure>
         match body.by_ref().take(1 << 16).read_to_end(&mut bytes).map_err(|error| reason(error.into())) {
             Ok(0) => return Ok(bytes),
             Err(Failure::Passing(why) | Failure::Lasting(why)) => {
-                return Err(Failure::Passing(format!(
-                    "the transfer stopped after {} bytes: {why}",
-                    bytes.len()
-                )));
+                let why = format!("the transfer stopped after {} bytes: {why}", bytes.len());
+                return Err(Failure::Passing(why));
             }
             _ => context.emit(Event::Download(bytes.len() as u64, total)),
         }

@@ -25,8 +25,8 @@ fn copies(settings: &Settings, sha256: &str) -> Vec<PathBuf> {
     let (folders, own_end) = (&settings.source.vendor_dirs, format!("-{sha256:.12}.tar.gz"));
     let release = Release::all().iter().chain(&settings.source.release).find(|it| it.sha256 == sha256);
     let vendored = release.into_iter().flat_map(|it| folders.iter().map(|dir| dir.join(it.file_name())));
-    let own =
-        folders.iter().flat_map(|dir| files::children(dir)).filter(|it| it.to_text().ends_with(&own_end));
+    let all = folders.iter().flat_map(|folder| files::children(folder));
+    let own = all.filter(|path| path.to_text().ends_with(&own_end));
     vendored.chain(own).chain(Cache::of(settings).map(|cache| cache.archive(sha256))).collect()
 }
 
@@ -66,9 +66,9 @@ pub(crate) fn fetch(context: &Context, location: &Location, sha256: &str, limit:
 
 /// A cache that cannot be written only costs another download.
 pub(crate) fn keep_in_cache(context: &Context, bytes: &[u8], sha256: &str) {
-    let keep =
-        |cache: Cache| cache.prepare().and_then(|()| files::write_if_changed(&cache.archive(sha256), bytes));
-    if let Some(Err(error)) = Cache::of(&context.settings).map(keep) {
+    let Some(cache) = Cache::of(&context.settings) else { return };
+    if let Err(error) = cache.prepare().and_then(|()| files::write_if_changed(&cache.archive(sha256), bytes))
+    {
         context.note(error.problem());
     }
 }

@@ -19,9 +19,9 @@ const RESERVED: &[(&str, &str)] = &[
 
 /// Packages, plugins and examples have build files of their own.
 pub(super) fn is_apart(name: &str) -> bool {
-    name.contains_any(&[
-        "docs/", "pkg/", "plugins/", "ext-", "examples", "nccl4py/", "contrib/", "test/", "tests/",
-    ])
+    "docs/ pkg/ plugins/ ext- examples nccl4py/ contrib/ test/ tests/"
+        .split(' ')
+        .any(|part| name.contains(part))
 }
 
 /// Whether make reads this file to build the library.
@@ -99,7 +99,7 @@ pub(super) fn checked_options(tree: &Tree, given: &Options) -> Result<Options> {
 /// The folders that have a Makefile, and are neither the library's nor its packages'.
 pub(crate) fn extras(tree: &Tree) -> Vec<String> {
     let folders =
-        tree.0.keys().filter_map(|it| it.strip_suffix("/Makefile").or(it.strip_suffix("/GNUmakefile")));
+        tree.0.keys().filter_map(|name| name.strip_suffix("/Makefile").or(name.strip_suffix("/GNUmakefile")));
     let is_own = |folder: &str| format!("{folder}/").starts_with_any(&["src/", "pkg/", "bindings/ir/"]);
     folders.filter(|folder| !is_own(folder)).map(str::to_owned).collect()
 }

@@ -51,22 +51,18 @@ pub(crate) struct Source {
 }
 
 /// Returns the patches too, as they were applied. One that was carried over is dropped if the source has it by now.
-pub(crate) fn with_users_patches(
-    context: &Context,
-    tree: &Tree,
-    all: &[Patch],
-) -> Result<(Tree, Vec<Patch>)> {
+pub(crate) fn with_patches(context: &Context, tree: &Tree, all: &[Patch]) -> Result<(Tree, Vec<Patch>)> {
     let (mut patched, mut applied) = (tree.clone(), Vec::new());
     for (place, patch @ Patch { name, .. }) in all.iter().enumerate() {
         if patch.is_carried && patch.is_in(&patched) {
             context.phase("Dropped", format!("the patch {name}, which this source has"));
             continue;
         }
-        let done =
-            patch.apply(&mut patched).map_err(|error| advise_on_order(error, &patched, &all[place..]))?;
-        done.fuzzed
-            .iter()
-            .for_each(|hunk| context.warn(format!("patch {name} was applied with fuzz: {hunk}")));
+        let done = patch.apply(&mut patched);
+        let done = done.map_err(|error| advise_on_order(error, &patched, &all[place..]))?;
+        for hunk in done.fuzzed {
+            context.warn(format!("patch {name} was applied with fuzz: {hunk}"));
+        }
         applied.push(Patch { by_tokens: done.by_tokens, ..patch.clone() });
     }
     Ok((patched, applied))
@@ -75,8 +71,8 @@ pub(crate) fn with_users_patches(
 /// Names a later patch that the first one, which has failed, needs before it.
 fn advise_on_order(error: Error, tree: &Tree, patches: &[Patch]) -> Error {
     let mut tree = tree.clone();
-    let cures =
-        |later: &&Patch| later.apply(&mut tree).is_ok() && patches[0].apply(&mut tree.clone()).is_ok();
+    let first_applies = |tree: &Tree| patches[0].apply(&mut tree.clone()).is_ok();
+    let cures = |later: &&Patch| later.apply(&mut tree).is_ok() && first_applies(&tree);
     let Some(needed) = patches[1..].iter().find(cures) else { return error };
     error.with_fix(format!("it applies after {}, so put that one first", needed.name))
 }
@@ -120,12 +116,8 @@ impl Source {
             bail_if!(!["", &sha256].contains(&given),
                 "NCCL_SRC_SHA256 is {given}, but the files of {} have {sha256}", folder.display();
                 fix: "unset it, or set it to that checksum to pin the folder");
-            return Ok(Self {
-                sha256,
-                folder: Some(folder.clone()),
-                unpatched: Some(tree),
-                ..Self::default()
-            });
+            let (folder, unpatched) = (Some(folder.clone()), Some(tree));
+            return Ok(Self { sha256, folder, unpatched, ..Self::default() });
         }
         let archive = Archive::requested(context)?;
         let (sha256, release) = (archive.sha256.clone(), Release::with_sha256(&archive.sha256));
@@ -137,23 +129,15 @@ impl Source {
         if commit.is_some() && unpatched.iter().any(|tree| tree.0.contains_key(".gitmodules")) {
             context.warn("this commit has submodules, which are left out; if the build needs them, clone it and use NCCL_SRC_DIR");
         }
-        let version = release.map_or("", Release::nccl_version).into();
-        Ok(Self {
-            version,
-            sha256,
-            commit,
-            archive: Some(archive),
-            is_pristine,
-            unpatched,
-            ..Self::default()
-        })
+        let (version, archive) = (release.map_or("", Release::nccl_version).into(), Some(archive));
+        Ok(Self { version, sha256, commit, archive, is_pristine, unpatched, ..Self::default() })
     }
 
     pub fn identify(context: &Context) -> Result<Self> {
         let patches = read_patches(context)?;
         let mut source = Self::read(context, &patches)?;
         if let Some(unpatched) = &source.unpatched {
-            let (tree, applied) = with_users_patches(context, unpatched, &patches)?;
+            let (tree, applied) = with_patches(context, unpatched, &patches)?;
             (source.version, source.suffix) = tree.version()?;
             source.neighbours = find_neighbours(context, &tree, source.folder.as_deref());
             (source.tree, source.user_patches) = (tree.into(), applied);
@@ -185,12 +169,12 @@ impl Source {
 
     /// Whether the build files are a known release's, which read nothing outside the tree.
     pub fn has_known_build_files(&self) -> bool {
-        let (Some(unpatched), Some(tree)) = (&self.unpatched, self.tree.get()) else {
+        let Some((unpatched, tree)) = self.unpatched.as_ref().zip(self.tree.get()) else {
             return self.is_pristine;
         };
+        let is_same = |tested: TestedRelease| tested.first_difference(tree, |_| true).is_none();
         Release::with_sha256(&self.sha256).is_some() && known::differ_only_in_code(unpatched, tree)
-            || TestedRelease::of(&self.version)
-                .is_some_and(|it| it.first_difference(tree, |_| true).is_none())
+            || TestedRelease::of(&self.version).is_some_and(is_same)
     }
 
     /// `None` for a pinned release that has not been read.
@@ -211,11 +195,8 @@ impl Source {
     /// The Makefile's options that were given and change something.
     pub fn options(&self, context: &Context) -> Result<Options> {
         let given = &context.settings.options;
-        if given.is_empty() {
-            Ok(Options::new())
-        } else {
-            makefiles::checked_options(self.tree(context)?, given)
-        }
+        let checked = (!given.is_empty()).then(|| makefiles::checked_options(self.tree(context)?, given));
+        checked.unwrap_or(Ok(Options::new()))
     }
 
     /// The Makefile's options that are set as bare variables, and so have no effect.

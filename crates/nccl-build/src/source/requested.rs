@@ -19,9 +19,8 @@ pub(crate) struct Archive {
 /// For an archive that is no release's, and has no checksum.
 fn check_unpinned(context: &Context, path: &Path, sha256: &str) -> Result<()> {
     let (shown, pin) = (path.display(), format!("if it is your own, pin it with NCCL_SRC_SHA256={sha256}"));
-    if let Some(Release { version, sha256, .. }) =
-        Release::all().iter().find(|it| path.ends_with(it.file_name()))
-    {
+    let namesake = Release::all().iter().find(|release| path.ends_with(release.file_name()));
+    if let Some(Release { version, sha256, .. }) = namesake {
         bail!("{shown} is not NCCL {version} as released, whose sha256 is {sha256}";
             fix: "get it again with `cargo nccl vendor`; or {pin}");
     }
@@ -76,9 +75,9 @@ impl Archive {
 
     /// Its files, and the commit that it names.
     pub fn unpack(&self, context: &Context) -> Result<(Tree, Option<String>)> {
-        let bytes = self.bytes(context).map_err(|error| error.of_kind(ErrorKind::Source))?;
-        let tree =
-            Tree::from_archive(&bytes).map_err(|it| it.within(&self.location).of_kind(ErrorKind::Source))?;
+        let of_source = |error: Error| error.of_kind(ErrorKind::Source);
+        let bytes = self.bytes(context).map_err(of_source)?;
+        let tree = Tree::from_archive(&bytes).map_err(|error| of_source(error.within(&self.location)))?;
         Ok((tree, archive::commit(&bytes)))
     }
 }

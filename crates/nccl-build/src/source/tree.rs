@@ -79,11 +79,10 @@ impl Tree {
                 }
                 None => {
                     let folder = if from.is_empty() { from } else { from + "/" };
-                    let inside =
-                        entries.range(folder.clone()..).map_while(|(it, _)| it.strip_prefix(&folder));
-                    waiting.extend(
-                        inside.map(|rest| (format!("{folder}{rest}"), format!("{to}/{rest}"), links)),
-                    );
+                    let inside = entries.range(folder.clone()..).map(|(name, _)| name);
+                    for rest in inside.map_while(|name| name.strip_prefix(&folder)) {
+                        waiting.push((format!("{folder}{rest}"), format!("{to}/{rest}"), links));
+                    }
                 }
             }
         }
@@ -104,8 +103,7 @@ impl Tree {
         loop {
             // A file with a leading dot waits until one that was read names it.
             let is_wanted = |name: &str| !name.starts_with('.') || dot_names.has(name);
-            let wanted: Vec<_> =
-                waiting.extract_if(.., |(name, _)| is_wanted(name.after_last('/'))).collect();
+            let wanted = Vec::from_iter(waiting.extract_if(.., |(name, _)| is_wanted(name.after_last('/'))));
             if wanted.is_empty() {
                 break;
             }
@@ -144,13 +142,8 @@ impl Tree {
     }
 
     pub fn only(&self, keeps: impl Fn(&str) -> bool) -> Self {
-        Self(
-            self.0
-                .iter()
-                .filter(|it| keeps(it.0))
-                .map(|(name, bytes)| (name.clone(), bytes.clone()))
-                .collect(),
-        )
+        let kept = self.0.iter().filter(|(name, _)| keeps(name));
+        Self(kept.map(|(name, bytes)| (name.clone(), bytes.clone())).collect())
     }
 
     /// The files whose names have this start, each with the rest of its name.
@@ -178,10 +171,8 @@ impl Tree {
     }
 
     pub fn sha256(&self) -> String {
-        hash::sha256(join(
-            self.0.iter().map(|(name, bytes)| format!("{}  {name}\n", hash::sha256(bytes))),
-            "",
-        ))
+        let lines = self.0.iter().map(|(name, bytes)| format!("{}  {name}\n", hash::sha256(bytes)));
+        hash::sha256(String::from_iter(lines))
     }
 
     /// The same files, inside a folder.
@@ -198,15 +189,12 @@ impl Tree {
     /// Scripts can be run, whatever their mode was.
     pub fn write_into(&self, folder: &Path) -> Result<()> {
         for (name, bytes) in &self.0 {
-            let (path, is_program) =
-                (folder.join(name), bytes.starts_with(b"#!") || bytes.starts_with(b"\x7fELF"));
+            let (path, time) = (folder.join(name), modified(name, bytes));
+            let mode = if bytes.starts_with(b"#!") || bytes.starts_with(b"\x7fELF") { 0o755 } else { 0o644 };
             files::create_dir(path.parent().unwrap_or(folder))?;
             let file = files::check_size_limit(bytes.len() as u64).and_then(|()| File::create(&path));
-            let written =
-                file.and_then(|mut it| it.write_all(bytes).and(it.set_modified(modified(name, bytes))));
-            written
-                .and(platform::set_mode(&path, if is_program { 0o755 } else { 0o644 }))
-                .cannot("write", &path)?;
+            let written = file.and_then(|mut file| file.write_all(bytes).and(file.set_modified(time)));
+            written.and(platform::set_mode(&path, mode)).cannot("write", &path)?;
         }
         Ok(())
     }

@@ -61,8 +61,8 @@ pub(crate) fn unpack(bytes: &[u8], landmark: &str, limits: Limits) -> Result<Ent
         let (name, kind) = (clean_name(&entry.path_bytes())?, entry.header().entry_type());
         let target = entry.link_name_bytes().unwrap_or_default().into_owned();
         let original = if kind == EntryType::Link { entries.get(&clean_name(&target)?) } else { None };
-        size = size
-            .saturating_add(entry.size().max(original.and_then(Entry::bytes).map_or(0, <[u8]>::len) as u64));
+        let copied = original.and_then(Entry::bytes).map_or(0, <[u8]>::len);
+        size = size.saturating_add(entry.size().max(copied as u64));
         if count >= limits.entries {
             return Err(too_many_files(limits.entries));
         } else if size > limits.bytes {
@@ -73,9 +73,7 @@ pub(crate) fn unpack(bytes: &[u8], landmark: &str, limits: Limits) -> Result<Ent
         let contents = match kind {
             EntryType::Directory | EntryType::XGlobalHeader => continue,
             EntryType::Symlink => Entry::Link(target.to_text()),
-            EntryType::Link => {
-                original.ok_or_else(|| refused(&name, "links to a file outside the archive"))?.clone()
-            }
+            EntryType::Link => original.ok_or(refused(&name, "links to a file outside the archive"))?.clone(),
             EntryType::Regular | EntryType::Continuous => Entry::File(bytes),
             _ => return Err(refused(&name, "is not a file, folder or link")),
         };
@@ -88,15 +86,12 @@ pub(crate) fn unpack(bytes: &[u8], landmark: &str, limits: Limits) -> Result<Ent
     let tops = entries.keys().filter_map(|name| name.strip_suffix(landmark));
     let top = tops.filter(|top| top.is_empty() || top.ends_with('/')).min_by_key(|top| top.len());
     let top = top.unwrap_or_default().to_owned();
-    if let Some((name, _)) =
-        entries.iter().find(|(it, entry)| entry.leads_outside(it.strip_prefix(&top).unwrap_or(it)))
-    {
+    let leaves = |name: &&String| entries[*name].leads_outside(name.strip_prefix(&top).unwrap_or(name));
+    if let Some(name) = entries.keys().find(leaves) {
         return Err(refused(name, "is a link that leaves the archive's folder"));
     }
-    Ok(entries
-        .into_iter()
-        .filter_map(|(name, entry)| Some((name.strip_prefix(&top)?.into(), entry)))
-        .collect())
+    let inside = |(name, entry): (String, _)| Some((name.strip_prefix(&top)?.into(), entry));
+    Ok(entries.into_iter().filter_map(inside).collect())
 }
 
 #[cfg(test)]

@@ -136,8 +136,8 @@ impl Cache {
         if !entry.join(MANIFEST_PATH).exists() {
             return Ok(None);
         }
-        let (contents, text) =
-            (Contents::read(&entry)?, |name| files::read(&entry.join(name)).map(|it| it.to_text()));
+        let text = |name| files::read(&entry.join(name)).map(|bytes| bytes.to_text());
+        let contents = Contents::read(&entry)?;
         bail_if!(contents.manifest.key != key, "its manifest is that of another plan"; fix: "build it again");
         let (inputs, commands) = (text(INPUTS)?, text(COMMANDS)?);
         // Its last line vouches for the rest, since a list that was cut short would let a stale build pass.
@@ -167,11 +167,11 @@ impl Cache {
 
     fn describe(&self, kind: &'static str, path: PathBuf) -> CacheItem {
         let folder = own_folder(&path).unwrap_or(path.clone());
-        let paths = files::list(&folder)
-            .map_or(vec![path.clone()], |all| all.iter().map(|it| folder.join(it)).collect());
+        let inside = |names: Vec<PathBuf>| names.iter().map(|name| folder.join(name)).collect();
+        let paths = files::list(&folder).map_or(vec![path.clone()], inside);
         let bytes = paths.iter().flat_map(fs::symlink_metadata).map(|file| file.len()).sum();
-        let used =
-            [&self.lock_path(&files::name_of(&path)), &path].map(|it| it.metadata().ok()?.modified().ok());
+        let lock = self.lock_path(&files::name_of(&path));
+        let used = [&lock, &path].map(|file| file.metadata().ok()?.modified().ok());
         let idle = used.into_iter().flatten().max().and_then(|time| time.elapsed().ok());
         CacheItem { kind, path, bytes, idle_seconds: idle.map_or(0, |idle| idle.as_secs()) }
     }

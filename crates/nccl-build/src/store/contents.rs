@@ -116,12 +116,8 @@ impl Contents {
         }
         let entries = self.entries.clone().into_iter().chain(made.entries).collect();
         let (empty_folders, links) = (manifest.folders.clone(), manifest.links.clone());
-        let outputs = Outputs {
-            entries,
-            empty_folders,
-            links,
-            reproducible: manifest.reproducible && made.reproducible,
-        };
+        let reproducible = manifest.reproducible && made.reproducible;
+        let outputs = Outputs { entries, empty_folders, links, reproducible };
         Self::assemble(Manifest { key: key.into(), plan: manifest.plan.with(addition), ..manifest }, outputs)
     }
 
@@ -181,13 +177,11 @@ impl Contents {
 }
 
 pub(crate) fn write_entries(entries: &Entries, prefix: &Path) -> Result<()> {
-    let mut changed =
-        entries.iter().filter(|(name, it)| entry_on_disk(&prefix.join(name)).as_ref() != Some(it));
-    changed.try_for_each(|(name, entry)| match entry {
-        Entry::File(bytes) if FileRecord::is_executable(name) => {
-            files::write_program(&prefix.join(name), bytes)
-        }
-        Entry::File(bytes) => files::write(&prefix.join(name), bytes),
-        Entry::Link(target) => files::link(&prefix.join(name), Path::new(target)),
+    let mut placed = entries.iter().map(|(name, entry)| (name, prefix.join(name), entry));
+    placed.try_for_each(|(name, path, entry)| match entry {
+        _ if entry_on_disk(&path).as_ref() == Some(entry) => Ok(()),
+        Entry::File(bytes) if FileRecord::is_executable(name) => files::write_program(&path, bytes),
+        Entry::File(bytes) => files::write(&path, bytes),
+        Entry::Link(target) => files::link(&path, Path::new(target)),
     })
 }

@@ -53,16 +53,13 @@ pub(crate) fn digest(path: &Path) -> String {
 impl Inputs {
     /// `root` is the work tree, whose links to the toolkit may be gone when the list is checked.
     pub fn new(read: Hashed, root: &Path, places: &Places) -> Self {
-        let places =
-            Vec::from_iter(places.iter().filter_map(|(name, it)| Some((name, it.canonicalize().ok()?))));
+        let resolved = |(name, folder): &(_, PathBuf)| Some((Path::new(*name), folder.canonicalize().ok()?));
+        let places = Vec::from_iter(places.iter().filter_map(resolved));
         let line = |(digest, path): (String, PathBuf)| {
             let real = path.canonicalize().unwrap_or_default();
-            let named =
-                places.iter().find_map(|(name, it)| Some(Path::new(name).join(real.strip_prefix(it).ok()?)));
-            format!(
-                "{digest}\t{}\n",
-                named.unwrap_or(if path.starts_with(root) { real } else { path }).display()
-            )
+            let named = places.iter().find_map(|(name, top)| Some(name.join(real.strip_prefix(top).ok()?)));
+            let path = named.unwrap_or(if path.starts_with(root) { real } else { path });
+            format!("{digest}\t{}\n", path.display())
         };
         Self(BTreeSet::from_iter(read.into_iter().map(line)).into_iter().collect())
     }
@@ -82,8 +79,7 @@ impl Inputs {
     /// The first file that has changed or gone.
     pub fn first_change(&self, places: &Places) -> Option<PathBuf> {
         self.rows().find_map(|(recorded, path)| {
-            let placed =
-                places.iter().find_map(|(name, folder)| Some(folder.join(path.strip_prefix(name).ok()?)));
+            let placed = places.iter().find_map(|(name, top)| Some(top.join(path.strip_prefix(name).ok()?)));
             Some(placed.unwrap_or(path.to_owned())).filter(|path| digest(path) != recorded)
         })
     }

@@ -81,16 +81,12 @@ impl<'a> Prefix<'a> {
 
     fn set_aside(&self, name: &str) -> Result<()> {
         let numbered = |number: u32| self.path.join(EDITED_DIR).join(number.to_string()).join(name);
-        let place: PathBuf =
-            (1..).map(numbered).find(|it| it.symlink_metadata().is_err()).unwrap_or_default();
-        let path = self.path.join(name);
+        let is_free = |place: &PathBuf| place.symlink_metadata().is_err();
+        let (path, place) = (self.path.join(name), (1..).map(numbered).find(is_free).unwrap_or_default());
         files::create_dir(place.parent().unwrap_or(self.path))?;
         fs::rename(&path, &place).cannot("set aside", &path)?;
-        self.context.warn(format!(
-            "{} had been changed; that version is now {}",
-            path.display(),
-            place.display()
-        ));
+        let (path, place) = (path.display(), place.display());
+        self.context.warn(format!("{path} had been changed; that version is now {place}"));
         Ok(())
     }
 
@@ -109,11 +105,9 @@ impl<'a> Prefix<'a> {
         let names = installed.names.iter().chain(contents.entries.keys());
         files::write(&prefix.join(JOURNAL_PATH), join(names, "\n") + "\n")?;
         edited.into_iter().try_for_each(|name| self.set_aside(name))?;
-        let is_there =
-            |name: &&String| !lies_outside(prefix, name) && prefix.join(name).symlink_metadata().is_ok();
-        for name in
-            installed.names.iter().filter(|name| !contents.entries.contains_key(*name)).filter(is_there)
-        {
+        let stale = installed.names.iter().filter(|name| !contents.entries.contains_key(*name));
+        let is_there = |name: &str| prefix.join(name).symlink_metadata().is_ok();
+        for name in stale.filter(|name| is_there(name) && !lies_outside(prefix, name)) {
             if installed.is_unchanged(prefix, name) {
                 files::remove(&prefix.join(name))?;
             } else if !installed.records.contains_key(name) {

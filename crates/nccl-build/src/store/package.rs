@@ -4,7 +4,7 @@ use std::{fs, io::Read};
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use flate2::read::DeflateDecoder;
-use rawzip::{CompressionMethod, ZipArchive, ZipSliceArchive};
+use rawzip::{CompressionMethod, ZipArchive, ZipFileHeaderRecord, ZipSliceArchive};
 
 use super::archive::BUNDLE_LIMITS;
 use crate::{files, hash, model::MANIFEST_PATH, prelude::*};
@@ -39,8 +39,8 @@ impl Package {
     /// `None` unless an installer has put `folder` there, from a wheel of ours.
     pub fn installed_at(folder: &Path) -> Option<Self> {
         let real = folder.canonicalize().ok().filter(|real| real.ends_with(PACKAGE))?;
-        Some(Self::Installed(real.ancestors().nth(2)?.into()))
-            .filter(|it| it.record().contains(MANIFEST_PATH))
+        let package = Self::Installed(real.ancestors().nth(2)?.into());
+        package.record().contains(MANIFEST_PATH).then_some(package)
     }
 
     fn read_at(&self, path: &str) -> Option<Vec<u8>> {
@@ -48,8 +48,8 @@ impl Package {
             Self::Packed(zip) => zip,
             Self::Installed(site) => return fs::read(site.join(path)).ok(),
         };
-        let listed =
-            zip.entries().map_while(Result::ok).find(|it| it.file_path().as_ref() == path.as_bytes())?;
+        let mut all = zip.entries().map_while(Result::ok);
+        let listed = all.find(|entry| entry.file_path().as_ref() == path.as_bytes())?;
         let (entry, mut bytes) = (zip.get_entry(listed.wayfinder()).ok()?, Vec::new());
         let (data, is_stored) = (entry.data(), listed.compression_method() == CompressionMethod::STORE);
         let data: Box<dyn Read> =
@@ -63,13 +63,11 @@ impl Package {
 
     /// The installer's list of the files.
     pub fn record(&self) -> String {
+        let name_of = |entry: ZipFileHeaderRecord<'_>| entry.file_path().as_ref().to_text();
+        let record_in = |folder: &PathBuf| files::name_of(folder) + "/RECORD";
         let mut names: Vec<_> = match self {
-            Self::Packed(zip) => {
-                zip.entries().map_while(Result::ok).map(|it| it.file_path().as_ref().to_text()).collect()
-            }
-            Self::Installed(site) => {
-                files::children(site).iter().map(|it| files::name_of(it) + "/RECORD").collect()
-            }
+            Self::Packed(zip) => zip.entries().map_while(Result::ok).map(name_of).collect(),
+            Self::Installed(site) => files::children(site).iter().map(record_in).collect(),
         };
         names.retain(|name| name.starts_with("nvidia_nccl") && name.ends_with(".dist-info/RECORD"));
         names.iter().filter_map(|name| String::from_utf8(self.read_at(name)?).ok()).collect()

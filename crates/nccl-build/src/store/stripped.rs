@@ -41,9 +41,8 @@ impl Contents {
         }
         manifest.files.extend(stripped.iter().map(|(name, entry)| (name.clone(), FileRecord::of(entry))));
         manifest.stripped.extend(stripped.into_iter().map(|(name, _)| name));
-        let contents =
-            Self::checked(manifest.to_json().into_bytes(), |name| entry_on_disk(&prefix.join(name)))?;
-        Ok(contents.with_stripped(Vec::new(), |_| true))
+        let text = manifest.to_json().into_bytes();
+        Ok(Self::checked(text, |name| entry_on_disk(&prefix.join(name)))?.with_stripped(Vec::new(), |_| true))
     }
 
     /// With these stripped files in place of the whole ones, and only the files that `keeps` names.
@@ -54,7 +53,6 @@ impl Contents {
         entries.retain(|name, _| keeps(name));
         let bill = sbom::of(&manifest, &entries);
         entries.entry(sbom::SBOM_PATH.into()).and_modify(|entry| *entry = Entry::File(bill));
-
         Self::new(manifest, entries)
     }
 }

@@ -7,13 +7,8 @@ use crate::{context::Context, model::version, prelude::*, store::toolchains};
 struct Wanted(&'static str, &'static str, [u32; 2]);
 
 /// The first candidate that is new enough.
-fn first(
-    context: &Context,
-    Wanted(name, marker, oldest): Wanted,
-    found: Vec<PathBuf>,
-    fix: &str,
-) -> Result<PathBuf> {
-    let mut why = "none is on PATH".to_owned();
+fn first(context: &Context, wanted: Wanted, found: Vec<PathBuf>, fix: &str) -> Result<PathBuf> {
+    let (Wanted(name, marker, oldest), mut why) = (wanted, "none is on PATH".to_owned());
     for path in found {
         match process::version_of(context, &path, marker) {
             Some(version) if *version >= oldest[..] => {
@@ -40,8 +35,8 @@ pub(crate) fn find_cmake(context: &Context) -> Result<PathBuf> {
 
 pub(crate) fn find_python(context: &Context) -> Result<PathBuf> {
     let fix = "install python3: NCCL generates its kernels with it";
-    let python =
-        first(context, Wanted("Python", "Python ", [3, 8]), on_path(context, "python3 python"), fix)?;
+    let found = on_path(context, "python3 python");
+    let python = first(context, Wanted("Python", "Python ", [3, 8]), found, fix)?;
     // The generators run in other folders, where a version manager's shim may choose another.
     let mut ask = process::command(context, &python);
     ask.args(["-I", "-S", "-c", "import os, sys; print(os.path.realpath(sys.executable))"]);

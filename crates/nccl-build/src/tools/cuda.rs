@@ -116,29 +116,24 @@ impl Toolkit {
                 fix: "set CUDA_INC to its folder, install the runtime (pip: nvidia-cuda-runtime, conda: \
                  cuda-cudart-dev), or {INSTALL}");
         };
-        let others =
-            format!("lib/{} {}", target.gnu_triple(), if target.is_cross() { "" } else { "lib64 lib" });
-        let own_lib = holding("lib", &others, RUNTIME);
-        let Some(lib) =
-            named(&tools.cudart_dir.clone().or(tools.cuda_lib.clone()), RUNTIME)?.or(own_lib.clone())
-        else {
+        let native = if target.is_cross() { "" } else { "lib64 lib" };
+        let own_lib = holding("lib", &format!("lib/{} {native}", target.gnu_triple()), RUNTIME);
+        let named_lib = named(&tools.cudart_dir.clone().or(tools.cuda_lib.clone()), RUNTIME)?;
+        let Some(lib) = named_lib.or(own_lib.clone()) else {
             bail!("the toolkit of {described} has no {RUNTIME} for {}", target.cpu;
                 fix: "set CUDA_LIB or NCCL_SRC_CUDART_DIR to its folder, or run `cargo nccl toolchain \
                  install 13.0 --target {}`", target.triple);
         };
         let toolkit = Self { nvcc, root: roots[0].clone(), version, include, lib };
         let is_own = |named: &Option<Named>, own: &Option<PathBuf>| {
-            named
-                .iter()
-                .all(|it| it.value.canonicalize().ok() == own.as_ref().and_then(|it| it.canonicalize().ok()))
+            let own = own.as_ref().and_then(|own| own.canonicalize().ok());
+            named.iter().all(|named| named.value.canonicalize().ok() == own)
         };
         if is_own(&tools.cuda_inc, &own_include) && is_own(&tools.cuda_lib, &own_lib) {
             return Ok(toolkit);
         }
-        let mut parts = toolkit.parts();
-        parts
-            .includes
-            .push(holding("include", "include", "crt/host_config.h").unwrap_or(roots[0].join("include")));
+        let (mut parts, of_nvcc) = (toolkit.parts(), holding("include", "include", "crt/host_config.h"));
+        parts.includes.push(of_nvcc.unwrap_or(roots[0].join("include")));
         parts.libs.extend(tools.cuda_lib.iter().map(|named| named.value.clone()).chain(own_lib));
         toolkit.joined(context, &parts)
     }

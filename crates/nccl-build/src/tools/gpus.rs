@@ -31,8 +31,8 @@ pub(crate) fn requested(context: &Context, support: Option<&Support>) -> Result<
 }
 
 pub(crate) fn architectures(context: &Context, support: Option<&Support>) -> Result<Archs> {
-    let (archs, may_guess) =
-        (requested(context, support)?, context.settings.dev_defaults || context.settings.no_library);
+    let archs = requested(context, support)?;
+    let may_guess = context.settings.dev_defaults || context.settings.no_library;
     bail_if!(archs.is_none() && !may_guess, "no GPU architecture was given, and no GPU was found to ask";
         fix: "{SET_ARCHS}; or {HEADERS_ONLY}");
     archs.map_or_else(|| Archs::parse("90"), Ok)

@@ -44,11 +44,11 @@ fn additions(printed: &str, last: &str) -> BTreeMap<String, String> {
 }
 
 /// The compiler, or why it will not do. nvcc's own header decides which versions it takes.
-fn probe(context: &Context, toolkit: &Toolkit, path: &Path) -> Result<HostCompiler, String> {
+fn probe(context: &Context, toolkit: &Toolkit, path: &Path) -> OrWhy<HostCompiler> {
     let (cpu, check) = (&context.settings.target.cpu, toolkit.include.join("crt/host_config.h"));
     let mut flags = "-include cstdlib".words();
-    if check.is_file() && !context.settings.flags.nvcc().any(|it| it.ends_with("-allow-unsupported-compiler"))
-    {
+    let takes_any = context.settings.flags.nvcc().any(|flag| flag.ends_with("-allow-unsupported-compiler"));
+    if check.is_file() && !takes_any {
         flags.extend("-D__CUDACC__ -D__CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__ -include".words());
         flags.push(check.to_text());
     }
@@ -59,13 +59,10 @@ fn probe(context: &Context, toolkit: &Toolkit, path: &Path) -> Result<HostCompil
             None => format!("cannot compile C++: {complaint}"),
         }
     })?;
-    let [library, glibc, glibc_minor] =
-        ["__GLIBCXX__", "__GLIBC__", "__GLIBC_MINOR__"].map(|it| probe.value(it));
-    if probe.value(&format!("__{cpu}__")).is_empty() {
-        return Err(format!("does not compile for {cpu}"));
-    } else if glibc.is_empty() {
-        return Err("does not use glibc, which CUDA needs".into());
-    }
+    let [library, glibc, minor] =
+        ["__GLIBCXX__", "__GLIBC__", "__GLIBC_MINOR__"].map(|name| probe.value(name));
+    decline_if!(probe.value(&format!("__{cpu}__")).is_empty(), "does not compile for {cpu}");
+    decline_if!(glibc.is_empty(), "does not use glibc, which CUDA needs");
     let banner = match probe.value("__clang_version__") {
         // GCC's first word is the name that it was started by.
         "" => format!("g++ {}", probe.ask("--version").up_to('\n').splitn(2, ' ').last().unwrap_or_default()),
@@ -79,7 +76,7 @@ fn probe(context: &Context, toolkit: &Toolkit, path: &Path) -> Result<HostCompil
         // Any folder that is no system's will do.
         additions: additions(&probe.ask("-E -dD -v -I /dev -x c++ /dev/null"), "/dev"),
         path: path.to_owned(),
-        identity: format!("{banner}; libstdc++ {library}; glibc {glibc}.{glibc_minor}; {}", probe.linker()),
+        identity: format!("{banner}; libstdc++ {library}; glibc {glibc}.{minor}; {}", probe.linker()),
         macros_sha256: String::new(),
         libstdcxx_release: probe.value("_GLIBCXX_RELEASE").parse().unwrap_or(0),
         // Red Hat's toolsets have a linker script of that name, which leads to the system's library.
@@ -96,10 +93,9 @@ fn first_that_fits(context: &Context, toolkit: &Toolkit) -> Result<(HostCompiler
         // Listing the search path is left until the plain name has failed.
         let versioned = std::iter::once_with(|| search::versioned(context, &stem)).flatten();
         for path in search::which(context, &stem).into_iter().chain(versioned) {
+            let reason = rejected.first().map_or("on PATH".into(), |why| format!("since {why}"));
             match probe(context, toolkit, &path) {
-                Ok(it) => {
-                    return Ok((it, rejected.first().map_or("on PATH".into(), |why| format!("since {why}"))));
-                }
+                Ok(compiler) => return Ok((compiler, reason)),
                 Err(why) => rejected.push(format!("{} {why}", path.display())),
             }
         }
@@ -125,9 +121,10 @@ fn portable(context: &Context, toolkit: &Toolkit) -> Result<HostCompiler> {
 fn named(context: &Context, toolkit: &Toolkit, named: &Named) -> Result<HostCompiler> {
     let (path, variable) = (search::named(context, named)?, &named.variable);
     probe(context, toolkit, &path).map_err(|why| {
-        let other =
-            |(other, _): (HostCompiler, _)| format!("set {variable}={}, or unset it", other.path.display());
-        let fix = first_that_fits(context, toolkit).map_or_else(|none| none.fix().into(), other);
+        let fix = match first_that_fits(context, toolkit) {
+            Ok((other, _)) => format!("set {variable}={}, or unset it", other.path.display()),
+            Err(none) => none.fix().into(),
+        };
         error!("{variable} is {}, which {why}", path.display(); fix: "{fix}")
     })
 }

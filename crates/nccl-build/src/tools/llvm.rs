@@ -24,15 +24,17 @@ impl fmt::Display for Llvm {
 }
 
 impl Llvm {
-    fn around(context: &Context, clang: &Path) -> Result<Self, String> {
+    fn around(context: &Context, clang: &Path) -> OrWhy<Self> {
         let (shown, version) = (clang.display(), process::version_of(context, clang, "clang version "));
         let version = version.ok_or(format!("{shown} is not clang"))?;
         let (major, real) = (version[0], clang.canonicalize().unwrap_or(clang.to_owned()));
-        if major < OLDEST {
-            return Err(format!("{shown} is clang {major}, which is too old: {OLDEST} or later is needed"));
-        }
-        let fits =
-            |it: &PathBuf| process::version_of(context, it, "LLVM version ").is_some_and(|v| v[0] == major);
+        decline_if!(
+            major < OLDEST,
+            "{shown} is clang {major}, which is too old: {OLDEST} or later is needed"
+        );
+        let fits = |tool: &PathBuf| {
+            process::version_of(context, tool, "LLVM version ").is_some_and(|its| its[0] == major)
+        };
         let [opt, disassembler, assembler] = ["opt", "llvm-dis", "llvm-as"].map(|name| {
             let names = [format!("{name}-{major}"), name.to_owned()];
             let nearby = [&real, clang].map(|clang| names.clone().map(|name| clang.with_file_name(name)));
@@ -40,13 +42,8 @@ impl Llvm {
             let found = nearby.into_iter().flatten().chain(on_path).find(fits);
             found.ok_or(format!("{shown} has no {name} of LLVM {major} to go with it"))
         });
-        Ok(Self {
-            opt: opt?,
-            disassembler: disassembler?,
-            assembler: assembler?,
-            clang: clang.into(),
-            version,
-        })
+        let (opt, disassembler, assembler) = (opt?, disassembler?, assembler?);
+        Ok(Self { version, clang: clang.into(), opt, disassembler, assembler })
     }
 
     pub fn find(context: &Context) -> Result<Self> {
@@ -56,10 +53,8 @@ impl Llvm {
             let managed = search::managed(context).programs(toolchains::CLANG);
             search::which(context, "clang").into_iter().chain(versioned).chain(managed).collect()
         };
-        let mut rejected = Vec::new();
-        for clang in
-            search::if_named(context, &context.settings.tools.clang)?.map_or_else(usual, |it| vec![it])
-        {
+        let (named, mut rejected) = (search::if_named(context, &context.settings.tools.clang)?, Vec::new());
+        for clang in named.map_or_else(usual, |clang| vec![clang]) {
             if let Ok(llvm) = Self::around(context, &clang).map_err(|why| rejected.push(why)) {
                 context.watch(&clang);
                 context.note(format!("clang: {llvm}"));

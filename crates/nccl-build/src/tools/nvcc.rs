@@ -60,12 +60,12 @@ pub(super) fn find(context: &Context) -> Result<(PathBuf, String)> {
         (None, Some(nvcc)) => return Ok((nvcc, "on PATH".into())),
         (None, None) => (usual_places(context), missing.into()),
     };
-    if let Some(found) = places.iter().find_map(|(root, why)| Some((program_in(root, "nvcc")?, why.clone())))
-    {
+    let mut found = places.iter().filter_map(|(root, why)| Some((program_in(root, "nvcc")?, why.clone())));
+    if let Some(found) = found.next() {
         return Ok(found);
     }
-    let ptxas =
-        places.iter().find_map(|(root, _)| Some(program_in(root, "ptxas")?.ancestors().nth(2)?.to_text()));
+    let ptxas = places.iter().find_map(|(root, _)| program_in(root, "ptxas"));
+    let ptxas = ptxas.and_then(|path| Some(path.ancestors().nth(2)?.to_text()));
     let wheel = ptxas.map(|folder| format!("; {folder} has only ptxas, as pip's nvcc wheels for CUDA 12 do"));
     bail!("{cause}{}", wheel.unwrap_or_default(); fix: "{INSTALL}; or {HEADERS_ONLY}")
 }

@@ -69,9 +69,8 @@ impl Parts {
             [only] => _ = links.insert("include".into(), only.clone()),
             several => add("include/", named(several, "")),
         }
-        links.retain(|name, to| {
-            name != "bin/nvcc.profile" && folder.join(name).read_link().ok().as_ref() != Some(to)
-        });
+        links.remove("bin/nvcc.profile");
+        links.retain(|name, target| folder.join(name).read_link().ok().as_ref() != Some(target));
         links.iter().try_for_each(|(name, target)| files::link(&folder.join(name), target))?;
         let cccl = if folder.join("include/cccl").is_dir() { CCCL } else { "" };
         files::write_if_changed(&folder.join("bin/nvcc.profile"), [PROFILE, cccl].concat())
@@ -82,8 +81,7 @@ impl Parts {
         let name = format!("toolkits/{:.12}", hash::of_debug(self));
         let below = |top: &Path| self.lay_out_in(&top.join(&name)).map(|()| top.join(&name));
         let cache = context.settings.user_cache_dir.as_deref().filter(|folder| files::is_plain(folder));
-        cache
-            .and_then(|folder| below(folder).ok())
-            .map_or_else(|| below(&private_temporary_dir(context)?), Ok)
+        let in_cache = cache.and_then(|folder| below(folder).ok());
+        in_cache.map_or_else(|| below(&private_temporary_dir(context)?), Ok)
     }
 }

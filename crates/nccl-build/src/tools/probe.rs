@@ -11,7 +11,7 @@ pub(super) struct Probe<'a> {
 
 impl<'a> Probe<'a> {
     /// It preprocesses an empty file with these flags. The error is the compiler's complaint.
-    pub fn new(context: &'a Context, path: &'a Path, flags: &[String]) -> Result<Self, String> {
+    pub fn new(context: &'a Context, path: &'a Path, flags: &[String]) -> OrWhy<Self> {
         let mut command = process::command(context, path);
         match process::capture(command.args(["-E", "-dM", "-x", "c++", "/dev/null"]).args(flags)) {
             Ok((true, macros)) => Ok(Self { context, path, macros }),

@@ -9,8 +9,7 @@ pub(crate) fn which(context: &Context, name: impl AsRef<std::path::Path>) -> Opt
 
 /// The program that a setting names, by path or by name. A wrong one is an error.
 pub(crate) fn named(context: &Context, Named { variable, value }: &Named) -> Result<PathBuf> {
-    let found =
-        if value.is_absolute() { Some(value.clone()) } else { which(context, value) }.unwrap_or_default();
+    let found = if value.is_absolute() { value.clone() } else { which(context, value).unwrap_or_default() };
     bail_if!(!platform::is_program(&found),
         "{variable} is `{}`, but there is no such program", value.display();
         fix: "install it, correct {variable}, or unset it");
@@ -24,8 +23,8 @@ pub(crate) fn if_named(context: &Context, program: &Option<Named>) -> Result<Opt
 /// Programs on the search path called `stem-N`, highest N first.
 pub(super) fn versioned(context: &Context, stem: &str) -> Vec<PathBuf> {
     let number = |path: &Path| files::name_of(path).strip_prefix(&format!("{stem}-"))?.parse::<u32>().ok();
-    let mut found =
-        Vec::from_iter(context.settings.tools.search_path.iter().flat_map(|it| files::children(it)));
+    let folders = context.settings.tools.search_path.iter();
+    let mut found: Vec<_> = folders.flat_map(|folder| files::children(folder)).collect();
     found.retain(|path| number(path).is_some() && platform::is_program(path));
     found.sort_by_key(|path| std::cmp::Reverse(number(path)));
     found

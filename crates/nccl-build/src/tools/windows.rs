@@ -17,8 +17,8 @@ fn probe(context: &Context, path: &Path) -> Result<String, &'static str> {
     if !probe.ask("-v").contains("Thread model: posix") {
         return Err("does not have POSIX threads");
     }
-    let [gcc, library, runtime] =
-        ["__VERSION__", "__GLIBCXX__", "__MSVCRT_VERSION__"].map(|it| probe.value(it));
+    let [gcc, library] = ["__VERSION__", "__GLIBCXX__"].map(|name| probe.value(name));
+    let runtime = probe.value("__MSVCRT_VERSION__");
     let mingw = ["__MINGW64_VERSION_MAJOR", "__MINGW64_VERSION_MINOR"].map(|it| probe.value(it)).join(".");
     Ok(format!("g++ {gcc}; libstdc++ {library}; mingw-w64 {mingw}; C runtime {runtime}; {}", probe.linker()))
 }
@@ -40,19 +40,20 @@ pub(crate) fn find_mingw(context: &Context) -> Result<HostCompiler> {
 
 /// The DLL that goes with the headers of `toolkit`.
 pub(crate) fn find_runtime(context: &Context, toolkit: &Toolkit) -> Result<PathBuf> {
-    let (cuda, name) =
-        (version::dotted(&toolkit.version[..2]), format!("cudart64_{}.dll", toolkit.version[0]));
+    let (cuda, major) = (version::dotted(&toolkit.version[..2]), toolkit.version[0]);
+    let name = format!("cudart64_{major}.dll");
     let managed = search::managed(context).programs((&format!("cuda-{cuda}"), toolchains::WINDOWS_RUNTIME));
-    let folders =
-        context.settings.tools.windows_cudart_dir.as_ref().map_or(managed, |it| vec![it.value.clone()]);
+    let named = context.settings.tools.windows_cudart_dir.as_ref();
+    let folders = named.map_or(managed, |named| vec![named.value.clone()]);
     let fix = format!(
         "run `cargo nccl toolchain install {cuda} --target {WINDOWS}`, or set NCCL_SRC_CUDART_DIR to the \
          folder that has {name} of CUDA {cuda}"
     );
-    let found = folders.iter().map(|folder| folder.join(&name)).find(|path| path.is_file());
-    let path = found.ok_or_else(|| error!("CUDA's runtime for Windows, {name}, is missing"; fix: "{fix}"))?;
+    let Some(path) = folders.iter().map(|folder| folder.join(&name)).find(|path| path.is_file()) else {
+        bail!(Tool: "CUDA's runtime for Windows, {name}, is missing"; fix: "{fix}");
+    };
     let is_runtime = pe::exports(&files::read(&path)?).iter().any(|name| name == "cudaLaunchKernel");
-    bail_if!(!is_runtime, "{} is damaged, or is not CUDA's runtime", path.display(); fix: "{fix}");
+    bail_if!(!is_runtime, Tool: "{} is damaged, or is not CUDA's runtime", path.display(); fix: "{fix}");
     context.watch(&path);
     Ok(path)
 }

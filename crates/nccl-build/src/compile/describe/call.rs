@@ -51,10 +51,9 @@ impl Call {
 
     /// Its paths become relative, which keeps the tree's place out of objects and of a compiler cache's keys.
     pub fn to_step(&self, root: &Path) -> Step {
-        let in_tree =
-            |path: &Path| Some(files::normalise(path).strip_prefix(root).ok()?.to_str()?.to_owned());
-        let (folder, output) =
-            (in_tree(&self.folder), self.output().and_then(|it| in_tree(&self.folder.join(it))));
+        let in_tree = |path: &Path| Some(files::normalise(path).strip_prefix(root).ok()?.to_str()?.into());
+        let folder: Option<String> = in_tree(&self.folder);
+        let output = self.output().and_then(|path| in_tree(&self.folder.join(path)));
         let is_placed = folder.is_some() && output.is_some();
         let kind = Some(self.kind()).filter(|kind| is_placed || *kind == Kind::Scan).unwrap_or(Kind::Other);
         let text = |word: &str| match (word.split_once(&format!("{}/", root.display())), &folder) {
@@ -86,18 +85,16 @@ impl Call {
             Kind::Archive if output.strip_prefix("build/") == Some(names::STATIC) => Role::Library,
             _ => Role::Host,
         };
-        Step {
-            variables: self.variables.clone(),
-            ..Step::new(role, kind, self.tool.clone(), &folder, words, output)
-        }
+        let step = Step::new(role, kind, self.tool.clone(), &folder, words, output);
+        Step { variables: self.variables.clone(), ..step }
     }
 }
 
 /// The FP8 multimem kernels are empty in plain sm_100 code and in older PTX, and NCCL would still run them.
 pub(super) fn with_fp8_multimem_bodies(step: Step, gencode: &[String]) -> Step {
-    let has_bodies =
-        step.gencode().iter().any(|it| it.contains("compute_10") && it.contains_any(&["a,", "f,"]));
-    if has_bodies || gencode.is_empty() || !is_fp8_multimem(step.source_path().after_last('/')) {
+    let has_bodies = |value: &&str| value.contains("compute_10") && value.contains_any(&["a,", "f,"]);
+    let is_multimem = is_fp8_multimem(step.source_path().after_last('/'));
+    if !is_multimem || gencode.is_empty() || step.gencode().iter().any(has_bodies) {
         return step;
     }
     let others = step.gencode().into_iter().filter(|value| !value.contains("code=sm_10"));

@@ -45,9 +45,8 @@ impl Description {
                 Err(_) if path.is_dir() => self.read_made(root, &name, source).map(|()| Made::Folder)?,
                 Err(_) => match files::read(&path)? {
                     bytes if given.is_some_and(|given| *bytes == **given) => continue,
-                    bytes => {
-                        String::from_utf8(bytes).map_or_else(|it| Made::Data(it.into_bytes()), Made::Text)
-                    }
+                    bytes if str::from_utf8(&bytes).is_ok() => Made::Text(bytes.to_text()),
+                    bytes => Made::Data(bytes),
                 },
             };
             self.made.insert(name, made);

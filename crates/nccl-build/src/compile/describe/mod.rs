@@ -39,10 +39,10 @@ pub(crate) fn describe(
     source: &Tree,
     known: Option<&str>,
 ) -> Outcome<Description> {
-    let (Workspace { recipe, tree, .. }, is_make) =
-        (workspace, workspace.recipe.build_system == BuildSystem::Make);
-    let command =
-        if is_make { make::filtered(workspace, &Kernels::all()) } else { cmake::command(workspace) }?;
+    let Workspace { recipe, tree, .. } = workspace;
+    let is_make = recipe.build_system == BuildSystem::Make;
+    let make = || make::filtered(workspace, &Kernels::all());
+    let command = if is_make { make() } else { cmake::command(workspace) }?;
     let flags = (&recipe.gencode, &recipe.fp8_multimem_gencode, &recipe.options);
     let given = (words_of(&command), recipe.tools(), flags, source.0.keys(), known);
     let path = known.map(|_| tree.root.join("described").join(hash::of_debug(given)));

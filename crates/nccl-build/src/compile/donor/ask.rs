@@ -36,28 +36,15 @@ fn question(build: &Build<'_>, step: &Step, side: &str, gencode: &str, mode: &st
     (build.adjust)(&mut step);
     step.remove_flag("-c");
     // Our other flags are for what follows the PTX, or for line numbers.
-    step.add_flags(
-        build
-            .recipe
-            .flags
-            .nvcc
-            .iter()
-            .map(String::as_str)
-            .filter(|it| it.starts_with("-Xcompiler"))
-            .chain([mode]),
-    );
+    step.add_flags(build.recipe.flags.nvcc.iter().filter(|flag| flag.starts_with("-Xcompiler")));
+    step.add_flags([mode]);
     let source = format!("{side}/{}", step.source_path());
     let output = format!("{side}/{}.{}{mode}", step.output, gencode.after_last('='));
     Step { kind: Kind::Other, folder: format!("{side}/{}", step.folder), ..step.with_files([source], output) }
 }
 
 /// The first of these architectures for which the two sides differ.
-fn first_difference<'a>(
-    build: &Build<'_>,
-    step: &Step,
-    all: &[&'a str],
-    mode: &str,
-) -> Result<Option<&'a str>, String> {
+fn first_difference(build: &Build<'_>, step: &Step, all: &[&str], mode: &str) -> OrWhy<Option<String>> {
     let pairs = Vec::from_iter(all.iter().map(|it| SIDES.map(|side| question(build, step, side, it, mode))));
     let failed = || format!("nvcc cannot compare {}", shown(step.source_path()));
     schedule::run(&build.runner, pairs.as_flattened(), build.jobs, None).map_err(|_| failed())?;
@@ -70,7 +57,7 @@ fn first_difference<'a>(
     };
     for (value, [ours, its]) in all.iter().zip(&pairs) {
         if code(ours)? != code(its)? {
-            return Ok(Some(value));
+            return Ok(Some(value.to_string()));
         }
     }
     Ok(None)
@@ -83,7 +70,7 @@ fn lay_out(root: &Path, graphs: [&Graph; 2]) -> Result<()> {
     })
 }
 
-fn ask(build: &Build<'_>, base: &Graph, doubted: &[Doubt<'_>]) -> Result<(), String> {
+fn ask(build: &Build<'_>, base: &Graph, doubted: &[Doubt<'_>]) -> OrWhy {
     build.context.phase("Comparing", format!("{} source(s) of device code with the donor's", doubted.len()));
     lay_out(build.runner.root, [build.graph, base]).map_err(|error| error.problem().to_owned())?;
     let mut differing = Vec::new();
@@ -96,7 +83,7 @@ fn ask(build: &Build<'_>, base: &Graph, doubted: &[Doubt<'_>]) -> Result<(), Str
     }
     for (step, name, change, first) in differing {
         let others = Vec::from_iter(step.gencode().into_iter().filter(|value| *value != first));
-        for gencode in [&[first][..], &others] {
+        for gencode in [&[&*first][..], &others] {
             if let Some(value) = first_difference(build, step, gencode, "-ptx")? {
                 return Err(format!("{change}, and {name} gives other code for {}", value.after_last('=')));
             }
@@ -106,16 +93,11 @@ fn ask(build: &Build<'_>, base: &Graph, doubted: &[Doubt<'_>]) -> Result<(), Str
 }
 
 /// `read` is a hash of all that they read.
-pub(super) fn gives_same_code(
-    build: &Build<'_>,
-    base: &Graph,
-    doubted: &[Doubt<'_>],
-    read: &str,
-) -> Result<(), String> {
+pub(super) fn gives_same_code(build: &Build<'_>, base: &Graph, doubted: &[Doubt<'_>], read: &str) -> OrWhy {
     let commands = Vec::from_iter(doubted.iter().map(|(step, _)| (build.runner.command_of)(step)));
     let (root, given) = (build.runner.root, (commands, read, build.recipe.tools()));
-    let answer =
-        if doubted.is_empty() { Ok(()) } else { unless_passed(root, given, || ask(build, base, doubted)) };
+    let asked = || unless_passed(root, given, || ask(build, base, doubted));
+    let answer = if doubted.is_empty() { Ok(()) } else { asked() };
     _ = files::remove(&root.join("compared"));
     answer
 }

@@ -30,20 +30,17 @@ fn release(context: &Context, version: &str, forms: &[Form]) -> Result<Form> {
     if let Some(form) = forms.iter().find(is_release) {
         return Ok(form.clone());
     }
+    let (url, limit) = (|release: &Release| Location::Url(release.url.clone()), SOURCE_LIMITS.bytes);
     let fetched =
-        |it: &Release| fetch::fetch(context, &Location::Url(it.url.clone()), &it.sha256, SOURCE_LIMITS.bytes);
+        pinned.and_then(|release| fetch::fetch(context, &url(release), &release.sha256, limit).ok());
     let tag @ Revision { url, name, .. } = &pinned.unwrap_or(&named).tag(Vec::new())?;
-    match pinned
-        .and_then(|it| fetched(it).ok())
-        .map_or_else(|| Ok(git::resolve(context, tag)?.remove(0).archive), Ok::<_, Error>)
-    {
-        Ok(archive) => form_of(&archive),
-        Err(error) => Err(unfit(
-            error!("to tell what has changed needs the source of NCCL {version} as released, and {}",
-                error.problem();
-                fix: "run `cargo nccl vendor --git {url} --rev {name}` where there is a network"),
-        )),
-    }
+    let lacking = |error: Error| {
+        error!("to tell what has changed needs the source of NCCL {version} as released, and {}",
+            error.problem();
+            fix: "run `cargo nccl vendor --git {url} --rev {name}` where there is a network")
+    };
+    let tagged = || git::resolve(context, tag).map(|mut commits| commits.remove(0).archive);
+    form_of(&fetched.map_or_else(tagged, Ok).map_err(lacking).map_err(unfit)?)
 }
 
 /// The commit of a donor of ours, and that with its picks, from this build's repository or else from its own.
@@ -71,15 +68,14 @@ pub(super) fn source_of(context: &Context, donor: &Donor, source: &Source) -> Re
         None if donor.manifest.is_none() || Release::with_sha256(wanted).is_some() => Some(released()?),
         None => earlier().or_else(|| released().ok().filter(is_its)),
     };
-    let lacking = |what, fix| unfit(error!("{what}, which is not at hand to compare with"; fix: "{fix}"));
+    let not_at_hand = |what, fix| unfit(error!("{what}, which is not at hand to compare with"; fix: "{fix}"));
+    let what = format!("it was built from the source {wanted:.12}");
     let fix = "build from that source, with your changes as patches or picks";
-    let (_, tree) =
-        found.ok_or_else(|| lacking(format!("it was built from the source {wanted:.12}"), fix))?;
+    let (_, tree) = found.ok_or_else(|| not_at_hand(what, fix))?;
     let patches = its.users_patches().map(|record| {
-        let patch = kept::find(&context.settings, record, &source.user_patches);
-        patch.ok_or_else(|| {
-            lacking(format!("it has the patch {}", record.file_name()), "give that patch to this build too")
-        })
+        let (what, fix) =
+            (format!("it has the patch {}", record.file_name()), "give that patch to this build too");
+        kept::find(&context.settings, record, &source.user_patches).ok_or_else(|| not_at_hand(what, fix))
     });
-    Ok(source::with_users_patches(context, &tree, &patches.collect::<Result<Vec<_>>>()?)?.0)
+    Ok(source::with_patches(context, &tree, &patches.collect::<Result<Vec<_>>>()?)?.0)
 }

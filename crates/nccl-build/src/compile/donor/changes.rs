@@ -61,7 +61,7 @@ impl<'a> Changes<'a> {
     }
 
     /// Returns whether either tree has it.
-    fn look_at(&mut self, path: &str) -> Result<bool, String> {
+    fn look_at(&mut self, path: &str) -> OrWhy<bool> {
         if self.seen.contains_key(path) {
             return Ok(true);
         }
@@ -75,25 +75,23 @@ impl<'a> Changes<'a> {
         };
         let texts = || both.iter().flatten().take(1 + usize::from(change.is_some()));
         let uses_suffix = |text: &[u8]| tokens::of(&without_suffix(text)).iter().any(|it| it.text == SUFFIX);
-        if texts().any(|text| files::contains(text, SUFFIX) && uses_suffix(text)) {
-            return Err(format!("{} uses {SUFFIX}, which may differ", shown(path)));
-        }
+        let may_differ = texts().any(|text| files::contains(text, SUFFIX) && uses_suffix(text));
+        decline_if!(may_differ, "{} uses {SUFFIX}, which may differ", shown(path));
         let names = texts().flat_map(|text| includes::named_in(text)).collect();
         self.seen.insert(path.into(), (names, change.map(|change| format!("{} {change}", shown(path)))));
         Ok(true)
     }
 
     /// The first change to one of these files, whatever they include.
-    pub fn first_change(&mut self, paths: &BTreeSet<String>) -> Result<Option<String>, String> {
+    pub fn first_change(&mut self, paths: &BTreeSet<String>) -> OrWhy<Option<String>> {
         paths.iter().try_for_each(|path| self.look_at(path).map(drop))?;
         Ok(paths.iter().find_map(|path| self.seen.get(path)?.1.clone()))
     }
 
-    pub fn same_flags(ours: &Step, base: &Step) -> Result<(), String> {
+    pub fn same_flags(ours: &Step, base: &Step) -> OrWhy {
         let only_in = |one: &Step, other: &Step, what| {
-            one.flags()
-                .find(|it| other.flags().all(|flag| flag != *it))
-                .map(|it| format!("the flag {it} is {what}"))
+            let found = one.flags().find(|flag| other.flags().all(|others| others != *flag));
+            found.map(|flag| format!("the flag {flag} is {what}"))
         };
         let is_same = ours.flags().eq(base.flags())
             && (&ours.tool, &ours.folder, &ours.variables) == (&base.tool, &base.folder, &base.variables);
@@ -102,17 +100,15 @@ impl<'a> Changes<'a> {
     }
 
     /// The files that the compiles of `sources` may read, or a difference that no compiler can rule out.
-    pub fn read_by(&mut self, sources: &[&str]) -> Result<BTreeSet<String>, String> {
+    pub fn read_by(&mut self, sources: &[&str]) -> OrWhy<BTreeSet<String>> {
         let (mut waiting, mut folders, mut read) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
         for source in sources {
             let steps = self.ours.compiling(source).zip(self.base.compiling(source));
             let (step, base) = steps.ok_or(format!("only one of the two compiles {}", shown(source)))?;
             Self::same_flags(step, base)?;
             // Such as the file of an `-include`.
-            let named = step
-                .flags()
-                .flat_map(|it| it.split([',', '=', ' ']))
-                .map(|it| it.trim_start_matches("-include"));
+            let parts = step.flags().flat_map(|flag| flag.split([',', '=', ' ']));
+            let named = parts.map(|part| part.trim_start_matches("-include"));
             let searched = step.include_folders().into_iter().chain(["."]);
             folders.extend(searched.filter_map(|folder| from_root(folder, &step.folder)));
             let places = named.flat_map(|name| folders.iter().filter_map(|folder| from_root(name, folder)));
@@ -123,13 +119,11 @@ impl<'a> Changes<'a> {
             if read.contains(&path) || !self.look_at(&path)? {
                 continue;
             }
-            let places =
-                folders.iter().map(String::as_str).chain([path.rsplit_once('/').unwrap_or_default().0]);
+            let own_folder = path.rsplit_once('/').unwrap_or_default().0;
+            let places = folders.iter().map(String::as_str).chain([own_folder]);
             for name in &self.seen[&path].0 {
                 match name {
-                    Some(name) if name.starts_with('/') => {
-                        return Err(format!("{name} is outside the source"));
-                    }
+                    Some(name) if name.starts_with('/') => Err(format!("{name} is outside the source"))?,
                     Some(name) => waiting.extend(places.clone().filter_map(|folder| from_root(name, folder))),
                     None => waiting.extend(any_header.clone().cloned()),
                 }

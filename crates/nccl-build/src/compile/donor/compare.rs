@@ -38,13 +38,9 @@ pub(crate) fn read_outside(path: impl Display) -> String {
 fn lacked_fixes(base: &Tree, its: &Recipe) -> Vec<LackedFix> {
     let lacked = |fix: Fix| {
         let is_for_symmetric = fix.fault().filter(|it| it.harm != Harm::Failure)?.harm != Harm::WrongResult;
-        let changed =
-            fix.applied_to(base).ok()?.0.into_iter().filter(|(name, it)| base.0.get(name) != Some(it));
-        Some(LackedFix {
-            name: fix.name,
-            is_for_symmetric,
-            files: changed.map(|it| files::name_of(it.0)).collect(),
-        })
+        let fixed = fix.applied_to(base).ok()?;
+        let changed = fixed.0.keys().filter(|name| base.0.get(*name) != fixed.0.get(*name));
+        Some(LackedFix { name: fix.name, is_for_symmetric, files: changed.map(files::name_of).collect() })
     };
     Fix::all().into_iter().filter(|fix| !its.patches.contains(&fix.record())).filter_map(lacked).collect()
 }
@@ -89,13 +85,12 @@ fn searched(graph: &Graph) -> BTreeSet<String> {
 }
 
 /// A file that only one tree has, and that CUDA's or the system's headers could include in place of their own.
-fn hiding_header(build: &Build<'_>, base: &Graph) -> Result<Option<String>> {
-    let (root, folders) =
-        (build.runner.root, Vec::from_iter(searched(build.graph).into_iter().map(|it| it + "/")));
+fn hiding_header<'a>(build: &Build<'a>, base: &'a Graph) -> Result<Option<String>> {
+    let (root, folders) = (build.runner.root, searched(build.graph));
     let [ours, base] = [build.graph, base].map(|graph| BTreeSet::from_iter(graph.files.0.keys()));
-    let names =
-        ours.symmetric_difference(&base).flat_map(|it| folders.iter().filter_map(|top| it.strip_prefix(top)));
-    let names: Vec<_> = names.filter(|name| files::is_plain(Path::new(name))).collect();
+    let below = |path: &'a String| folders.iter().filter_map(|top| path.strip_prefix(top)?.strip_prefix('/'));
+    let mut names: Vec<_> = ours.symmetric_difference(&base).copied().flat_map(below).collect();
+    names.retain(|name| files::is_plain(Path::new(name)));
     let asked = |(place, name)| format!("#if __has_include(<{name}>)\n{place}\n#endif\n");
     files::write(&root.join("run/headers.cc"), join(names.iter().enumerate().map(asked), ""))?;
     let mut preprocess = process::command(build.context, build.cxx);
@@ -109,18 +104,16 @@ impl<'a> Comparison<'a> {
     /// `objection` is a difference that the caller has found.
     pub fn new(donor: &'a Donor, build: Build<'a>, base: Graph, objection: Option<String>) -> Result<Self> {
         let (&Build { context, recipe, .. }, its) = (&build, donor.recipe());
-        let is_outside = |it: &&String| {
-            !it.up_to('/').is_among("source build cuda") && !Path::new(it).starts_with(build.runner.root)
-        };
+        let is_ours = |path: &str| path.up_to('/').is_among("source build cuda");
+        let is_outside = |path: &&String| !is_ours(path) && !Path::new(path).starts_with(build.runner.root);
         let objection = other_input(recipe, &its, &context.settings.tools.environment.passed)
             .or(objection)
             .or(searched(&base).iter().find(is_outside).map(read_outside))
             .or(hiding_header(&build, &base)?);
         let fp8_multimem = build.archs.fp8_multimem(recipe.cuda_release()).0.gencode();
-        let modules =
-            donor.modules(&[&recipe.gencode[..], &recipe.fp8_multimem_gencode, &fp8_multimem].concat())?;
-        let comparison =
-            Self { build, base, modules, lacked_fixes: lacked_fixes(&donor.source, &its), objection };
+        let gencode = [&recipe.gencode[..], &recipe.fp8_multimem_gencode, &fp8_multimem].concat();
+        let (modules, lacked_fixes) = (donor.modules(&gencode)?, lacked_fixes(&donor.source, &its));
+        let comparison = Self { build, base, modules, lacked_fixes, objection };
 
         let (major, minor) = donor.cuda_release();
         let is_selected = donor.manifest.as_ref().is_some_and(|manifest| manifest.report.has(Pass::Select));
@@ -138,12 +131,7 @@ impl<'a> Comparison<'a> {
     }
 
     /// The place of the module that has `symbol` for each architecture of `step`, and all of `definitions` next to it.
-    pub(super) fn module_with(
-        &self,
-        symbol: &str,
-        definitions: &[&Definition],
-        step: &Step,
-    ) -> Result<usize, String> {
+    pub(super) fn module_with(&self, symbol: &str, definitions: &[&Definition], step: &Step) -> OrWhy<usize> {
         let holds = |module: &Module<'a>| module.values().any(|(_, it)| it.kernel(symbol).is_some());
         let place = self.modules.iter().position(holds).ok_or(format!("the donor lacks {symbol}"))?;
         for gencode in step.gencode() {
@@ -162,22 +150,20 @@ impl<'a> Comparison<'a> {
     }
 
     /// Whether the donor's tables are those of its source. `is_selected` says that it may lack some functions.
-    fn check_tables(&self, is_selected: bool) -> Result<(), String> {
+    fn check_tables(&self, is_selected: bool) -> OrWhy {
         let generated = Generated::read(&self.base)?;
         let expected = generated.definitions().filter(|each| !is_selected && each.form != Form::Symmetric);
-        let module =
-            &self.modules[self.module_with(GENERIC, &Vec::from_iter(expected), &generated.device_table)?];
+        let place = self.module_with(GENERIC, &Vec::from_iter(expected), &generated.device_table)?;
         let bytes = Some(8 * (generated.function_slots(&self.base).len() as u64 + 1));
-        let fits = module.values().all(|(_, symbols)| symbols.size_of("ncclDevFuncTable") == bytes);
+        let fits = self.modules[place].values().all(|(_, has)| has.size_of("ncclDevFuncTable") == bytes);
         if fits { Ok(()) } else { Err("its table of functions has another length".into()) }
     }
 
     /// A file that host and device code share, and that says one thing to one CUDA and another to the other.
     fn split_by(&self, cudas: [(u32, u32); 2]) -> Option<String> {
-        let (generated, [one, other]) =
-            (Generated::read(&self.base).ok()?, cudas.map(|it| it.0 * 1000 + it.1 * 10));
-        let tables =
-            Vec::from_iter([&*generated.host_table].into_iter().chain(generated.symmetric_table.as_deref()));
+        let Generated { host_table, symmetric_table, .. } = Generated::read(&self.base).ok()?;
+        let [one, other] = cudas.map(|(major, minor)| major * 1000 + minor * 10);
+        let tables = Vec::from_iter([&*host_table].into_iter().chain(symmetric_table.as_deref()));
         let splits = |four: &[tokens::Token<'_>]| {
             // `A >= N` and `A < N` turn at N, and the others just after it.
             let (turns_at_it, number) = match [four[1].text, four[2].text] {
@@ -189,25 +175,18 @@ impl<'a> Comparison<'a> {
                 && turn.is_ok_and(|at| (one >= at) != (other >= at))
         };
         let shared = Changes::new(&self.base, &self.base).read_by(&tables).ok()?;
-        shared
-            .iter()
-            .find(|it| tokens::of(&self.base.files.0[*it]).windows(4).any(splits))
-            .map(|it| shown(it))
+        let is_split = |path: &&String| tokens::of(&self.base.files.0[*path]).windows(4).any(splits);
+        shared.iter().find(is_split).map(|path| shown(path))
     }
 
     /// The error says what differs. For a source of symmetric kernels, to ask nvcc would cost more than to compile it.
-    pub(super) fn is_unchanged(
-        &self,
-        changes: &mut Changes<'_>,
-        sources: &[&str],
-        is_symmetric: bool,
-    ) -> Result<(), String> {
+    pub(super) fn is_unchanged(&self, changes: &mut Changes<'_>, sources: &[&str], symmetric: bool) -> OrWhy {
         self.objection.clone().map_or(Ok(()), Err)?;
         let read = changes.read_by(sources)?;
-        let mut lacked = self.lacked_fixes.iter().filter(|fix| is_symmetric || !fix.is_for_symmetric);
+        let mut lacked = self.lacked_fixes.iter().filter(|fix| symmetric || !fix.is_for_symmetric);
         let reaching = lacked.find(|fix| read.iter().any(|path| fix.files.contains(path.after_last('/'))));
         match (changes.first_change(&read)?, reaching) {
-            (Some(change), _) if is_symmetric => return Err(change),
+            (Some(change), _) if symmetric => return Err(change),
             (_, Some(fix)) => return Err(format!("the donor lacks our fix {}", fix.name)),
             (None, None) => return Ok(()),
             (Some(_), None) => {}
@@ -217,8 +196,7 @@ impl<'a> Comparison<'a> {
             let read = changes.read_by(&[source])?;
             doubted.extend(self.build.graph.compiling(source).zip(changes.first_change(&read)?));
         }
-        let texts =
-            [self.build.graph, &self.base].map(|it| it.files.only(|name| read.contains(name)).sha256());
-        ask::gives_same_code(&self.build, &self.base, &doubted, &texts.concat())
+        let hash = |graph: &Graph| graph.files.only(|name| read.contains(name)).sha256();
+        ask::gives_same_code(&self.build, &self.base, &doubted, &(hash(self.build.graph) + &hash(&self.base)))
     }
 }

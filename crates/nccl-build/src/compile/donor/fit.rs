@@ -23,26 +23,20 @@ impl Donor {
             // For sm_90a, say, plain code for sm_90 runs there too.
             let plain = Image { code: Sm::plain(wanted.code.number), ..*wanted };
             let found = own.0.get(wanted).or_else(|| own.0.iter().rfind(|its| its.covers(&plain))).copied();
-            let lacks = format!(
-                "it has machine code for {own}, and {} asks for {wanted}",
-                named.map_or("", |it| it.origin)
-            );
+            let origin = named.map_or("", |named| named.origin);
+            let lacks = format!("it has machine code for {own}, and {origin} asks for {wanted}");
             found.ok_or_else(|| unfit(Error::new(lacks, "name only some of those in NCCL_SRC_ARCHS")))
         };
         if named.is_some_and(|named| !named.list.all && !named.list.all_major) {
-            return gpus::architectures(context, support)?
-                .0
-                .iter()
-                .map(serving)
-                .collect::<Result<_>>()
-                .map(Archs);
+            let Archs(wanted) = gpus::architectures(context, support)?;
+            return wanted.iter().map(serving).collect::<Result<_>>().map(Archs);
         }
         named.iter().flat_map(|named| &named.list.images).try_for_each(|image| serving(image).map(drop))?;
         let narrow =
             |why: Error| error!("it has {own}, and {}", why.problem(); fix: "name fewer in NCCL_SRC_ARCHS");
         support.map_or(Ok(()), |support| own.check(support)).map_err(narrow).map_err(unfit)?;
-        let others =
-            OTHERS_ARCHS.iter().filter_map(|it| context.settings.hidden_variables.get(it.0.variable));
+        let hidden = &context.settings.hidden_variables;
+        let others = OTHERS_ARCHS.iter().filter_map(|(setting, _)| hidden.get(setting.variable));
         let overruled = join(others.map(|variable| format!(", which wins over {variable}")), "");
         context.note(format!("architectures: {own} (from the donor{overruled})"));
         Ok(own.clone())
@@ -50,8 +44,8 @@ impl Donor {
 }
 
 fn check(donor: &Donor, ours @ Recipe { version, target, cuda_version, .. }: &Recipe) -> Result<()> {
-    let (its, release, cpu, (major, minor)) =
-        (donor.recipe(), donor.release(), donor.cpu, donor.cuda_release());
+    let (its, release, cpu) = (donor.recipe(), donor.release(), donor.cpu);
+    let (major, minor) = donor.cuda_release();
     bail_if!(release != version, "it is NCCL {release}, and the source is {version}";
         fix: "name a library of {version}, or build {release} with NCCL_SRC_VERSION");
     bail_if!(!target.starts_with(cpu), "it is for {cpu}, and this build is for {target}";

@@ -2,7 +2,6 @@
 
 mod ask;
 mod base;
-
 mod changes;
 mod compare;
 mod file;

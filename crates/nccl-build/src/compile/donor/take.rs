@@ -16,14 +16,13 @@ const COLLECTIVES: &str = "collectives";
 fn sources_of_collectives<'a>(graph: &'a Graph, generated: &'a Generated) -> Vec<&'a str> {
     let steps = generated.files.iter().filter(|file| !file.is_symmetric()).map(|file| &file.step);
     let of_device = graph.steps.iter().filter(|step| step.role == Role::Device).filter_map(Step::source);
-    let generic =
-        of_device.filter(|source| source.starts_with("source/") && graph.files.holds(source, GENERIC));
+    let generic = of_device.filter(|path| path.starts_with("source/") && graph.files.holds(path, GENERIC));
     steps.chain([&generated.device_table]).filter_map(Step::source).chain(generic).collect()
 }
 
 fn add_fatbin(graph: &mut Graph, module: &Module<'_>, step: &Step) -> String {
-    let fatbin =
-        fatbin::of_images(&Vec::from_iter(step.gencode().iter().map(|it| module[it.after_last('=')].0)));
+    let images: Vec<_> = step.gencode().iter().map(|value| module[value.after_last('=')].0).collect();
+    let fatbin = fatbin::of_images(&images);
     let path = format!("build/units/taken_{:.8}.fatbin", hash::sha256(&fatbin));
     graph.files.0.insert(path.clone(), fatbin.into());
     path
@@ -31,9 +30,8 @@ fn add_fatbin(graph: &mut Graph, module: &Module<'_>, step: &Step) -> String {
 
 fn record(path: &str, why_not: Option<String>) -> ModuleRecord {
     let name = path.rsplit_once("gensrc/").map_or(path.trim_start_matches("source/src/device/"), |it| it.1);
-    let (taken, reason) =
-        (why_not.is_none(), why_not.unwrap_or("nothing that goes into it has changed".into()));
-    ModuleRecord { name: name.into(), taken, reason }
+    let reason = why_not.as_deref().unwrap_or("nothing that goes into it has changed");
+    ModuleRecord { name: name.into(), taken: why_not.is_none(), reason: reason.into() }
 }
 
 impl Comparison<'_> {
@@ -43,7 +41,7 @@ impl Comparison<'_> {
         changes: &mut Changes<'_>,
         graph: &mut Graph,
         generated: &mut Generated,
-    ) -> Result<Vec<String>, String> {
+    ) -> OrWhy<Vec<String>> {
         let (ours, its) = (Generated::read(self.build.graph)?, Generated::read(&self.base)?);
         let sources = sources_of_collectives(self.build.graph, &ours);
         changes.first_change(&[ours.host_table.clone()].into())?.map_or(Ok(()), Err)?;
@@ -52,11 +50,8 @@ impl Comparison<'_> {
         let mut collectives = Collectives::find(graph, generated)?;
         let definitions = Vec::from_iter(collectives.files.iter().flat_map(|file| &file.definitions));
         let module = &self.modules[self.module_with(GENERIC, &definitions, &collectives.link)?];
-        self.is_unchanged(
-            changes,
-            &[sources_of_collectives(&self.base, &its), sources.clone()].concat(),
-            false,
-        )?;
+        let of_both = [sources_of_collectives(&self.base, &its), sources.clone()].concat();
+        self.is_unchanged(changes, &of_both, false)?;
         let fatbin = add_fatbin(graph, module, &collectives.link);
 
         // Only the host's side of the generic kernel's source is kept, so one architecture is enough.
@@ -71,9 +66,8 @@ impl Comparison<'_> {
                 other_sources.push(step.source().unwrap_or(&step.output).to_owned());
             }
         }
-        if inside.len() + outside.len() != collectives.objects.len() {
-            return Err("its device link takes a file that is not compiled here".into());
-        }
+        let has_others = inside.len() + outside.len() != collectives.objects.len();
+        decline_if!(has_others, "its device link takes a file that is not compiled here");
         (collectives.link, collectives.objects) = (link.clone().with_gencode(&one), inside);
         collectives.replace(graph, generated, vec![fatbin], Pass::Take)?;
         if !outside.is_empty() {
@@ -86,19 +80,15 @@ impl Comparison<'_> {
     }
 
     /// The place in the donor's modules of each of its kernels.
-    fn symmetric(&self, changes: &mut Changes<'_>, file: &File) -> Result<Vec<usize>, String> {
+    fn symmetric(&self, changes: &mut Changes<'_>, file: &File) -> OrWhy<Vec<usize>> {
         self.is_unchanged(changes, &Vec::from_iter(file.step.source()), true)?;
-        if !file.step.is_whole() {
-            return Err("it is linked with other device code".into());
-        }
-        file.definitions
-            .iter()
-            .map(|kernel| self.module_with(&kernel.symbol, &[kernel], &file.step))
-            .collect()
+        decline_if!(!file.step.is_whole(), "it is linked with other device code");
+        let place = |kernel: &Definition| self.module_with(&kernel.symbol, &[kernel], &file.step);
+        file.definitions.iter().map(place).collect()
     }
 
     /// Takes what it can out of `generated`, and says what becomes of each module.
-    pub fn take(&self, graph: &mut Graph, generated: Result<&mut Generated, String>) -> Vec<ModuleRecord> {
+    pub fn take(&self, graph: &mut Graph, generated: OrWhy<&mut Generated>) -> Vec<ModuleRecord> {
         let Ok(generated) = generated else { return vec![record(COLLECTIVES, generated.err())] };
         let changes = &mut Changes::new(self.build.graph, &self.base);
         let (mut new_graph, mut rest) = (graph.clone(), generated.clone());
@@ -107,12 +97,10 @@ impl Comparison<'_> {
             (*graph, *generated) = (new_graph, rest);
         }
         let mut records = vec![record(COLLECTIVES, others.clone().err())];
-        let others = others
-            .iter()
-            .flatten()
-            .filter(|it| generated.files.iter().all(|file| file.step.source_path() != *it));
-        records
-            .extend(others.map(|it| record(it, Some("its kernels have other names in each build".into()))));
+        let is_generated = |path: &str| generated.files.iter().any(|file| file.step.source_path() == path);
+        for path in others.iter().flatten().filter(|path| !is_generated(path)) {
+            records.push(record(path, Some("its kernels have other names in each build".into())));
+        }
 
         let mut by_module: BTreeMap<usize, (&Step, Vec<&Definition>)> = BTreeMap::new();
         let mut old = BTreeSet::new();
@@ -144,8 +132,7 @@ fn add_stubs(graph: &mut Graph, module: &Module<'_>, model: &Step, kernels: &[&D
     let source = graph.add_unit("build/units", "stubs", "cu", &text);
     let step = model.with_files([&source], format!("{source}.o")).with_gencode(&[first]).costing(1.0);
     let (inputs, output) = ([step.output.clone(), add_fatbin(graph, module, model)], source + ".taken.o");
-    graph.steps.extend(
-        [step, Step::edit(Kind::InsertImages, inputs, output.clone())].map(|it| it.of_pass(Pass::Take)),
-    );
+    let filled = Step::edit(Kind::InsertImages, inputs, output.clone());
+    graph.steps.extend([step, filled].map(|step| step.of_pass(Pass::Take)));
     output
 }

@@ -17,6 +17,13 @@ pub(super) enum Work {
     Stock,
 }
 
+impl Work {
+    /// The files as the build files left them, before any pass.
+    pub fn described(&self) -> Option<&Tree> {
+        if let Self::Steps(steps) = self { Some(&steps.described.files) } else { None }
+    }
+}
+
 pub(super) struct Attempt {
     /// The source as it is compiled.
     pub tree: Tree,
@@ -31,9 +38,8 @@ pub(super) struct Attempt {
 
 /// The request's recipe with our fixes, and with the suffix as the build files wrote it.
 fn as_built(Request { recipe, .. }: &Request, applied: Vec<PatchRecord>, work: &Work) -> Recipe {
-    let header =
-        if let Work::Steps(it) = work { it.described.files.text("build/include/nccl.h") } else { "".into() };
-    let version_suffix = label::version_suffix(&header, &recipe.label_suffix());
+    let header = work.described().map(|files| files.text("build/include/nccl.h"));
+    let version_suffix = label::version_suffix(&header.unwrap_or_default(), &recipe.label_suffix());
     let version_suffix = version_suffix.unwrap_or(recipe.version_suffix.clone());
     Recipe { version_suffix, patches: [applied, recipe.patches.clone()].concat(), ..recipe.clone() }
 }
@@ -52,51 +58,35 @@ impl Attempt {
                 report: Report::without_passes("plain make builds this, since it is a stock build"),
             }),
             (&Product::Headers { stock }, None) => {
-                let (tree, applied) =
-                    if stock { (users.clone(), Vec::new()) } else { prepare().into_source() };
+                let (tree, applied) = if stock { (users.clone(), vec![]) } else { prepare().into_source() };
                 let work = Work::Steps(Steps::described(workspace, &tree, |_| false)?.into());
-                let (recipe, report) =
-                    (as_built(request, applied, &work), Report::without_passes("no library is built"));
-                Ok(Self {
-                    tree,
-                    work,
-                    package: outputs::headers_alone,
-                    mends_bitcode: !stock,
-                    recipe,
-                    report,
-                })
+                let (recipe, package) = (as_built(request, applied, &work), outputs::headers_alone);
+                let report = Report::without_passes("no library is built");
+                Ok(Self { tree, work, package, mends_bitcode: !stock, recipe, report })
             }
             (Product::Linux { donor }, None) => {
                 let (mut steps, library) = lower::library(workspace, approach, donor.as_ref(), &[])?;
                 alias::add(&mut steps.lowered);
-                let may_filter = donor.is_none()
-                    && recipe.build_system == BuildSystem::Make
-                    && library.prepared.hooked.is_ok();
-                match library
-                    .report
-                    .reason_against(Pass::Select)
-                    .filter(|_| may_filter && !kernels.has_every_call())
-                {
+                let may_filter = donor.is_none() && recipe.build_system == BuildSystem::Make;
+                let wants_less = library.prepared.hooked.is_ok() && !kernels.has_every_call();
+                match library.report.reason_against(Pass::Select).filter(|_| may_filter && wants_less) {
                     Some(why) => Err(Setback::NeedsPlainMake(format!("the pass select declined: {why}"))),
                     None => Self::of_library(request, library, Work::Steps(steps.into()), outputs::for_linux),
                 }
             }
             (Product::Linux { donor: None }, Some(why)) => {
                 let (prepared, has_all_to_all) = (prepare(), users.holds("src/nccl.h.in", "ncclAlltoAll"));
-                let built = if prepared.hooked.is_ok() {
-                    kernels.as_make_builds_it(has_all_to_all)
-                } else {
-                    Kernels::all()
-                };
+                let filtered = kernels.as_make_builds_it(has_all_to_all);
+                let built = if prepared.hooked.is_ok() { filtered } else { Kernels::all() };
                 let mut report = Report::without_passes(&format!("plain make builds this, since {why}"));
                 report.warnings.push(format!("building with plain make, since {why}"));
-                let (prepared, work) =
-                    (prepared.with_inventory(&built, &request.archs), Work::PlainMake(built.clone()));
+                let prepared = prepared.with_inventory(&built, &request.archs);
+                let work = Work::PlainMake(built.clone());
                 Self::of_library(request, Library { prepared, report, built }, work, outputs::for_linux)
             }
             (Product::Windows { donor, runtime }, None) => {
-                let barred = [Pass::MergeHosts, Pass::Precompile]
-                    .map(|it| (it, "it is known to be right only on Linux"));
+                let why = "it is known to be right only on Linux";
+                let barred = [(Pass::MergeHosts, why), (Pass::Precompile, why)];
                 let (mut steps, library) = lower::library(workspace, approach, donor.as_ref(), &barred)?;
                 steps.lowered = windows::port(steps.lowered, &steps.described, recipe, runtime)?;
                 Self::of_library(request, library, Work::Steps(steps.into()), outputs::for_windows)
@@ -105,9 +95,8 @@ impl Attempt {
                 bail!("the headers cannot be made alone, since {why}"; fix: "build the library too")
             }
             (Product::Linux { .. }, Some(why)) => {
-                let why =
-                    format!("plain make must build this source, and takes nothing from it, since {why}");
-                Err(unfit(Error::new(why, "change the Makefile")).into())
+                let cause = "plain make must build this source, and takes nothing from it";
+                Err(unfit(error!("{cause}, since {why}"; fix: "change the Makefile")).into())
             }
             (Product::Windows { .. }, Some(why)) => {
                 bail!("plain make must build this source, and cannot for Windows, since {why}";

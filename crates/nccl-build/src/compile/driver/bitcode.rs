@@ -4,7 +4,7 @@ use crate::compile::graph::{Kind, Step, Tool, texts};
 use crate::compile::run::{Failure, Runner};
 use crate::model::{BuildSystem, TestedRelease};
 use crate::{compile::describe::make, compile::describe::make::stand_ins, compile::workspace::Workspace};
-use crate::{files, prelude::*, store::BITCODE_PATH};
+use crate::{files, prelude::*, store::BITCODE_PATH, tools::Llvm};
 
 const FOLDER: &str = "source/bindings/ir";
 const HEADER: &str = "nccl_device_wrapper.h";
@@ -19,8 +19,8 @@ fn clean(module: &str) -> String {
     let flag = module.lines().find(|line| line.starts_with('!') && line.contains("\"nvvm-reflect-ftz\""));
     let cleaned = |line: &str| {
         if let Some(list) = line.strip_prefix("!llvm.module.flags = !{") {
-            let ids =
-                list.trim_end_matches('}').split(", ").filter(|id| Some(*id) != flag.map(|it| it.up_to(' ')));
+            let is_kept = |id: &&str| Some(*id) != flag.map(|line| line.up_to(' '));
+            let ids = list.trim_end_matches('}').split(", ").filter(is_kept);
             format!("!llvm.module.flags = !{{{}}}\n", join(ids, ", "))
         } else if let Some((signature, rest)) = line.rsplit_once(')').filter(|_| line.starts_with("define "))
             && let Some((before, after)) = rest.split_once(" align ")
@@ -59,16 +59,12 @@ pub(super) fn start(workspace: &Workspace<'_>, runner: &Runner<'_>) -> Result<Ve
     }
     if recipe.build_system == BuildSystem::Make || TestedRelease::of(&recipe.version).is_none() {
         let mut make = make::command(workspace)?;
-        make.args([
-            "--old-file=src.build",
-            "ir.build",
-            "EMIT_LLVM_IR=1",
-            &format!("BITCODE_LIB_ARCH={}", bitcode.arch),
-        ]);
+        make.args("--old-file=src.build ir.build EMIT_LLVM_IR=1".words());
+        make.arg(format!("BITCODE_LIB_ARCH={}", bitcode.arch));
         make.arg(format!("CLANG={}", stand_ins::path(&tree.root, "compilers/clang").display()));
-        for (name, it) in [("OPT", &llvm.opt), ("LLVM_DIS", &llvm.disassembler), ("LLVM_AS", &llvm.assembler)]
-        {
-            make.arg(format!("{name}={}", tree.plain(it, name)?.display()));
+        let Llvm { opt, disassembler, assembler, .. } = llvm;
+        for (name, program) in [("OPT", opt), ("LLVM_DIS", disassembler), ("LLVM_AS", assembler)] {
+            make.arg(format!("{name}={}", tree.plain(program, name)?.display()));
         }
         return make::run_plainly(workspace, runner, make, Some).map(|_| Vec::new());
     }

@@ -20,8 +20,8 @@ fn users_path(path: &Path, root: &Path) -> Option<String> {
 /// The flags that decide how a file is parsed.
 fn flags_of(step: &Step, commands @ Commands { root, .. }: &Commands<'_>) -> Vec<String> {
     let (is_nvcc, source) = (step.role == Role::Device, relative(step.source_path(), &step.folder));
-    let (mut flags, mut words) =
-        (Vec::from_iter(is_nvcc.then(|| "-xcuda".into())), commands.of(step).into_iter().skip(1));
+    let mut flags = Vec::from_iter(is_nvcc.then(|| "-xcuda".into()));
+    let mut words = commands.of(step).into_iter().skip(1);
     while let Some(word) = words.next() {
         if let Some(option) = ["-isystem", "-I"].into_iter().find(|option| word.starts_with(option)) {
             let attached = word[option.len()..].trim_start_matches('=');
@@ -39,14 +39,11 @@ fn flags_of(step: &Step, commands @ Commands { root, .. }: &Commands<'_>) -> Vec
     flags
 }
 
-pub(super) fn with_placeholders(
-    steps: &[Step],
-    commands @ Commands { root, tools, .. }: &Commands<'_>,
-) -> String {
+pub(super) fn with_placeholders(steps: &[Step], commands: &Commands<'_>) -> String {
+    let (root, cxx) = (&commands.root, commands.tools.cxx.path.to_text());
     let entry = |step: &Step| {
         let file = users_path(&root.join(step.source()?), root).filter(|file| file.starts_with(SOURCE))?;
-        let words =
-            [vec![tools.cxx.path.to_text()], flags_of(step, commands), vec!["-c".into(), file.clone()]];
+        let words = [vec![cxx.clone()], flags_of(step, commands), vec!["-c".into(), file.clone()]];
         Some((file.clone(), json!({ "directory": SOURCE, "file": file, "arguments": words.concat() })))
     };
     // Of two steps for one file, the first counts.

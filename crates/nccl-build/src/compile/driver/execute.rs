@@ -12,13 +12,10 @@ use crate::store::{Built, Contents, Hashed, Inputs, UNKNOWN};
 use crate::{compile::describe::make, compile::diagnose, compile::prepare::label};
 use crate::{compile::workspace::Workspace, files, prelude::*, source::Tree};
 
-fn announce(
-    Workspace { context, jobs, .. }: &Workspace<'_>,
-    report @ Report { passes, modules, .. }: &Report,
-) {
+fn announce(Workspace { context, jobs, .. }: &Workspace<'_>, report: &Report) {
+    let (passes, modules) = (&report.passes, report.modules.len());
     if let taken @ 1.. = report.taken_modules().len() {
-        context
-            .phase("Taking", format!("{taken} of {} modules of device code from the donor", modules.len()));
+        context.phase("Taking", format!("{taken} of {modules} modules of device code from the donor"));
     }
     for pass in passes.iter().filter(|pass| !pass.applied && passes.iter().any(|other| other.applied)) {
         context.phase("Skipping", format!("the pass {}: {}", pass.name, pass.reason));
@@ -27,13 +24,9 @@ fn announce(
 }
 
 /// Returns the steps as the build files gave them, and the files outside the source that the build rests on.
-fn run(
-    workspace @ Workspace { tree, commands, .. }: &Workspace<'_>,
-    attempt: &Attempt,
-) -> Result<(Vec<Step>, Hashed), Failure> {
-    let files =
-        if let Work::Steps(steps) = &attempt.work { &steps.described.files } else { &Tree::default() };
-    let mut runner = workspace.runner(files)?;
+fn run(workspace: &Workspace<'_>, attempt: &Attempt) -> Result<(Vec<Step>, Hashed), Failure> {
+    let Workspace { tree, commands, .. } = workspace;
+    let mut runner = workspace.runner(attempt.work.described().unwrap_or(&Tree::default()))?;
     runner.keeps_objects = !matches!(attempt.work, Work::Stock);
     let by_make = |make, adjusted: &(dyn Fn(Step) -> Option<Step> + Sync)| {
         tree.start_over(&attempt.tree)?;
@@ -52,8 +45,8 @@ fn run(
             (steps.described.steps.clone(), steps.description.outside.clone())
         }
         Work::PlainMake(kernels) => {
-            let (steps, read) =
-                by_make(make::filtered(workspace, kernels)?, &|it| make::adjusted(commands, it))?;
+            let make = make::filtered(workspace, kernels)?;
+            let (steps, read) = by_make(make, &|step| make::adjusted(commands, step))?;
             // The next build may be able to record the Makefile, and then gives another library.
             (steps, [read, vec![(UNKNOWN.into(), "what plain make does".into())]].concat())
         }
@@ -81,8 +74,8 @@ fn blame(workspace: &Workspace<'_>, attempt: &Attempt, failure: Failure) -> Resu
         && !is_the_machines(&printed)
     {
         steps.description.lay_out(&tree.root, &steps.described)?;
-        let (runner, mut originals) =
-            (workspace.runner(&steps.described.files)?, steps.described.steps.clone());
+        let runner = workspace.runner(&steps.described.files)?;
+        let mut originals = steps.described.steps.clone();
         originals.retain(|step| failed.stands_for.contains(&step.output));
         let Err(failure) = schedule::run(&runner, &originals, workspace.jobs, None) else {
             let why = "a step that it made has failed; see the build's log";
@@ -104,14 +97,9 @@ fn blame(workspace: &Workspace<'_>, attempt: &Attempt, failure: Failure) -> Resu
     Err(diagnose::of_compiler("compiling NCCL", &printed, &workspace.processes.log.path))
 }
 
-pub(super) fn execute(
-    workspace @ Workspace { request, tree, .. }: &Workspace<'_>,
-    attempt: Attempt,
-) -> Outcome<Built> {
-    files::write(
-        &tree.root.join(label::NOTE_SOURCE),
-        label::note(workspace.source, &attempt.recipe, &attempt.report),
-    )?;
+pub(super) fn execute(workspace: &Workspace<'_>, attempt: Attempt) -> Outcome<Built> {
+    let Workspace { request, tree, source: users, .. } = workspace;
+    files::write(&tree.root.join(label::NOTE_SOURCE), label::note(users, &attempt.recipe, &attempt.report))?;
     let blamed = |failure| blame(workspace, &attempt, failure).unwrap_or_else(Setback::Final);
     let ((steps, read), build_dir) = (run(workspace, &attempt).map_err(blamed)?, tree.build_dir());
     let Attempt { tree: source, work, package, mut recipe, report, .. } = attempt;

@@ -18,7 +18,7 @@ pub(super) fn next(mut tried: Approach, setback: Setback) -> Result<Approach> {
     match (setback, &tried.level) {
         (NeedsPlainMake(why), _) if tried.plain_make.is_none() => tried.plain_make = Some(why),
         (PassFailed(pass, why), _) if !tried.dropped.contains_key(&pass) => {
-            tried.dropped.extend([(pass, why)])
+            _ = tried.dropped.insert(pass, why)
         }
         (GuardUnfit(why), Level::Everything | Level::Essentials(_)) => tried.level = Level::Unguarded(why),
         (OursDoNotCompile(name, _), Level::Everything) => {

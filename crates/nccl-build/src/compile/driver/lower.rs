@@ -38,8 +38,8 @@ impl Steps {
 /// The passes that the user's flags and tools rule out.
 fn barred_by(Workspace { context, request, recipe, .. }: &Workspace<'_>) -> BTreeMap<Pass, String> {
     let (settings, launchers) = (&context.settings, &request.tools.launchers);
-    let cxx_flags = recipe.flags.cxx.iter().chain(&settings.flags.cxx).map(String::as_str);
-    let flag = host::flag_that_changes_text(cxx_flags, &Words::default()).map(|flag| format!("flag {flag}"));
+    let cxx_flags = Vec::from_iter(recipe.flags.cxx.iter().chain(&settings.flags.cxx).map(String::as_str));
+    let flag = host::flag_that_changes_text(&cxx_flags, &Words::default()).map(|flag| format!("flag {flag}"));
     let variable = settings.tools.environment.passed.first().map(|name| format!("variable {name}"));
     let nvcc_flag = settings.flags.nvcc().find(|flag| regroup::changes_images(flag));
     let with_cache = "a compiler cache keeps nothing that was compiled with one";
@@ -68,16 +68,16 @@ fn compare<'a>(
     let known = donor.manifest.is_none().then_some("").or(workspace.commands_sha256);
     let its = describe::describe(workspace, &tree, known).map_err(|setback| match setback {
         Setback::NeedsPlainMake(why) => {
-            unfit(error!("its build cannot be compared with this one, since {why}"; fix: "name another"))
-                .into()
+            let why = format!("its build cannot be compared with this one, since {why}");
+            unfit(Error::new(why, "name another")).into()
         }
         other => other,
     })?;
     let link = ours.description.links().chain(its.links()).find(|name| !name.starts_with("build/lib"));
     let link = link.map(|name| format!("the build files make the link {name}, which could lead anywhere"));
     let outside = its.outside.first().map(|(_, path)| donor::read_outside(path.display()));
-    let (runner, adjust) =
-        (workspace.runner(&Tree::default())?, Box::new(|step: &mut _| commands.adjust(step)));
+    let runner = workspace.runner(&Tree::default())?;
+    let adjust = Box::new(|step: &mut _| commands.adjust(step));
     let (graph, cxx, jobs) = (&ours.described, &tools.cxx.path, workspace.jobs);
     let build = donor::Build { context, recipe, archs, graph, cxx, runner, jobs, adjust };
     Ok(Comparison::new(donor, build, its.graph(&tree), link.or(outside))?)
@@ -90,8 +90,8 @@ pub(super) fn library(
     ruled_out: &[(Pass, &str)],
 ) -> Outcome<(Steps, Library)> {
     let (archs, prepared) = (&request.archs, Prepared::new(source, recipe, &approach.level));
-    let (kernels, prepared) =
-        (&prepared.trusted(&request.kernels), prepared.with_inventory(&Kernels::all(), archs));
+    let kernels = &prepared.trusted(&request.kernels);
+    let prepared = prepared.with_inventory(&Kernels::all(), archs);
     // A program may be linked with the static library all the same.
     let is_wanted = |it: &Step| recipe.static_library || (it.role, it.kind) != (Role::Library, Kind::Archive);
     let mut steps = Steps::described(workspace, &prepared.tree, is_wanted)?;
@@ -114,8 +114,8 @@ pub(super) fn library(
     report.passes.extend(host::improve(&mut graph, source, &earlier, &recipe.version, &barred));
     graph.steps.iter_mut().for_each(|step| workspace.commands.adjust(step));
 
-    let minutes =
-        *report.cpu_minutes.insert((graph.steps.iter().map(Step::cost).sum::<f64>() / 60.0).ceil() as u32);
+    let minutes = (graph.steps.iter().map(Step::cost).sum::<f64>() / 60.0).ceil() as u32;
+    report.cpu_minutes = Some(minutes);
     let untaken = report.modules.first().and_then(|collectives| match collectives.taken {
         true => recipe.debug_info.then(|| "device code that is taken gets no line numbers".into()),
         false => Some(format!("the collectives are compiled and not taken, since {}; the build takes about {minutes} CPU minutes", collectives.reason)),

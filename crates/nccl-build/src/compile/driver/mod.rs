@@ -37,11 +37,10 @@ pub(crate) fn build_context<'a>(
         workspace.tree.clear()?;
         Ok(description?.sha256(&workspace.tree.root))
     };
+    let may_change = build.request.route.may_change;
     match build.commands_sha256.is_none().then(listed) {
         Some(Ok(commands_sha256)) => BuildContext { commands_sha256, ..build },
-        Some(Err(Setback::Final(error)))
-            if error.kind() == ErrorKind::Compile && build.request.route.may_change =>
-        {
+        Some(Err(Setback::Final(error))) if error.kind() == ErrorKind::Compile && may_change => {
             let reason = format!("the CMake port failed: {}", error.first_detail());
             context.warn(format!("building with make, since {reason}"));
             build_context(context, cache, build.request.by_make(context, reason))

@@ -42,11 +42,10 @@ fn added_libraries(link: &[String]) -> Vec<String> {
 fn built_entries(build_dir: &Path, recipe: &Recipe, keeps_rpath: bool) -> Result<Entries> {
     let mut entries = Entries::new();
     for top in INSTALLED {
-        for name in files::list(&build_dir.join(top))?.iter().map(|name| format!("{top}/{}", name.display()))
-        {
-            let copy = || fs::read(build_dir.join(&name)).ok().map(Entry::File);
-            let mut entry =
-                entry_on_disk(&build_dir.join(&name)).filter(|it| !it.leads_outside(&name)).or_else(copy);
+        for name in files::list(&build_dir.join(top))? {
+            let (path, name) = (build_dir.join(top).join(&name), format!("{top}/{}", name.display()));
+            let copy = || fs::read(&path).ok().map(Entry::File);
+            let mut entry = entry_on_disk(&path).filter(|entry| !entry.leads_outside(&name)).or_else(copy);
             match &mut entry {
                 Some(Entry::File(bytes)) if name == "include/nccl.h" && recipe.label.is_some() => {
                     *bytes = label::with_suffix(&bytes.to_text(), &recipe.version_suffix).into_bytes()
@@ -77,9 +76,11 @@ pub(super) fn for_linux(workspace: &Workspace<'_>, entries: &mut Entries) -> Res
     let link_to = |path: &str| Entry::Link(files::name_of(path));
     entries.extend([(names::SHARED.into(), link_to(&loaded)), (loaded, link_to(&library))]);
     let runtime = format!("{RUNTIME_DIR}/libcudart_static.a");
-    let notice =
-        format!("{runtime}, where present, is NVIDIA's CUDA runtime, which libnccl.so\nalso has linked in. ");
-    entries.insert(RUNTIME_NOTICE_PATH.into(), Entry::File((notice + RUNTIME_TERMS).into()));
+    let notice = "where present, is NVIDIA's CUDA runtime, which libnccl.so\nalso has linked in.";
+    entries.insert(
+        RUNTIME_NOTICE_PATH.into(),
+        Entry::File(format!("{runtime}, {notice} {RUNTIME_TERMS}").into()),
+    );
     if recipe.static_library {
         entries.insert(runtime, Entry::File(files::read(&request.tools.toolkit.static_runtime())?));
         entries.insert(names::STATIC_ALIAS.into(), link_to(names::STATIC));
@@ -89,10 +90,8 @@ pub(super) fn for_linux(workspace: &Workspace<'_>, entries: &mut Entries) -> Res
     Ok(())
 }
 
-pub(super) fn for_windows(
-    Workspace { recipe, tree, .. }: &Workspace<'_>,
-    entries: &mut Entries,
-) -> Result<()> {
+pub(super) fn for_windows(workspace: &Workspace<'_>, entries: &mut Entries) -> Result<()> {
+    let Workspace { recipe, tree, .. } = workspace;
     // The build files have made links to a library that this build does not make.
     entries.retain(|_, entry| entry.bytes().is_some());
     let runtime = format!("bin/{}", recipe.windows.clone().unwrap_or_default().runtime);
@@ -110,15 +109,15 @@ pub(super) fn for_windows(
 
 /// What debug info names. Our changes keep each line's number, so the user's own text is the right one.
 fn debug_sources(build_dir: &Path, [prepared, users]: [&Tree; 2]) -> Result<Entries> {
-    let sources = prepared
-        .after("src/")
-        .chain(users.after("src/"))
-        .map(|(name, it)| (format!("src/{name}"), it.to_vec()));
-    let made =
-        files::list(build_dir)?.into_iter().filter(|name| name.to_text().ends_with_any(&[".h", ".cc"]));
-    let made =
-        made.filter_map(|it| Some((format!("build/{}", it.display()), fs::read(build_dir.join(it)).ok()?)));
-    Ok(sources.chain(made).map(|(name, bytes)| (format!("{SOURCE_DIR}{name}"), Entry::File(bytes))).collect())
+    let mut entries = Entries::new();
+    for (name, bytes) in prepared.after("src/").chain(users.after("src/")) {
+        entries.insert(format!("{SOURCE_DIR}src/{name}"), Entry::File(bytes.to_vec()));
+    }
+    for name in files::list(build_dir)?.iter().filter(|name| name.to_text().ends_with_any(&[".h", ".cc"])) {
+        let made = fs::read(build_dir.join(name)).map(Entry::File);
+        entries.extend(made.map(|made| (format!("{SOURCE_DIR}build/{}", name.display()), made)));
+    }
+    Ok(entries)
 }
 
 /// `compiled` is the source with our changes. `steps` are as the build files gave them.
@@ -130,7 +129,6 @@ pub(super) fn gather(
     package: Package,
 ) -> Result<Outputs> {
     let (commands, build_dir) = (&workspace.commands, workspace.tree.build_dir());
-
     let links = steps.iter().filter(|step| step.kind == Kind::Link);
     let keeps_rpath = links.flat_map(|step| commands.of(step)).any(|flag| linker::is_rpath(&flag));
     let mut entries = built_entries(&build_dir, recipe, keeps_rpath)?;

@@ -1,6 +1,6 @@
 //! Checks that take seconds, so that no long build fails for a reason known at its start.
 
-use crate::model::{Flags, TestedRelease};
+use crate::model::{Flags, OptionFlags, TestedRelease};
 use crate::{compile::graph::Tool, compile::request::Request, compile::run::objects::unless_passed};
 use crate::{compile::workspace::Workspace, error::DISK_FULL_FIX, files, platform, platform::linker};
 use crate::{prelude::*, tools::process};
@@ -30,28 +30,24 @@ impl Trial {
 
     /// Returns its name in the folder of this run.
     pub(super) fn write_source(self, workspace: &Workspace<'_>, more: &str) -> Result<&'static str> {
-        let (name, text) =
-            if let Self::Kernel = self { ("probe.cu", PROBE) } else { ("probe.cc", HOST_PROBE) };
+        let (name, text) = [("probe.cu", PROBE), ("probe.cc", HOST_PROBE)][self as usize];
         files::write(&workspace.tree.run_dir.join(name), [text, more].concat()).map(|()| name)
     }
 }
 
 /// Runs a trial, unless it has passed with these tools and flags.
-pub(super) fn once(
-    workspace @ Workspace { commands, recipe, .. }: &Workspace<'_>,
-    trial: Trial,
-) -> Result<()> {
-    let tools =
-        ([Tool::Nvcc, Tool::Cxx, Tool::Mingw].map(|it| commands.program(&it).to_owned()), recipe.tools());
-    unless_passed(&commands.root, (trial, tools, &recipe.flags, &recipe.options), || trial.run(workspace))
+pub(super) fn once(workspace: &Workspace<'_>, trial: Trial) -> Result<()> {
+    let Workspace { commands, recipe, .. } = workspace;
+    let programs = [Tool::Nvcc, Tool::Cxx, Tool::Mingw].map(|tool| commands.program(&tool).to_owned());
+    let given = (trial, programs, recipe.tools(), &recipe.flags, &recipe.options);
+    unless_passed(&commands.root, given, || trial.run(workspace))
 }
 
 /// What the compiler printed, if it failed.
 fn complaints(workspace: &Workspace<'_>, tool: Tool, arguments: &[String]) -> Result<Option<String>> {
-    let (mut command, folder) =
-        (process::command(workspace.context, workspace.commands.program(&tool)), &workspace.tree.run_dir);
-    let (succeeded, printed) =
-        process::capture(command.current_dir(folder).env("TMPDIR", folder).args(arguments))?;
+    let mut command = process::command(workspace.context, workspace.commands.program(&tool));
+    command.current_dir(&workspace.tree.run_dir).env("TMPDIR", &workspace.tree.run_dir);
+    let (succeeded, printed) = process::capture(command.args(arguments))?;
     Ok((!succeeded).then_some(printed))
 }
 
@@ -80,26 +76,25 @@ fn link_host_code(workspace @ Workspace { context, recipe, commands, .. }: &Work
     // The Makefile adds an option's flags by itself, and those of every release are much the same.
     let (Flags { cxx, link, user_cxx, user_link, .. }, tested) = (&recipe.flags, TestedRelease::nearest(""));
     let options = recipe.options.keys().filter_map(|name| tested.options.get(name));
-    let needs =
-        options.filter_map(|it| Some((format!("#include <{}>\n", it.header.as_ref()?), it.link.clone())));
-    let (headers, libraries): (String, Vec<_>) = needs.unzip();
+    let need = |OptionFlags { header, link, .. }: &_| {
+        Some((format!("#include <{}>\n", header.as_ref()?), link.clone()))
+    };
+    let (headers, libraries): (String, Vec<_>) = options.filter_map(need).unzip();
     let mut flags = [&cxx[..], link, user_cxx, user_link, &libraries].concat();
     // A forced header may count on NCCL's own.
     while let Some(place) = flags.iter().position(|flag| flag == "-include") {
         flags.drain(place..flags.len().min(place + 2));
     }
-    let strict =
-        if flags.iter().any(|flag| flag.starts_with("-fsanitize=")) { "" } else { linker::NO_UNDEFINED };
-    let start =
-        format!("-shared -fPIC {} -o probe.so {strict}", Trial::Link.write_source(workspace, &headers)?);
-    let Some(printed) = complaints(workspace, Tool::Mingw, &[start.words(), flags].concat())? else {
-        return Ok(());
-    };
+    let is_sanitized = flags.iter().any(|flag| flag.starts_with("-fsanitize="));
+    let source = Trial::Link.write_source(workspace, &headers)?;
+    flags.splice(..0, (!is_sanitized).then(|| linker::NO_UNDEFINED.into()));
+    flags.splice(..0, format!("-shared -fPIC {source} -o probe.so").words());
+    let Some(printed) = complaints(workspace, Tool::Mingw, &flags)? else { return Ok(()) };
     let cxx = commands.program(&Tool::Mingw).display();
     bail_if!(printed.contains("undefined") && printed.contains("std::"),
         "{cxx} does not link the C++ library"; fix: "set CXX to a C++ compiler, such as g++ or clang++");
-    let complaint =
-        printed.lines().find(|it| it.contains("ld: ")).unwrap_or(process::first_complaint(&printed));
+    let of_linker = printed.lines().find(|line| line.contains("ld: "));
+    let complaint = of_linker.unwrap_or(process::first_complaint(&printed));
     let named = [&context.settings.flags.variables[..], &["NCCL_SRC_OPTIONS".into()]].concat().join(" or ");
     bail!("{cxx} cannot compile and link a trivial library with your flags: {complaint}";
         fix: "install what is missing, or correct {named}")

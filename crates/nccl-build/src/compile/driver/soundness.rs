@@ -6,7 +6,7 @@ use crate::model::{Kernels, Pass};
 use crate::{compile::setback::Setback, files, platform::elf, prelude::*, source::Tree};
 
 /// The guard lets the selected reductions through, so each must have a real function in the generated table.
-pub(super) fn check_function_table(build_dir: &Path, source: &Tree, kernels: &Kernels) -> Result<(), String> {
+pub(super) fn check_function_table(build_dir: &Path, source: &Tree, kernels: &Kernels) -> OrWhy {
     if kernels.has_every_call() {
         return Ok(());
     }
@@ -19,9 +19,8 @@ pub(super) fn check_function_table(build_dir: &Path, source: &Tree, kernels: &Ke
     for (name, _) in kernels.generator_reductions().iter().filter(|(_, is_needed)| **is_needed) {
         // A signed type may run the function of its unsigned twin.
         let has = |name: &str| table.contains(&format!("ncclDevFunc_{}_RING_SIMPLE", name.replace(' ', "_")));
-        if !has(name) && !has(&name.replace(" i", " u")) && (has_fp8 || !name.contains(" f8")) {
-            return Err(format!("its generator made no function for {name}"));
-        }
+        let is_there = has(name) || has(&name.replace(" i", " u")) || !has_fp8 && name.contains(" f8");
+        decline_if!(!is_there, "its generator made no function for {name}");
     }
     Ok(())
 }

@@ -73,7 +73,7 @@ fn set_next_to(tree: &mut Tree, file: &str, name: &str, text: &str) {
 
 /// Returns, for each hook that is needed, the files that have it. Or why this tree cannot be guarded, and it is
 /// then as it was. A stray copy of a file gets its hooks too, and does no harm unless it is compiled.
-pub(crate) fn add_hooks(tree: &mut Tree, steers: bool) -> Result<Vec<Vec<String>>, String> {
+pub(crate) fn add_hooks(tree: &mut Tree, steers: bool) -> OrWhy<Vec<Vec<String>>> {
     let (mut hooked, mut needed) = (tree.clone(), Vec::new());
     for hook in &HOOKS {
         let mut files = hooked.sources_with(hook.function);
@@ -94,9 +94,7 @@ pub(crate) fn add_hooks(tree: &mut Tree, steers: bool) -> Result<Vec<Vec<String>
             }
             hooked.0.insert(name.clone(), text.into());
         }
-        if hook.is_needed && files.is_empty() {
-            return Err(format!("no file defines {}", hook.function));
-        }
+        decline_if!(hook.is_needed && files.is_empty(), "no file defines {}", hook.function);
         needed.extend(hook.is_needed.then_some(files));
     }
     *tree = hooked;
@@ -163,15 +161,14 @@ impl<'a> Inventory<'a> {
             let served = DataType::ALL.iter().filter(|kind| kernels.serves(call, op, **kind));
             format!("{:#x}", served.map(|kind| 1u32 << *kind as u32).sum::<u32>())
         };
-        let reductions =
-            [AllReduce, Reduce, ReduceScatter].map(|it| list(Op::ALL.iter().map(|&op| types(it, op))));
+        let of_call = |call| list(Op::ALL.iter().map(|&op| types(call, op)));
         format!(
             "{}char const ncclSrcSelection[] = \"{kernels}\";\nncclSrcImage const ncclSrcImages[] = {};\n\
              unsigned const ncclSrcReductions[3][6] = {};\nbool const ncclSrcCopies[3] = {};\n\
              int const ncclSrcFp8MultimemGpus[] = {};\nint ncclSrcFunctionMinArch(int id) {{\n{function_lookup}\n}}\n{}",
             declarations(),
             list(archs.guard_rows().into_iter().chain([[0; 3]]).map(list)),
-            list(reductions),
+            list([AllReduce, Reduce, ReduceScatter].map(of_call)),
             list([AllGather, Broadcast, SendRecv].map(|call| kernels.serves(call, Op::Sum, DataType::U8))),
             list(self.fp8_multimem_gpus.iter().chain(&[0])),
             self.symmetric_lookup.map(symmetric_lookup).unwrap_or_default(),

@@ -13,8 +13,7 @@ pub(crate) fn label_sources(tree: &mut Tree, recipe: &Recipe) {
     let code = tree.0.iter_mut().filter(|(name, _)| recipe.label.is_some() && is_library_code(name));
     for (_, bytes) in code.filter(|(_, bytes)| files::contains(bytes, SUFFIX)) {
         let (all, mut text) = (tokens::of(bytes), bytes.to_vec());
-        let named =
-            all.windows(3).rev().filter(|three| three[2].text == SUFFIX && three[0].text != "defined");
+        let named = all.windows(3).rev().filter(|near| near[2].text == SUFFIX && near[0].text != "defined");
         for three in named.filter(|three| !three[1].text.is_among("define undef ifdef ifndef defined")) {
             text.splice(three[2].end..three[2].end, format!(" \"{}\"", recipe.label_suffix()).into_bytes());
         }
@@ -30,10 +29,8 @@ pub(crate) fn version_suffix(header: &str, label: &str) -> Option<String> {
 
 /// nccl.h as it is installed.
 pub(crate) fn with_suffix(header: &str, suffix: &str) -> String {
-    let (start, lines) = (format!("#define {SUFFIX} "), header.split_inclusive('\n'));
-    lines
-        .map(|line| if line.starts_with(&start) { format!("{start}\"{suffix}\"\n") } else { line.into() })
-        .collect()
+    let (start, ours) = (format!("#define {SUFFIX} "), format!("#define {SUFFIX} \"{suffix}\"\n"));
+    header.split_inclusive('\n').map(|line| if line.starts_with(&start) { &ours } else { line }).collect()
 }
 
 /// The text of `NOTE_SOURCE`. `users` has none of our changes.

@@ -26,7 +26,7 @@ pub(crate) struct Prepared {
     pub fixes: Vec<FixRecord>,
     pub applied: Vec<PatchRecord>,
     /// For each hook that the guard needs, the files that have it. Or why there is no guard.
-    pub hooked: Result<Vec<Vec<String>>, String>,
+    pub hooked: OrWhy<Vec<Vec<String>>>,
     /// The passes that this source rules out, and why.
     pub barred: BTreeMap<Pass, String>,
     /// A line for each thing of ours that this build should have, and lacks.
@@ -39,9 +39,8 @@ pub(crate) struct Prepared {
 
 /// For a library that could give wrong results.
 pub(crate) fn refusal(why: &str, fix: &str) -> Error {
-    error!("this NCCL could give wrong results, since {why}"; fix: "{fix}")
-        .or("build it as it is, with NCCL_SRC_STOCK=1")
-        .of_kind(ErrorKind::Source)
+    let fix = format!("{fix}; or build it as it is, with NCCL_SRC_STOCK=1");
+    error!(Source: "this NCCL could give wrong results, since {why}"; fix: "{fix}")
 }
 
 pub(crate) const MEND_BY_HAND: &str =

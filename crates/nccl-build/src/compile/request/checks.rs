@@ -41,11 +41,7 @@ impl<'a> Checks<'a> {
         result
     }
 
-    pub fn tool<T: fmt::Display>(
-        &mut self,
-        subject: &'static str,
-        find: impl FnOnce() -> Result<T>,
-    ) -> Result<T> {
+    pub fn tool<T: ToString>(&mut self, subject: &'static str, find: impl Fn() -> Result<T>) -> Result<T> {
         self.run(subject, || find().map_err(|error| error.of_kind(ErrorKind::Tool)), T::to_string)
     }
 

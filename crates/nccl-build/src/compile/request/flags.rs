@@ -66,10 +66,10 @@ fn flags(context: &Context, recipe: &Recipe, Tools { cxx, mingw, launchers, .. }
 /// add to a search path, where a new header or library could hide the one that was used.
 fn named_by<'a>(context: &Context, flags: impl Iterator<Item = &'a String>) -> Option<String> {
     // Our own output may be installed there.
-    let is_searched =
-        |it: &String| (is_header(it) || it.starts_with("lib") && it.contains('.')) && !it.contains("nccl");
-    let paths =
-        flags.flat_map(|flag| flag.split([',', '='])).filter_map(|it| Some(Path::new(&it[it.find('/')?..])));
+    let is_library = |name: &str| name.starts_with("lib") && name.contains('.');
+    let is_searched = |name: &String| (is_header(name) || is_library(name)) && !name.contains("nccl");
+    let parts = flags.flat_map(|flag| flag.split([',', '=']));
+    let paths = parts.filter_map(|part| Some(Path::new(&part[part.find('/')?..])));
     let describe = |path: &Path| {
         if path.is_file() {
             context.watch(path);
@@ -81,18 +81,16 @@ fn named_by<'a>(context: &Context, flags: impl Iterator<Item = &'a String>) -> O
     Some(String::from_iter(paths.map(describe))).filter(|described| !described.is_empty()).map(hash::sha256)
 }
 
+/// Each by what it is the hash of.
+type Digests = BTreeMap<String, String>;
+
 fn script_sha256(program: &Path) -> Option<String> {
     const LARGEST_SCRIPT: u64 = 1 << 18;
     let bytes = files::read_at_most(program, LARGEST_SCRIPT).ok()?;
     bytes.starts_with(b"#!").then(|| hash::sha256(&bytes))
 }
 
-fn environment(
-    context: &Context,
-    recipe: &Recipe,
-    tools: &Tools,
-    source: &Source,
-) -> BTreeMap<String, String> {
+fn environment(context: &Context, recipe: &Recipe, tools: &Tools, source: &Source) -> Digests {
     let (user, Tools { toolkit, cxx, launchers, mingw, .. }) = (&context.settings.flags, tools);
     let fork = source.folder.as_ref().filter(|_| recipe.has_debug_info());
     // A launcher rules out some passes, and so changes the bytes.
@@ -110,9 +108,9 @@ fn environment(
     ];
     let mut all = context.settings.tools.environment.keyed.clone();
     all.extend(digests.into_iter().filter_map(|(name, digest)| Some((name, digest?))));
-    all.extend(
-        cxx.additions.iter().map(|(what, it)| (format!("{what} from nvcc's C++ compiler"), it.clone())),
-    );
+    for (what, digest) in &cxx.additions {
+        all.insert(format!("{what} from nvcc's C++ compiler"), digest.clone());
+    }
     let neighbours = source.neighbours.iter().map(|path| hash::sha256(path.as_os_str().as_encoded_bytes()));
     all.extend(neighbours.map(|digest| (format!("next to the source {digest:.8}"), String::new())));
     all

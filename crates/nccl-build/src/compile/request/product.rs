@@ -44,11 +44,8 @@ pub(crate) fn asked_kernels(settings: &Settings, donor: Option<&Donor>) -> Resul
 }
 
 /// Refuses what this source cannot give. `options` are those of the Makefile that change something.
-pub(super) fn check(
-    context @ Context { settings, .. }: &Context,
-    source: &Source,
-    options: &Options,
-) -> Result<()> {
+pub(super) fn check(context: &Context, source: &Source, options: &Options) -> Result<()> {
+    let settings = &context.settings;
     bail_if!(Target::host().is_windows(), "NCCL cannot be compiled on Windows itself";
         fix: "build it on Linux or in WSL2 with --target, pack it, and name the bundle in NCCL_SRC_PREBUILT");
     if settings.target.is_windows() {
@@ -65,11 +62,8 @@ pub(super) fn check(
     settings.extras.iter().try_for_each(|folder| makefiles::check_extra(source.tree(context)?, folder))
 }
 
-fn check_for_windows(
-    context @ Context { settings, .. }: &Context,
-    source: &Source,
-    options: &Options,
-) -> Result<()> {
+fn check_for_windows(context: &Context, source: &Source, options: &Options) -> Result<()> {
+    let settings = &context.settings;
     let Some(tested) = TestedRelease::of(&source.version) else {
         bail!("a build for Windows has no port of NCCL {}", source.version;
             fix: "use NCCL {}, or build and run inside WSL2", Release::default().nccl_version());

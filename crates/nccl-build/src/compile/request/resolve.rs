@@ -1,6 +1,6 @@
 //! The one resolver: the settings, once the source and the machine have had their say.
 
-use super::{checks::Checks, flags, flags::Tools, product, product::Product, route::Route};
+use super::{asked_kernels, checks::Checks, flags, flags::Tools, product, product::Product, route::Route};
 use crate::model::version;
 use crate::model::{Addition, Archs, BitcodeRecipe, BuildSystem, Kernels, Options, Recipe, Release, archs};
 use crate::source::{Patch, Source};
@@ -23,12 +23,13 @@ pub(crate) struct Request {
 }
 
 fn warn_of_idle_variables(context @ Context { settings, .. }: &Context, source: &Source) {
-    for it in source.stray_options(context) {
-        context.warn(format!("the variable {it} has no effect here; pass it as NCCL_SRC_OPTIONS={it}=VALUE"));
+    for name in source.stray_options(context) {
+        let cure = format!("pass it as NCCL_SRC_OPTIONS={name}=VALUE");
+        context.warn(format!("the variable {name} has no effect here; {cure}"));
     }
-    for it in NVCC_VARIABLES.split(' ').filter(|name| settings.hidden_variables.contains(*name)) {
-        context
-            .warn(format!("the variable {it} is hidden from nvcc; list it in NCCL_SRC_PASS_ENV to use it"));
+    for name in NVCC_VARIABLES.split(' ').filter(|name| settings.hidden_variables.contains(*name)) {
+        let cure = "list it in NCCL_SRC_PASS_ENV to use it";
+        context.warn(format!("the variable {name} is hidden from nvcc; {cure}"));
     }
     let real = |named| search::named(context, named).ok()?.canonicalize().ok();
     let both = settings.tools.cxx.as_ref().zip(settings.tools.nvccs_cxx.as_ref());
@@ -129,9 +130,9 @@ impl Request {
     /// Runs every check that does not rest on a failed one.
     pub fn resolve(checks: &mut Checks<'_>, source: Result<Source>) -> Result<Self> {
         let context @ Context { settings, .. } = checks.context;
-        let donor =
-            Donor::requested(context).or_else(|it| checks.run("donor", || Err(it), |_| String::new()));
-        let (donor, source) = (donor.unwrap_or_default(), source.map_err(|it| it.of_kind(ErrorKind::Source)));
+        let noted = |error| checks.run("donor", || Err(error), |_| String::new());
+        let donor = Donor::requested(context).or_else(noted).unwrap_or_default();
+        let source = source.map_err(|error| error.of_kind(ErrorKind::Source));
         let source = checks.run("source", || source, describe_source);
         let choose = || {
             let (source, options) = (source.as_ref()?, source.as_ref()?.options(context)?);
@@ -139,32 +140,30 @@ impl Request {
             product::check(context, source, &options)?;
             Ok((Route::choose(context, source, &options)?, options))
         };
-        let route =
-            checks.run("build system", choose, |(it, _)| format!("{} ({})", it.build_system, it.reason));
+        let shown = |(route, _): &(Route, _)| format!("{} ({})", route.build_system, route.reason);
+        let route = checks.run("build system", choose, shown);
         checks.build_system = route.as_ref().ok().map(|(route, _)| route.build_system);
-        let kernels =
-            checks.run("kernels", || product::asked_kernels(settings, donor.as_ref()), Kernels::to_string);
+        let kernels = checks.run("kernels", || asked_kernels(settings, donor.as_ref()), Kernels::to_string);
 
         let cuda = donor.as_ref().map(Donor::cuda_release).or(settings.carried.cuda);
         let toolkit = checks.tool("nvcc", || Toolkit::fitting(context, cuda));
         let find = || {
             let support = toolkit.iter().next().map(|toolkit| toolkit.support(context)).transpose()?;
-            let named = || gpus::architectures(context, support.as_ref());
-            let archs =
-                donor.as_ref().map_or_else(named, |it| it.architectures(context, support.as_ref()))?;
+            let archs = match &donor {
+                Some(donor) => donor.architectures(context, support.as_ref())?,
+                None => gpus::architectures(context, support.as_ref())?,
+            };
             bail_if!(settings.target.is_windows() && archs.0.iter().all(|image| image.is_ptx),
                 "a build for Windows reads its kernels' names from machine code, and only PTX is asked for";
                 fix: "add an architecture such as 90 to NCCL_SRC_ARCHS");
             Ok(archs)
         };
         let archs = checks.run("architectures", find, Archs::to_string);
-        let cxx =
-            checks.tool("C++ compiler", || find_compiler(context, toolkit.as_ref()?, source.as_ref().ok()));
-        let mingw =
-            settings.target.is_windows().then(|| checks.tool("MinGW", || windows::find_mingw(context)));
-        let find =
-            || windows::find_runtime(context, toolkit.as_ref()?).map_err(|it| it.of_kind(ErrorKind::Tool));
-        let runtime = mingw.as_ref().map(|_| checks.run("Windows runtime", find, |path| path.to_text()));
+        let find = || find_compiler(context, toolkit.as_ref()?, source.as_ref().ok());
+        let (cxx, is_windows) = (checks.tool("C++ compiler", find), settings.target.is_windows());
+        let mingw = is_windows.then(|| checks.tool("MinGW", || windows::find_mingw(context)));
+        let find = || windows::find_runtime(context, toolkit.as_ref()?);
+        let runtime = is_windows.then(|| checks.run("Windows runtime", find, |path| path.to_text()));
         let llvm = settings.bitcode.then(|| checks.tool("clang", || Llvm::find(context)));
         let find = || {
             toolkit.iter().zip(&source).try_for_each(|(toolkit, it)| check_toolkit(context, toolkit, it))?;
@@ -183,14 +182,14 @@ impl Request {
             ..recipe_of(settings, &source, options, &tools, &archs)?
         };
         let mut recipe = flags::completed(context, recipe, &tools, &source);
-        let fit = |donor: Donor| donor.fitted(context, &source, &recipe);
-        let donor =
-            donor.map(|it| checks.run("donor", || fit(it), |it| it.record.version.clone())).transpose()?;
-        (recipe.donor, recipe.donor_source_sha256) =
-            donor.as_ref().map(|it| (it.record.clone(), it.source_sha256())).unzip();
+        let version = |donor: &Donor| donor.record.version.clone();
+        let fit = |donor: Donor| checks.run("donor", || donor.fitted(context, &source, &recipe), version);
+        let donor = donor.map(fit).transpose()?;
+        recipe.donor = donor.as_ref().map(|donor| donor.record.clone());
+        recipe.donor_source_sha256 = donor.as_ref().map(Donor::source_sha256);
         let ltoir = settings.ltoir.then(|| Addition::Ltoir(device_api_arch(&recipe.options, &archs)));
-        let additions =
-            ltoir.into_iter().chain(settings.extras.iter().cloned().map(Addition::Extra)).collect();
+        let extras = settings.extras.iter().cloned().map(Addition::Extra);
+        let additions = ltoir.into_iter().chain(extras).collect();
         let product = Product::new(settings, donor, runtime)?;
         Ok(Self { source, tools, product, route, archs, kernels, additions, recipe })
     }

@@ -25,8 +25,8 @@ fn against_the_port(context: &Context, source: &Source, options: &Options) -> Op
     } else if let Some((name, value)) = options.iter().find(|(name, value)| !is_followed(name, value)) {
         Some(format!("only the Makefile has {name}={value}"))
     } else {
-        (!source.suffix.has_only(""))
-            .then(|| format!("the CMake port cannot read the suffix `{}`", source.suffix))
+        let suffix = Some(&source.suffix).filter(|suffix| !suffix.has_only(""))?;
+        Some(format!("the CMake port cannot read the suffix `{suffix}`"))
     }
 }
 
@@ -46,8 +46,8 @@ impl Route {
                     fix: "set NCCL_SRC_BUILD_SYSTEM to auto or make")
             }
             (Some(CMake), None, changed) => {
-                changed
-                    .inspect(|why| context.warn(format!("{why}, and the CMake build may not follow that")));
+                let warning = changed.map(|why| format!("{why}, and the CMake build may not follow that"));
+                warning.inspect(|warning| context.warn(warning));
                 (CMake, "as asked".into())
             }
             (None, Some(why), _) | (None, None, Some(why)) => (Make, why),
@@ -62,10 +62,7 @@ impl Route {
             "the source has no Makefile, and only that says how its bitcode is made";
             fix: "use NCCL's whole source tree, or build without `bitcode`");
         context.note(format!("build system: {build_system} ({reason})"));
-        Ok(Self {
-            build_system,
-            reason,
-            may_change: named.is_none() && build_system == CMake && has_makefile,
-        })
+        let may_change = named.is_none() && build_system == CMake && has_makefile;
+        Ok(Self { build_system, reason, may_change })
     }
 }

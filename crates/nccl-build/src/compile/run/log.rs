@@ -38,10 +38,8 @@ impl Log {
     pub fn finish(&self) -> Result<()> {
         let usage = self.usage.lock().expect("no step panics");
         let total: f64 = usage.iter().map(|(seconds, ..)| seconds).sum();
-        let rows =
-            join(usage.iter().map(|(seconds, mib, name)| format!("\n{seconds:.2}\t{mib}\t{name}")), "");
-        self.line(&format!(
-            "[nccl-src] all jobs: {total:.1} CPU s\nCPU seconds, peak MiB and name of each job:{rows}"
-        ))
+        self.line(&format!("[nccl-src] all jobs: {total:.1} CPU s"))?;
+        self.line("CPU seconds, peak MiB and name of each job:")?;
+        usage.iter().try_for_each(|(seconds, mib, name)| self.line(&format!("{seconds:.2}\t{mib}\t{name}")))
     }
 }

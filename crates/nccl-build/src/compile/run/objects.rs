@@ -46,9 +46,8 @@ impl Objects {
 
     fn folder(&self, step: &Step, arguments: &[String]) -> PathBuf {
         let salt = &self.salts[usize::from(step.role == Role::Device)];
-        self.root
-            .join("objects")
-            .join(&hash::of_debug((salt, &step.folder, arguments, &step.variables))[..32])
+        let name = hash::of_debug((salt, &step.folder, arguments, &step.variables));
+        self.root.join("objects").join(&name[..32])
     }
 
     /// `name` starts at the step's folder. All but our own folders may change without our knowing.
@@ -62,8 +61,8 @@ impl Objects {
         let path = in_tree.clone().filter(|_| top.is_some()).unwrap_or(path);
         // A compiler may have read it before such a change.
         let is_since_start = |time| self.started < time && time <= SystemTime::now();
-        let is_new =
-            is_used && !name.ends_with('/') && platform::last_change(&path).is_some_and(is_since_start);
+        let is_used_file = is_used && !name.ends_with('/');
+        let is_new = is_used_file && platform::last_change(&path).is_some_and(is_since_start);
         let mut outside = self.outside.lock().expect("no step panics");
         let (digest, was_used) = outside.entry(path).or_insert_with_key(|path| (inputs::digest(path), false));
         *was_used |= is_used;
@@ -104,9 +103,8 @@ impl Objects {
             let is_whole = files::name_of(&list) == format!("{}.list", hash::sha256(&text));
             let Some(((made, _), read)) = rows.split_first().filter(|_| is_whole) else { continue };
             let object = list.with_extension("list.o");
-            if read.iter().all(|(digest, name)| self.digest(step, name, false) == *digest)
-                && inputs::digest(&object) == *made
-            {
+            let is_current = read.iter().all(|(digest, name)| self.digest(step, name, false) == *digest);
+            if is_current && inputs::digest(&object) == *made {
                 read.iter().for_each(|(_, name)| _ = self.digest(step, name, true));
                 _ = File::open(&list).and_then(|file| file.set_modified(SystemTime::now()));
                 return Self::put(step, &object, &self.root.join(&step.output)).map(|()| true);

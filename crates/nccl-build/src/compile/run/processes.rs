@@ -33,8 +33,7 @@ pub(crate) fn words_of(command: &Command) -> Vec<String> {
 impl<'a> Processes<'a> {
     /// The watchdog shares `lock`, so that the next build waits until our compilers are gone.
     pub fn new(context: &'a Context, log: Log, run_dir: &Path, lock: &File) -> Result<Self> {
-        let watchdog =
-            lock.try_clone().and_then(platform::start_watchdog).cannot("keep watch in", run_dir)?;
+        let watchdog = lock.try_clone().and_then(platform::start_watchdog);
         let jobs = slots::within_memory(context.settings.jobs, context);
         Ok(Self {
             context,
@@ -44,7 +43,7 @@ impl<'a> Processes<'a> {
             uses_own_temporary_dir: true,
             cuda_tools: Vec::new(),
             log,
-            watchdog,
+            watchdog: watchdog.cannot("keep watch in", run_dir)?,
             slots: Slots::new(context.settings.has_jobserver.then(slots::cargos).flatten()),
             started: AtomicUsize::new(0),
         })

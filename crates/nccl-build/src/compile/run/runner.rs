@@ -53,9 +53,8 @@ pub(crate) fn listed_in(text: &str) -> Vec<String> {
 
 impl Runner<'_> {
     fn announce(&self, verb: &str, step: &Step) -> Result<()> {
-        self.processes
-            .log
-            .line(&format!("[nccl-src] {verb} {}", step.source().unwrap_or(&step.output).after_last('/')))
+        let name = step.source().unwrap_or(&step.output).after_last('/');
+        self.processes.log.line(&format!("[nccl-src] {verb} {name}"))
     }
 
     /// Puts the step's output in place, if it was kept and all that it was made from is unchanged.
@@ -114,9 +113,8 @@ impl Runner<'_> {
             if ended.succeeded {
                 return Ok(ended);
             }
-            processes
-                .log
-                .line(&format!("[nccl-src] {} failed in the cluster:\n{}", step.output, ended.printed))?;
+            let (output, printed) = (&step.output, &ended.printed);
+            processes.log.line(&format!("[nccl-src] {output} failed in the cluster:\n{printed}"))?;
             cluster.note_failure(ended.printed);
             sccache::keep_here(&mut here);
         } else if step.kind == Kind::DeviceLink {
@@ -132,8 +130,8 @@ impl Runner<'_> {
         let (folder, output) = (root.join(&step.folder), root.join(&step.output));
         if (Kind::InsertImages..=Kind::CompareLayouts).contains(&step.kind) {
             let inputs = step.inputs().map(|input| files::read(&root.join(input))).collect::<Result<_>>()?;
-            let bytes = (self.edit)(step, inputs)?
-                .ok_or(failed("error: its GPU code has an unknown format".into()))?;
+            let unknown = failed("error: its GPU code has an unknown format".into());
+            let bytes = (self.edit)(step, inputs)?.ok_or(unknown)?;
             return Ok(files::write(&output, bytes).map(|()| 0.0)?);
         }
         files::create_dir(output.parent().unwrap_or(root))?;
@@ -157,9 +155,8 @@ impl Runner<'_> {
             read.extend(step.inputs().map(|input| relative(input, &step.folder)));
         } else if step.kind <= Kind::Compile {
             let listed = listed_in(&files::read(&root.join(format!("{}.read", step.output)))?.to_text());
-            let is_unit =
-                |name: &str| self.sccache_units.iter().any(|units| Path::new(name).starts_with(units));
-            read.extend(listed.into_iter().filter(|name| !name.ends_with(".gch") && !is_unit(name)));
+            let is_unit = |name: &Path| self.sccache_units.iter().any(|units| name.starts_with(units));
+            read.extend(listed.into_iter().filter(|name| !name.ends_with(".gch") && !is_unit(name.as_ref())));
         }
         let rows = self.objects.digests_after_use(step, read);
         self.keeps(step).then(|| self.objects.store(step, &arguments, &rows)).transpose()?;

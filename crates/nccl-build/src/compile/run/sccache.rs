@@ -39,8 +39,8 @@ fn ask(processes: &Processes<'_>, program: &Path, question: &[&str]) -> Result<V
     command.args(question);
     let Ended { succeeded, printed, .. } = processes.run(command)?;
     let answer = printed.lines().find_map(|line| serde_json::from_str(line).ok()).filter(|_| succeeded);
-    let (printed, fix) =
-        (printed.trim().replace('\n', "\n  "), "correct its set-up, or unset NCCL_SRC_LAUNCHER");
+    let printed = printed.trim().replace('\n', "\n  ");
+    let fix = "correct its set-up, or unset NCCL_SRC_LAUNCHER";
     answer.ok_or_else(|| error!(Tool: "sccache does not start: {printed}"; fix: "{fix}"))
 }
 
@@ -62,15 +62,11 @@ impl Sccache {
     /// This starts its daemon, with every variable that the daemon may need.
     pub fn connect(processes: &Processes<'_>, program: &Path) -> Result<Self> {
         let status = ask(processes, program, &["--dist-status"])?;
-        let [servers, cores] =
-            ["num_servers", "num_cpus"].map(|it| status["SchedulerStatus"][1][it].as_u64().unwrap_or(0));
+        let count = |name: &str| status["SchedulerStatus"][1][name].as_u64().unwrap_or(0);
+        let (servers, cores, earlier) =
+            (count("num_servers"), count("num_cpus"), totals(processes, program)?);
         let cluster = status.get("Disabled").is_none().then_some(Cluster { servers, cores });
-        Ok(Self {
-            program: program.into(),
-            cluster,
-            earlier: totals(processes, program)?,
-            failures: Mutex::default(),
-        })
+        Ok(Self { program: program.into(), cluster, earlier, failures: Mutex::default() })
     }
 
     /// Why no compile can run in the cluster that it is set up for.

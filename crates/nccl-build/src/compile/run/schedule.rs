@@ -6,6 +6,8 @@ use super::runner::{Failure, Runner};
 use crate::compile::graph::{Kind, Step};
 use crate::{context::Context, error::without_panic, event::Event, prelude::*};
 
+type Ran<T = ()> = Result<T, Failure>;
+
 /// The seconds from the start of a step to the end of all that waits for it.
 fn chain_from<'a>(step: &'a Step, steps: &[&'a Step], known: &mut BTreeMap<&'a str, f64>) -> f64 {
     if !known.contains_key(&*step.output) {
@@ -18,7 +20,7 @@ fn chain_from<'a>(step: &'a Step, steps: &[&'a Step], known: &mut BTreeMap<&'a s
 }
 
 /// Without those whose objects are reused, and with the most pressing first.
-fn left_to_do<'a>(runner: &Runner<'_>, steps: &'a [Step]) -> Result<Vec<&'a Step>, Failure> {
+fn left_to_do<'a>(runner: &Runner<'_>, steps: &'a [Step]) -> Ran<Vec<&'a Step>> {
     let mut left = Vec::new();
     for step in steps {
         left.extend((step.kind != Kind::Compile || !runner.reuse(step)?).then_some(step));
@@ -34,14 +36,11 @@ fn left_to_do<'a>(runner: &Runner<'_>, steps: &'a [Step]) -> Result<Vec<&'a Step
 }
 
 /// The `context` is told of the progress.
-pub(crate) fn run(
-    runner: &Runner<'_>,
-    steps: &[Step],
-    jobs: usize,
-    context: Option<&Context>,
-) -> Result<(), Failure> {
-    let carry_out =
-        |it: &Step| if it.kind == Kind::Compile { runner.run(it) } else { runner.reuse_or_run(it) };
+pub(crate) fn run(runner: &Runner<'_>, steps: &[Step], jobs: usize, context: Option<&Context>) -> Ran {
+    let carry_out = |step: &Step| match step.kind {
+        Kind::Compile => runner.run(step),
+        _ => runner.reuse_or_run(step),
+    };
     let longest = side_by_side(left_to_do(runner, steps)?, jobs, context, &carry_out)?;
     let line = longest.map(|(seconds, names)| format!("[nccl-src] longest chain: {seconds:.1} CPU s{names}"));
     Ok(line.map_or(Ok(()), |line| runner.processes.log.line(&line))?)
@@ -52,8 +51,8 @@ fn side_by_side(
     mut waiting: Vec<&Step>,
     jobs: usize,
     context: Option<&Context>,
-    carry_out: &(impl Fn(&Step) -> Result<f64, Failure> + Sync),
-) -> Result<Option<(f64, String)>, Failure> {
+    carry_out: &(impl Fn(&Step) -> Ran<f64> + Sync),
+) -> Ran<Option<(f64, String)>> {
     let mut unfinished: BTreeSet<_> = waiting.iter().map(|step| &*step.output).collect();
     let total: f64 = waiting.iter().map(|step| step.cost()).sum();
     let (mut done, mut running, mut failure) = (0.0, 0, None);
@@ -64,9 +63,8 @@ fn side_by_side(
     thread::scope(|scope| {
         loop {
             let room = if failure.is_none() { jobs - running } else { 0 };
-            for step in
-                waiting.extract_if(.., |it| it.needs().all(|name| !unfinished.contains(name))).take(room)
-            {
+            let is_ready = |step: &mut &Step| step.needs().all(|name| !unfinished.contains(name));
+            for step in waiting.extract_if(.., is_ready).take(room) {
                 let sender = sender.clone();
                 scope.spawn(move || sender.send((step, without_panic(|| carry_out(step)))).ok());
                 running += 1;
@@ -83,9 +81,8 @@ fn side_by_side(
         }
     });
     let circle = |step: &&Step| error!("{} is made from itself", step.output; fix: "correct the build files");
-    failure
-        .or(waiting.first().map(|step| circle(step).into()))
-        .map_or(Ok(chains.values().max_by(longest).cloned()), Err)
+    let failure = failure.or(waiting.first().map(|step| circle(step).into()));
+    failure.map_or(Ok(chains.values().max_by(longest).cloned()), Err)
 }
 
 #[cfg(test)]

@@ -9,10 +9,8 @@ pub(super) const FLAGS: [&str; 3] =
 fn described(place: Option<&(u64, u64)>) -> String {
     match place {
         None => "is missing".into(),
-        Some((start, bits)) if (start | bits) % 8 == 0 => {
-            format!("has {} bytes at byte {}", bits / 8, start / 8)
-        }
-        Some((start, bits)) => format!("has {bits} bits at bit {start}"),
+        Some((start, bits)) if (start | bits) % 8 != 0 => format!("has {bits} bits at bit {start}"),
+        Some((start, bits)) => format!("has {} bytes at byte {}", bits / 8, start / 8),
     }
 }
 
@@ -21,12 +19,11 @@ pub(crate) fn compare(of_nvcc: &[u8], of_mingw: &[u8]) -> Result<Vec<String>> {
     let [device, host] = [of_nvcc, of_mingw].map(|object| dwarf::layouts(object).unwrap_or_default());
     let is_nccls = |folder: &str| !folder.starts_with('/') && !folder.contains_any(&["/builtin/", "/cuda/"]);
     // In a template's arguments, `long` is not the same type on both sides.
-    let alike = host
-        .iter()
-        .filter(|(name, it)| is_nccls(&it.folder) && !name.replace("long long", "").contains("long "));
+    let is_alike = |name: &str| !name.replace("long long", "").contains("long ");
+    let alike = host.iter().filter(|(name, layout)| is_nccls(&layout.folder) && is_alike(name));
     let on_linux = |name: &str| device.get(name).or(device.get(&name.replace("long long", "long")));
-    let shared =
-        Vec::from_iter(alike.filter_map(|(name, it)| Some((name, &it.places, &on_linux(name)?.places))));
+    let shared = alike.filter_map(|(name, layout)| Some((name, &layout.places, &on_linux(name)?.places)));
+    let shared = Vec::from_iter(shared);
     bail_if!(shared.is_empty(),
         "the layouts of the types that host and device share cannot be read from the debug info";
         fix: "leave out flags such as -g0, -gz, -gsplit-dwarf and -flto");

@@ -6,7 +6,7 @@ pub(super) mod layouts;
 mod text;
 
 use super::graph::{Graph, Kind, Role, Step, Tool, Word, from_root, relative};
-use crate::model::{DLL, Recipe, TestedRelease, WindowsPort};
+use crate::model::{DLL, Recipe, TestedRelease, WindowsPort, Words};
 use crate::{assets, files, platform::linker, prelude::*, source::Tree};
 
 /// It has the rewritten `source` and `build`, so that relative paths in flags lead to those.
@@ -49,21 +49,20 @@ fn ported(step: &Step, port: &WindowsPort) -> Step {
     let folders = step.include_folders().into_iter().filter_map(|path| from_root(path, &step.folder));
     let outside = folders.filter(|path| !path.up_to('/').is_among("source build"));
     new.add_flags(outside.map(|path| format!("-idirafter{}", relative(&path, &folder))));
-    let [posix, absent] =
-        ["builtin/windows/posix.h", &format!("{COPY}/absent")].map(|it| relative(it, &folder));
+    let posix = relative("builtin/windows/posix.h", &folder);
+    let absent = relative(&format!("{COPY}/absent"), &folder);
     new.add_flags(FLAGS.split(' ').chain(["-include", &posix, "-I", &absent]));
     let replaced = step.source_path().strip_prefix("source/").and_then(|source| port.replaced.get(source));
-    new.add_flags(
-        replaced.iter().flat_map(|names| names.iter()).map(|name| format!("-D{name}={name}OnLinux")),
-    );
+    let renamed = replaced.into_iter().flat_map(Words::iter).map(|name| format!("-D{name}={name}OnLinux"));
+    new.add_flags(renamed);
     Step { tool: Tool::Mingw, role: Role::Host, folder, top: COPY.into(), made_by: None, ..new }
 }
 
 /// Those that compile the port itself. `like` compiles one of NCCL's sources.
 fn own_steps(like: &Step) -> impl Iterator<Item = Step> {
     assets::below("windows/").filter(|(name, _)| name.ends_with(".cc")).map(|(name, _)| {
-        let (source, flags) =
-            (format!("builtin/windows/{name}"), "-O2 -std=c++17 -Wall -D_WIN32_WINNT=0x0A00 -c");
+        let flags = "-O2 -std=c++17 -Wall -D_WIN32_WINNT=0x0A00 -c";
+        let source = format!("builtin/windows/{name}");
         let step = like.with_files([&source], format!("{COPY}/port/{name}.o"));
         let words = Step::simple(Kind::Compile, Tool::Mingw, flags, &source, "").words;
         if name.starts_with("nccl/") { step } else { Step { words, ..step } }
@@ -85,8 +84,7 @@ fn layout_steps(graph: &mut Graph, port: &WindowsPort, device: &Step, host: &Ste
 }
 
 fn link_step(link: &Step, recipe: &Recipe, inputs: &[Step]) -> Step {
-    let inputs =
-        inputs.iter().map(|step| &*step.output).chain([RUNTIME]).map(|path| Word::Input(path.into()));
+    let inputs = inputs.iter().map(|step| step.output.clone()).chain([RUNTIME.into()]).map(Word::Input);
     let words = [Word::Text("-o".into()), Word::Output].into_iter().chain(inputs).collect();
     let mut step = Step::new(Role::Library, Kind::Link, Tool::Mingw, "build", words, format!("build/{DLL}"));
     step.add_flags(link.flags().filter(|flag| *flag != "-o" && !linker::is_for_linux_alone(flag)));
@@ -96,40 +94,34 @@ fn link_step(link: &Step, recipe: &Recipe, inputs: &[Step]) -> Step {
     step
 }
 
+fn unfit(why: &str) -> Error {
+    error!("this source cannot be built for Windows: {why}"; fix: "build it for Linux")
+}
+
 /// `described` is the graph before any pass, and `graph` that after them.
 pub(super) fn port(mut graph: Graph, described: &Graph, recipe: &Recipe, runtime: &Path) -> Result<Graph> {
     let port = TestedRelease::nearest(&recipe.version).windows();
-    let unfit =
-        |why: &str| error!("this source cannot be built for Windows: {why}"; fix: "build it for Linux");
-    let link =
-        graph.steps.iter().find(|it| it.links_library()).ok_or_else(|| unfit("no step links libnccl"))?;
-    let is_left_out = |it: &Step| {
-        port.left_out.iter().any(|start| it.source_path().starts_with(&format!("source/{start}")))
-    };
+    let link = graph.steps.iter().find(|step| step.links_library());
+    let link = link.ok_or_else(|| unfit("no step links libnccl"))?;
+    let left_out = Vec::from_iter(port.left_out.iter().map(|start| format!("source/{start}")));
+    let is_left_out = |step: &Step| left_out.iter().any(|start| step.source_path().starts_with(start));
     let (mut steps, mut device_objects) = (Vec::new(), Vec::new());
     for input in link.inputs().filter(|input| !input.ends_with("libcudart_static.a")) {
         match graph.making(input) {
             Some(step) if is_left_out(step) && step.tool == Tool::Cxx => {}
-            Some(step) if (step.kind, &step.tool) == (Kind::Compile, &Tool::Cxx) => {
-                steps.push(ported(step, &port))
-            }
+            Some(step @ Step { kind: Kind::Compile, tool: Tool::Cxx, .. }) => steps.push(ported(step, &port)),
             Some(step) if step.role == Role::Device => device_objects.push(input.to_owned()),
             _ => return Err(unfit(&format!("it links {input}, which is neither host code nor device code"))),
         }
     }
-    let [device, host] =
-        [(described, "src/device/common.cu"), (&graph, "src/init.cc")].map(|(graph, name)| {
-            graph
-                .compiling(&format!("source/{name}"))
-                .cloned()
-                .ok_or_else(|| unfit(&format!("{name} is not compiled")))
-        });
-    let (device, host) = (device?, ported(&host?, &port));
-    steps.extend(own_steps(&host).chain([Step::edit(
-        Kind::EmbedKernels,
-        device_objects,
-        format!("{COPY}/kernels.cc"),
-    )]));
+    let compiling = |graph: &Graph, name: &str| {
+        let step = graph.compiling(&format!("source/{name}")).cloned();
+        step.ok_or_else(|| unfit(&format!("{name} is not compiled")))
+    };
+    let device = compiling(described, "src/device/common.cu")?;
+    let host = ported(&compiling(&graph, "src/init.cc")?, &port);
+    steps.extend(own_steps(&host));
+    steps.push(Step::edit(Kind::EmbedKernels, device_objects, format!("{COPY}/kernels.cc")));
     let link = link_step(link, recipe, &steps);
 
     graph.files.0.extend(copy_of(&graph.files, &port).0);

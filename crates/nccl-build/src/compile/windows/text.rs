@@ -52,9 +52,8 @@ fn replacement(all: &[Token<'_>], at: usize, widens: bool) -> Option<String> {
         // Its mangled name would differ from the one that nvcc gave it.
         "__global__" if !all.iter().any(|token| token.text == "__device__") => Some("extern \"C\"".into()),
         _ if !widens => None,
-        "long" if !near(-1).is_among("long double") && !near(1).is_among("long double") => {
-            Some("long long".into())
-        }
+        "long" if near(-1).is_among("long double") || near(1).is_among("long double") => None,
+        "long" => Some("long long".into()),
         literal if literal.starts_with('"') => wider_formats(literal),
         number if number.starts_with(|first: char| first.is_ascii_digit()) => {
             wider_number(number).filter(|_| near(-1) != ".")

@@ -17,10 +17,8 @@ pub(crate) struct Commands<'a> {
 /// What clang needs beyond NVIDIA's flags.
 fn clang_flags(folder: &str) -> Vec<String> {
     let (builtin, macros) = (relative("builtin/bitcode", folder), "-DNCCL_OS_LINUX -D_NV_RSQRT_SPECIFIER=");
-    format!(
-        "-fuse-cuid=none -Wno-unknown-cuda-version -I{builtin}/empty -include {builtin}/prelude.h {macros}"
-    )
-    .words()
+    let flags = "-fuse-cuid=none -Wno-unknown-cuda-version";
+    format!("{flags} -I{builtin}/empty -include {builtin}/prelude.h {macros}").words()
 }
 
 impl Commands<'_> {
@@ -38,14 +36,11 @@ impl Commands<'_> {
         let (flags, has_debug_info) = (&self.recipe.flags, self.recipe.has_debug_info());
         words.retain(|word| has_debug_info || word != "-g");
         words.extend_from_slice(&flags.cxx);
-        let tops =
-            [self.root.join(&step.top).components().as_path().to_text(), relative(&step.top, &step.folder)];
+        let (top, usual) = (self.root.join(&step.top), self.recipe.debug_source_dir());
+        let tops = [top.components().as_path().to_text(), relative(&step.top, &step.folder)];
         for top in tops.iter().filter(|_| has_debug_info) {
-            let usual = self.recipe.debug_source_dir();
-            words.push(format!(
-                "-fdebug-prefix-map={top}/source={}",
-                self.fork.map_or(usual.clone(), Path::to_text)
-            ));
+            let source = self.fork.map_or(usual.clone(), Path::to_text);
+            words.push(format!("-fdebug-prefix-map={top}/source={source}"));
             words.push(format!("-fdebug-prefix-map={top}/build={usual}/build"));
         }
         if step.kind != Kind::Link {
@@ -65,15 +60,12 @@ impl Commands<'_> {
     fn fixed_names(&self, step: &Step) -> Vec<String> {
         let identity = hash::sha256(format!("{} {}", step.source_path(), step.output.after_last('/')));
         let seed = u32::from_str_radix(&identity[..7], 16).expect("it is hex");
-        let (path, anchor) =
-            (format!("-Xcudafe=--orig_src_path_name=unit_{seed}.cu"), "builtin/compilers/anchor.h");
-        match self.tools.toolkit.has_modern_flags() {
-            true => format!("{path} --frandom-seed={seed}").words(),
-            false => {
-                format!("{path} -include {} -DNCCL_SRC_ANCHOR=ncclUnit{seed}", relative(anchor, &step.folder))
-                    .words()
-            }
-        }
+        let anchor = relative("builtin/compilers/anchor.h", &step.folder);
+        let number = match self.tools.toolkit.has_modern_flags() {
+            true => format!("--frandom-seed={seed}"),
+            false => format!("-include {anchor} -DNCCL_SRC_ANCHOR=ncclUnit{seed}"),
+        };
+        format!("-Xcudafe=--orig_src_path_name=unit_{seed}.cu {number}").words()
     }
 
     /// Adds what the build files lack for a result that is the same each time, and that links everywhere.
@@ -83,9 +75,8 @@ impl Commands<'_> {
         } else if step.kind == Kind::Link {
             // The Makefile names some libraries before the objects, where a linker may drop them as unused.
             let before_objects = step.words.iter().take_while(|word| !matches!(word, Word::Input(_)));
-            let libraries =
-                before_objects.filter(|it| matches!(it, Word::Text(flag) if flag.starts_with("-l")));
-            step.words.extend(Vec::from_iter(libraries.cloned()));
+            let is_library = |word: &&Word| matches!(word, Word::Text(flag) if flag.starts_with("-l"));
+            step.words.extend(Vec::from_iter(before_objects.filter(is_library).cloned()));
         }
     }
 

@@ -7,10 +7,8 @@ use crate::{compile::donor::unfit, compile::windows, model::Pass, platform::fatb
 pub(super) fn output_of(step: &Step, inputs: Vec<Vec<u8>>) -> Result<Option<Vec<u8>>> {
     let is_taken = (step.kind, step.made_by) == (Kind::InsertImages, Some(Pass::Take));
     if let Some(kernel) = is_taken.then(|| fatbin::unmatched_kernel(&inputs[0], &inputs[1])).flatten() {
-        let lacks = format!("it has no {kernel} with the same parameters");
-        return Err(unfit(
-            error!("it was not built from its release as that is: {lacks}"; fix: "name another"),
-        ));
+        let (why, fix) = ("it was not built from its release as that is", "name another");
+        return Err(unfit(error!("{why}: it has no {kernel} with the same parameters"; fix: "{fix}")));
     }
     Ok(match step.kind {
         Kind::InsertImages => fatbin::with_images(&inputs[0], &inputs[1..]),

@@ -62,10 +62,8 @@ impl<'a> Workspace<'a> {
         }
         // nvcc finds its parts from its own path, so that leads through the toolkit's folder.
         let cuda = tree.plain(&toolkit.root, "cuda")?;
-        let nvcc = tree
-            .plain(&cuda.join(toolkit.nvcc.strip_prefix(&toolkit.root).unwrap_or(&toolkit.nvcc)), "nvcc")?;
-        let commands =
-            Commands { root: tree.root.clone(), nvcc, recipe, tools, fork: request.source.folder.as_deref() };
+        let in_toolkit = toolkit.nvcc.strip_prefix(&toolkit.root).unwrap_or(&toolkit.nvcc);
+        let (nvcc, fork) = (tree.plain(&cuda.join(in_toolkit), "nvcc")?, request.source.folder.as_deref());
         let mut processes = Processes::new(context, log, &tree.run_dir, &tree.lock)?;
         processes.uses_own_temporary_dir = launchers.cxx.is_none();
         processes.cuda_tools = vec![cuda.join("bin"), tree.cuda_dir().join("bin")];
@@ -82,8 +80,8 @@ impl<'a> Workspace<'a> {
             jobs: slots::with_cluster(cores, context.settings.most_jobs).max(processes.jobs),
             python: tree.plain(&python, "python3")?,
             processes,
+            commands: Commands { root: tree.root.clone(), nvcc, recipe, tools, fork },
             tree,
-            commands,
             sccache,
             started: SystemTime::now(),
         })
@@ -99,8 +97,8 @@ impl<'a> Workspace<'a> {
             let seen = recipe.environment.iter().filter(|(name, _)| for_host || !name.starts_with(HOST_ONLY));
             hash::of_debug((tools, Vec::from_iter(seen), &headers))
         };
-        let users =
-            settings.flags.cxx.iter().chain(settings.flags.nvcc()).filter_map(|it| it.strip_prefix("-I"));
+        let flags = settings.flags.cxx.iter().chain(settings.flags.nvcc());
+        let users = flags.filter_map(|flag| flag.strip_prefix("-I"));
         let searched = Objects::searched_by(|name| settings.tools.environment.get(name)).chain(users);
         let searched = searched.map(str::to_owned).collect();
         let folder = launchers.nvcc_goes_through_sccache().then(|| private_temporary_dir(self.context));

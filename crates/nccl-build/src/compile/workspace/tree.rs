@@ -48,10 +48,8 @@ impl WorkTree {
 
         files::remove(&root.join("links")).and_then(|()| files::empty_dir(&root.join("run")))?;
         // The Makefile finds what lies next to the user's folder next to our copy too.
-        files::children(&root)
-            .iter()
-            .filter(|path| path.is_symlink())
-            .try_for_each(|it| files::remove(it))?;
+        let mut links = files::children(&root).into_iter().filter(|path| path.is_symlink());
+        links.try_for_each(|link| files::remove(&link))?;
         for (name, path) in request.source.neighbours.iter().map(|path| (files::name_of(path), path)) {
             bail_if!(name.is_among(OWN_NAMES),
                 "the Makefile reads {}, and the work tree has its own `{name}` there", path.display();

@@ -56,9 +56,9 @@ impl Archs {
             images.extend(gpus.ok_or_else(none)?.0);
         }
         if list.all || list.all_major {
-            let support = support.ok_or_else(
-                || error!("`all` and `all-major` need an nvcc to ask"; fix: "list the architectures"),
-            )?;
+            let Some(support) = support else {
+                bail!("`all` and `all-major` need an nvcc to ask"; fix: "list the architectures");
+            };
             let oldest = support.usable().next();
             let wanted = |&number: &u32| list.all || number % 10 == 0 || Some(number) == oldest;
             images.extend(support.usable().filter(wanted).map(Sm::plain).map(Image::machine_code));

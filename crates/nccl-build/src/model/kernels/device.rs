@@ -6,13 +6,11 @@ use crate::prelude::*;
 
 /// The call's names in NCCL's generator, such as `AllReduce_MinMax_i64`.
 fn generator_names(call: Call) -> Vec<String> {
-    let op_names = ["Sum", "Prod", "MinMax", "MinMax", "SumPostDiv", "PreMulSum"];
+    let ops = ["Sum", "Prod", "MinMax", "MinMax", "SumPostDiv", "PreMulSum"];
     match (shared_code(call), call.1) {
         // Broadcasts from several roots in one group run as AllGatherV.
         ((Collective::Broadcast, _), _) => vec!["Broadcast".into(), "AllGatherV".into()],
-        ((call, Some((op, _))), Some((_, kind))) => {
-            vec![format!("{call:?}_{}_{kind}", op_names[op as usize])]
-        }
+        ((call, Some((op, _))), Some((_, kind))) => vec![format!("{call:?}_{}_{kind}", ops[op as usize])],
         ((collective, _), _) => vec![format!("{collective:?}")],
     }
 }

@@ -1,5 +1,7 @@
 //! The words of the selection language.
 
+use strsim::damerau_levenshtein;
+
 use crate::prelude::*;
 
 /// Letter case, `_`, `-` and an `nccl` or `torch.` prefix make no difference.
@@ -17,7 +19,7 @@ fn spellings_of((name, others): Spellings) -> impl Iterator<Item = String> {
 
 /// The name in `names` that `word` is most like.
 pub(crate) fn nearest<'a>(word: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    names.into_iter().min_by_key(|name| strsim::damerau_levenshtein(&normalise(word), &normalise(name)))
+    names.into_iter().min_by_key(|name| damerau_levenshtein(&normalise(word), &normalise(name)))
 }
 
 /// The position of `word` in `known`, or an error with the nearest name.
@@ -27,8 +29,7 @@ pub(super) fn look_up(word: &str, what: &str, known: &[Spellings]) -> Result<usi
         return Ok(place);
     }
     // A word that was cut short is nearest to one that it begins.
-    let distance =
-        |other: String| (!other.starts_with(&normal), strsim::damerau_levenshtein(&normal, &other));
+    let distance = |other: String| (!other.starts_with(&normal), damerau_levenshtein(&normal, &other));
     let nearest = known.iter().min_by_key(|entry| spellings_of(**entry).map(distance).min());
     bail!("`{word}` is not a known {what}; did you mean `{}`?", nearest.map_or("", |entry| entry.0);
         fix: "use one of {}", join(known.iter().map(|entry| entry.0), ", "))

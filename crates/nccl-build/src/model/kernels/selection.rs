@@ -113,9 +113,8 @@ impl Kernels {
     /// All that a Makefile's build of this selection holds, since only its reductions can be left out.
     /// All-to-all, gather and scatter came to NCCL together.
     pub(crate) fn as_make_builds_it(&self, has_all_to_all: bool) -> Self {
-        let copies = Collective::ALL.iter().filter(|collective| {
-            !collective.reduces() && (has_all_to_all || **collective <= Collective::SendRecv)
-        });
+        let all = Collective::ALL.iter().filter(|call| has_all_to_all || **call <= Collective::SendRecv);
+        let copies = all.filter(|collective| !collective.reduces());
         let kernels = copies.fold(self.clone(), |kernels, &collective| kernels.with(collective, &[], &[]));
         Self { families: Self::all().families, ..kernels }
     }

@@ -14,9 +14,9 @@ fn author_of(work: &WorkTree<'_>, commit: &str, conflict: &Conflict) -> Option<S
     let (parent, base) = (format!("{commit}^"), conflict.base.as_ref()?);
     let files = work.git("ls-tree -r", &[&parent]).ok()?;
     let path = files.lines().find(|row| row.contains(base))?.split_once('\t')?.1;
-    let log =
-        work.git("log --follow --name-only --no-show-signature --format=%H", &[&parent, "^HEAD", "--", path]);
-    let log = Vec::from_iter(log.as_ref().ok()?.lines().filter(|line| !line.is_empty()));
+    let words = "log --follow --name-only --no-show-signature --format=%H";
+    let log = work.git(words, &[&parent, "^HEAD", "--", path]).ok()?;
+    let log = Vec::from_iter(log.lines().filter(|line| !line.is_empty()));
     let changes: &[[&str; 2]] = log.as_chunks().0;
     let wrote_it = |place: &usize| {
         let ([id, name], older) = (changes[*place], changes.get(place + 1));
@@ -40,7 +40,7 @@ fn our_fix_like(work: &WorkTree<'_>, commit: &str, source: &str) -> Option<Strin
 
 /// Picks `commit` after those that it needs, which it adds to `needed`. Returns whether that worked. A whole later
 /// release is no cure.
-fn pick_with_earlier(
+fn pick_cured(
     work: &WorkTree<'_>,
     commit: &str,
     needed: &mut Vec<String>,
@@ -48,10 +48,9 @@ fn pick_with_earlier(
 ) -> Result<bool> {
     while let Picked::Conflicts(conflicts) = work.pick(commit)? {
         *tries += 1;
-        let may_cure =
-            |id: &String| *tries <= MOST_EARLIER && !needed.contains(id) && !work.changes_version(id);
-        match author_of(work, commit, &conflicts[0]).filter(may_cure) {
-            Some(earlier) if pick_with_earlier(work, &earlier, needed, tries)? => needed.push(earlier),
+        let is_new = |id: &String| *tries <= MOST_EARLIER && !needed.contains(id);
+        match author_of(work, commit, &conflicts[0]).filter(|id| is_new(id) && !work.changes_version(id)) {
+            Some(earlier) if pick_cured(work, &earlier, needed, tries)? => needed.push(earlier),
             _ => return Ok(false),
         }
     }
@@ -61,7 +60,7 @@ fn pick_with_earlier(
 /// `commit` has the change of `pick`. The work tree is as it was afterwards.
 pub(super) fn of(work: &WorkTree<'_>, commit: &str, pick: &Pick, conflicts: &[Conflict]) -> Result<Error> {
     let (start, mut needed) = (work.git("rev-parse HEAD", &[])?, Vec::new());
-    let is_cured = pick_with_earlier(work, commit, &mut needed, &mut 0)?;
+    let is_cured = pick_cured(work, commit, &mut needed, &mut 0)?;
     work.git("reset --quiet --hard", &[&start])?;
     let named = |id: &String| work.git("log -1 --no-show-signature --abbrev=12", &["--format=%h (%s)", id]);
     let absent = Vec::from_iter(conflicts.iter().filter(|conflict| conflict.is_absent));
@@ -71,6 +70,7 @@ pub(super) fn of(work: &WorkTree<'_>, commit: &str, pick: &Pick, conflicts: &[Co
     let since = author.as_ref().map(|author| format!("; they came with {author}")).unwrap_or_default();
     let changed = work.git("diff --name-only", &[&format!("{commit}^"), commit])?.lines().count();
     let lacks = |path| format!("are not in this release, which has no {path}{since}");
+    let changes = "it changes lines that";
     let why = match (absent.first().map(|it| lacks(&it.path)), author) {
         (Some(lacks), _) if changed != absent.len() => format!("some of the lines that it changes {lacks}"),
         (Some(lacks), _) => format!("the lines that it mends {lacks}"),
@@ -78,13 +78,9 @@ pub(super) fn of(work: &WorkTree<'_>, commit: &str, pick: &Pick, conflicts: &[Co
             let earlier = needed.iter().map(named).collect::<Result<Vec<_>>>()?;
             format!("it needs an earlier commit: {}", earlier.join(", then "))
         }
-        (None, Some(it)) if is_of_release => {
-            format!("it changes lines that came with a later release, in {it}")
-        }
-        (None, Some(it)) => {
-            format!(
-                "it changes lines that {it} wrote, and this release lacks that commit and cannot take it as it is"
-            )
+        (None, Some(id)) if is_of_release => format!("{changes} came with a later release, in {id}"),
+        (None, Some(id)) => {
+            format!("{changes} {id} wrote, and this release lacks that commit and cannot take it as it is")
         }
         (None, None) => "this source has other code in the lines that it changes".into(),
     };

@@ -18,8 +18,8 @@ pub(crate) fn checkout(context: &Context, revision: &Revision, folder: &Path) ->
     let left = Vec::from_iter(left.iter().map(String::as_str));
 
     files::create_dir(folder)?;
-    let work =
-        WorkTree { repository: &fetched.at(&folder.join(".git"), &revision.url), folder: folder.into() };
+    let repository = &fetched.at(&folder.join(".git"), &revision.url);
+    let work = WorkTree { repository, folder: folder.into() };
     let refs = ["+refs/all/heads/*:refs/remotes/origin/*", "+refs/all/tags/*:refs/tags/*", &id];
     work.git("init --quiet --template=", &[])?;
     work.git("fetch --quiet --update-shallow", &[&[&*fetched.folder.to_text()], &refs[..], &left].concat())?;

@@ -56,12 +56,13 @@ impl Repository<'_> {
     }
 }
 
-fn changes_between(
+fn changes_in(
     work: &WorkTree<'_>,
     from: &Repository<'_>,
     name: &str,
-    [base, tip]: [&str; 2],
+    ends: [&str; 2],
 ) -> Result<Vec<Change>> {
+    let [base, tip] = ends;
     let range = format!("{base}..{tip}");
     let ids = from.git("rev-list --reverse --topo-order", &[&range])?;
     let mut commits = ids.lines().map(|id| from.described(id)).collect::<Result<Vec<_>>>()?;
@@ -90,12 +91,12 @@ fn changes_of(work: &WorkTree<'_>, from: &Repository<'_>, name: &str) -> Result<
         let changes = other.fetch_all().and_then(|()| changes_of(work, &other, &name))?;
         return from.fetch_all().map(|()| changes);
     } else if let Some((base, tip)) = name.split_once("..") {
-        return changes_between(work, from, name, [&from.commit_named(base)?, &from.commit_named(tip)?]);
+        return changes_in(work, from, name, [&from.commit_named(base)?, &from.commit_named(tip)?]);
     }
     let name = &from.spelled_out(name)?;
     let tip = from.commit_named(name)?;
     match pull_request::base_of(from, name, &tip)? {
-        Some(base) => changes_between(work, from, name, [&base, &tip]),
+        Some(base) => changes_in(work, from, name, [&base, &tip]),
         None => Ok(vec![(tip.clone(), vec![from.described(&tip)?])]),
     }
 }
@@ -117,8 +118,8 @@ pub(super) fn apply(repository @ Repository { context, revision, .. }: &Reposito
     work.git("checkout --quiet --force --detach", &[&repository.fetch_one(&revision.name, true)?])?;
     let (mut waiting, mut done) = (Vec::new(), Applied::default());
     for (place, name) in revision.picks.iter().enumerate() {
-        waiting
-            .extend(changes_of(work, repository, name)?.into_iter().map(|it| (it, place < revision.carried)));
+        let changes = changes_of(work, repository, name)?;
+        waiting.extend(changes.into_iter().map(|change| (change, place < revision.carried)));
     }
     for ((commit, commits), is_carried) in waiting {
         let last @ Pick { id, subject, .. } = commits.last().expect("a change has a commit");
@@ -142,9 +143,8 @@ pub(super) fn apply(repository @ Repository { context, revision, .. }: &Reposito
             }
             Some(picked) => {
                 (picked == Picked::Empty).then(|| context.warn(format!("{named} is already in this source")));
-                done.picks.extend(
-                    commits.into_iter().map(|it| Pick { by_tokens: picked == Picked::ByTokens, ..it }),
-                );
+                let by_tokens = picked == Picked::ByTokens;
+                done.picks.extend(commits.into_iter().map(|commit| Pick { by_tokens, ..commit }));
             }
         }
     }

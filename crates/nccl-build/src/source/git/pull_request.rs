@@ -39,9 +39,8 @@ fn commits_between(repository: &Repository<'_>, base: &str, tip: &str) -> Result
 fn possible_targets(repository: &Repository<'_>, tip: &str) -> Result<Vec<String>> {
     let mut targets = vec![repository.fetch_one("HEAD", true)?];
     let count = commits_between(repository, &targets[0], tip)?.len();
-    for other in
-        repository.git("for-each-ref --format=%(objectname) --no-contains", &[tip, "refs/all"])?.words()
-    {
+    let others = repository.git("for-each-ref --format=%(objectname) --no-contains", &[tip, "refs/all"])?;
+    for other in others.words() {
         targets.extend((commits_between(repository, &other, tip)?.len() < count).then_some(other));
     }
     Ok(targets)
@@ -61,9 +60,9 @@ pub(super) fn base_of(repository: &Repository<'_>, name: &str, tip: &str) -> Res
         readings.extend((!commits.is_empty()).then_some(((commits.len(), commits), base)));
     }
     // If a branch has the last commit as one of its own, those before it may be the branch's too.
+    let branches = || repository.git("rev-list --first-parent --glob=refs/all/heads", &[]);
     if let [((count, _), base)] = Vec::from_iter(&readings)[..]
-        && (*count == 1
-            || !repository.git("rev-list --first-parent --glob=refs/all/heads", &[])?.contains(tip))
+        && (*count == 1 || !branches()?.contains(tip))
     {
         return Ok(Some(base.clone()));
     }

@@ -28,10 +28,8 @@ pub(super) fn write(folder: &Path, revision: &Revision, id: &str, picks: &[Pick]
     };
     let text = join([id.to_owned()].into_iter().chain(picks.iter().flat_map(lines).flatten()), "\n") + "\n";
     let by_ids = (!picks.is_empty()).then(|| by_ids(&revision.name, &Pick::as_names(picks)));
-    [revision.to_string()]
-        .iter()
-        .chain(&by_ids)
-        .try_for_each(|it| files::write_if_changed(&path(folder, it), &text))
+    let mut names = [revision.to_string()].into_iter().chain(by_ids);
+    names.try_for_each(|name| files::write_if_changed(&path(folder, &name), &text))
 }
 
 pub(super) fn read(folder: &Path, revision: &Revision) -> Option<(String, Vec<Pick>)> {

@@ -64,9 +64,9 @@ impl WorkTree<'_> {
     fn command(&self) -> Command {
         let (mut git, home) = (self.repository.command(), &self.repository.folder);
         git.env("HOME", home).env("XDG_CONFIG_HOME", home).env("GIT_CONFIG_NOSYSTEM", "1");
-        ["GLOBAL", "COUNT", "PARAMETERS"]
-            .iter()
-            .for_each(|it| _ = git.env_remove(format!("GIT_CONFIG_{it}")));
+        git.env_remove("GIT_CONFIG_GLOBAL")
+            .env_remove("GIT_CONFIG_COUNT")
+            .env_remove("GIT_CONFIG_PARAMETERS");
         // With these, the same picks give the same commit, and so the same archive.
         for (name, value) in [("NAME", "nccl-src"), ("EMAIL", ""), ("DATE", "1000000000 +0000")] {
             git.env(format!("GIT_COMMITTER_{name}"), value).env(format!("GIT_AUTHOR_{name}"), value);
@@ -87,22 +87,21 @@ impl WorkTree<'_> {
     /// same code in the commit's own tree is only a sibling.
     fn moved(&self, commit: &str, path: &str, hunks: &[[String; 2]]) -> Result<Option<(String, String)>> {
         let ours = self.git("ls-tree -r -z --name-only HEAD", &[])?;
-        let likely =
-            ours.split('\0').filter(|name| Path::new(name).extension() == Path::new(path).extension());
+        let is_likely = |name: &&str| Path::new(name).extension() == Path::new(path).extension();
         let with_hunks = |text: Option<String>| merged(&text?, hunks).ok();
-        let changed =
-            |name: &str| Some((name.into(), with_hunks(fs::read_to_string(self.folder.join(name)).ok())?));
-        let is_no_sibling =
-            |(name, _): &(String, _)| with_hunks(self.text_of(&format!("{commit}^:{name}"))).is_none();
-        let mut found = likely.filter_map(changed).filter(is_no_sibling);
+        let on_disk = |name: &str| fs::read_to_string(self.folder.join(name)).ok();
+        let changed = |name: &str| Some((name.to_owned(), with_hunks(on_disk(name))?));
+        let is_sibling = |name: &str| with_hunks(self.text_of(&format!("{commit}^:{name}"))).is_some();
+        let mut found =
+            ours.split('\0').filter(is_likely).filter_map(changed).filter(|(name, _)| !is_sibling(name));
         Ok(found.next().filter(|_| found.next().is_none()))
     }
 
     /// `stages` are the ids of the file: before the commit, here, and after the commit.
     fn settle(&self, commit: &str, path: &str, stages: [Option<String>; 3]) -> Result<Option<Conflict>> {
         let [base, ours, theirs] = stages.each_ref().map(|id| self.text_of(id.as_ref()?));
-        let hunks =
-            base.zip(theirs).filter(|_| is_code(path)).and_then(|(old, new)| hunks_between(&old, &new));
+        let sides = base.zip(theirs).filter(|_| is_code(path));
+        let hunks = sides.and_then(|(old, new)| hunks_between(&old, &new));
         let (is_absent, [base, ..]) = (stages[1].is_none(), stages);
         let conflict = |lacked| Ok(Some(Conflict { path: path.into(), base, is_absent, lacked }));
         let changed = match (hunks, ours) {

@@ -75,13 +75,9 @@ fn nearest(file: &[String], wanted: &[&str], expected: usize) -> String {
 }
 
 /// Where a hunk goes, and the part of it that goes there.
-fn place<'a>(
-    file: &[String],
-    lines: &'a Lines<'a>,
-    expected: usize,
-) -> Result<(usize, &'a Lines<'a>), Misfit> {
+fn place<'a>(file: &[String], lines: &'a Lines<'a>, near: usize) -> Result<(usize, &'a Lines<'a>), Misfit> {
     let (old, new) = (before(lines), after(lines));
-    if let Some(start) = places(file, &old).into_iter().min_by_key(|start| start.abs_diff(expected)) {
+    if let Some(start) = places(file, &old).into_iter().min_by_key(|start| start.abs_diff(near)) {
         return Ok((start, lines));
     }
     // Before any fuzz, which would add the new lines a second time.
@@ -93,7 +89,7 @@ fn place<'a>(
     match matches.find(|(places, _)| !places.is_empty()) {
         Some((places, part)) if places.len() == 1 => Ok((places[0], part)),
         Some(_) => Err("matches only in part, and in more than one place".to_owned().into()),
-        None => Err(format!("matches no lines{}", nearest(file, &old, expected)).into()),
+        None => Err(format!("matches no lines{}", nearest(file, &old, near)).into()),
     }
 }
 

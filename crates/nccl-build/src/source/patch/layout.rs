@@ -40,10 +40,8 @@ fn words(text: &str) -> Vec<Word> {
             && matches!(&words[..], [.., hash, verb, _] if hash.text == START && verb.text == "define");
         let Token { text, start, end, .. } = token;
         let is_operator = |last: &str| last.len() < 3 && [last, text].concat().is_among(OPERATORS);
-        match words
-            .last_mut()
-            .filter(|last| last.end == start && (takes_parameters || is_operator(&last.text)))
-        {
+        let joins = |last: &&mut Word| last.end == start && (takes_parameters || is_operator(&last.text));
+        match words.last_mut().filter(joins) {
             Some(last) => (last.text, last.end) = (last.text.clone() + text, end),
             None => words.push(Word { text: if is_start { START } else { text }.into(), start, end }),
         }
@@ -101,14 +99,11 @@ pub(crate) fn apply(file: &str, old: &str, new: &str) -> Fit {
         if new.is_some_and(|it| it.text == mark) && new != old { "\n" } else { "" }
     };
     let (start, end) = (gap(to.first(), from.first(), START), gap(to.last(), from.last(), END));
-    let text =
-        [&file[..replaced[0].start], start, inserted, end, &file[replaced[from.len() - 1].end..]].concat();
+    let (head, tail) = (&file[..replaced[0].start], &file[replaced[from.len() - 1].end..]);
+    let text = [head, start, inserted, end, tail].concat();
     // This fails where, say, the new lines would end a macro that the place lies in.
-    if words(&text).iter().eq(before.iter().chain(&to).chain(after)) {
-        Fit::Applied(text)
-    } else {
-        Fit::Nowhere
-    }
+    let is_as_meant = words(&text).iter().eq(before.iter().chain(&to).chain(after));
+    if is_as_meant { Fit::Applied(text) } else { Fit::Nowhere }
 }
 
 #[cfg(test)]

@@ -132,7 +132,7 @@ fn readings(path: &str) -> Vec<&str> {
     readings
 }
 
-fn existing(paths: &[&str], tree: &Tree) -> Result<String, String> {
+fn existing(paths: &[&str], tree: &Tree) -> OrWhy<String> {
     // The longest match, or `src/CMakeLists.txt` could be taken for `CMakeLists.txt`.
     let found = paths.iter().flat_map(|path| readings(path)).filter(|name| tree.0.contains_key(*name));
     let are_deep = paths.iter().all(|path| path.matches('/').count() > 1 && !path.starts_with('/'));
@@ -140,7 +140,7 @@ fn existing(paths: &[&str], tree: &Tree) -> Result<String, String> {
     best.map(str::to_owned).ok_or_else(|| format!("the source has no file {}", paths[0]))
 }
 
-fn fresh(path: &str, tree: &Tree) -> Result<String, String> {
+fn fresh(path: &str, tree: &Tree) -> OrWhy<String> {
     let path = path.trim_end();
     // Whether git or diff has put the first folder there, such as `b/`.
     let is_prefix =

@@ -49,8 +49,8 @@ impl Source {
         }];
         self.macros.retain(|it| !tested.port_macros.has(it.up_to('=')) && !kind.lacks.has(it.up_to('=')));
         let flag = |folder: &str| format!("-I{root}/{folder}");
-        let releases =
-            Vec::from_iter(tested.sources.values().flat_map(|kind| kind.includes.iter().map(flag)));
+        let releases: Vec<_> =
+            tested.sources.values().flat_map(|any| any.includes.iter().map(flag)).collect();
         let first = self.includes.iter().position(|folder| releases.contains(folder)).unwrap_or(0);
         self.includes.retain(|folder| !releases.contains(folder));
         self.includes.splice(first..first, kind.includes.iter().map(flag));

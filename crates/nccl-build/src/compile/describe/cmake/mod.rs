@@ -39,7 +39,7 @@ pub(super) fn command(workspace: &Workspace<'_>) -> Result<Command> {
 
 pub(super) fn steps(workspace: &Workspace<'_>, source: &Tree, cmake: Command) -> Result<Listed> {
     let Workspace { recipe, tree, processes, .. } = workspace;
-    let (build_dir, program) = (tree.build_dir(), Path::new(cmake.get_program()).to_owned());
+    let (build_dir, program) = (tree.build_dir(), PathBuf::from(cmake.get_program()));
     let broken = |printed: &str| diagnose::of_build_tool("configuring NCCL", printed, &processes.log.path);
     let run = |command| {
         let ended = processes.run_logged(command, "CMake")?;
@@ -47,7 +47,8 @@ pub(super) fn steps(workspace: &Workspace<'_>, source: &Tree, cmake: Command) ->
     };
     Reply::ask(&build_dir).and_then(|()| run(cmake))?;
     let reply = Reply::read(&tree.source_dir(), &build_dir)?;
-    let (steps, generated) = steps::of(&reply, &tree.root.to_text(), recipe, source).map_err(broken)?;
+    let root = tree.root.to_text();
+    let (steps, generated) = steps::of(&reply, &root, recipe, source).map_err(|why| broken(&why))?;
     for (name, rules) in generated {
         let mut generate = processes.command(&program);
         generate.current_dir(&build_dir).args(["--build", ".", "--target", &name, "--"]);

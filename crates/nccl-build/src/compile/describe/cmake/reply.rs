@@ -56,23 +56,22 @@ fn text(value: &Value) -> String {
 /// A fragment is shell text, with each `$` doubled for the build tool. `doubled` is how such a one is written.
 fn words<'a>(fragments: impl Iterator<Item = &'a Value>, doubled: &str) -> Vec<String> {
     let for_the_shell =
-        fragments.map(|it| text(&it["fragment"]).replace(doubled, &doubled[..doubled.len() - 1]));
-    for_the_shell.flat_map(|part| shlex::split(&part).unwrap_or_default()).collect()
+        |part: &Value| text(&part["fragment"]).replace(doubled, &doubled[..doubled.len() - 1]);
+    fragments.flat_map(|part| shlex::split(&for_the_shell(part)).unwrap_or_default()).collect()
 }
 
 fn target(json: &Value, source_dir: &Path, build_dir: &Path, is_ninja: bool) -> Target {
     let path = |top: &Path, path: &Value| files::normalise(&top.join(text(path))).to_text();
     let (name, own_dir) = (text(&json["name"]), path(source_dir, &json["paths"]["source"]));
     let option = |folder: &Value| if folder["isSystem"] == true { "-isystem" } else { "-I" }.to_owned();
+    let include = |folder: &Value| option(folder) + &path(source_dir, &folder["path"]);
     let source = |source: &Value| {
         let group = &json["compileGroups"][source["compileGroupIndex"].as_u64().unwrap_or(u64::MAX) as usize];
         Source {
             path: path(source_dir, &source["path"]),
             language: text(&group["language"]),
             macros: items(&group["defines"]).map(|each| text(&each["define"])).collect(),
-            includes: items(&group["includes"])
-                .map(|it| option(it) + &path(source_dir, &it["path"]))
-                .collect(),
+            includes: items(&group["includes"]).map(include).collect(),
             flags: words(items(&group["compileCommandFragments"]), "$$"),
             is_generated: source["isGenerated"] == true,
             target: (name.clone(), own_dir.clone()),
@@ -84,9 +83,8 @@ fn target(json: &Value, source_dir: &Path, build_dir: &Path, is_ninja: bool) -> 
     let own = words(cxx.into_iter().map(|group| &group["compileCommandFragments"][0]), "$$");
     // Make runs the link from a script, in which only the rpath has it doubled.
     let doubled = if is_ninja { "$$" } else { r"\$$" };
-    let parts =
-        || items(&json["link"]["commandFragments"]).chain(items(&json["archive"]["commandFragments"]));
-    let linker_words = |are_first| words(parts().filter(|it| (it["role"] == "flags") == are_first), doubled);
+    let parts = || ["link", "archive"].into_iter().flat_map(|tool| items(&json[tool]["commandFragments"]));
+    let linker_words = |first| words(parts().filter(|part| (part["role"] == "flags") == first), doubled);
     Target {
         id: text(&json["id"]),
         kind: text(&json["type"]),
@@ -115,9 +113,8 @@ impl Reply {
         let index = &read(index.unwrap_or(folder.join("index.json")))?["reply"];
         let [model, cache, read] = QUERIES.map(|kind| follow(&index[kind]));
         let (model, cache, read) = (model?, cache?, read?);
-        let value = |name| {
-            items(&cache["entries"]).find(|it| it["name"] == name).map_or(&Value::Null, |it| &it["value"])
-        };
+        let entry = |name| items(&cache["entries"]).find(|entry| entry["name"] == name);
+        let value = |name| entry(name).map_or(&Value::Null, |entry| &entry["value"]);
         let target = |json| target(&json, source_dir, build_dir, value("CMAKE_GENERATOR") == "Ninja");
         let targets = items(&model["configurations"][0]["targets"]).map(|each| follow(each).map(target));
         let outside = items(&read["inputs"]).filter(|it| it["isExternal"] == true && it["isCMake"] != true);

@@ -61,13 +61,12 @@ impl<'a> Port<'a> {
             corrections::link_as_make(&mut sources, tested, self.root, self.tree);
         }
         let mut objects: Vec<_> = sources.iter().map(|source| self.compile(source.clone())).collect();
-        let relocatable =
-            sources.iter().zip(objects.clone()).filter(|(it, _)| it.language == "CUDA" && !it.is_symmetric());
-        let (models, linked): (Vec<_>, Vec<_>) = relocatable.unzip();
+        let is_relocatable = |(source, _): &(&Source, _)| source.language == "CUDA" && !source.is_symmetric();
+        let (models, linked): (Vec<_>, Vec<_>) =
+            sources.iter().zip(objects.clone()).filter(is_relocatable).unzip();
         if let Some(model) = models.first() {
-            let flags = model.device_flags(&self.recipe.gencode);
-            let rest =
-                format!("-dlink {KEEP_KERNELS} -o {}/build/obj/{}/device_link.o", self.root, target.name);
+            let (flags, root) = (model.device_flags(&self.recipe.gencode), self.root);
+            let rest = format!("-dlink {KEEP_KERNELS} -o {root}/build/obj/{}/device_link.o", target.name);
             objects.push(self.add(Tool::Nvcc, &model.target.1, &[&flags, &linked, &rest.words()], &[]));
         }
         let is_made = |path: &String| self.reply.targets.iter().any(|any| any.artifacts.contains(path));
@@ -131,12 +130,7 @@ impl<'a> Port<'a> {
 }
 
 /// The steps for the library and the programs next to it, and what CMake must build before them.
-pub(super) fn of(
-    reply: &Reply,
-    root: &str,
-    recipe: &Recipe,
-    tree: &Tree,
-) -> Result<(Vec<Step>, Generated), &'static str> {
+pub(super) fn of(reply: &Reply, root: &str, recipe: &Recipe, tree: &Tree) -> OrWhy<(Vec<Step>, Generated)> {
     let library = reply.targets.iter().find(|it| it.name == LIBRARY && it.kind == "SHARED_LIBRARY");
     let library = library.ok_or("error: the CMake port has no shared library `nccl`")?;
     let (tested, (steps, generated, added)) = (TestedRelease::of(&recipe.version), Default::default());
@@ -146,6 +140,9 @@ pub(super) fn of(
     let nearby = reply.targets.iter().filter(|it| it.source_dir.starts_with(&library.source_dir));
     let others = nearby.filter(|it| it.name != STATIC_LIBRARY && it.artifacts.iter().any(is_installed));
     [library].into_iter().chain(others).for_each(|target| _ = port.add_target(target));
-    let has_kernels = port.steps.iter().any(|step| step.tool == Tool::Nvcc);
-    has_kernels.then_some((port.steps, port.generated)).ok_or("error: the CMake port compiles no CUDA")
+    decline_if!(
+        port.steps.iter().all(|step| step.tool != Tool::Nvcc),
+        "error: the CMake port compiles no CUDA"
+    );
+    Ok((port.steps, port.generated))
 }

@@ -19,8 +19,8 @@ pub(crate) fn only_funcs(kernels: &Kernels) -> String {
         let (call, data_type) = name.rsplit_once(' ').unwrap_or_default();
         left_out.entry(call.to_owned()).or_default().push(data_type.to_owned());
     }
-    let alternatives =
-        join(left_out.iter().map(|(call, types)| format!("{call} ({}) ", types.join("|"))), "|");
+    let alternative = |(call, types): (&String, &Vec<_>)| format!("{call} ({}) ", types.join("|"));
+    let alternatives = join(left_out.iter().map(alternative), "|");
     if alternatives.is_empty() { alternatives } else { format!("(?!{alternatives}).+") }
 }
 
@@ -30,10 +30,8 @@ pub(crate) fn command(workspace @ Workspace { tree, recipe, .. }: &Workspace<'_>
     // The generators ask for it by name.
     files::link(&stand_ins::path(&tree.root, "bin/python3"), &workspace.python)?;
     let mut make = workspace.processes.command(&builders::find_make(workspace.context)?);
-    make.args(
-        format!("BUILDDIR={root}/build CUDA_HOME={root}/cuda NVCC={compilers}/nvcc CXX={compilers}/c++")
-            .words(),
-    );
+    make.args(format!("BUILDDIR={root}/build CUDA_HOME={root}/cuda").words());
+    make.args(format!("NVCC={compilers}/nvcc CXX={compilers}/c++").words());
     make.args(recipe.make_variables()).current_dir(tree.source_dir());
     Ok(make)
 }

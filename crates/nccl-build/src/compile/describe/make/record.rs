@@ -11,19 +11,17 @@ use crate::{files, hash, prelude::*};
 
 /// A link may find an earlier library through -l.
 fn libraries_for(link: &Step, earlier: &[Step]) -> Vec<String> {
-    let libraries =
-        earlier.iter().filter(|it| names::is_shared_library(&it.output) || it.kind == Kind::Archive);
+    let is_library = |step: &&Step| names::is_shared_library(&step.output) || step.kind == Kind::Archive;
+    let libraries = earlier.iter().filter(is_library).map(|step| step.output.clone());
     let names = |flag: &str, library: &str| {
         flag.strip_prefix("-l").is_some_and(|name| library.contains(&format!("/lib{name}.")))
             || flag.contains(".so") && !flag.contains("-soname")
     };
-    libraries.map(|it| it.output.clone()).filter(|it| link.flags().any(|flag| names(flag, it))).collect()
+    libraries.filter(|library| link.flags().any(|flag| names(flag, library))).collect()
 }
 
-pub(crate) fn record(
-    workspace @ Workspace { tree, processes, .. }: &Workspace<'_>,
-    mut make: Command,
-) -> Outcome<Listed> {
+pub(crate) fn record(workspace: &Workspace<'_>, mut make: Command) -> Outcome<Listed> {
+    let Workspace { tree, processes, .. } = workspace;
     let (root, blanks) = (&tree.root, tree.run_dir.join("blanks"));
     let unfit = |what: &str| Setback::NeedsPlainMake(format!("the Makefile {what}"));
     files::empty_dir(&blanks)?;
@@ -60,19 +58,20 @@ pub(crate) fn record(
             return Err(unfit(&format!("moves {name}, or makes it twice")));
         }
         files::remove(&path)?;
-        match (source, fs::read(root.join(step.source_path()))) {
+        let source_path = step.source_path();
+        match (source, fs::read(root.join(source_path))) {
             (Some(then), Ok(now)) if then != now => {
-                return Err(unfit(&format!("writes {} twice", step.source_path())));
+                return Err(unfit(&format!("writes {source_path} twice")));
             }
-            (Some(then), Err(_)) => files::write(&root.join(step.source_path()), then)?,
+            (Some(then), Err(_)) => files::write(&root.join(source_path), then)?,
             _ => {}
         }
         let after = if step.kind == Kind::Link { libraries_for(&step, &steps) } else { Vec::new() };
         steps.push(Step { after, ..step });
     }
     let is_stray =
-        |name: &PathBuf| root.join("build").join(name).read_link().is_ok_and(|to| to.starts_with(&blanks));
-    if let Some(name) = files::list(&root.join("build"))?.into_iter().find(is_stray) {
+        |name: &PathBuf| tree.build_dir().join(name).read_link().is_ok_and(|to| to.starts_with(&blanks));
+    if let Some(name) = files::list(&tree.build_dir())?.into_iter().find(is_stray) {
         return Err(unfit(&format!("makes {} as a copy of what it has compiled", name.display())));
     } else if !ended.succeeded {
         let printed = ended.printed.replace(&format!("{}/", root.display()), "");

@@ -94,7 +94,7 @@ impl<F: Fn(&Call, Step) -> Result<Answer> + Sync> Server<'_, F> {
 
     fn serve(&self, id: &str) -> Result<()> {
         let [request, answer, wait] =
-            ["call", "answer", "wait"].map(|it| self.calls.join(format!("{id}.{it}")));
+            ["call", "answer", "wait"].map(|end| self.calls.join(id).with_extension(end));
         let line = files::read(&request).and_then(|request| without_panic(|| self.answer(&request)));
         let written = files::write(&answer, line.as_deref().unwrap_or("exit 1"));
         // A later script may get the same id.

@@ -13,7 +13,7 @@ pub(crate) const KEEP_KERNELS: &str = "-Xnvlink=--ignore-host-info";
 
 /// The host never sees the functions, and needs only a variable of the table's size. NCCL_CHECK_CUDACC is
 /// NCCL's own switch: the stubs see its headers as host code does, without the device API and <cuda/atomic>.
-fn stubs(graph: &Graph, generated: &Generated, files: &[File]) -> Result<String, String> {
+fn stubs(graph: &Graph, generated: &Generated, files: &[File]) -> OrWhy<String> {
     let kernels = files.iter().flat_map(|file| &file.definitions).filter(|it| it.form == Form::Kernel);
     Ok(format!(
         "#define NCCL_CHECK_CUDACC 0\n{}extern __device__ void (*const ncclDevFuncTable[])();\n\
@@ -44,27 +44,24 @@ pub(crate) struct Collectives {
 }
 
 /// The one device link that takes all of `steps`, if they and it are for the same machine code.
-fn device_link(graph: &Graph, steps: &[&Step]) -> Result<Step, String> {
+fn device_link(graph: &Graph, steps: &[&Step]) -> OrWhy<Step> {
     let mut links = graph.steps.iter().filter(|step| step.kind == Kind::DeviceLink);
     let link = links.find(|link| steps.iter().all(|step| link.inputs().any(|input| input == step.output)));
     let link = link.ok_or("no one device link takes all collectives")?;
     for step in steps.iter().chain([&link]) {
         if let Some(flag) = step.flags().find(|flag| changes_images(flag) && !flag.starts_with("-gencode=")) {
             return Err(format!("the build files pass {flag} to nvcc"));
-        } else if step.gencode() != link.gencode() || step.gencode().is_empty() {
-            return Err("the collectives are not all compiled for the same architectures".into());
         }
+        let differs = step.gencode() != link.gencode() || step.gencode().is_empty();
+        decline_if!(differs, "the collectives are not all compiled for the same architectures");
     }
     // The driver links PTX when it loads it, and needs whole objects for that.
-    link.gencode()
-        .iter()
-        .all(|it| it.contains(",code=sm_"))
-        .then(|| link.clone())
-        .ok_or("PTX was asked for".into())
+    decline_if!(link.gencode().iter().any(|value| !value.contains(",code=sm_")), "PTX was asked for");
+    Ok(link.clone())
 }
 
 impl Collectives {
-    pub fn find(graph: &Graph, generated: &Generated) -> Result<Self, String> {
+    pub fn find(graph: &Graph, generated: &Generated) -> OrWhy<Self> {
         let files: Vec<_> = generated.files.iter().filter(|file| !file.is_symmetric()).cloned().collect();
         let steps: Vec<_> = files.iter().map(|file| &file.step).chain([&generated.device_table]).collect();
         let mut link = device_link(graph, &steps)?;
@@ -72,20 +69,14 @@ impl Collectives {
         link.add_flags([KEEP_KERNELS]);
         let replaced: BTreeSet<_> = steps.iter().map(|step| step.output.clone()).collect();
         let stands_alone = |step: &Step| step.is_whole() || step.made_by == Some(Pass::Take);
-        let others =
-            link.inputs().filter(|it| !replaced.contains(*it) && !graph.making(it).is_some_and(stands_alone));
-        let objects = others.map(str::to_owned).collect();
+        let is_other =
+            |path: &&str| !replaced.contains(*path) && !graph.making(path).is_some_and(stands_alone);
+        let objects = link.inputs().filter(is_other).map(str::to_owned).collect();
         Ok(Self { files, link, objects, replaced })
     }
 
     /// Takes them out of the graph, and out of `from`. The stubs and the objects get the images of `fatbins`.
-    pub fn replace(
-        self,
-        graph: &mut Graph,
-        from: &mut Generated,
-        fatbins: Vec<String>,
-        by: Pass,
-    ) -> Result<(), String> {
+    pub fn replace(self, graph: &mut Graph, from: &mut Generated, fatbins: Vec<String>, by: Pass) -> OrWhy {
         let (Self { files, link, objects, replaced }, table) = (self, &from.device_table);
         let source = graph.add_unit_like(table, "stubs", &stubs(graph, from, &files)?);
         let mut stubs = table.with_files([source], "build/units/stubs.cu.o".into());
@@ -103,8 +94,8 @@ impl Collectives {
             graph.rename_input(&object, std::slice::from_ref(&hidden));
             graph.steps.push(Step::edit(Kind::HideDeviceCode, [object], hidden).of_pass(by));
         }
-        let filled =
-            Step::edit(Kind::InsertImages, [vec![stub_link.output.clone()], fatbins].concat(), link.output);
+        let inputs = [stub_link.output.clone()].into_iter().chain(fatbins);
+        let filled = Step::edit(Kind::InsertImages, inputs, link.output);
         graph.steps.extend([filled, stubs, stub_link].map(|step| step.of_pass(by)));
         from.files.retain(File::is_symmetric);
         Ok(())
@@ -112,10 +103,10 @@ impl Collectives {
 }
 
 /// Takes the collectives out of `generated`. Returns how many cubins there are.
-pub(crate) fn apply(graph: &mut Graph, generated: &mut Generated) -> Result<usize, String> {
+pub(crate) fn apply(graph: &mut Graph, generated: &mut Generated) -> OrWhy<usize> {
     let (collectives, table) = (Collectives::find(graph, generated)?, generated.device_table.clone());
-    let (Collectives { files, link, objects, .. }, mut added, mut fatbins) =
-        (&collectives, Vec::new(), Vec::new());
+    let Collectives { files, link, objects, .. } = &collectives;
+    let (mut added, mut fatbins) = (Vec::new(), Vec::new());
     for gencode in link.gencode() {
         let (arch, code) = (regroup::arch_numbers(&[gencode]), gencode.after_last('='));
         let output_of = |name: &str| format!("build/{code}/{name}.cubin");
@@ -125,8 +116,8 @@ pub(crate) fn apply(graph: &mut Graph, generated: &mut Generated) -> Result<usiz
         let cubins = Vec::from_iter(steps.map(|step| as_cubin(step, gencode)));
 
         let inputs = cubins.iter().map(|step| &step.output).chain(objects);
-        let mut image =
-            link.with_files(inputs, format!("build/{code}/linked.fatbin")).with_gencode(&[gencode]);
+        let mut image = link.with_files(inputs, format!("build/{code}/linked.fatbin"));
+        image.set_gencode(&[gencode]);
         image.add_flags(["-fatbin"]);
         image.seconds = Some(costs::of_link(units.iter().map(|unit| unit.seconds).sum(), arch.iter().sum()));
         fatbins.push(image.output.clone());

@@ -62,15 +62,12 @@ impl Definition {
 
     fn parse(text: &str, tokens: &[Token<'_>]) -> Option<Self> {
         let start = |at: usize| match (tokens[at].text, tokens.get(at + 2).map(|argument| argument.text)) {
-            ("DEFINE_ncclDevFunc", Some(name)) => Some((Form::Function, name, FUNCTION, at)),
-            ("DEFINE_ncclDevKernel", Some(name)) => Some((Form::Kernel, name, KERNEL, at)),
-            (symbol, _) => {
-                symmetric_name(symbol).map(|it| (Form::Symmetric, it, &symbol[..symbol.len() - it.len()], at))
-            }
+            ("DEFINE_ncclDevFunc", Some(name)) => Some((Form::Function, name, [FUNCTION, name].concat(), at)),
+            ("DEFINE_ncclDevKernel", Some(name)) => Some((Form::Kernel, name, [KERNEL, name].concat(), at)),
+            (symbol, _) => symmetric_name(symbol).map(|name| (Form::Symmetric, name, symbol.into(), at)),
         };
-        let [(form, name, prefix, at)] = Vec::from_iter((0..tokens.len()).filter_map(start))[..] else {
-            return None;
-        };
+        let mut starts = (0..tokens.len()).filter_map(start);
+        let (form, name, symbol, at) = starts.next().filter(|_| starts.next().is_none())?;
         // The last condition is that of the work itself, unless it only guards the wait for the kernel before.
         let conditions = text.split("#if").skip(1).filter(|block| !block.contains("cudaGridDependency"));
         let condition = conditions.last().unwrap_or_default().up_to('\n');
@@ -85,7 +82,7 @@ impl Definition {
             Form::Kernel => Some(tokens[tokens::closing(tokens, at + 1)? - 1].text.parse().ok()?),
             _ => None,
         };
-        let (symbol, min_arch) = (format!("{prefix}{name}"), number.unwrap_or(0).max(lowest) / 10);
+        let min_arch = number.unwrap_or(0).max(lowest) / 10;
         Some(Self { form, name: name.into(), symbol, text: format!("{text}\n"), min_arch, function_id })
     }
 }
@@ -126,10 +123,9 @@ impl File {
 }
 
 impl Generated {
-    pub fn read(graph: &Graph) -> Result<Self, String> {
-        let steps = |role| {
-            graph.steps.iter().filter(move |it| it.role == role && it.source_path().starts_with("build/"))
-        };
+    pub fn read(graph: &Graph) -> OrWhy<Self> {
+        let generated = || graph.steps.iter().filter(|step| step.source_path().starts_with("build/"));
+        let steps = |role| generated().filter(move |step| step.role == role);
         let table = |role, symbol: &str| {
             let found = steps(role).find(|step| graph.files.holds(step.source_path(), &format!("{symbol}[")));
             found.ok_or(format!("no generated source defines {symbol}"))
@@ -140,20 +136,14 @@ impl Generated {
         let mut files = Vec::new();
         for step in steps(Role::Device).filter(|step| **step != device_table) {
             let (name, text) = (step.source_path().after_last('/'), graph.files.text(step.source_path()));
-            match File::parse(step, &text) {
-                None if text.contains_any(&["ncclDevFunc", "DevKernel"]) => {
-                    return Err(format!("the generated {name} holds more than definitions"));
-                }
-                // Any other is a fork's own, and is compiled as it is.
-                file => files.extend(file),
-            }
+            let file = File::parse(step, &text);
+            // One that has none at all is a fork's own, and is compiled as it is.
+            let is_mixed = file.is_none() && text.contains_any(&["ncclDevFunc", "DevKernel"]);
+            decline_if!(is_mixed, "the generated {name} holds more than definitions");
+            files.extend(file);
         }
-        Ok(Self {
-            files,
-            device_table,
-            host_table,
-            symmetric_table: symmetric.ok().map(|it| it.source_path().into()),
-        })
+        let symmetric_table = symmetric.ok().map(|step| step.source_path().into());
+        Ok(Self { files, device_table, host_table, symmetric_table })
     }
 
     pub fn definitions(&self) -> impl Iterator<Item = &Definition> + Clone {
@@ -168,15 +158,12 @@ impl Generated {
             Some((id.trim().parse::<usize>().ok()?, symbol.to_owned()))
         };
         let text = graph.files.text(self.device_table.source_path());
-        text.lines()
-            .filter_map(slot)
-            .zip(0..)
-            .map_while(|((id, it), place)| (id == place).then_some(it))
-            .collect()
+        let slots = text.lines().filter_map(slot).zip(0..);
+        slots.map_while(|((id, symbol), place)| (id == place).then_some(symbol)).collect()
     }
 
     /// A kernel's parameters with their brackets, as the host's table declares them.
-    pub fn kernel_parameters(&self, graph: &Graph) -> Result<String, String> {
+    pub fn kernel_parameters(&self, graph: &Graph) -> OrWhy<String> {
         let text = graph.files.text(&self.host_table);
         let declaration = text.split_once(&format!("void {KERNEL}")).unwrap_or_default().1.up_to(';');
         Ok(declaration[declaration.find('(').ok_or("the host's table declares no kernel")?..].to_owned())

@@ -30,18 +30,18 @@ pub(crate) struct Improved {
 }
 
 /// What a pass did, or why it declined.
-type Done = Result<String, String>;
+type Done = OrWhy<String>;
 
 struct State<'a> {
     options: &'a Options<'a>,
     graph: Graph,
-    generated: Result<Generated, String>,
+    generated: OrWhy<Generated>,
     outcomes: BTreeMap<Pass, Done>,
     report: Report,
 }
 
 impl State<'_> {
-    fn allowed(&self, pass: Pass) -> Result<(), String> {
+    fn allowed(&self, pass: Pass) -> OrWhy {
         self.options.barred.get(&pass).cloned().map_or(Ok(()), Err)
     }
 
@@ -79,13 +79,10 @@ impl State<'_> {
         let count = definitions.filter(|each| each.form == generated::Form::Symmetric).count();
         let state = |family| format!("{family} {}", if kernels.has(family) { "kept" } else { "left out" });
         let states = [Family::CollNet, Family::Nvls].map(state).join(", ");
-        let selected =
-            self.outcomes[&Pass::Select].clone().map_err(|_| "it needs the pass select".to_owned());
-        self.outcomes.insert(Pass::SelectAlgorithms, selected.clone().and(algorithms).and(Ok(states)));
-        self.outcomes.insert(
-            Pass::SelectSymmetric,
-            selected.clone().and(symmetric).and(Ok(format!("{count} kernels"))),
-        );
+        let selected = self.outcomes[&Pass::Select].clone().map_err(|_| "it needs the pass select".into());
+        let after_select = |allowed: OrWhy, done| selected.clone().and(allowed).and(Ok(done));
+        self.outcomes.insert(Pass::SelectAlgorithms, after_select(algorithms, states));
+        self.outcomes.insert(Pass::SelectSymmetric, after_select(symmetric, format!("{count} kernels")));
         selected.ok().map(|_| kernels)
     }
 
@@ -112,7 +109,7 @@ impl State<'_> {
 pub(crate) fn improve(
     described: &Graph,
     options: &Options<'_>,
-    take: impl FnOnce(&mut Graph, Result<&mut Generated, String>) -> Vec<ModuleRecord>,
+    take: impl FnOnce(&mut Graph, OrWhy<&mut Generated>) -> Vec<ModuleRecord>,
 ) -> Improved {
     let (generated, graph) = (Generated::read(described), described.clone());
     let mut state = State { options, generated, graph, outcomes: BTreeMap::new(), report: Report::default() };

@@ -14,6 +14,7 @@ const UNIT_SECONDS: f64 = 30.0;
 const SMALL_UNIT_SECONDS: f64 = 21.0;
 
 type Member<'a> = (&'a File, &'a Definition);
+type Units<'a> = Vec<Unit<'a>>;
 
 pub(super) struct Unit<'a> {
     stem: String,
@@ -30,10 +31,8 @@ pub(crate) fn arch_numbers(gencode: &[&str]) -> Vec<u32> {
 pub(crate) fn changes_images(flag: &str) -> bool {
     let starts = ["gencode", "generate-code", "arch", "gpu-", "code", "dlto", "lto", "dlink-time-opt"];
     let name = flag.strip_prefix('-').unwrap_or_default().trim_start_matches('-');
-    flag == "-G"
-        || flag.contains("-flto")
-        || name.starts_with_any(&starts)
-        || name.starts_with("device-debug")
+    let is_for_debugging = flag == "-G" || name.starts_with("device-debug");
+    is_for_debugging || flag.contains("-flto") || name.starts_with_any(&starts)
 }
 
 fn is_in_small_selections(Definition { form, name, .. }: &Definition) -> bool {
@@ -45,9 +44,8 @@ fn is_in_small_selections(Definition { form, name, .. }: &Definition) -> bool {
 fn stem_of(Definition { form, name, .. }: &Definition) -> String {
     let words: Vec<_> = name.split('_').collect();
     let op = match words[..] {
-        _ if *form == Form::Symmetric => {
-            return if is_fp8_multimem(name) { "multimem" } else { "symmetric" }.into();
-        }
+        _ if *form == Form::Symmetric && is_fp8_multimem(name) => return "multimem".into(),
+        _ if *form == Form::Symmetric => return "symmetric".into(),
         // Sums and averages of these floats are mostly selected together.
         [_, "Sum" | "PreMulSum", "f32" | "f16" | "bf16", ..] => None,
         [_, op, data_type, _, _, ..] if data_type.starts_with(char::is_lowercase) => Some(op),
@@ -63,11 +61,7 @@ fn seconds<'a>(members: impl Iterator<Item = &'a Member<'a>> + Clone, archs: &[u
 }
 
 /// Puts each definition, the costliest first, into the first unit that has room for it.
-pub(super) fn pack<'a>(
-    graph: &Graph,
-    files: &'a [File],
-    archs_of: impl Fn(&File) -> Vec<u32>,
-) -> Vec<Unit<'a>> {
+pub(super) fn pack<'a>(graph: &Graph, files: &'a [File], archs_of: impl Fn(&File) -> Vec<u32>) -> Units<'a> {
     let mut groups: BTreeMap<_, Vec<Member<'a>>> = BTreeMap::new();
     for file in files {
         let (likeness, archs) = (graph.likeness(&file.step), archs_of(file));
@@ -91,15 +85,16 @@ pub(super) fn pack<'a>(
             |first| scale * if is_in_small_selections(first) { SMALL_UNIT_SECONDS } else { UNIT_SECONDS };
         let mut batches: Vec<Vec<Member<'a>>> = Vec::new();
         for member in members {
-            match batches.iter_mut().find(|it| seconds(it.iter().chain([&member]), &archs) <= limit(it[0].1))
-            {
+            let has_room =
+                |batch: &&mut Vec<_>| seconds(batch.iter().chain([&member]), &archs) <= limit(batch[0].1);
+            match batches.iter_mut().find(has_room) {
                 Some(batch) => batch.push(member),
                 None => batches.push(vec![member]),
             }
         }
-        let unit =
-            |all: Vec<_>| Unit { stem: stem.clone(), seconds: seconds(all.iter(), &archs), members: all };
-        units.extend(batches.into_iter().map(unit));
+        for members in batches {
+            units.push(Unit { stem: stem.clone(), seconds: seconds(members.iter(), &archs), members });
+        }
     }
     units
 }
@@ -122,10 +117,8 @@ impl Unit<'_> {
         let source = graph.add_unit_like(model, &self.stem, &self.text());
         let output = output_of(source.after_last('/').trim_end_matches(".cu"));
         // One of them shows whether a failure is ours.
-        Step {
-            stands_for: vec![model.output.clone()],
-            ..model.with_files([source], output).costing(self.seconds)
-        }
+        let stands_for = vec![model.output.clone()];
+        Step { stands_for, ..model.with_files([source], output).costing(self.seconds) }
     }
 }
 
@@ -140,16 +133,16 @@ fn split_gencode(step: &Step, may_split: bool) -> Vec<&str> {
 /// The unit's object is for the first architecture, and the last step adds the images of the others.
 fn split(whole: &Step, gencode: &[&str]) -> Vec<Step> {
     let one = |(place, value): (usize, &&str)| {
-        let mut step =
-            Step { output: format!("{}.{place}", whole.output), ..whole.clone() }.with_gencode(&[value]);
+        let output = format!("{}.{place}", whole.output);
+        let mut step = Step { output, ..whole.clone() }.with_gencode(&[value]);
         let modes = step.words.iter_mut().filter(|word| place > 0 && **word == Word::Text("-c".into()));
         modes.for_each(|word| *word = Word::Text("-fatbin".into()));
         step
     };
-    let steps: Vec<_> = gencode.iter().enumerate().map(one).collect();
-    let inputs = Vec::from_iter([&steps[0]].into_iter().chain(&steps).map(|step| step.output.clone()));
-    [steps, vec![Step::edit(Kind::InsertImages, inputs, whole.output.clone()).of_pass(Pass::Regroup)]]
-        .concat()
+    let mut steps: Vec<_> = gencode.iter().enumerate().map(one).collect();
+    let inputs = [&steps[0]].into_iter().chain(&steps).map(|step| step.output.clone());
+    steps.push(Step::edit(Kind::InsertImages, inputs, whole.output.clone()).of_pass(Pass::Regroup));
+    steps
 }
 
 /// Returns how many units there are.

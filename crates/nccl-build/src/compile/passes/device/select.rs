@@ -3,8 +3,9 @@
 use super::generated;
 use super::generated::{Definition, FUNCTION, Form, Generated, KERNEL, symmetric_name};
 use crate::model::{Archs, Collective, DataType, Family, Kernels, Op, Pass, Report};
+use crate::prelude::*;
+use crate::source::{Token, tokens};
 use crate::{compile::graph::Graph, compile::prepare::guard, files, model::archs::is_fp8_multimem};
-use crate::{prelude::*, source::tokens};
 
 const LEFT_OUT: &str = "ncclSrcLeftOut";
 
@@ -25,11 +26,7 @@ fn family_of(algorithm: &str) -> Option<Family> {
 
 /// The ids of the functions that the selection needs, from rows such as `7, // AllReduce Sum f32 RING LL`. Calls
 /// that only this source has go into `unknown`. No selection can name them, so they are kept.
-fn wanted_ids(
-    table: &str,
-    wanted: &Wanted<'_>,
-    unknown: &mut BTreeSet<String>,
-) -> Result<BTreeSet<usize>, String> {
+fn wanted_ids(table: &str, wanted: &Wanted<'_>, unknown: &mut BTreeSet<String>) -> OrWhy<BTreeSet<usize>> {
     // The guard lets a call through that shares its ring functions with a selected one. Only if it steers can
     // that call's other functions be missing.
     let kernels = if wanted.steers { wanted.kernels.clone() } else { wanted.kernels.with_all_it_serves() };
@@ -38,17 +35,15 @@ fn wanted_ids(
     let mut ids = BTreeSet::new();
     for row in rows.unwrap_or_default().0.lines().filter_map(|line| Some(line.split_once("*/")?.1.trim())) {
         let (id, description) = row.split_once(',').unwrap_or_default();
-        let (id, call, algorithm) =
-            match (id.parse::<usize>(), &description.trim_start_matches([' ', '/']).words()[..]) {
-                (Err(_), _) if id == "-1" => continue,
-                (Ok(id), [call @ .., algorithm, _]) if !call.is_empty() => {
-                    (id, call.join("_"), family_of(algorithm))
-                }
-                (Ok(id), [call]) => (id, call.clone(), None),
-                _ => {
-                    return Err(format!("ncclDevFuncRowToId does not say which call the row `{row}` serves"));
-                }
-            };
+        let words = description.trim_start_matches([' ', '/']).words();
+        let (id, call, algorithm) = match (id.parse::<usize>(), &words[..]) {
+            (Err(_), _) if id == "-1" => continue,
+            (Ok(id), [call @ .., algorithm, _]) if !call.is_empty() => {
+                (id, call.join("_"), family_of(algorithm))
+            }
+            (Ok(id), [call]) => (id, call.clone(), None),
+            _ => return Err(format!("ncclDevFuncRowToId does not say which call the row `{row}` serves")),
+        };
         let is_wanted = selected.contains(&call) || !known.contains(&call);
         ids.extend((is_wanted && algorithm.is_none_or(|family| kernels.has(family))).then_some(id));
         unknown.extend((!known.contains(&call)).then_some(call));
@@ -85,8 +80,8 @@ fn named_by_hand(graph: &Graph) -> BTreeSet<String> {
 /// Puts `other` in place of each use of a symbol that `is_gone`. Declarations stay.
 fn with_uses_replaced(text: &str, other: &str, is_gone: impl Fn(&str) -> bool) -> String {
     let (all, mut new) = (tokens::of(text.as_bytes()), text.to_owned());
-    for pair in all.windows(2).rev().filter(|pair| !pair[0].text.is_among("void *") && is_gone(pair[1].text))
-    {
+    let is_use = |pair: &&[Token<'_>]| !pair[0].text.is_among("void *") && is_gone(pair[1].text);
+    for pair in all.windows(2).rev().filter(is_use) {
         new.replace_range(pair[usize::from(pair[0].text != "&")].start..pair[1].end, other);
     }
     new
@@ -103,14 +98,13 @@ fn min_arch_array<'a>(slots: impl Iterator<Item = &'a str>, kept: &BTreeMap<&str
 }
 
 /// The table, and after it the function that answers the guard.
-fn symmetric_table(text: &str, kept: &BTreeMap<&str, &Definition>) -> Result<String, String> {
+fn symmetric_table(text: &str, kept: &BTreeMap<&str, &Definition>) -> OrWhy<String> {
     let prefix = if text.contains("ncclSymkKernelList[") { "ncclSymk" } else { "ncclSym" };
     let (_, rest) = text.split_once(&format!("{prefix}KernelList[")).unwrap_or_default();
     let (list, _) = rest.split_once('}').unwrap_or_default();
     let arguments = format!("({prefix}KernelId(id), devOp, ncclDataType_t(type))");
-    let lookup = if list.contains('#') {
-        return Err(format!("{prefix}KernelList has slots that come and go"));
-    } else if text.contains(&format!("{prefix}GetKernelIndex(")) {
+    decline_if!(list.contains('#'), "{prefix}KernelList has slots that come and go");
+    let lookup = if text.contains(&format!("{prefix}GetKernelIndex(")) {
         format!("  int index = {prefix}GetKernelIndex{arguments};\n")
     } else if text.contains(&format!("{prefix}GetKernelPtr(")) {
         format!(
@@ -121,20 +115,19 @@ fn symmetric_table(text: &str, kept: &BTreeMap<&str, &Definition>) -> Result<Str
         return Err("the symmetric kernels' table has no function that looks one up".into());
     };
     let is_kernel = |word: &str| symmetric_name(word).is_some();
-    let array =
-        min_arch_array(tokens::of(list.as_bytes()).iter().map(|it| it.text).filter(|it| is_kernel(it)), kept);
+    let slots = tokens::of(list.as_bytes()).into_iter().map(|token| token.text);
+    let array = min_arch_array(slots.filter(|word| is_kernel(word)), kept);
     let table = with_uses_replaced(text, "nullptr", |word| is_kernel(word) && !kept.contains_key(word));
     let body = format!("{array}{lookup}  return index < 0 ? {LEFT_OUT} : minArchs[index];");
     Ok(format!("{table}\n{}{}", guard::declarations(), guard::symmetric_lookup(&body)))
 }
 
-fn rewrite_tables(graph: &mut Graph, generated: &Generated, wanted: &Wanted<'_>) -> Result<(), String> {
+fn rewrite_tables(graph: &mut Graph, generated: &Generated, wanted: &Wanted<'_>) -> OrWhy {
     let kept = BTreeMap::from_iter(generated.definitions().map(|it| (&*it.symbol, it)));
     let (slots, parameters) = (generated.function_slots(graph), generated.kernel_parameters(graph)?);
     let without_gone = |graph: &Graph, path: &str, prefix: &str, other: &str| {
-        with_uses_replaced(&graph.files.text(path), other, |it| {
-            it.starts_with(prefix) && !kept.contains_key(it)
-        })
+        let is_gone = |word: &str| word.starts_with(prefix) && !kept.contains_key(word);
+        with_uses_replaced(&graph.files.text(path), other, is_gone)
     };
     // The guard makes ncclDevFunc_Nop trap, should anything get past it.
     let path = generated.device_table.source_path();
@@ -150,9 +143,9 @@ fn rewrite_tables(graph: &mut Graph, generated: &Generated, wanted: &Wanted<'_>)
     // The generic kernel can run any function, so it stands in for a missing one.
     let table = without_gone(graph, &generated.host_table, KERNEL, "ncclDevKernel_Generic");
     let (includes, rest) = generated::split_after_includes(&table);
+    let array = min_arch_array(slots.iter().map(String::as_str), &kept);
     let inventory = guard::Inventory {
-        function_lookup: &(min_arch_array(slots.iter().map(String::as_str), &kept)
-            + "  return minArchs[id];"),
+        function_lookup: &format!("{array}  return minArchs[id];"),
         symmetric_lookup: symmetric.is_none().then_some(guard::ANY_SYMMETRIC_KERNEL),
         fp8_multimem_gpus: &wanted.archs.fp8_multimem(wanted.cuda).1,
         kernels: wanted.kernels,
@@ -166,13 +159,9 @@ fn rewrite_tables(graph: &mut Graph, generated: &Generated, wanted: &Wanted<'_>)
 }
 
 /// Returns the counts of functions, and any warning.
-pub(super) fn apply(
-    graph: &mut Graph,
-    generated: &mut Generated,
-    wanted: &Wanted<'_>,
-) -> Result<Report, String> {
-    let (slots, by_hand, mut unknown) =
-        (generated.function_slots(graph), named_by_hand(graph), BTreeSet::new());
+pub(super) fn apply(graph: &mut Graph, generated: &mut Generated, wanted: &Wanted<'_>) -> OrWhy<Report> {
+    let (slots, by_hand) = (generated.function_slots(graph), named_by_hand(graph));
+    let mut unknown = BTreeSet::new();
     let ids = wanted_ids(&graph.files.text(&generated.host_table), wanted, &mut unknown)?;
     let symbol_of = |id: &usize| slots.get(*id).ok_or(format!("ncclDevFuncTable has no slot {id}"));
     let functions = ids.iter().map(symbol_of).collect::<Result<BTreeSet<_>, _>>()?;
@@ -214,11 +203,8 @@ pub(super) fn apply(
         (step.made_by, step.stands_for) = (Some(Pass::Select), vec![step.output.clone()]);
     }
     device_table.stands_for = vec![device_table.output.clone()];
-    let warning = format!(
-        "no selection can name these calls of this source, so they are built: {}",
-        join(&unknown, " ")
-    );
-    let warnings =
-        Vec::from_iter((!unknown.is_empty() && !wanted.kernels.has_every_call()).then_some(warning));
+    let (is_news, unknown) = (!unknown.is_empty() && !wanted.kernels.has_every_call(), join(unknown, " "));
+    let warning = format!("no selection can name these calls of this source, so they are built: {unknown}");
+    let warnings = Vec::from_iter(is_news.then_some(warning));
     Ok(Report { function_counts: Some((functions.len(), slots.len())), warnings, ..Report::default() })
 }

@@ -29,9 +29,7 @@ fn defines_variable(code: &[Token<'_>]) -> bool {
             next += 1;
             match code.get(next).map_or("", |token| token.text) {
                 "__align__" | "alignas" | "__attribute__" => next = closing(code, next + 1).unwrap_or(next),
-                "=" | ";" | "[" | "{" => {
-                    return !words.iter().any(|word| word.is_among("extern constexpr"));
-                }
+                "=" | ";" | "[" | "{" => return !words.iter().any(|word| word.is_among("extern constexpr")),
                 "(" | ")" | "operator" | "#" | "" => return false,
                 word => words.push(word),
             }
@@ -42,14 +40,13 @@ fn defines_variable(code: &[Token<'_>]) -> bool {
 }
 
 pub(super) fn header_with_variable(Graph { files, .. }: &Graph) -> Option<&str> {
-    let headers =
-        files.0.keys().filter(|it| it.starts_with_any(&["source/src/", "build/"]) && endings::is_header(it));
-    let mut own = headers.filter(|name| !name.starts_with("build/include/nccl_device"));
-    let has_any = |name: &str| SPACES.iter().any(|word| files.holds(name, word));
-    Some(
-        own.find(|it| has_any(it) && defines_variable(&tokens::of(&files.0[*it])))?
-            .trim_start_matches("source/"),
-    )
+    let is_own = |name: &&String| {
+        let is_read = name.starts_with_any(&["source/src/", "build/"]) && endings::is_header(name);
+        is_read && !name.starts_with("build/include/nccl_device")
+    };
+    let mut marked =
+        files.0.keys().filter(is_own).filter(|name| SPACES.iter().any(|word| files.holds(name, word)));
+    Some(marked.find(|name| defines_variable(&tokens::of(&files.0[*name])))?.trim_start_matches("source/"))
 }
 
 #[cfg(test)]

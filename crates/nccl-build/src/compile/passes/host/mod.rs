@@ -26,16 +26,12 @@ const IS_UNIT: &str = "-DNCCL_SRC_UNIT";
 /// A source's macros must not reach the next one.
 fn included(graph: &Graph, step: &Step) -> String {
     let code = tokens::of(&graph.files.0[step.source_path()]);
-    let definitions =
-        tokens::lines(&code).filter(|it| matches!(tokens::directive(it), Some("define" | "undef")));
+    let is_definition = |line: &&[_]| matches!(tokens::directive(line), Some("define" | "undef"));
+    let definitions = tokens::lines(&code).filter(is_definition);
     let macros: BTreeSet<_> = definitions.filter_map(|line| Some(line.get(2)?.text)).collect();
     let pragmas = |verb| join(macros.iter().map(|name| format!("#pragma {verb}_macro(\"{name}\")\n")), "");
-    format!(
-        "{}#include \"{}\"\n{}",
-        pragmas("push"),
-        relative(step.source_path(), &step.folder),
-        pragmas("pop")
-    )
+    let source = relative(step.source_path(), &step.folder);
+    format!("{}#include \"{source}\"\n{}", pragmas("push"), pragmas("pop"))
 }
 
 /// Returns the unit's output.
@@ -54,7 +50,7 @@ fn add_unit(graph: &mut Graph, members: &[Step]) -> String {
 }
 
 /// Returns what it did, and the outputs of the units that may start with the shared header.
-fn merge(graph: &mut Graph, pinned: &Pinned) -> Result<(String, Vec<String>), String> {
+fn merge(graph: &mut Graph, pinned: &Pinned) -> OrWhy<(String, Vec<String>)> {
     let units = pinned.tested.units();
     Pinned::check_made_headers(graph)?;
     let steps_of = |names: &Words| -> Vec<Step> {
@@ -67,23 +63,19 @@ fn merge(graph: &mut Graph, pinned: &Pinned) -> Result<(String, Vec<String>), St
     let all: Vec<_> = all.filter(|(members, _)| !members.is_empty()).collect();
     for (members, _) in &all {
         pinned.check_flags(&members[0], &units.macros)?;
-        if let Some(other) = members.iter().find(|it| graph.likeness(it) != graph.likeness(&members[0])) {
-            return Err(format!(
-                "{} has flags of its own",
-                other.source_path().trim_start_matches("source/")
-            ));
+        for member in members {
+            let name = member.source_path().trim_start_matches("source/");
+            decline_if!(graph.likeness(member) != graph.likeness(&members[0]), "{name} has flags of its own");
         }
     }
     let count: usize = all.iter().map(|(members, _)| members.len()).sum();
-    if count == 0 {
-        return Err("no source of the release is compiled".into());
-    }
+    decline_if!(count == 0, "no source of the release is compiled");
     let outputs = all.iter().map(|(members, has_header)| (add_unit(graph, members), *has_header));
     let readers = outputs.filter(|(_, has_header)| *has_header).map(|(output, _)| output).collect();
     Ok((format!("{count} sources in {} units", all.len()), readers))
 }
 
-fn precompile(graph: &mut Graph, pinned: &Pinned, readers: &[String]) -> Result<String, String> {
+fn precompile(graph: &mut Graph, pinned: &Pinned, readers: &[String]) -> OrWhy<String> {
     let header = pinned.tested.units().header;
     let model = graph.steps.iter().find(|step| readers.contains(&step.output)).cloned();
     let model = model.filter(|_| readers.len() >= FEWEST_READERS).ok_or("too few units would read it")?;
