@@ -182,7 +182,8 @@ impl Artifacts {
     /// Prints the `cargo:` lines that link NCCL, and the [`metadata`](Self::metadata).
     pub fn print_cargo_metadata(&self) -> Result<()> {
         self.metadata()?.iter().for_each(|(key, value)| println!("cargo:{key}={value}"));
-        for folder in self.lib_dirs().iter().map(|it| it.to_text()).filter(|folder| fits_on_a_line(folder)) {
+        let folders = self.lib_dirs().into_iter().map(|folder| folder.to_text());
+        for folder in folders.filter(|folder| fits_on_a_line(folder)) {
             println!("cargo:rustc-link-search=native={folder}");
         }
         self.link_libs().iter().for_each(|library| println!("cargo:rustc-link-lib={library}"));

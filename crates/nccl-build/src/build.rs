@@ -181,11 +181,11 @@ impl Build {
         /// Adds a commit, a range or a pull request to cherry-pick on top of the repository's commit (`NCCL_SRC_PICKS`).
         pick(rev: impl Into<String>) => given.picks.push(rev.into());
         /// Adds a flag for host code, after those in `CXXFLAGS`.
-        cxxflag(flag: impl Into<String>) => given.flags.push((table::CXXFLAGS.variable, flag.into()));
+        cxxflag(flag: impl Into<String>) => given.flags.entry("CXXFLAGS").or_default().push(flag.into());
         /// Adds a flag for linking, after those in `LDFLAGS`.
-        ldflag(flag: impl Into<String>) => given.flags.push((table::LDFLAGS.variable, flag.into()));
+        ldflag(flag: impl Into<String>) => given.flags.entry("LDFLAGS").or_default().push(flag.into());
         /// Adds a flag for nvcc, after those in `NVCC_APPEND_FLAGS`.
-        nvccflag(flag: impl Into<String>) => given.flags.push((table::NVCC_APPEND_FLAGS.variable, flag.into()));
+        nvccflag(flag: impl Into<String>) => given.flags.entry("NVCC_APPEND_FLAGS").or_default().push(flag.into());
         /// Also writes a compilation database that names the files of the source folder.
         compile_commands(path: impl Into<PathBuf>) => given.compile_commands = Some(path.into());
     }

@@ -59,14 +59,14 @@ fn find_build_tools(checks: &mut Checks<'_>) {
 fn rehearse(checks: &mut Checks<'_>, request: Request) -> Result<(Recipe, Report)> {
     let context = checks.context;
     pipeline::with_writable_cache(context, |cache| {
-        let build = driver::build_context(context, cache, request);
+        let build = driver::start(context, cache, request);
         let folder = context.settings.cache_dir.clone().unwrap_or(".".into());
         let has_room = |_: &()| format!("enough space in {}", folder.display());
         _ = checks.run("disk", || preflight::disk_space(&folder, &build.request), has_room);
         let workspace = Workspace::open(&build, Purpose::Trial)?;
         let both = || [Trial::Link, Trial::Kernel].into_iter().try_for_each(|trial| trial.run(&workspace));
         checks.run("trial compile", both, |()| "compiled and linked with your flags".into())?;
-        if let Some((sccache, cluster)) = workspace.sccache.iter().find_map(|it| Some((it, it.cluster?))) {
+        if let Some((sccache, cluster)) = workspace.sccache.iter().find_map(|one| Some((one, one.cluster?))) {
             let works = |_: &()| format!("{cluster}, which ran these compilers");
             _ = checks.run("cluster", || driver::cluster::try_out(&workspace, sccache), works);
         }
@@ -80,11 +80,11 @@ pub(crate) fn run(checks: &mut Checks<'_>) -> Result<Candidate> {
     checks.run("target", || Ok(()), |()| context.settings.target.triple.clone())?;
     let prebuilt = context.check(|subject| subject == "prebuilt").and(pipeline::prebuilt::requested(context));
     if let Some(found) = prebuilt.transpose() {
-        return checks.run("prebuilt", || found, |it| it.manifest.key.clone()).map(of_prebuilt);
+        return checks.run("prebuilt", || found, |found| found.manifest.key.clone()).map(of_prebuilt);
     }
     let source = context.check(|subject| subject == "source").and_then(|()| Source::identify(context));
     let mut candidate = source.as_ref().map(|source| of_source(context, source)).map_err(Error::clone);
-    let request = Request::resolve(checks, source.and_then(|it| it.tree(context).map(drop).and(Ok(it))));
+    let request = Request::resolve(checks, source.and_then(|own| own.tree(context).map(drop).and(Ok(own))));
     if let (Ok(candidate), Ok(Request { tools, kernels, .. })) = (&mut candidate, &request) {
         (candidate.cuda_major, candidate.kernels) = (Some(tools.toolkit.version[0]), kernels.clone());
     }

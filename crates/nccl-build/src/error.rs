@@ -12,7 +12,8 @@ pub(crate) type OrWhy<T = ()> = Result<T, String>;
 /// `error!(Source: "...`.
 macro_rules! error {
     ($($kind:ident:)? $cause:literal $(, $value:expr)*; fix: $($fix:tt)+) => {
-        $crate::Error::new(format!($cause $(, $value)*), format!($($fix)+))$(.of_kind($crate::ErrorKind::$kind))?
+        $crate::error::Error::new(format!($cause $(, $value)*), format!($($fix)+))
+            $(.of_kind($crate::error::ErrorKind::$kind))?
     };
 }
 

@@ -30,7 +30,7 @@ fn source_of(settings: &Settings, its: &Recipe) -> Result<Defaults> {
 fn device_code_of(context: &Context, library: &Donor, path: &Path) -> Defaults {
     let (settings @ Settings { options, .. }, its) = (&context.settings, library.recipe());
     let is_same = |name: &String| its.options.get(name) == options.get(name) || name == "NCCL_SUFFIX";
-    let is_same_release = settings.source.release.iter().all(|it| it.nccl_version() == library.release());
+    let is_same_release = settings.source.release.iter().all(|tag| tag.nccl_version() == library.release());
     if is_same_release && !settings.stock && !settings.no_library && options.keys().all(is_same) {
         return vec![(table::KERNELS_FROM, path.to_text())];
     } else if settings.donor.is_some() || settings.no_library {
@@ -57,7 +57,7 @@ fn defaults_from(context: &Context, library: &Donor, given: &mut Given) -> Resul
     if library.cpu != host.cpu && settings.out_dir.is_none() {
         given.target.get_or_insert(format!("{}-unknown-linux-gnu", library.cpu));
     }
-    let is_native = given.target.iter().chain([&settings.target.triple]).all(|it| *it == host.triple);
+    let is_native = given.target.iter().chain([&settings.target.triple]).all(|name| *name == host.triple);
     let has_portable_tools = !search::managed(context).of_kind("portable").is_empty();
     let is_portable = has_portable_tools && is_native && settings.tools.cxx.is_none() && !settings.stock;
     defaults.extend(is_portable.then(|| (table::PORTABLE, "1".into())));

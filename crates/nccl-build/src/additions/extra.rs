@@ -50,8 +50,8 @@ fn place_of(path: &Path, entry: &Entry) -> Option<String> {
 
 fn gather(tree: &WorkTree, source: &Tree, before: &Entries) -> Result<Entries> {
     let mut made = Entries::new();
-    for (top, is_build) in [(tree.source_dir(), false), (tree.build_dir(), true)] {
-        for name in files::list(&top)? {
+    for (top, is_build) in [(&tree.source_dir, false), (&tree.build_dir, true)] {
+        for name in files::list(top)? {
             let path = top.join(&name);
             let is_new = is_build || !source.is_untouched(&name.to_text(), &path);
             let Some(entry) = entry_on_disk(&path).filter(|_| is_new) else { continue };
@@ -67,13 +67,13 @@ fn gather(tree: &WorkTree, source: &Tree, before: &Entries) -> Result<Entries> {
 
 fn command(workspace: &Workspace<'_>, folder: &str) -> Result<Command> {
     let Workspace { context, tree, recipe, processes, .. } = workspace;
-    let (compilers, root) = (tree.builtin_dir().join("compilers-of-extras"), tree.root.display());
+    let (compilers, root) = (tree.builtin_dir.join("compilers-of-extras"), tree.root.display());
     write_compilers(&workspace.commands, &compilers)?;
     let mut make = processes.command(&builders::find_make(context)?);
-    make.current_dir(tree.source_dir().join(folder));
+    make.current_dir(tree.source_dir.join(folder));
     make.args(format!("BUILDDIR={root}/build NCCL_HOME={root}/build CUDA_HOME={root}/cuda").words());
     make.args(format!("CC={0}/gcc CXX={0}/g++", compilers.display()).words()).args(recipe.make_variables());
-    make.env("PATH", processes.search_path(&[compilers, tree.cuda_dir().join("bin")]));
+    make.env("PATH", processes.search_path(&[compilers, tree.cuda_dir.join("bin")]));
     let linked = format!("{root}/build/lib:{root}/cuda/lib64:{root}/cuda/lib64/stubs");
     let users = context.settings.tools.environment.get("LIBRARY_PATH");
     make.env("LIBRARY_PATH", join([&*linked].into_iter().chain(users), ":"));
@@ -87,7 +87,7 @@ fn command(workspace: &Workspace<'_>, folder: &str) -> Result<Command> {
 pub(super) fn commands(workspace: &Workspace<'_>, folder: &str) -> Result<String> {
     let mut make = command(workspace, folder)?;
     make.args(["--dry-run", "--always-make", "--keep-going"]);
-    let (printed, from) = (workspace.processes.run(make)?.printed, workspace.tree.source_dir().join(folder));
+    let (printed, from) = (workspace.processes.run(make)?.printed, workspace.tree.source_dir.join(folder));
     let words = printed.split(|c: char| c.is_whitespace() || "'\"`<>|;=()".contains(c));
     let named = words.map(|word| from.join(word)).filter(|path| path.is_file() && !path.starts_with("/proc"));
     let hashes: String = workspace.tree.outside_only(named).into_iter().map(|(digest, _)| digest).collect();
@@ -108,8 +108,8 @@ pub(super) fn build(workspace: &Workspace<'_>, folder: &str, before: &Entries) -
         let Entry::File(bytes) = entry else { continue };
         elf::untie(bytes, recipe.flags.user_link.iter().any(|flag| linker::is_rpath(flag)));
         // By itself, nvcc puts random numbers into the names of symbols.
-        let [names_the_tree, has_kernels] =
-            [&*tree.root.to_text(), ".nv_fatbin"].map(|it| files::contains(bytes, it));
+        let has_kernels = files::contains(bytes, ".nv_fatbin");
+        let names_the_tree = files::contains(bytes, &tree.root.to_text());
         if names_the_tree && !has_kernels {
             context.warn(format!("{name} names the folder that it was built in, which does not last"));
         }

@@ -12,7 +12,7 @@ pub(crate) fn build(workspace: &Workspace<'_>, arch: &str) -> Result<Outputs> {
     bail_if!(bodies.len() != 1,
         "{FOLDER} of this source does not have just one *__impl.h to make the LTO-IR from";
         fix: "build without `ltoir`");
-    let (source, build_dir) = (bodies[0].0, workspace.tree.build_dir());
+    let (source, build_dir) = (bodies[0].0, &workspace.tree.build_dir);
     let ((major, minor), number) = (workspace.recipe.cuda_release(), arch.trim_start_matches("sm_"));
     // Older versions of nvcc have no -ltoir, and all leave that file among those that they keep.
     let flags = format!(
@@ -26,7 +26,7 @@ pub(crate) fn build(workspace: &Workspace<'_>, arch: &str) -> Result<Outputs> {
     workspace.commands.adjust(&mut step);
     let arguments = workspace.commands.of(&step);
     let mut nvcc = workspace.processes.command(Path::new(&arguments[0]));
-    nvcc.current_dir(&build_dir).args(arguments[1..].iter().filter(|word| *word != "--objdir-as-tempdir"));
+    nvcc.current_dir(build_dir).args(arguments[1..].iter().filter(|word| *word != "--objdir-as-tempdir"));
     workspace.run_unseen(nvcc, "compiling the LTO-IR")?;
 
     let ltoir = (LTOIR_PATH.to_owned(), files::read(&build_dir.join(source).with_extension("ltoir"))?);

@@ -25,7 +25,7 @@ fn outside_inputs(tree: &WorkTree) -> Result<Hashed> {
 fn open<'a>(build: &'a BuildContext<'_>, purpose: Purpose, before: &Built) -> Result<Workspace<'a>> {
     let workspace = Workspace::open(build, purpose)?;
     workspace.tree.start_over(workspace.source)?;
-    write_entries(&before.contents.entries, &workspace.tree.build_dir()).map(|()| workspace)
+    write_entries(&before.contents.entries, &workspace.tree.build_dir).map(|()| workspace)
 }
 
 /// The hash of the commands that build an addition next to `built`.

@@ -9,35 +9,21 @@ const MEMORY_FIX: &str = "run fewer jobs (--jobs, or CARGO_BUILD_JOBS), or give 
 const SOURCE_FIX: &str = "if you changed the source or the flags, look there; otherwise run `cargo nccl doctor`, \
     and try --stock to see whether NCCL's own build fails too";
 
-/// What it means, what to do, and the signs of it with `|` between. Looked for in this order.
+/// The signs of a cause with `|` between, what it is, and what to do. Looked for in this order.
+#[rustfmt::skip]
 const KNOWN: &[(&str, &str, &str)] = &[
-    ("the disk is full", DISK_FULL_FIX, "No space left on device|Disk quota exceeded"),
-    (
-        "a compiler was killed, most likely for lack of memory",
-        MEMORY_FIX,
-        "signal 9|signal: 9|Killed|SIGKILL|code=137|Error 137",
-    ),
-    (
-        "a compiler ran out of memory",
-        MEMORY_FIX,
-        "out of memory|Out of memory|bad_alloc|Cannot allocate memory|memory exhausted|Memory allocation failure",
-    ),
-    (
-        "the library is too large to link",
-        "build fewer architectures or kernels",
-        "relocation truncated to fit|relocation overflow",
-    ),
-    (
-        "clang has no C++ headers",
-        "install them (conda: clangxx, Debian: the newest libstdc++-N-dev), or run `cargo nccl toolchain install clang`",
-        "'climits' file not found|'cmath' file not found",
-    ),
-    (
-        "it downloads code with git, which a build never does",
-        "put that code into your source, where its Makefile would, or build it by hand",
-        "fatal: transport '",
-    ),
-    ("the compiler cache failed", "correct its set-up, or unset NCCL_SRC_LAUNCHER", "ccache: error"),
+    ("No space left on device|Disk quota exceeded", "the disk is full", DISK_FULL_FIX),
+    ("signal 9|signal: 9|Killed|SIGKILL|code=137|Error 137",
+        "a compiler was killed, most likely for lack of memory", MEMORY_FIX),
+    ("out of memory|Out of memory|bad_alloc|Cannot allocate memory|memory exhausted|Memory allocation failure",
+        "a compiler ran out of memory", MEMORY_FIX),
+    ("relocation truncated to fit|relocation overflow",
+        "the library is too large to link", "build fewer architectures or kernels"),
+    ("'climits' file not found|'cmath' file not found", "clang has no C++ headers",
+        "install them (conda: clangxx, Debian: the newest libstdc++-N-dev), or run `cargo nccl toolchain install clang`"),
+    ("fatal: transport '", "it downloads code with git, which a build never does",
+        "put that code into your source, where its Makefile would, or build it by hand"),
+    ("ccache: error", "the compiler cache failed", "correct its set-up, or unset NCCL_SRC_LAUNCHER"),
 ];
 
 /// Names the user's files in place of their copies. The compiler ran in `folder`.
@@ -76,7 +62,7 @@ fn is_of_the_source(line: &str, next: &str) -> bool {
 pub(crate) fn known_cause(printed: &str) -> Option<(String, &'static str)> {
     let lines: Vec<_> = printed.lines().chain([""]).collect();
     let own = lines.windows(2).filter(|pair| !is_of_the_source(pair[0], pair[1])).map(|pair| pair[0]);
-    KNOWN.iter().find_map(|(meaning, fix, signs)| {
+    KNOWN.iter().find_map(|(signs, meaning, fix)| {
         let line = own.clone().find(|line| signs.split('|').any(|sign| line.contains(sign)))?;
         Some((format!(" {meaning}\n  {line}"), *fix))
     })

@@ -107,7 +107,8 @@ pub struct Pick {
 impl Pick {
     /// What picks them again, in any repository that has them.
     pub(crate) fn as_names(picks: &[Self]) -> Vec<String> {
-        let mut names = Vec::from_iter(picks.iter().map(|it| it.range.clone().unwrap_or(it.id.clone())));
+        let mut names =
+            Vec::from_iter(picks.iter().map(|pick| pick.range.clone().unwrap_or(pick.id.clone())));
         names.dedup_by(|one, other| one == other && one.contains(".."));
         names
     }
@@ -247,7 +248,7 @@ impl Recipe {
 
     /// The architecture of PTX that a GPU of `lowest` or later may run, though it is older.
     pub(crate) fn ptx_below(&self, lowest: u32) -> Option<u32> {
-        let numbers = self.gencode.iter().filter_map(|it| it.split_once("code=compute_")?.1.parse().ok());
+        let numbers = self.gencode.iter().filter_map(|code| code.split_once("code=compute_")?.1.parse().ok());
         numbers.filter(|number| *number <= lowest).max().filter(|number| *number < lowest)
     }
 

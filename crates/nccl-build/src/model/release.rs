@@ -43,7 +43,8 @@ impl Release {
     /// Takes `2.29.7`, `2.29.7-1` and `v2.29.7-1`. One that is not pinned has no checksum.
     pub fn named(name: &str) -> Result<Self> {
         let bare = name.trim_start_matches('v');
-        if let Some(release) = Self::all().iter().find(|it| it.version == bare || it.nccl_version() == bare) {
+        let is_named = |release: &&Self| release.version == bare || release.nccl_version() == bare;
+        if let Some(release) = Self::all().iter().find(is_named) {
             return Ok(release.clone());
         }
         let (number, revision) = bare.split_once('-').unwrap_or((bare, "1"));

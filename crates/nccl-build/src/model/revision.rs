@@ -94,7 +94,9 @@ impl Revision {
         let password = login.split_once(':').map_or("", |(_, password)| password);
         let query = rest.split_once('?').map_or("", |(_, query)| query);
         let secrets = [login, password, query].into_iter().filter(|secret| !["", "git"].contains(secret));
-        secrets.fold(printed.replace(&self.url, &public(&self.url)), |text, it| text.replace(it, "(hidden)"))
+        secrets.fold(printed.replace(&self.url, &public(&self.url)), |text, secret| {
+            text.replace(secret, "(hidden)")
+        })
     }
 }
 

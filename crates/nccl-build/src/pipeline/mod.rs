@@ -46,7 +46,7 @@ pub(crate) fn plan(context: &Context) -> Result<Plan> {
     }
     let request = Request::new(context)?;
     with_writable_cache(context, |cache| {
-        let build = driver::build_context(context, cache, request);
+        let build = driver::start(context, cache, request);
         let cached = Cache::of(&context.settings).and_then(|cache| stages::cached(&build, &cache));
         let is_cached = cached.is_some();
         let manifest = cached.map_or_else(|| foreseen(&build), |made| Ok(made.built.contents.manifest))?;
@@ -62,12 +62,12 @@ pub(crate) fn plan(context: &Context) -> Result<Plan> {
 fn made(context: &Context, prefix: &Path, request: Request) -> Result<Made> {
     let (shared, out_dir) = (Cache::of(&context.settings), context.settings.out_dir.as_deref());
     let why_not = match shared.as_ref().map(|cache| (cache, cache.prepare())) {
-        Some((cache, Ok(()))) => return cached_or_compiled(&driver::build_context(context, cache, request)),
+        Some((cache, Ok(()))) => return cached_or_compiled(&driver::start(context, cache, request)),
         other => other.and_then(|(_, prepared)| prepared.err()),
     };
     let own = Cache::at(&out_dir.unwrap_or(prefix).join(".nccl-src-work"));
     own.prepare()?;
-    let build = driver::build_context(context, &own, request);
+    let build = driver::start(context, &own, request);
     let cached = shared.and_then(|cache| stages::cached(&build, &cache));
     if let (None, Some(why)) = (&cached, why_not) {
         context.warn(format!("building without the cache: {}", why.problem()));

@@ -96,9 +96,9 @@ fn in_the_output(context: &Context, built: &Recipe) -> Result<Lacks> {
         let donor = format!("the donor in NCCL_SRC_KERNELS_FROM, {:.12}", record.sha256);
         lacks.push((Some(record) != built.donor, donor));
     }
-    lacks.extend(asked.extras.iter().map(|it| (!built.extras.contains(it), format!("the extra {it}"))));
-    let label = |it| (asked.label != built.label, format!("the label {it} (it is {})", built.full_version()));
-    lacks.extend(asked.label.as_ref().map(label));
+    lacks.extend(asked.extras.iter().map(|name| (!built.extras.contains(name), format!("the extra {name}"))));
+    let label = asked.label.as_ref().filter(|_| asked.label != built.label);
+    lacks.extend(label.map(|label| (true, format!("the label {label} (it is {})", built.full_version()))));
     let switches = [
         (asked.static_library, built.static_library, "the static library "),
         (asked.bitcode, built.bitcode.is_some(), "the bitcode "),
@@ -125,16 +125,17 @@ fn in_the_output(context: &Context, built: &Recipe) -> Result<Lacks> {
 }
 
 /// The names of the flags and passed variables that the library was not built with.
-fn other_flags<'a>(Settings { flags: asked, tools, .. }: &'a Settings, built: &Recipe) -> Vec<&'a String> {
+fn other_flags<'a>(settings: &'a Settings, built @ Recipe { flags: its, .. }: &Recipe) -> Vec<&'a String> {
+    let Settings { flags: asked, flag_variables, tools, .. } = settings;
     let lists = [
-        (asked.cxx != built.flags.user_cxx, &["CXXFLAGS", "CPPFLAGS", "cxxflag"][..]),
-        (asked.link != built.flags.user_link, &["LDFLAGS", "ldflag"]),
-        (asked.nvcc_prepend != built.flags.user_nvcc_prepend, &["PREPEND", "CUDAFLAGS"]),
-        (asked.nvcc_append != built.flags.user_nvcc_append, &["APPEND", "nvccflag"]),
+        (asked.user_cxx != its.user_cxx, &["CXXFLAGS", "CPPFLAGS", "cxxflag"][..]),
+        (asked.user_link != its.user_link, &["LDFLAGS", "ldflag"]),
+        (asked.user_nvcc_prepend != its.user_nvcc_prepend, &["PREPEND", "CUDAFLAGS"]),
+        (asked.user_nvcc_append != its.user_nvcc_append, &["APPEND", "nvccflag"]),
     ];
     let differs = |name: &&String| lists.iter().any(|(differs, parts)| *differs && name.contains_any(parts));
     let is_other = |name: &&String| built.environment.get(*name) != tools.environment.keyed.get(*name);
-    asked.variables.iter().filter(differs).chain(tools.environment.passed.iter().filter(is_other)).collect()
+    flag_variables.iter().filter(differs).chain(tools.environment.passed.iter().filter(is_other)).collect()
 }
 
 /// Differences that do no harm, or that come from variables which may be meant for other software.

@@ -10,7 +10,7 @@ pub(crate) fn vendor(context: &Context, folders: &[&Path]) -> Result<(PathBuf, S
     let no_archive = || error!("a source folder (NCCL_SRC_DIR) has no archive to vendor"; fix: "unset it");
     let bytes = source.archive.as_ref().ok_or_else(no_archive)?.bytes(context)?;
     // The build compares its source with the donor's.
-    let earlier = Donor::requested(context)?.and_then(|it| donor::earlier_commits(context, &it.recipe()));
+    let earlier = Donor::requested(context)?.and_then(|its| donor::earlier_commits(context, &its.recipe()));
     let named = context.settings.source.release.as_ref().filter(|release| release.sha256 == source.sha256);
     let own_name = format!("nccl-{}-{:.12}.tar.gz", source.version, source.sha256);
     let name = Release::with_sha256(&source.sha256).or(named).map_or(own_name, Release::file_name);

@@ -57,7 +57,7 @@ impl<'a> Types<'_, 'a> {
             let count: u64 = ranges.map(length).product();
             return Some(count * self.visit(&self.type_of(kind)?, name, start, places)?);
         };
-        let parts = children.iter().filter(|it| [DW_TAG_member, DW_TAG_inheritance].contains(&it.tag()));
+        let parts = children.iter().filter(|part| [DW_TAG_member, DW_TAG_inheritance].contains(&part.tag()));
         for (place, part) in parts.filter(|part| !part.has_attr(DW_AT_declaration)).enumerate() {
             let in_bytes = number(part, DW_AT_data_member_location).map(|bytes| bytes * 8);
             let start = start + in_bytes.or(number(part, DW_AT_data_bit_offset)).unwrap_or(0);
@@ -100,7 +100,7 @@ pub(crate) fn layouts(object: &[u8]) -> Option<Layouts> {
         let section = file.section_by_name(name)?;
         let mut bytes = section.data().ok()?.to_vec();
         // ELF keeps an offset into another section apart from the place that it is for.
-        for (at, relocation) in section.relocations().filter(|(_, it)| !it.has_implicit_addend()) {
+        for (at, relocation) in section.relocations().filter(|(_, entry)| !entry.has_implicit_addend()) {
             *bytes.get_mut(at as usize..)?.first_chunk_mut()? = (relocation.addend() as u32).to_le_bytes();
         }
         Some(bytes)

@@ -33,7 +33,7 @@ pub(crate) fn undefined_symbols(bytes: &[u8]) -> Vec<String> {
 /// The names and other constant text in an object's host code.
 pub(crate) fn constants(object: &[u8]) -> Vec<&[u8]> {
     let Ok(elf) = Elf::parse(object) else { return Vec::new() };
-    let constant = elf.sections().filter(|it| it.name().is_ok_and(|name| name.starts_with(".rodata")));
+    let constant = elf.sections().filter(|part| part.name().is_ok_and(|name| name.starts_with(".rodata")));
     constant.flat_map(|section| section.data()).flat_map(|bytes| bytes.split(|&byte| byte == 0)).collect()
 }
 
@@ -53,8 +53,10 @@ pub(crate) fn loaded_sha256(bytes: &[u8]) -> Option<String> {
     let of_elf = |bytes: &[u8], is_member: bool| {
         let elf = Elf::parse(bytes).ok()?;
         let is_loaded = |flags: u64| flags & u64::from(SHF_ALLOC) != 0;
-        let loaded = elf.sections().filter(|it| is_loaded(it.elf_section_header().sh_flags(LittleEndian)));
-        let hashes = loaded.map(|it| Some(format!("{} {}\n", it.address(), hash::sha256(it.data().ok()?))));
+        let loaded =
+            elf.sections().filter(|part| is_loaded(part.elf_section_header().sh_flags(LittleEndian)));
+        let hashes =
+            loaded.map(|part| Some(format!("{} {}\n", part.address(), hash::sha256(part.data().ok()?))));
         let linked = elf.symbols().filter(|symbol| is_member && symbol.is_global());
         hashes.chain(linked.map(|symbol| Some(symbol.name().ok()?.to_owned()))).collect::<Option<String>>()
     };

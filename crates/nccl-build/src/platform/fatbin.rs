@@ -120,7 +120,8 @@ pub(crate) fn with_images(object: &[u8], fatbins: &[Vec<u8>]) -> Option<Vec<u8>>
     let elf = ElfFile64::<Le>::parse(object).ok()?;
     let section = elf.section_by_name(".nv_fatbin")?;
     images_in(section.data().ok()?)?;
-    let images: Option<Vec<_>> = fatbins.iter().map(|it| images_in(in_file(it).unwrap_or(it))).collect();
+    let images: Option<Vec<_>> =
+        fatbins.iter().map(|file| images_in(in_file(file).unwrap_or(file))).collect();
     with_contents(object.to_vec(), section.index().0, &of_images(&images?))
 }
 

@@ -122,7 +122,8 @@ impl Watcher {
             descriptor => unsafe { File::from_raw_fd(descriptor) },
         };
         let watch = |path| unsafe { libc::inotify_add_watch(events.as_raw_fd(), path, libc::IN_OPEN) };
-        let watches: io::Result<_> = folders.into_iter().map(|it| Ok((with_path(&it, watch)?, it))).collect();
+        let watches: io::Result<_> =
+            folders.into_iter().map(|dir| Ok((with_path(&dir, watch)?, dir))).collect();
         Ok(Self(events, watches?))
     }
 

@@ -19,7 +19,8 @@ pub(crate) fn unmet(loader_path: &[PathBuf], needs: &Requirements) -> Vec<String
     let folders = loader_path.iter().map(PathBuf::as_path).chain(libc.parent());
     let libstdcxx = folders.map(|folder| folder.join("libstdc++.so.6")).find(|path| path.is_file());
     // The C library comes last, since the C++ library names versions of it too.
-    let given = libstdcxx.iter().chain([&libc]).filter_map(|it| elf::system_versions(&fs::read(it).ok()?));
+    let given =
+        libstdcxx.iter().chain([&libc]).filter_map(|path| elf::system_versions(&fs::read(path).ok()?));
     let given: Requirements = given.flatten().collect();
     let line = |(name, needed): (&String, &String)| {
         let has = given.get(name).filter(|has| version::parse(has) < version::parse(needed))?;

@@ -2,26 +2,10 @@
 
 use super::reader::{Named, Reader};
 use super::{table, table::Setting};
-use crate::{model::Target, prelude::*};
+use crate::model::{Flags, Target};
+use crate::prelude::*;
 
 const SUBJECT: &str = "C++ compiler";
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct UserFlags {
-    /// CPPFLAGS, then CXXFLAGS.
-    pub cxx: Vec<String>,
-    pub link: Vec<String>,
-    pub nvcc_prepend: Vec<String>,
-    pub nvcc_append: Vec<String>,
-    /// The variables that these came from.
-    pub variables: Vec<String>,
-}
-
-impl UserFlags {
-    pub fn nvcc(&self) -> impl Iterator<Item = &String> {
-        self.nvcc_prepend.iter().chain(&self.nvcc_append)
-    }
-}
 
 /// Those that are set of `CXX` and its forms for one target, such as `HOST_CXX`. The most specific comes first.
 fn set_forms(reader: &mut Reader<'_>, setting: &Setting, target: &Target) -> Vec<(String, String)> {
@@ -84,24 +68,23 @@ fn without_compiler(mut flags: Vec<String>) -> Vec<String> {
     flags
 }
 
-pub(super) fn user_flags(reader: &mut Reader<'_>, target: &Target) -> UserFlags {
+/// Returns the variables that they came from too.
+pub(super) fn user_flags(reader: &mut Reader<'_>, target: &Target) -> (Flags, Vec<String>) {
     let mut variables = Vec::new();
     let mut read = |setting: &Setting| {
         let forms = set_forms(reader, setting, target);
         let flags = reader.checked(SUBJECT, split(&forms, setting, target));
-        let added = reader.given.flags.iter().filter(|(variable, _)| *variable == setting.variable);
-        let added = with_absolute_paths(added.map(|it| it.1.clone()).collect(), |path| reader.absolute(path));
+        let added = reader.given.flags.get(setting.variable).cloned().unwrap_or_default();
+        let added = with_absolute_paths(added, |path| reader.absolute(path));
         variables.extend(forms.into_iter().map(|(name, _)| name));
         variables.extend((!added.is_empty()).then(|| format!("Build::{}", setting.setter)));
         [with_absolute_paths(flags, |path| reader.absolute_from_shell(path)), added].concat()
     };
-    UserFlags {
-        cxx: [read(table::CPPFLAGS), read(table::CXXFLAGS)].concat(),
-        link: read(table::LDFLAGS),
-        nvcc_prepend: without_compiler([read(table::CUDAFLAGS), read(table::NVCC_PREPEND_FLAGS)].concat()),
-        nvcc_append: without_compiler(read(table::NVCC_APPEND_FLAGS)),
-        variables,
-    }
+    let user_cxx = [read(table::CPPFLAGS), read(table::CXXFLAGS)].concat();
+    let (user_link, first) = (read(table::LDFLAGS), read(table::CUDAFLAGS));
+    let user_nvcc_prepend = without_compiler([first, read(table::NVCC_PREPEND_FLAGS)].concat());
+    let user_nvcc_append = without_compiler(read(table::NVCC_APPEND_FLAGS));
+    (Flags { user_cxx, user_link, user_nvcc_prepend, user_nvcc_append, ..Flags::default() }, variables)
 }
 
 /// The compiler that was named for nvcc alone.
@@ -130,7 +113,8 @@ pub(super) fn compiler(reader: &mut Reader<'_>, target: &Target) -> [Option<Name
         Ok([Some(tool.path().to_owned()), wrapper])
     });
     reader.checked(SUBJECT, paths).map(|path| {
-        let value = path.map(|it| if it.iter().count() == 1 { it } else { reader.absolute_from_shell(&it) });
-        Some(Named { variable: variable.clone(), value: value? })
+        let path = path?;
+        let value = if path.iter().count() == 1 { path } else { reader.absolute_from_shell(&path) };
+        Some(Named { variable: variable.clone(), value })
     })
 }

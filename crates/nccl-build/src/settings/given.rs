@@ -19,8 +19,8 @@ pub(crate) struct Given {
     pub options: Vec<String>,
     pub patches: Vec<PathBuf>,
     pub picks: Vec<String>,
-    /// Each after the variable whose flags it follows.
-    pub flags: Vec<(&'static str, String)>,
+    /// By the variable whose flags they follow.
+    pub flags: BTreeMap<&'static str, Vec<String>>,
     pub vendor_dir: Option<PathBuf>,
     pub compile_commands: Option<PathBuf>,
     pub jobs: Option<usize>,

@@ -19,7 +19,7 @@ pub(crate) use reader::{Named, Variables};
 pub use source::KEPT_BY_CARGO_VENDOR;
 pub(crate) use source::{Origin, SourceSettings};
 
-use crate::model::{ArchList, BuildSystem, Dialect, Kernels, Location, Target};
+use crate::model::{ArchList, BuildSystem, Dialect, Flags, Kernels, Location, Target};
 use crate::prelude::*;
 
 const CACHE_SIZE: u64 = 5 << 30;
@@ -65,7 +65,9 @@ pub(crate) struct Settings {
     pub no_library: bool,
     pub extras: Vec<String>,
     pub label: Option<String>,
-    pub flags: compilers::UserFlags,
+    /// The user's alone, and the variables that they came from.
+    pub flags: Flags,
+    pub flag_variables: Vec<String>,
     pub source: SourceSettings,
     pub tools: tools::ToolSettings,
     pub prebuilt: Option<Location>,
@@ -146,18 +148,21 @@ impl Settings {
         // Setters add to the variable's options, and win for a name that both have.
         let mut options = given.carried.options.clone();
         options.extend(reader.parsed("options", table::OPTIONS, values::options).unwrap_or_default());
-        options.extend(given.options.iter().flat_map(|it| reader.checked("options", values::options(it))));
+        let by_setters = given.options.iter().map(|text| values::options(text));
+        options.extend(by_setters.flat_map(|parsed| reader.checked("options", parsed)));
         let is_stray = |name: &&str| reader.watch(name).is_some() && !options.contains_key(*name);
         let stray_options = TELLING_OPTIONS.split(' ').filter(is_stray).map(str::to_owned).collect();
 
+        let (flags, flag_variables) = compilers::user_flags(reader, &target);
         let tools = tools::read(reader, &target, user_cache_dir.as_deref());
-        let hidden = variables.iter().filter(|(name, _)| !tools.environment.visible.contains_key(*name));
-        let hidden_variables = hidden.filter(|it| !it.1.is_empty()).map(|(name, _)| name.to_text()).collect();
+        let is_hidden =
+            |name: &&_| !tools.environment.visible.contains_key(*name) && !variables[*name].is_empty();
+        let hidden_variables = variables.keys().filter(is_hidden).map(|name| name.to_text()).collect();
 
         let limit = |setting| reader.parsed("options", setting, values::positive).map(|limit| limit as usize);
         let limit = [table::MAX_JOBS, table::CMAKE_JOBS].into_iter().filter_map(limit).min();
         let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        let usual = reader.cargo_variable("NUM_JOBS").and_then(|it| it.parse().ok()).unwrap_or_else(cores);
+        let usual = reader.cargo_variable("NUM_JOBS").unwrap_or("").parse().unwrap_or_else(|_| cores());
         Self {
             archs: read_archs(reader),
             kernels: given.kernels.clone().or_else(|| reader.parsed("kernels", table::KERNELS, str::parse)),
@@ -180,7 +185,8 @@ impl Settings {
             no_library: given.no_library,
             extras: values::extras(&join(reader.text(table::EXTRAS).iter().chain(&given.extras), " ")),
             label: reader.parsed("options", table::LABEL, values::label),
-            flags: compilers::user_flags(reader, &target),
+            flags,
+            flag_variables,
             source,
             tools,
             target,
@@ -205,7 +211,7 @@ impl Settings {
     pub fn selection(&self) -> Result<Option<Kernels>> {
         let Some(selected) = &self.kernels else { return Ok(None) };
         let joined = selected.clone().joined(&self.needs);
-        bail_if!(joined.is_empty() && selected.is_declared(),
+        bail_if!(joined.is_empty() && selected.declared,
             "the kernel selection is `declared`, but no crate declares a need";
             fix: "turn on features of nccl-sys such as `all-reduce-sum` and `f32`, or name the calls in \
              NCCL_SRC_KERNELS");

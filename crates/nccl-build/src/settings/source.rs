@@ -38,7 +38,7 @@ fn read_origin(reader: &mut Reader<'_>, picks: &[String]) -> Result<Origin> {
     // A setter for any wins over the variables of all.
     let has_setter = all.iter().any(|(setting, _)| reader.is_given(setting));
     let mut counts = |setting| reader.is_given(setting) || !has_setter && reader.os(setting).is_some();
-    let (has_rev, named) = (counts(table::REV), Vec::from_iter(all.iter().filter(|it| counts(it.0))));
+    let (has_rev, named) = (counts(table::REV), Vec::from_iter(all.iter().filter(|kind| counts(kind.0))));
     if let [(one, first), (other, second), ..] = named[..] {
         bail!("both a source {first} ({}) and a source {second} ({}) are given", one.variable, other.variable;
             fix: "unset one of them");
@@ -77,7 +77,8 @@ fn network_environment(reader: &Reader<'_>) -> Variables {
 pub(super) fn read(reader: &mut Reader<'_>) -> SourceSettings {
     let Given { patches, picks, carried, vendor_dir, .. } = reader.given;
     let sha256 = reader.parsed("source", table::SHA256, values::sha256);
-    let release = reader.parsed("source", table::VERSION, Release::named).map(|it| it.or_pinned_by(&sha256));
+    let release = reader.parsed("source", table::VERSION, Release::named);
+    let release = release.map(|release| release.or_pinned_by(&sha256));
     let listed = reader.text(table::PICKS).unwrap_or_default().replace(',', " ").words();
     let picks = [&carried.picks[..], if picks.is_empty() { &listed } else { picks }].concat();
     let (origin, named) = (read_origin(reader, &picks), release.clone().unwrap_or_default());
@@ -94,6 +95,7 @@ pub(super) fn read(reader: &mut Reader<'_>) -> SourceSettings {
     } else {
         patches.iter().filter(|path| is_named(path)).map(|path| reader.absolute(path)).collect()
     };
+    let vendor_dirs = vendor_dir.iter().flat_map(|top| [top.join(KEPT_BY_CARGO_VENDOR), top.clone()]);
     SourceSettings {
         release,
         origin,
@@ -101,7 +103,7 @@ pub(super) fn read(reader: &mut Reader<'_>) -> SourceSettings {
         network_environment: network_environment(reader),
         sha256,
         patches,
-        vendor_dirs: vendor_dir.iter().flat_map(|it| [it.join(KEPT_BY_CARGO_VENDOR), it.clone()]).collect(),
+        vendor_dirs: vendor_dirs.collect(),
         offline: reader.flag("source", table::OFFLINE)
             || !reader.is_given(table::OFFLINE) && reader.flag("source", table::CARGO_OFFLINE),
         timeout_seconds: reader.parsed("source", table::DOWNLOAD_TIMEOUT, values::positive).unwrap_or(20),

@@ -75,7 +75,7 @@ fn in_a_build_script_a_variables_path_is_the_shells_and_a_setters_is_the_crates(
 
 #[test]
 fn no_flag_is_dropped_and_quotes_still_work() {
-    let flags = |variables: &[(&str, &str)]| read(variables).flags.cxx;
+    let flags = |variables: &[(&str, &str)]| read(variables).flags.user_cxx;
     assert_eq!(flags(&[("CXXFLAGS", "-DA #x -DB")]), ["-DA", "#x", "-DB"]);
     assert_eq!(
         flags(&[("CXXFLAGS", "-DA"), ("HOST_CXXFLAGS", "-DB"), ("CPPFLAGS", "-DC")]),

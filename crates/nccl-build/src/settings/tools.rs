@@ -37,6 +37,7 @@ pub(super) fn read(reader: &mut Reader<'_>, target: &Target, user_cache_dir: Opt
     let [mut cxx, cxx_wrapper] = compilers::compiler(reader, target);
     let nvccs_cxx = compilers::nvccs_compiler(reader, target);
     let mut cudart_dir = reader.folder(table::CUDART_DIR);
+    let usual_toolchains = user_cache_dir.map(|folder| folder.join("toolchains"));
     let homes = [table::CUDA_HOME, table::CUDA_PATH, table::CUDA_ROOT, table::CMAKE_CUDA_ROOT];
     let folders = |name| std::env::split_paths(reader.unwatched(name).unwrap_or_default());
     ToolSettings {
@@ -59,7 +60,7 @@ pub(super) fn read(reader: &mut Reader<'_>, target: &Target, user_cache_dir: Opt
         cmake: reader.program(table::CMAKE),
         generator: reader.text(table::GENERATOR),
         launcher: reader.program(table::LAUNCHER).or_else(|| reader.program(table::CMAKE_CUDA_LAUNCHER)),
-        toolchains_dir: reader.path(table::TOOLCHAINS_DIR).or(user_cache_dir.map(|it| it.join("toolchains"))),
+        toolchains_dir: reader.path(table::TOOLCHAINS_DIR).or(usual_toolchains),
         temporary_dir: reader.unwatched("TMPDIR").map(PathBuf::from),
         environment: environment::read(reader),
     }

@@ -64,7 +64,8 @@ fn reason(error: ureq::Error) -> Failure {
 
 fn attempt(context: &Context, url: &str, limit: u64) -> Result<Vec<u8>, Failure> {
     let url: Uri = url.replace(' ', "%20").parse().map_err(|_| reason(ureq::Error::BadUri(String::new())))?;
-    let response = agent(&url, &context.settings.source).and_then(|it| it.get(url).call()).map_err(reason)?;
+    let response =
+        agent(&url, &context.settings.source).and_then(|agent| agent.get(url).call()).map_err(reason)?;
     let (status, total) = (response.status(), response.body().content_length());
     if !status.is_success() {
         let is_busy = [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT].contains(&status);

@@ -23,8 +23,8 @@ pub(crate) fn check(bytes: &[u8], expected: &str, location: &Location) -> Result
 /// Copies that may exist of what a URL serves: in the vendor folder, then in the cache.
 fn copies(settings: &Settings, sha256: &str) -> Vec<PathBuf> {
     let (folders, own_end) = (&settings.source.vendor_dirs, format!("-{sha256:.12}.tar.gz"));
-    let release = Release::all().iter().chain(&settings.source.release).find(|it| it.sha256 == sha256);
-    let vendored = release.into_iter().flat_map(|it| folders.iter().map(|dir| dir.join(it.file_name())));
+    let release = Release::all().iter().chain(&settings.source.release).find(|tag| tag.sha256 == sha256);
+    let vendored = release.into_iter().flat_map(|tag| folders.iter().map(|dir| dir.join(tag.file_name())));
     let all = folders.iter().flat_map(|folder| files::children(folder));
     let own = all.filter(|path| path.to_text().ends_with(&own_end));
     vendored.chain(own).chain(Cache::of(settings).map(|cache| cache.archive(sha256))).collect()
@@ -67,8 +67,6 @@ pub(crate) fn fetch(context: &Context, location: &Location, sha256: &str, limit:
 /// A cache that cannot be written only costs another download.
 pub(crate) fn keep_in_cache(context: &Context, bytes: &[u8], sha256: &str) {
     let Some(cache) = Cache::of(&context.settings) else { return };
-    if let Err(error) = cache.prepare().and_then(|()| files::write_if_changed(&cache.archive(sha256), bytes))
-    {
-        context.note(error.problem());
-    }
+    let kept = cache.prepare().and_then(|()| files::write_if_changed(&cache.archive(sha256), bytes));
+    kept.unwrap_or_else(|error| context.note(error.problem()));
 }

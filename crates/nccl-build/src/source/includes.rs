@@ -28,7 +28,9 @@ pub(crate) fn includable(files: &Tree) -> Vec<&String> {
     let is_likely = |path: &str| match path.strip_prefix("source/") {
         None => is_header(path),
         Some(path) if is_header(path) => !filter::is_noise(path),
-        Some(it) => !(filter::is_left_out(it) || is_build_file(it) || is_source(it) || it.ends_with(".txt")),
+        Some(path) => {
+            !(filter::is_left_out(path) || is_build_file(path) || is_source(path) || path.ends_with(".txt"))
+        }
     };
     files.0.keys().filter(|path| is_likely(path) || named.contains(path.after_last('/'))).collect()
 }

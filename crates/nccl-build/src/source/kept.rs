@@ -10,7 +10,8 @@ fn path_in(folder: &Path, sha256: &str) -> PathBuf {
 }
 
 pub(crate) fn keep<'a>(patches: impl IntoIterator<Item = &'a Patch>, folder: &Path) -> Result<()> {
-    patches.into_iter().try_for_each(|it| files::write_if_changed(&path_in(folder, &it.sha256()), &it.text))
+    let write = |patch: &Patch| files::write_if_changed(&path_in(folder, &patch.sha256()), &patch.text);
+    patches.into_iter().try_for_each(write)
 }
 
 /// Among `given`, in a vendor folder or in the cache.
@@ -18,8 +19,8 @@ pub(crate) fn find(settings: &Settings, record: &PatchRecord, given: &[Patch]) -
     let cached = Cache::of(settings).map(|cache| cache.patches());
     let folders = settings.source.vendor_dirs.iter().chain(&cached);
     let kept = folders.filter_map(|folder| fs::read_to_string(path_in(folder, &record.sha256)).ok());
-    let text =
-        given.iter().map(|it| it.text.clone()).chain(kept).find(|it| hash::sha256(it) == record.sha256)?;
+    let mut texts = given.iter().map(|patch| patch.text.clone()).chain(kept);
+    let text = texts.find(|text| hash::sha256(text) == record.sha256)?;
     Some(Patch { text, name: record.file_name().into(), is_carried: false, by_tokens: false })
 }
 

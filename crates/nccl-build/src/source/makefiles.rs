@@ -19,9 +19,8 @@ const RESERVED: &[(&str, &str)] = &[
 
 /// Packages, plugins and examples have build files of their own.
 pub(super) fn is_apart(name: &str) -> bool {
-    "docs/ pkg/ plugins/ ext- examples nccl4py/ contrib/ test/ tests/"
-        .split(' ')
-        .any(|part| name.contains(part))
+    let folders = "docs/ pkg/ plugins/ ext- examples nccl4py/ contrib/ test/ tests/";
+    folders.split(' ').any(|folder| name.contains(folder))
 }
 
 /// Whether make reads this file to build the library.
@@ -53,7 +52,7 @@ fn options_of(tree: &Tree) -> BTreeMap<String, Option<String>> {
         } else if ["ifdef", "ifndef", "define"].contains(&name) {
             if name == "define" { &mut assigned } else { &mut tested }.insert(leading_name(rest));
         }
-        let used = line.split('$').skip(1).filter_map(|it| it.strip_prefix(['(', '{'])).map(leading_name);
+        let used = line.split('$').skip(1).filter_map(|rest| rest.strip_prefix(['(', '{'])).map(leading_name);
         for used in used.filter(|used| used.starts_with(|c: char| c.is_ascii_uppercase())) {
             tested.insert(used);
             // A plain assignment is a default too, where the variable is then tested.
@@ -90,7 +89,8 @@ pub(super) fn checked_options(tree: &Tree, given: &Options) -> Result<Options> {
         bail_if!(!known.contains_key(name),
             "`{name}` is not an option of this NCCL's Makefile; did you mean `{}`?",
             nearest(name, known.keys().map(String::as_str)).unwrap_or_default();
-            fix: "correct NCCL_SRC_OPTIONS; among its options are {}", join(switches.map(|it| it.0), ", "));
+            fix: "correct NCCL_SRC_OPTIONS; among its options are {}", join(switches.map(|pair| pair.0), ", \
+             "));
     }
     options.retain(|name, value| known[name].as_ref() != Some(value));
     Ok(options)

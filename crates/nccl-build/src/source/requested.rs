@@ -43,11 +43,11 @@ impl Archive {
             (_, Some(commit)) => (commit.archive.clone(), given.clone()),
             (Location::File(path), None) => {
                 context.watch(path);
-                let pinned = named.as_ref().filter(|it| it.is_pinned()).map(|it| it.sha256.clone());
+                let pinned = named.as_ref().filter(|tag| tag.is_pinned()).map(|tag| tag.sha256.clone());
                 (fetch::read_file(path, SOURCE_LIMITS.bytes)?, given.clone().or(pinned))
             }
             (Location::Url(url), None) => {
-                let Some(sha256) = given.as_ref().or(Release::at(url).map(|it| &it.sha256)).cloned() else {
+                let Some(sha256) = given.as_ref().or(Release::at(url).map(|tag| &tag.sha256)).cloned() else {
                     bail!("{location} is not the address of a known release, so it needs a checksum";
                         fix: "set NCCL_SRC_SHA256; {version} has {own}");
                 };

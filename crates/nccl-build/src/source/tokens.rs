@@ -35,9 +35,8 @@ fn end_of_literal(bytes: &[u8], start: usize) -> usize {
 
 fn end_of_word(bytes: &[u8], start: usize) -> usize {
     let (mut end, is_number) = (start, bytes[start].is_ascii_digit());
-    while end < bytes.len()
-        && (matches!(bytes[end], b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_')
-            || is_number && bytes[end] == b'\'')
+    while let [byte @ (b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'\''), ..] = bytes[end..]
+        && (is_number || byte != b'\'')
     {
         end += 1;
     }

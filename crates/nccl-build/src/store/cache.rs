@@ -7,6 +7,7 @@ use crate::model::{MANIFEST_PATH, Manifest};
 use crate::{context::Context, files, hash, platform, prelude::*, settings::Settings};
 
 const LAYOUT: &str = "v1";
+/// Its files are never removed: two processes could then lock different files of one name.
 const LOCKS: &str = "locks";
 /// Next to a build's prefix: the outside files that it read, and the commands that compiled it.
 const INPUTS: &str = "inputs.tsv";
@@ -106,15 +107,10 @@ impl Cache {
         self.path(WORK, key)
     }
 
-    /// Lock files are never removed: two processes could then lock different files of one name.
-    fn lock_path(&self, name: &str) -> PathBuf {
-        self.path(LOCKS, name)
-    }
-
     /// Locks a build or work tree, and marks it as just used.
     pub(crate) fn lock(&self, key: &str, context: &Context) -> Result<File> {
         let waiting = || context.phase("Waiting", "for another build of NCCL that shares this cache");
-        let file = files::lock(&self.lock_path(key), waiting)?;
+        let file = files::lock(&self.path(LOCKS, key), waiting)?;
         // Only a file's owner may set its time, and the order of pruning is not worth an error.
         let _ = file.set_modified(SystemTime::now());
         Ok(file)
@@ -156,7 +152,7 @@ impl Cache {
     /// Whether we made it: it has a name that we give, and a build or work tree also has its lock.
     fn is_ours(&self, kind: &str, path: &Path) -> bool {
         let name = files::name_of(path);
-        let has_lock = self.lock_path(&name).exists();
+        let has_lock = self.path(LOCKS, &name).exists();
         match kind {
             WORK => is_hex(&name, WORK_KEY_LENGTH) && has_lock && own_folder(path).is_some(),
             _ if path.is_symlink() => false,
@@ -170,7 +166,7 @@ impl Cache {
         let inside = |names: Vec<PathBuf>| names.iter().map(|name| folder.join(name)).collect();
         let paths = files::list(&folder).map_or(vec![path.clone()], inside);
         let bytes = paths.iter().flat_map(fs::symlink_metadata).map(|file| file.len()).sum();
-        let lock = self.lock_path(&files::name_of(&path));
+        let lock = self.path(LOCKS, &files::name_of(&path));
         let used = [&lock, &path].map(|file| file.metadata().ok()?.modified().ok());
         let idle = used.into_iter().flatten().max().and_then(|time| time.elapsed().ok());
         CacheItem { kind, path, bytes, idle_seconds: idle.map_or(0, |idle| idle.as_secs()) }
@@ -200,7 +196,7 @@ impl Cache {
             if total <= limit || keep_archives && is_source {
                 continue;
             }
-            let lock = files::open_lock(&self.lock_path(&files::name_of(&item.path)))?;
+            let lock = files::open_lock(&self.path(LOCKS, &files::name_of(&item.path)))?;
             // In a shared cache, each user prunes their own.
             let may_remove = [Some(0), platform::owner(&item.path)].contains(&Some(platform::user_id()));
             if may_remove && lock.try_lock().is_ok() {
@@ -229,7 +225,7 @@ mod tests {
             files::write(&cache.path(BUILDS, key).join("lib"), [0; 100]).unwrap();
             let then = SystemTime::now() - Duration::from_secs(hours * 3600);
             File::open(cache.path(BUILDS, key)).unwrap().set_modified(then).unwrap();
-            files::open_lock(&cache.lock_path(key)).unwrap().set_modified(then).unwrap();
+            files::open_lock(&cache.path(LOCKS, key)).unwrap().set_modified(then).unwrap();
         }
         let _in_use = cache.lock(&busy, &crate::Build::new().context()).unwrap();
         let names = |items: Vec<CacheItem>| {

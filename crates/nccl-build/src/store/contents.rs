@@ -100,8 +100,9 @@ impl Contents {
     pub(crate) fn assemble(manifest: Manifest, outputs: Outputs) -> Self {
         let Outputs { mut entries, empty_folders: folders, links, reproducible } = outputs;
         let files = || entries.iter().filter_map(|(name, entry)| Some((name.clone(), entry.bytes()?)));
-        let requires = files().filter_map(|(name, it)| Some((name, elf::system_versions(it)?))).collect();
-        let loaded_sha256 = files().filter_map(|(name, it)| Some((name, elf::loaded_sha256(it)?))).collect();
+        let requires = files().filter_map(|(name, file)| Some((name, elf::system_versions(file)?))).collect();
+        let loaded_sha256 =
+            files().filter_map(|(name, file)| Some((name, elf::loaded_sha256(file)?))).collect();
         let manifest = Manifest { reproducible, links, requires, loaded_sha256, folders, ..manifest };
         entries.insert(sbom::SBOM_PATH.into(), Entry::File(sbom::of(&manifest, &entries)));
         entries.extend(package_files(&manifest).filter(|_| !manifest.plan.no_library));

@@ -73,7 +73,8 @@ impl Inputs {
     }
 
     fn rows(&self) -> impl Iterator<Item = (&str, &Path)> {
-        self.0.lines().filter_map(|line| line.split_once('\t')).map(|(digest, it)| (digest, Path::new(it)))
+        let rows = self.0.lines().filter_map(|line| line.split_once('\t'));
+        rows.map(|(digest, path)| (digest, Path::new(path)))
     }
 
     /// The first file that has changed or gone.
@@ -86,6 +87,7 @@ impl Inputs {
 
     /// The files that the user is likely to edit: all but the system's and the toolkit's.
     pub fn of_the_user(&self) -> impl Iterator<Item = &Path> {
-        self.rows().map(|(_, path)| path).filter(|it| it.is_absolute() && !is_the_systems(it) && !it.is_dir())
+        let paths = self.rows().map(|(_, path)| path);
+        paths.filter(|path| path.is_absolute() && !is_the_systems(path) && !path.is_dir())
     }
 }

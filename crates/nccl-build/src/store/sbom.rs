@@ -24,8 +24,8 @@ fn licences(entries: &Entries) -> Value {
         ("BSD-3-Clause", "Neither the name"),
         ("MIT", "Permission is hereby granted, free of charge"),
     ];
-    let texts =
-        entries.iter().filter(|(name, _)| name.starts_with("share/doc/nccl/")).flat_map(|it| it.1.bytes());
+    let notices = entries.iter().filter(|(name, _)| name.starts_with("share/doc/nccl/"));
+    let texts = notices.flat_map(|(_, entry)| entry.bytes());
     let named = signs.iter().filter(|(_, sign)| texts.clone().any(|text| files::contains(text, sign)));
     named.map(|(id, _)| json!({ "license": { "id": id } })).collect()
 }
@@ -70,7 +70,8 @@ pub(super) fn of(Manifest { plan: recipe, report, .. }: &Manifest, entries: &Ent
     tools.push(("C++ compiler", &recipe.host_compiler));
     tools.extend(recipe.bitcode.iter().map(|bitcode| ("clang", &bitcode.llvm_version)));
     tools.extend(recipe.windows.iter().map(|windows| ("MinGW", &windows.compiler)));
-    let tools = tools.iter().map(|(name, it)| json!({ "type": "application", "name": name, "version": it }));
+    let tools =
+        tools.iter().map(|(name, text)| json!({ "type": "application", "name": name, "version": text }));
     let mut nccl = json!({
         "type": "library", "bom-ref": "nccl", "name": "nccl", "version": recipe.full_version(),
         "purl": format!("pkg:generic/nccl@{}", recipe.version), "licenses": licences(entries),

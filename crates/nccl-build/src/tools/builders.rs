@@ -28,7 +28,8 @@ fn on_path(context: &Context, names: &str) -> Vec<PathBuf> {
 
 pub(crate) fn find_cmake(context: &Context) -> Result<PathBuf> {
     let usual = || [on_path(context, "cmake"), search::managed(context).programs(toolchains::CMAKE)].concat();
-    let found = search::if_named(context, &context.settings.tools.cmake)?.map_or_else(usual, |it| vec![it]);
+    let found =
+        search::if_named(context, &context.settings.tools.cmake)?.map_or_else(usual, |path| vec![path]);
     let fix = "run `cargo nccl toolchain install cmake`, or install it with your package manager";
     first(context, Wanted("CMake", "version ", [3, 25]), found, fix)
 }

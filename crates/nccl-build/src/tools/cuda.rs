@@ -62,7 +62,7 @@ impl fmt::Display for Toolkit {
 impl Toolkit {
     pub fn find(context: &Context) -> Result<Self> {
         // Compilers fail in ways that name no cause when it is missing.
-        if let Some(folder) = context.settings.tools.temporary_dir.as_ref().filter(|it| !it.is_dir()) {
+        if let Some(folder) = context.settings.tools.temporary_dir.as_ref().filter(|dir| !dir.is_dir()) {
             bail!("TMPDIR is {}, which is not a folder", folder.display(); fix: "create it, or unset TMPDIR");
         }
         nvcc::find(context).and_then(|(nvcc, reason)| Self::of(context, nvcc, &reason))

@@ -22,7 +22,7 @@ pub(crate) fn requested(context: &Context, support: Option<&Support>) -> Result<
         None if context.settings.target.is_cross() => return Ok(None),
         None => {
             let Some(archs) = present(context) else { return Ok(None) };
-            ("the GPUs in this machine", support.map_or(Ok(()), |it| archs.check(it)).map(|()| archs))
+            ("the GPUs in this machine", support.map_or(Ok(()), |nvcc| archs.check(nvcc)).map(|()| archs))
         }
     };
     let archs = archs.map_err(|error| NamedArchs::blame(origin, error))?;

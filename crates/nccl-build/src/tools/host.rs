@@ -1,7 +1,8 @@
 //! Chooses the one C++ compiler that both NCCL's host code and nvcc use.
 
 use super::{cuda::Toolkit, probe::Probe, search};
-use crate::{context::Context, files, hash, model::version, prelude::*, settings::Named};
+use crate::settings::{Named, Settings};
+use crate::{context::Context, files, hash, model::version, prelude::*};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct HostCompiler {
@@ -47,7 +48,8 @@ fn additions(printed: &str, last: &str) -> BTreeMap<String, String> {
 fn probe(context: &Context, toolkit: &Toolkit, path: &Path) -> OrWhy<HostCompiler> {
     let (cpu, check) = (&context.settings.target.cpu, toolkit.include.join("crt/host_config.h"));
     let mut flags = "-include cstdlib".words();
-    let takes_any = context.settings.flags.nvcc().any(|flag| flag.ends_with("-allow-unsupported-compiler"));
+    let takes_any =
+        context.settings.flags.user_nvcc().any(|flag| flag.ends_with("-allow-unsupported-compiler"));
     if check.is_file() && !takes_any {
         flags.extend("-D__CUDACC__ -D__CUDA_INCLUDE_COMPILER_INTERNAL_HEADERS__ -include".words());
         flags.push(check.to_text());
@@ -59,8 +61,8 @@ fn probe(context: &Context, toolkit: &Toolkit, path: &Path) -> OrWhy<HostCompile
             None => format!("cannot compile C++: {complaint}"),
         }
     })?;
-    let [library, glibc, minor] =
-        ["__GLIBCXX__", "__GLIBC__", "__GLIBC_MINOR__"].map(|name| probe.value(name));
+    let [glibc, minor] = ["__GLIBC__", "__GLIBC_MINOR__"].map(|name| probe.value(name));
+    let library = probe.value("__GLIBCXX__");
     decline_if!(probe.value(&format!("__{cpu}__")).is_empty(), "does not compile for {cpu}");
     decline_if!(glibc.is_empty(), "does not use glibc, which CUDA needs");
     let banner = match probe.value("__clang_version__") {
@@ -80,7 +82,7 @@ fn probe(context: &Context, toolkit: &Toolkit, path: &Path) -> OrWhy<HostCompile
         macros_sha256: String::new(),
         libstdcxx_release: probe.value("_GLIBCXX_RELEASE").parse().unwrap_or(0),
         // Red Hat's toolsets have a linker script of that name, which leads to the system's library.
-        has_own_libstdcxx: own("libstdc++.so").is_some_and(|it| it.contains(".so.6"))
+        has_own_libstdcxx: own("libstdc++.so").is_some_and(|name| name.contains(".so.6"))
             && own("libstdc++.a").is_some(),
     })
 }
@@ -153,10 +155,10 @@ impl HostCompiler {
 
     /// With the hash of the macros that it defines under the user's flags, if it takes those.
     pub fn with_users_flags(self, context: &Context) -> Result<Self> {
-        let flags = &context.settings.flags;
-        let probe = Probe::new(context, &self.path, &flags.cxx).map_err(|why| {
+        let Settings { flags, flag_variables, .. } = &context.settings;
+        let probe = Probe::new(context, &self.path, &flags.user_cxx).map_err(|why| {
             error!("{} does not take your flags: {why}", self.path.display();
-                fix: "correct {}, or set CXX to a compiler that takes them", flags.variables.join(" or "))
+                fix: "correct {}, or set CXX to a compiler that takes them", flag_variables.join(" or "))
         })?;
         Ok(Self { macros_sha256: hash::sha256(String::from_iter(probe.definitions())), ..self })
     }

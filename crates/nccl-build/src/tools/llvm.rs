@@ -28,10 +28,8 @@ impl Llvm {
         let (shown, version) = (clang.display(), process::version_of(context, clang, "clang version "));
         let version = version.ok_or(format!("{shown} is not clang"))?;
         let (major, real) = (version[0], clang.canonicalize().unwrap_or(clang.to_owned()));
-        decline_if!(
-            major < OLDEST,
-            "{shown} is clang {major}, which is too old: {OLDEST} or later is needed"
-        );
+        let needed = format!("{OLDEST} or later is needed");
+        decline_if!(major < OLDEST, "{shown} is clang {major}, which is too old: {needed}");
         let fits = |tool: &PathBuf| {
             process::version_of(context, tool, "LLVM version ").is_some_and(|its| its[0] == major)
         };

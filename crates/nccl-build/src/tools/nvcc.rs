@@ -43,7 +43,7 @@ pub(super) fn find(context: &Context) -> Result<(PathBuf, String)> {
         return Ok((search::named(context, nvcc)?, format!("from {}", nvcc.variable)));
     } else if let Some(name) = &tools.toolchain {
         let mut folders = search::managed(context).installed().into_iter();
-        let folder = folders.find(|it| it.ends_with(format!("cuda-{}", name.trim_start_matches("cuda-"))));
+        let folder = folders.find(|dir| dir.ends_with(format!("cuda-{}", name.trim_start_matches("cuda-"))));
         let Some(nvcc) = folder.and_then(|folder| program_in(&folder, "nvcc")) else {
             bail!("NCCL_SRC_TOOLCHAIN is `{name}`, which is not installed";
                 fix: "run `cargo nccl toolchain install {name}`");

@@ -34,7 +34,8 @@ pub(crate) struct Parts {
 
 /// What the folders hold, by name, if the name starts with one of `starts`.
 fn named(folders: &[PathBuf], starts: &str) -> BTreeMap<String, PathBuf> {
-    let all = folders.iter().rev().flat_map(|it| files::children(it)).map(|it| (files::name_of(&it), it));
+    let all =
+        folders.iter().rev().flat_map(|path| files::children(path)).map(|path| (files::name_of(&path), path));
     all.filter(|(name, _)| starts.split(' ').any(|start| name.starts_with(start))).collect()
 }
 

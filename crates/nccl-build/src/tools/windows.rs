@@ -19,7 +19,8 @@ fn probe(context: &Context, path: &Path) -> Result<String, &'static str> {
     }
     let [gcc, library] = ["__VERSION__", "__GLIBCXX__"].map(|name| probe.value(name));
     let runtime = probe.value("__MSVCRT_VERSION__");
-    let mingw = ["__MINGW64_VERSION_MAJOR", "__MINGW64_VERSION_MINOR"].map(|it| probe.value(it)).join(".");
+    let mingw =
+        ["__MINGW64_VERSION_MAJOR", "__MINGW64_VERSION_MINOR"].map(|name| probe.value(name)).join(".");
     Ok(format!("g++ {gcc}; libstdc++ {library}; mingw-w64 {mingw}; C runtime {runtime}; {}", probe.linker()))
 }
 

@@ -34,11 +34,7 @@ fn keep(path: &Path, description: &Description) -> Result<()> {
 }
 
 /// With no `known` hash of the commands, no kept answer can be trusted.
-pub(crate) fn describe(
-    workspace: &Workspace<'_>,
-    source: &Tree,
-    known: Option<&str>,
-) -> Outcome<Description> {
+pub(crate) fn of(workspace: &Workspace<'_>, source: &Tree, known: Option<&str>) -> Outcome<Description> {
     let Workspace { recipe, tree, .. } = workspace;
     let is_make = recipe.build_system == BuildSystem::Make;
     let make = || make::filtered(workspace, &Kernels::all());
@@ -51,8 +47,9 @@ pub(crate) fn describe(
     }
 
     tree.start_over(source)?;
-    let on_disk = |name: &String| tree.source_dir().join(name);
-    let watcher = Watcher::new(source.0.keys().filter_map(|it| Some(on_disk(it).parent()?.into())).collect());
+    let on_disk = |name: &String| tree.source_dir.join(name);
+    let watcher =
+        Watcher::new(source.0.keys().filter_map(|name| Some(on_disk(name).parent()?.into())).collect());
     let (steps, build_files) =
         if is_make { make::record(workspace, command)? } else { cmake::steps(workspace, source, command)? };
     let opened = watcher.ok().and_then(Watcher::opened);

@@ -45,7 +45,8 @@ fn question(build: &Build<'_>, step: &Step, side: &str, gencode: &str, mode: &st
 
 /// The first of these architectures for which the two sides differ.
 fn first_difference(build: &Build<'_>, step: &Step, all: &[&str], mode: &str) -> OrWhy<Option<String>> {
-    let pairs = Vec::from_iter(all.iter().map(|it| SIDES.map(|side| question(build, step, side, it, mode))));
+    let pairs =
+        Vec::from_iter(all.iter().map(|value| SIDES.map(|side| question(build, step, side, value, mode))));
     let failed = || format!("nvcc cannot compare {}", shown(step.source_path()));
     schedule::run(&build.runner, pairs.as_flattened(), build.jobs, None).map_err(|_| failed())?;
     let code = |step: &Step| {

@@ -21,9 +21,8 @@ fn code(bytes: &[u8]) -> Vec<(String, &[u8])> {
         let gap = String::from_utf8_lossy(&bytes[before.map_or(0, |token| token.end)..token.start]);
         let ends_directive = token.starts_line && in_directive;
         in_directive = if token.starts_line { token.text == "#" } else { in_directive };
-        let may_join =
-            before.is_some_and(|it| in_directive || !APART.contains(it.text) && !APART.contains(token.text));
-        let parting = match may_join {
+        let touches = |last: &str| in_directive || !APART.contains(last) && !APART.contains(token.text);
+        let parting = match before.is_some_and(|last| touches(last.text)) {
             _ if gap.lines().any(goes_on) => &gap,
             _ if ends_directive || token.starts_line && in_directive => "\n",
             true if !gap.replace("\\\n", "").is_empty() => " ",
@@ -74,7 +73,8 @@ impl<'a> Changes<'a> {
             [None, Some(_)] => Some("is gone"),
         };
         let texts = || both.iter().flatten().take(1 + usize::from(change.is_some()));
-        let uses_suffix = |text: &[u8]| tokens::of(&without_suffix(text)).iter().any(|it| it.text == SUFFIX);
+        let uses_suffix =
+            |text: &[u8]| tokens::of(&without_suffix(text)).iter().any(|token| token.text == SUFFIX);
         let may_differ = texts().any(|text| files::contains(text, SUFFIX) && uses_suffix(text));
         decline_if!(may_differ, "{} uses {SUFFIX}, which may differ", shown(path));
         let names = texts().flat_map(|text| includes::named_in(text)).collect();
@@ -114,7 +114,8 @@ impl<'a> Changes<'a> {
             let places = named.flat_map(|name| folders.iter().filter_map(|folder| from_root(name, folder)));
             waiting.extend(places.chain([source.to_string()]));
         }
-        let any_header = self.ours.files.0.keys().chain(self.base.files.0.keys()).filter(|it| !is_source(it));
+        let any_header =
+            self.ours.files.0.keys().chain(self.base.files.0.keys()).filter(|name| !is_source(name));
         while let Some(path) = waiting.pop() {
             if read.contains(&path) || !self.look_at(&path)? {
                 continue;

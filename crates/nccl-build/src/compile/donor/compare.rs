@@ -1,6 +1,6 @@
 //! Compares a build with the donor's, and refuses a donor whose tables are not this source's.
 
-use std::fmt::Display;
+use std::{fmt::Display, iter::repeat};
 
 use super::changes::{Changes, shown};
 use super::library::{Donor, Module, unfit};
@@ -16,7 +16,7 @@ pub(super) const GENERIC: &str = "ncclDevKernel_Generic";
 /// One of our fixes for wrong results that the donor lacks.
 struct LackedFix {
     name: &'static str,
-    is_for_symmetric: bool,
+    harm: Harm,
     /// The files that it changes, by name alone, since the build files copy some.
     files: BTreeSet<String>,
 }
@@ -37,10 +37,10 @@ pub(crate) fn read_outside(path: impl Display) -> String {
 
 fn lacked_fixes(base: &Tree, its: &Recipe) -> Vec<LackedFix> {
     let lacked = |fix: Fix| {
-        let is_for_symmetric = fix.fault().filter(|it| it.harm != Harm::Failure)?.harm != Harm::WrongResult;
+        let harm = fix.fault().map(|fault| fault.harm).filter(|harm| *harm != Harm::Failure)?;
         let fixed = fix.applied_to(base).ok()?;
         let changed = fixed.0.keys().filter(|name| base.0.get(*name) != fixed.0.get(*name));
-        Some(LackedFix { name: fix.name, is_for_symmetric, files: changed.map(files::name_of).collect() })
+        Some(LackedFix { name: fix.name, harm, files: changed.map(files::name_of).collect() })
     };
     Fix::all().into_iter().filter(|fix| !its.patches.contains(&fix.record())).filter_map(lacked).collect()
 }
@@ -80,7 +80,7 @@ fn other_input(ours: &Recipe, its: &Recipe, passed: &[String]) -> Option<String>
 /// The folders that the compiles of device code search for headers, from the root unless they are outside.
 fn searched(graph: &Graph) -> BTreeSet<String> {
     let steps = graph.steps.iter().filter(|step| step.role == Role::Device);
-    let folders = steps.flat_map(|step| step.include_folders().into_iter().map(move |it| (it, &step.folder)));
+    let folders = steps.flat_map(|step| step.include_folders().into_iter().zip(repeat(&step.folder)));
     folders.map(|(folder, from)| from_root(folder, from).unwrap_or(folder.into())).collect()
 }
 
@@ -132,7 +132,7 @@ impl<'a> Comparison<'a> {
 
     /// The place of the module that has `symbol` for each architecture of `step`, and all of `definitions` next to it.
     pub(super) fn module_with(&self, symbol: &str, definitions: &[&Definition], step: &Step) -> OrWhy<usize> {
-        let holds = |module: &Module<'a>| module.values().any(|(_, it)| it.kernel(symbol).is_some());
+        let holds = |module: &Module<'a>| module.values().any(|(_, has)| has.kernel(symbol).is_some());
         let place = self.modules.iter().position(holds).ok_or(format!("the donor lacks {symbol}"))?;
         for gencode in step.gencode() {
             let (code, arch) = (gencode.after_last('='), regroup::arch_numbers(&[gencode]));
@@ -183,7 +183,7 @@ impl<'a> Comparison<'a> {
     pub(super) fn is_unchanged(&self, changes: &mut Changes<'_>, sources: &[&str], symmetric: bool) -> OrWhy {
         self.objection.clone().map_or(Ok(()), Err)?;
         let read = changes.read_by(sources)?;
-        let mut lacked = self.lacked_fixes.iter().filter(|fix| symmetric || !fix.is_for_symmetric);
+        let mut lacked = self.lacked_fixes.iter().filter(|fix| symmetric || fix.harm == Harm::WrongResult);
         let reaching = lacked.find(|fix| read.iter().any(|path| fix.files.contains(path.after_last('/'))));
         match (changes.first_change(&read)?, reaching) {
             (Some(change), _) if symmetric => return Err(change),

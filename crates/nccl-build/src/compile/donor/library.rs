@@ -53,7 +53,7 @@ impl Donor {
         let fatbins =
             fatbin::in_file(library).ok_or_else(|| damaged("it lacks parts that its headers name"))?;
         let modules = fatbin::modules(fatbins).ok_or_else(|| damaged("its GPU code cannot be read"))?;
-        let collectives = modules.iter().max_by_key(|all| all.iter().map(|it| it.0.len()).sum::<usize>());
+        let collectives = modules.iter().max_by_key(|all| all.iter().map(|one| one.0.len()).sum::<usize>());
         let codes = join(collectives.into_iter().flatten().filter_map(fatbin::Image::machine_code), " ");
         // In a small selection, the largest module may be another.
         let codes = manifest.as_ref().map_or(&codes, |manifest| &manifest.plan.archs);
@@ -94,7 +94,8 @@ impl Donor {
         };
         let is_wanted = |(code, _): &(String, _)| gencode.iter().any(|value| value.after_last('=') == code);
         let modules = fatbin::modules(&self.fatbins).into_iter().flatten();
-        let named = modules.map(|images| images.into_iter().filter_map(|it| Some((it.machine_code()?, it))));
+        let named =
+            modules.map(|images| images.into_iter().filter_map(|one| Some((one.machine_code()?, one))));
         named.map(|images| images.filter(is_wanted).map(read).collect()).collect()
     }
 }

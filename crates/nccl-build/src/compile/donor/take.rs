@@ -29,7 +29,7 @@ fn add_fatbin(graph: &mut Graph, module: &Module<'_>, step: &Step) -> String {
 }
 
 fn record(path: &str, why_not: Option<String>) -> ModuleRecord {
-    let name = path.rsplit_once("gensrc/").map_or(path.trim_start_matches("source/src/device/"), |it| it.1);
+    let name = path.rsplit_once("gensrc/").map_or(path.trim_start_matches("source/src/device/"), |cut| cut.1);
     let reason = why_not.as_deref().unwrap_or("nothing that goes into it has changed");
     ModuleRecord { name: name.into(), taken: why_not.is_none(), reason: reason.into() }
 }
@@ -127,7 +127,8 @@ fn add_stubs(graph: &mut Graph, module: &Module<'_>, model: &Step, kernels: &[&D
     let first = model.gencode()[0];
     // Each has its mangled name as it is, and so needs none of NCCL's headers.
     let stub = |(name, size)| format!("extern \"C\" __global__ void {name}(Bytes<{size}>) {{ __trap(); }}\n");
-    let stubs = kernels.iter().filter_map(|it| module[first.after_last('=')].1.kernel(&it.symbol)).map(stub);
+    let stubs =
+        kernels.iter().filter_map(|each| module[first.after_last('=')].1.kernel(&each.symbol)).map(stub);
     let text = format!("template <int size> struct Bytes {{ char all[size]; }};\n{}", join(stubs, ""));
     let source = graph.add_unit("build/units", "stubs", "cu", &text);
     let step = model.with_files([&source], format!("{source}.o")).with_gencode(&[first]).costing(1.0);

@@ -58,7 +58,8 @@ impl Attempt {
                 report: Report::without_passes("plain make builds this, since it is a stock build"),
             }),
             (&Product::Headers { stock }, None) => {
-                let (tree, applied) = if stock { (users.clone(), vec![]) } else { prepare().into_source() };
+                let ours = (!stock).then(prepare).map(|prepared| (prepared.tree, prepared.applied));
+                let (tree, applied) = ours.unwrap_or((users.clone(), Vec::new()));
                 let work = Work::Steps(Steps::described(workspace, &tree, |_| false)?.into());
                 let (recipe, package) = (as_built(request, applied, &work), outputs::headers_alone);
                 let report = Report::without_passes("no library is built");
@@ -113,8 +114,8 @@ impl Attempt {
         let more = holds_more.then(|| format!("the library holds more than was asked for: {built}"));
         let warnings = [prepared.warnings(&request.kernels), report.warnings, Vec::from_iter(more)].concat();
         let report = Report { warnings, fixes: prepared.fixes, ..report };
-        let mut recipe =
-            Recipe { kernels: built.to_string(), unguarded, ..as_built(request, prepared.applied, &work) };
+        let mut recipe = as_built(request, prepared.applied, &work);
+        (recipe.kernels, recipe.unguarded) = (built.to_string(), unguarded);
         if report.has(Pass::SelectSymmetric) {
             recipe.fp8_multimem_gencode = request.archs.fp8_multimem(recipe.cuda_release()).0.gencode();
             recipe.fp8_multimem_gencode.retain(|_| built.has(Family::Symmetric));

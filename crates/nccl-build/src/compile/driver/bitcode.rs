@@ -55,7 +55,7 @@ pub(super) fn start(workspace: &Workspace<'_>, runner: &Runner<'_>) -> Result<Ve
     };
     context.phase("Compiling", format!("device bitcode with LLVM {}", bitcode.llvm_version));
     for name in UNNEEDED_HEADERS {
-        files::write(&tree.builtin_dir().join("bitcode/empty").join(name), "")?;
+        files::write(&tree.builtin_dir.join("bitcode/empty").join(name), "")?;
     }
     if recipe.build_system == BuildSystem::Make || TestedRelease::of(&recipe.version).is_none() {
         let mut make = make::command(workspace)?;
@@ -69,7 +69,7 @@ pub(super) fn start(workspace: &Workspace<'_>, runner: &Runner<'_>) -> Result<Ve
         return make::run_plainly(workspace, runner, make, Some).map(|_| Vec::new());
     }
     let header = files::read(&tree.root.join(FOLDER).join(HEADER))?;
-    files::write(&tree.build_dir().join("include").join(HEADER), &header)?;
+    files::write(&tree.build_dir.join("include").join(HEADER), &header)?;
     let (major, minor) = recipe.cuda_release();
     let arguments = format!(
         "-c -emit-llvm -O1 -std=gnu++17 -x cuda --cuda-device-only --cuda-gpu-arch={} --cuda-path=../cuda \

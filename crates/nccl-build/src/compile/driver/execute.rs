@@ -62,7 +62,7 @@ fn compiles_without_ours(workspace: &Workspace<'_>, attempt: &Attempt, failed: &
     if changed.0.is_empty() || failed.kind != Kind::Compile {
         return Ok(false);
     }
-    changed.write_into(&workspace.tree.source_dir())?;
+    changed.write_into(&workspace.tree.source_dir)?;
     // A runner of its own, since it must not go by what the other has seen.
     Ok(workspace.runner(&Tree::default())?.run(failed).is_ok())
 }
@@ -101,10 +101,10 @@ pub(super) fn execute(workspace: &Workspace<'_>, attempt: Attempt) -> Outcome<Bu
     let Workspace { request, tree, source: users, .. } = workspace;
     files::write(&tree.root.join(label::NOTE_SOURCE), label::note(users, &attempt.recipe, &attempt.report))?;
     let blamed = |failure| blame(workspace, &attempt, failure).unwrap_or_else(Setback::Final);
-    let ((steps, read), build_dir) = (run(workspace, &attempt).map_err(blamed)?, tree.build_dir());
+    let ((steps, read), build_dir) = (run(workspace, &attempt).map_err(blamed)?, &tree.build_dir);
     let Attempt { tree: source, work, package, mut recipe, report, .. } = attempt;
     if let Work::PlainMake(kernels) = &work {
-        soundness::check_function_table(&build_dir, &source, kernels).map_err(Setback::GuardUnfit)?;
+        soundness::check_function_table(build_dir, &source, kernels).map_err(Setback::GuardUnfit)?;
     }
     let library = fs::read(build_dir.join(recipe.library())).unwrap_or_default();
     soundness::is_sound(&library, report.has(Pass::Select), !recipe.unguarded)?;
@@ -118,5 +118,5 @@ pub(super) fn execute(workspace: &Workspace<'_>, attempt: Attempt) -> Outcome<Bu
     let contents = Contents::assemble(Manifest::new(request.key_after(0), recipe, report), outputs);
     let commands = database::with_placeholders(&steps, &workspace.commands);
     let inputs = Inputs::new(read, &tree.root, &request.tools.toolkit.places());
-    Ok(files::remove(&build_dir).map(|()| Built { contents, inputs, commands })?)
+    Ok(files::remove(build_dir).map(|()| Built { contents, inputs, commands })?)
 }

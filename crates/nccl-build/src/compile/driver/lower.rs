@@ -28,7 +28,7 @@ pub(super) struct Library {
 impl Steps {
     /// With no pass applied, and only the steps that the caller `wants` or that another needs.
     pub fn described(workspace: &Workspace<'_>, tree: &Tree, wants: impl Fn(&Step) -> bool) -> Outcome<Self> {
-        let description = describe::describe(workspace, tree, workspace.commands_sha256)?;
+        let description = describe::of(workspace, tree, workspace.commands_sha256)?;
         let mut described = description.graph(tree);
         described.keep_needed(wants);
         Ok(Self { description, lowered: described.clone(), described })
@@ -38,10 +38,11 @@ impl Steps {
 /// The passes that the user's flags and tools rule out.
 fn barred_by(Workspace { context, request, recipe, .. }: &Workspace<'_>) -> BTreeMap<Pass, String> {
     let (settings, launchers) = (&context.settings, &request.tools.launchers);
-    let cxx_flags = Vec::from_iter(recipe.flags.cxx.iter().chain(&settings.flags.cxx).map(String::as_str));
+    let cxx_flags =
+        Vec::from_iter(recipe.flags.cxx.iter().chain(&settings.flags.user_cxx).map(String::as_str));
     let flag = host::flag_that_changes_text(&cxx_flags, &Words::default()).map(|flag| format!("flag {flag}"));
     let variable = settings.tools.environment.passed.first().map(|name| format!("variable {name}"));
-    let nvcc_flag = settings.flags.nvcc().find(|flag| regroup::changes_images(flag));
+    let nvcc_flag = settings.flags.user_nvcc().find(|flag| regroup::changes_images(flag));
     let with_cache = "a compiler cache keeps nothing that was compiled with one";
     let other_cache = launchers.nvcc.as_ref().filter(|_| !launchers.is_sccache);
     let host_input = variable.or(flag).map(|what| format!("the {what} may change what the sources say"));
@@ -66,7 +67,7 @@ fn compare<'a>(
     let tree = Prepared::new(&donor.source, recipe, level).tree;
     // A release's build files read nothing outside it, and so an earlier description of it holds.
     let known = donor.manifest.is_none().then_some("").or(workspace.commands_sha256);
-    let its = describe::describe(workspace, &tree, known).map_err(|setback| match setback {
+    let its = describe::of(workspace, &tree, known).map_err(|setback| match setback {
         Setback::NeedsPlainMake(why) => {
             let why = format!("its build cannot be compared with this one, since {why}");
             unfit(Error::new(why, "name another")).into()
@@ -93,7 +94,8 @@ pub(super) fn library(
     let kernels = &prepared.trusted(&request.kernels);
     let prepared = prepared.with_inventory(&Kernels::all(), archs);
     // A program may be linked with the static library all the same.
-    let is_wanted = |it: &Step| recipe.static_library || (it.role, it.kind) != (Role::Library, Kind::Archive);
+    let is_archive = |step: &Step| (step.role, step.kind) == (Role::Library, Kind::Archive);
+    let is_wanted = |step: &Step| recipe.static_library || !is_archive(step);
     let mut steps = Steps::described(workspace, &prepared.tree, is_wanted)?;
     let mut barred = barred_by(workspace);
     barred.extend(ruled_out.iter().map(|(pass, why)| (*pass, why.to_string())));
@@ -107,7 +109,7 @@ pub(super) fn library(
     let comparison = donor.map(|donor| compare(workspace, &approach.level, donor, &steps)).transpose()?;
     let options = device::Options { kernels, archs, cuda: recipe.cuda_release(), barred: &barred };
     let take =
-        |graph: &mut _, all: Result<&mut _, _>| comparison.map_or(Vec::new(), |it| it.take(graph, all));
+        |graph: &mut _, all: Result<&mut _, _>| comparison.map_or(Vec::new(), |donor| donor.take(graph, all));
     let device::Improved { mut graph, mut report, selected } =
         device::improve(&steps.described, &options, take);
     let earlier = Vec::from_iter(request.source.unpatched.iter().chain(donor.map(|donor| &donor.source)));

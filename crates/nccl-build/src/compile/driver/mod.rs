@@ -24,16 +24,12 @@ use crate::{context::Context, event::Event, prelude::*};
 
 /// Asks build files that we do not know for their commands. If those are a CMake port that was not asked for
 /// and that fails, the request is the Makefile's from here on, with its own key.
-pub(crate) fn build_context<'a>(
-    context: &'a Context,
-    cache: &'a Cache,
-    request: Request,
-) -> BuildContext<'a> {
+pub(crate) fn start<'a>(context: &'a Context, cache: &'a Cache, request: Request) -> BuildContext<'a> {
     let commands_sha256 = request.source.has_known_build_files().then(String::new);
     let build = BuildContext { context, cache, request, commands_sha256 };
     let listed = || {
         let workspace = Workspace::open(&build, Purpose::Plan)?;
-        let description = describe::describe(&workspace, workspace.source, None);
+        let description = describe::of(&workspace, workspace.source, None);
         workspace.tree.clear()?;
         Ok(description?.sha256(&workspace.tree.root))
     };
@@ -43,7 +39,7 @@ pub(crate) fn build_context<'a>(
         Some(Err(Setback::Final(error))) if error.kind() == ErrorKind::Compile && may_change => {
             let reason = format!("the CMake port failed: {}", error.first_detail());
             context.warn(format!("building with make, since {reason}"));
-            build_context(context, cache, build.request.by_make(context, reason))
+            start(context, cache, build.request.by_make(context, reason))
         }
         _ => build,
     }

@@ -68,7 +68,7 @@ pub(super) fn for_linux(workspace: &Workspace<'_>, entries: &mut Entries) -> Res
     let Workspace { request, recipe, tree, .. } = workspace;
     let (library, loaded) = (names::library(&recipe.version), names::loaded(&recipe.version));
     if entries.get(&library).and_then(Entry::bytes).is_none() {
-        let Ok(bytes) = fs::read(tree.build_dir().join(names::SHARED)) else {
+        let Ok(bytes) = fs::read(tree.build_dir.join(names::SHARED)) else {
             bail!("the Makefile made no lib/libnccl.so"; fix: "keep that name for the library in your fork");
         };
         entries.insert(library.clone(), Entry::File(bytes));
@@ -76,11 +76,9 @@ pub(super) fn for_linux(workspace: &Workspace<'_>, entries: &mut Entries) -> Res
     let link_to = |path: &str| Entry::Link(files::name_of(path));
     entries.extend([(names::SHARED.into(), link_to(&loaded)), (loaded, link_to(&library))]);
     let runtime = format!("{RUNTIME_DIR}/libcudart_static.a");
-    let notice = "where present, is NVIDIA's CUDA runtime, which libnccl.so\nalso has linked in.";
-    entries.insert(
-        RUNTIME_NOTICE_PATH.into(),
-        Entry::File(format!("{runtime}, {notice} {RUNTIME_TERMS}").into()),
-    );
+    let what = "NVIDIA's CUDA runtime, which libnccl.so\nalso has linked in";
+    let notice = format!("{runtime}, where present, is {what}. {RUNTIME_TERMS}");
+    entries.insert(RUNTIME_NOTICE_PATH.into(), Entry::File(notice.into()));
     if recipe.static_library {
         entries.insert(runtime, Entry::File(files::read(&request.tools.toolkit.static_runtime())?));
         entries.insert(names::STATIC_ALIAS.into(), link_to(names::STATIC));
@@ -128,10 +126,10 @@ pub(super) fn gather(
     steps: &[Step],
     package: Package,
 ) -> Result<Outputs> {
-    let (commands, build_dir) = (&workspace.commands, workspace.tree.build_dir());
+    let (commands, build_dir) = (&workspace.commands, &workspace.tree.build_dir);
     let links = steps.iter().filter(|step| step.kind == Kind::Link);
     let keeps_rpath = links.flat_map(|step| commands.of(step)).any(|flag| linker::is_rpath(&flag));
-    let mut entries = built_entries(&build_dir, recipe, keeps_rpath)?;
+    let mut entries = built_entries(build_dir, recipe, keeps_rpath)?;
     package(workspace, &mut entries)?;
     for name in ["LICENSE.txt", "ThirdPartyNotices.txt"] {
         let text = compiled.0.get(name).map(|bytes| Entry::File(bytes.to_vec()));
@@ -142,10 +140,10 @@ pub(super) fn gather(
     // Debug info names the folder of the build, and may be compressed.
     let reproducible = !recipe.has_debug_info() && !entries.values().any(names_the_tree);
     if recipe.has_debug_info() && !recipe.no_library {
-        entries.extend(debug_sources(&build_dir, [compiled, workspace.source])?);
+        entries.extend(debug_sources(build_dir, [compiled, workspace.source])?);
     }
-    let link = steps.iter().find(|it| it.links_library()).map(|it| commands.of(it)).unwrap_or_default();
-    let mut empty_folders = INSTALLED.map(|top| empty_folders(&build_dir, top.into())).concat();
+    let link = steps.iter().find(|step| step.links_library()).map_or(vec![], |link| commands.of(link));
+    let mut empty_folders = INSTALLED.map(|top| empty_folders(build_dir, top.into())).concat();
     empty_folders.retain(|name| !INSTALLED.contains(&name.as_str()) && name != "lib/pkgconfig");
     Ok(Outputs { entries, empty_folders, links: added_libraries(&link), reproducible })
 }

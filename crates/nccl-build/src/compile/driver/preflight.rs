@@ -95,7 +95,7 @@ fn link_host_code(workspace @ Workspace { context, recipe, commands, .. }: &Work
         "{cxx} does not link the C++ library"; fix: "set CXX to a C++ compiler, such as g++ or clang++");
     let of_linker = printed.lines().find(|line| line.contains("ld: "));
     let complaint = of_linker.unwrap_or(process::first_complaint(&printed));
-    let named = [&context.settings.flags.variables[..], &["NCCL_SRC_OPTIONS".into()]].concat().join(" or ");
+    let named = [&context.settings.flag_variables[..], &["NCCL_SRC_OPTIONS".into()]].concat().join(" or ");
     bail!("{cxx} cannot compile and link a trivial library with your flags: {complaint}";
         fix: "install what is missing, or correct {named}")
 }

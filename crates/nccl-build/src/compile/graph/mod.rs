@@ -22,7 +22,8 @@ impl Graph {
 
     /// Steps with the same answer can be done as one.
     pub fn likeness(&self, step: &Step) -> String {
-        let language = step.source().map(|it| Some(it.after_last('.')).filter(|end| !end.starts_with("cp")));
+        let language =
+            step.source().map(|path| Some(path.after_last('.')).filter(|end| !end.starts_with("cp")));
         let (flags, readers) = (Vec::from_iter(step.flags()), self.readers(&step.output));
         format!("{:?}", (&step.tool, &step.folder, flags, &step.variables, language, readers))
     }

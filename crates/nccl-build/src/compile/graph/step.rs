@@ -174,7 +174,8 @@ impl Step {
 
     /// Whether it compiles an object that needs no device link.
     pub fn is_whole(&self) -> bool {
-        self.kind == Kind::Compile && (self.role != Role::Device || self.flags().any(|it| it == "-rdc=false"))
+        let needs_link = self.role == Role::Device && self.flags().all(|flag| flag != "-rdc=false");
+        self.kind == Kind::Compile && !needs_link
     }
 
     /// The folders that its flags add to the search for headers, in order, each from the step's folder.

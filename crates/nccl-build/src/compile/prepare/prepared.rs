@@ -106,8 +106,8 @@ impl Prepared {
                 (_, None) => {}
             }
         }
-        let unmended = FAULTS.iter().filter(|it| it.harm == Harm::WrongSymmetricResult && it.fix.is_none());
-        for fault in unmended.filter(|fault| fault.is_in(&recipe.version) == Some(true)) {
+        let present = FAULTS.iter().filter(|fault| fault.is_in(&recipe.version) == Some(true));
+        for fault in present.filter(|fault| fault.harm == Harm::WrongSymmetricResult && fault.fix.is_none()) {
             prepared.faulty_symmetric.get_or_insert(format!("in NCCL {}, {fault}", recipe.version));
         }
         let steers = !prepared.barred.contains_key(&Pass::SelectAlgorithms);
@@ -127,10 +127,6 @@ impl Prepared {
         let definitions = Inventory::whole(kernels, archs, &self.tree).definitions();
         guard::set_inventory(&mut self.tree, &definitions);
         self
-    }
-
-    pub fn into_source(self) -> (Tree, Vec<PatchRecord>) {
-        (self.tree, self.applied)
     }
 
     /// The selection, less the kernels that could give wrong results.

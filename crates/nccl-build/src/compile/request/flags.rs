@@ -22,9 +22,9 @@ fn words(parts: &[(bool, &str)]) -> Vec<String> {
 }
 
 fn flags(context: &Context, recipe: &Recipe, Tools { cxx, mingw, launchers, .. }: &Tools) -> Flags {
-    let (user, is_cmake) = (&context.settings.flags, recipe.build_system == BuildSystem::CMake);
+    let (given, is_cmake) = (&context.settings.flags, recipe.build_system == BuildSystem::CMake);
     let is_ours = !recipe.stock;
-    let keeps_rpath = user.link.iter().chain(&user.cxx).any(|flag| linker::is_rpath(flag));
+    let keeps_rpath = given.user_link.iter().chain(&given.user_cxx).any(|flag| linker::is_rpath(flag));
     let (mut option_cxx, mut option_link) = (String::new(), String::new());
     // The Makefile adds an option's flags by itself. A port lacks some, and has others wrong.
     for (name, value) in recipe.options.iter().filter(|_| is_cmake) {
@@ -55,10 +55,7 @@ fn flags(context: &Context, recipe: &Recipe, Tools { cxx, mingw, launchers, .. }
         // nvcc's profile adds -L flags for the toolkit, which nvlink records in the GPU image.
         // NCCL launches nothing from the device, so it needs no device runtime.
         device_link: words(&[(is_ours, "--dont-use-profile --cudadevrt=none -Wno-deprecated-gpu-targets")]),
-        user_cxx: user.cxx.clone(),
-        user_link: user.link.clone(),
-        user_nvcc_prepend: user.nvcc_prepend.clone(),
-        user_nvcc_append: user.nvcc_append.clone(),
+        ..given.clone()
     }
 }
 
@@ -91,7 +88,7 @@ fn script_sha256(program: &Path) -> Option<String> {
 }
 
 fn environment(context: &Context, recipe: &Recipe, tools: &Tools, source: &Source) -> Digests {
-    let (user, Tools { toolkit, cxx, launchers, mingw, .. }) = (&context.settings.flags, tools);
+    let (given, Tools { toolkit, cxx, launchers, mingw, .. }) = (&context.settings.flags, tools);
     let fork = source.folder.as_ref().filter(|_| recipe.has_debug_info());
     // A launcher rules out some passes, and so changes the bytes.
     let launched = [launchers.cxx.is_some(), launchers.nvcc.is_some(), launchers.is_sccache];
@@ -99,8 +96,8 @@ fn environment(context: &Context, recipe: &Recipe, tools: &Tools, source: &Sourc
     let digests = [
         ("script of the C++ compiler".into(), script_sha256(&cxx.path)),
         ("script of nvcc".into(), script_sha256(&toolkit.nvcc)),
-        ("files of nvcc's flags".into(), named_by(context, user.nvcc())),
-        (host("files of flags"), named_by(context, user.cxx.iter().chain(&user.link))),
+        ("files of nvcc's flags".into(), named_by(context, given.user_nvcc())),
+        (host("files of flags"), named_by(context, given.user_cxx.iter().chain(&given.user_link))),
         (host("macros"), Some(cxx.macros_sha256.clone())),
         (host("MinGW"), mingw.as_ref().map(|mingw| hash::of_debug((&recipe.windows, &mingw.macros_sha256)))),
         (host("launcher"), launched.contains(&true).then(|| format!("{launched:?}"))),

@@ -166,7 +166,8 @@ impl Request {
         let runtime = is_windows.then(|| checks.run("Windows runtime", find, |path| path.to_text()));
         let llvm = settings.bitcode.then(|| checks.tool("clang", || Llvm::find(context)));
         let find = || {
-            toolkit.iter().zip(&source).try_for_each(|(toolkit, it)| check_toolkit(context, toolkit, it))?;
+            let mut both = toolkit.iter().zip(&source);
+            both.try_for_each(|(toolkit, source)| check_toolkit(context, toolkit, source))?;
             Launchers::find(context).map_err(|error| error.of_kind(ErrorKind::Tool))
         };
         let launchers = checks.run("options", find, |_| "valid".into());

@@ -33,7 +33,8 @@ fn against_the_port(context: &Context, source: &Source, options: &Options) -> Op
 impl Route {
     pub fn choose(context: &Context, source: &Source, options: &Options) -> Result<Self> {
         use BuildSystem::{CMake, Make};
-        let has_makefile = ["Makefile", "GNUmakefile"].iter().any(|it| source.has_file(it) != Some(false));
+        let has_makefile =
+            ["Makefile", "GNUmakefile"].iter().any(|name| source.has_file(name) != Some(false));
         let (tested, named) = (TestedRelease::of(&source.version), context.settings.build_system);
         let changed = match tested.as_ref().filter(|_| has_makefile && !source.is_pristine) {
             Some(tested) => tested.first_difference(source.tree(context)?, |name| !is_cmake_file(name)),

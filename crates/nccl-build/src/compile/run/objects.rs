@@ -54,7 +54,8 @@ impl Objects {
     fn digest(&self, step: &Step, name: &str, is_used: bool) -> String {
         let path = self.root.join(&step.folder).join(name);
         let in_tree = (!name.starts_with('/')).then(|| files::normalise(&path));
-        let top = in_tree.as_ref().and_then(|it| it.strip_prefix(&self.root).ok()?.iter().next()?.to_str());
+        let top =
+            in_tree.as_ref().and_then(|path| path.strip_prefix(&self.root).ok()?.iter().next()?.to_str());
         if matches!(top, Some("source" | "build" | "builtin")) {
             return inputs::digest(&path);
         }
@@ -77,7 +78,7 @@ impl Objects {
         let variables = Self::searched_by(|name| step.variables.get(name).map(String::as_str));
         let users = self.searched.iter().map(String::as_str);
         let searched = step.include_folders().into_iter().chain(variables).chain(users);
-        let folders = searched.filter(|it| step.kind <= Kind::Compile && inputs::may_gain_headers(it));
+        let folders = searched.filter(|dir| step.kind <= Kind::Compile && inputs::may_gain_headers(dir));
         let names: BTreeSet<_> = read.into_iter().chain(folders.map(|folder| format!("{folder}/"))).collect();
         names.into_iter().map(|name| (self.digest(step, &name, true), name)).collect()
     }
@@ -125,7 +126,8 @@ impl Objects {
             files::remove(&old.with_extension("list.o"))?;
         }
         let first = (inputs::digest(&output), step.output.clone());
-        let text = join([&first].into_iter().chain(rows).map(|(digest, it)| format!("{digest}\t{it}\n")), "");
+        let text =
+            join([&first].into_iter().chain(rows).map(|(digest, name)| format!("{digest}\t{name}\n")), "");
         let list = folder.join(format!("{}.list", hash::sha256(&text)));
         Self::put(step, &output, &list.with_extension("list.o"))?;
         files::write(&list, &text)

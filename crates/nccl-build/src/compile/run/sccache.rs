@@ -62,9 +62,9 @@ impl Sccache {
     /// This starts its daemon, with every variable that the daemon may need.
     pub fn connect(processes: &Processes<'_>, program: &Path) -> Result<Self> {
         let status = ask(processes, program, &["--dist-status"])?;
-        let count = |name: &str| status["SchedulerStatus"][1][name].as_u64().unwrap_or(0);
-        let (servers, cores, earlier) =
-            (count("num_servers"), count("num_cpus"), totals(processes, program)?);
+        let count = |name| status["SchedulerStatus"][1][name].as_u64().unwrap_or(0);
+        let [servers, cores] = ["num_servers", "num_cpus"].map(count);
+        let earlier = totals(processes, program)?;
         let cluster = status.get("Disabled").is_none().then_some(Cluster { servers, cores });
         Ok(Self { program: program.into(), cluster, earlier, failures: Mutex::default() })
     }

@@ -19,9 +19,8 @@ pub(crate) fn in_cxx(objects: &[(String, Vec<u8>)]) -> Option<String> {
             list += &format!("  {{{name}, \"{mangled}\"}},\n");
         }
         let (start, size) = (code.as_ptr().addr() - object.as_ptr().addr(), code.len());
-        let data = format!(
-            ".section .rdata,\"dr\"\n.balign 16\nfatbin{index}: .incbin {path:?}, {start}, {size}\n.text"
-        );
+        let bytes = format!(".incbin {path:?}, {start}, {size}");
+        let data = format!(".section .rdata,\"dr\"\n.balign 16\nfatbin{index}: {bytes}\n.text");
         text += &format!("asm({data:?});\nextern \"C\" char const fatbin{index}[];\n");
         text += &format!("static ncclWin::Module module{index}(fatbin{index}, {{\n{list}}});\n");
     }

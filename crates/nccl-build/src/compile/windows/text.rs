@@ -66,7 +66,7 @@ fn replacement(all: &[Token<'_>], at: usize, widens: bool) -> Option<String> {
 pub(super) fn for_mingw(bytes: &[u8], narrow: Option<&str>) -> Vec<u8> {
     let (all, mut text, mut copied, mut at) = (tokens::of(bytes), Vec::new(), 0, 0);
     for line in tokens::lines(&all) {
-        let widens = narrow.is_none_or(|word| !word.is_empty() && line.iter().all(|it| it.text != word));
+        let widens = narrow.is_none_or(|word| !word.is_empty() && line.iter().all(|each| each.text != word));
         for token in line {
             if let Some(new) = replacement(&all, at, widens) {
                 text.extend([&bytes[copied..token.start], new.as_bytes()].concat());

@@ -105,7 +105,9 @@ impl Commands<'_> {
         let word = |word: &Word| match word {
             Word::Text(text) => text.clone(),
             // nvcc would first wrap each cubin in an object, which takes longer than the link.
-            Word::Input(it) if it.ends_with(".cubin") => format!("-Xnvlink={}", relative(it, &step.folder)),
+            Word::Input(path) if path.ends_with(".cubin") => {
+                format!("-Xnvlink={}", relative(path, &step.folder))
+            }
             Word::Input(path) => relative(path, &step.folder),
             Word::Output => relative(&step.output, &step.folder),
         };

@@ -56,9 +56,9 @@ impl<'a> Workspace<'a> {
         log.line(&serde_json::to_string_pretty(recipe).expect("a recipe is plain data"))?;
         log.line(&format!("nvcc: {}\nC++ compiler: {}", toolkit.nvcc.display(), cxx.path.display()))?;
 
-        files::remove(&tree.cuda_dir()).and_then(|()| toolkit.parts().lay_out_in(&tree.cuda_dir()))?;
+        files::remove(&tree.cuda_dir).and_then(|()| toolkit.parts().lay_out_in(&tree.cuda_dir))?;
         for (name, text) in assets::below("").filter(|(name, _)| !name.starts_with("prefix/")) {
-            files::write_if_changed(&tree.builtin_dir().join(name), text)?;
+            files::write_if_changed(&tree.builtin_dir.join(name), text)?;
         }
         // nvcc finds its parts from its own path, so that leads through the toolkit's folder.
         let cuda = tree.plain(&toolkit.root, "cuda")?;
@@ -66,7 +66,7 @@ impl<'a> Workspace<'a> {
         let (nvcc, fork) = (tree.plain(&cuda.join(in_toolkit), "nvcc")?, request.source.folder.as_deref());
         let mut processes = Processes::new(context, log, &tree.run_dir, &tree.lock)?;
         processes.uses_own_temporary_dir = launchers.cxx.is_none();
-        processes.cuda_tools = vec![cuda.join("bin"), tree.cuda_dir().join("bin")];
+        processes.cuda_tools = vec![cuda.join("bin"), tree.cuda_dir.join("bin")];
         let is_asked = launchers.is_sccache && [Purpose::Build, Purpose::Trial].contains(&purpose);
         let sccache = launchers.cxx.as_deref().filter(|_| is_asked);
         let sccache = sccache.map(|program| Sccache::connect(&processes, program)).transpose()?;
@@ -97,7 +97,7 @@ impl<'a> Workspace<'a> {
             let seen = recipe.environment.iter().filter(|(name, _)| for_host || !name.starts_with(HOST_ONLY));
             hash::of_debug((tools, Vec::from_iter(seen), &headers))
         };
-        let flags = settings.flags.cxx.iter().chain(settings.flags.nvcc());
+        let flags = settings.flags.user_cxx.iter().chain(settings.flags.user_nvcc());
         let users = flags.filter_map(|flag| flag.strip_prefix("-I"));
         let searched = Objects::searched_by(|name| settings.tools.environment.get(name)).chain(users);
         let searched = searched.map(str::to_owned).collect();
@@ -117,9 +117,9 @@ impl<'a> Workspace<'a> {
 
     /// Runs a program that starts compilers by itself. g++ lists the headers that it reads in `build/read.d`.
     pub fn run_unseen(&self, mut command: Command, doing: &str) -> Result<()> {
-        command.env("SUNPRO_DEPENDENCIES", self.tree.build_dir().join("read.d"));
+        command.env("SUNPRO_DEPENDENCIES", self.tree.build_dir.join("read.d"));
         let ended = self.processes.run_logged(command, doing)?;
-        let printed = ended.printed.replace(&format!("{}/", self.tree.source_dir().display()), "");
+        let printed = ended.printed.replace(&format!("{}/", self.tree.source_dir.display()), "");
         let failed = || diagnose::of_compiler(doing, &printed, &self.processes.log.path);
         ended.succeeded.then_some(()).ok_or_else(failed)
     }

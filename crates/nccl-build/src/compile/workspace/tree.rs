@@ -27,6 +27,12 @@ pub(crate) struct WorkTree {
     pub root: PathBuf,
     /// Temporary files of this run.
     pub run_dir: PathBuf,
+    pub source_dir: PathBuf,
+    pub build_dir: PathBuf,
+    /// Our own files.
+    pub builtin_dir: PathBuf,
+    /// The toolkit, laid out as NVIDIA's installer does.
+    pub cuda_dir: PathBuf,
     pub lock: File,
 }
 
@@ -56,7 +62,9 @@ impl WorkTree {
                 fix: "rename it, or move it into the source folder");
             files::link(&root.join(name), path)?;
         }
-        Ok(Self { run_dir: root.join("run"), root, lock })
+        let folders = ["run", "source", "build", "builtin", "cuda"].map(|name| root.join(name));
+        let [run_dir, source_dir, build_dir, builtin_dir, cuda_dir] = folders;
+        Ok(Self { root, run_dir, source_dir, build_dir, builtin_dir, cuda_dir, lock })
     }
 
     /// The hash and real path of each of `files` that is not ours.
@@ -68,31 +76,13 @@ impl WorkTree {
     }
 
     pub fn clear(&self) -> Result<()> {
-        files::remove(&self.source_dir()).and(files::remove(&self.build_dir()))
+        files::remove(&self.source_dir).and(files::remove(&self.build_dir))
     }
 
     /// Leaves it with this source, and nothing built.
     pub fn start_over(&self, source: &Tree) -> Result<()> {
-        self.clear().and_then(|()| source.write_into(&self.source_dir()))?;
-        files::create_dir(&self.build_dir())
-    }
-
-    pub fn source_dir(&self) -> PathBuf {
-        self.root.join("source")
-    }
-
-    pub fn build_dir(&self) -> PathBuf {
-        self.root.join("build")
-    }
-
-    /// Our own files.
-    pub fn builtin_dir(&self) -> PathBuf {
-        self.root.join("builtin")
-    }
-
-    /// The toolkit, laid out as NVIDIA's installer does.
-    pub fn cuda_dir(&self) -> PathBuf {
-        self.root.join("cuda")
+        self.clear().and_then(|()| source.write_into(&self.source_dir))?;
+        files::create_dir(&self.build_dir)
     }
 
     /// `path`, or else a link to it with this name. nvcc runs its stages through a shell, which would take `$` or `"`

@@ -23,7 +23,7 @@ pub struct Kernels {
     pub(super) calls: BTreeSet<Call>,
     pub(super) families: BTreeSet<Family>,
     /// The term `declared` was given, which allows a selection that names no call itself.
-    pub(super) declared: bool,
+    pub(crate) declared: bool,
 }
 
 /// The preset `default`: every call, and every algorithm but CollNet.
@@ -48,9 +48,8 @@ impl Kernels {
     pub fn llm() -> Self {
         use Collective::*;
         let (ops, types) = ([Op::Sum, Op::Avg], [DataType::F16, DataType::F32, DataType::Bf16]);
-        [AllReduce, ReduceScatter, AllGather, Broadcast, SendRecv]
-            .into_iter()
-            .fold(Self::none(), |kernels, collective| kernels.with(collective, &ops, &types))
+        let calls = [AllReduce, ReduceScatter, AllGather, Broadcast, SendRecv];
+        calls.into_iter().fold(Self::none(), |kernels, collective| kernels.with(collective, &ops, &types))
     }
 
     /// The preset `pytorch`: `llm`, and what PyTorch and its training and serving libraries add to it.
@@ -124,10 +123,6 @@ impl Kernels {
         let served: BTreeSet<_> = self.calls.iter().copied().map(shared_code).collect();
         let calls = Self::default().calls.into_iter().filter(|&call| served.contains(&shared_code(call)));
         Self { calls: calls.collect(), ..self.clone() }
-    }
-
-    pub(crate) fn is_declared(&self) -> bool {
-        self.declared
     }
 
     pub(crate) fn is_empty(&self) -> bool {

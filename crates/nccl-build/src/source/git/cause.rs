@@ -40,17 +40,12 @@ fn our_fix_like(work: &WorkTree<'_>, commit: &str, source: &str) -> Option<Strin
 
 /// Picks `commit` after those that it needs, which it adds to `needed`. Returns whether that worked. A whole later
 /// release is no cure.
-fn pick_cured(
-    work: &WorkTree<'_>,
-    commit: &str,
-    needed: &mut Vec<String>,
-    tries: &mut usize,
-) -> Result<bool> {
+fn cure(work: &WorkTree<'_>, commit: &str, needed: &mut Vec<String>, tries: &mut usize) -> Result<bool> {
     while let Picked::Conflicts(conflicts) = work.pick(commit)? {
         *tries += 1;
         let is_new = |id: &String| *tries <= MOST_EARLIER && !needed.contains(id);
         match author_of(work, commit, &conflicts[0]).filter(|id| is_new(id) && !work.changes_version(id)) {
-            Some(earlier) if pick_cured(work, &earlier, needed, tries)? => needed.push(earlier),
+            Some(earlier) if cure(work, &earlier, needed, tries)? => needed.push(earlier),
             _ => return Ok(false),
         }
     }
@@ -60,7 +55,7 @@ fn pick_cured(
 /// `commit` has the change of `pick`. The work tree is as it was afterwards.
 pub(super) fn of(work: &WorkTree<'_>, commit: &str, pick: &Pick, conflicts: &[Conflict]) -> Result<Error> {
     let (start, mut needed) = (work.git("rev-parse HEAD", &[])?, Vec::new());
-    let is_cured = pick_cured(work, commit, &mut needed, &mut 0)?;
+    let is_cured = cure(work, commit, &mut needed, &mut 0)?;
     work.git("reset --quiet --hard", &[&start])?;
     let named = |id: &String| work.git("log -1 --no-show-signature --abbrev=12", &["--format=%h (%s)", id]);
     let absent = Vec::from_iter(conflicts.iter().filter(|conflict| conflict.is_absent));
@@ -71,7 +66,7 @@ pub(super) fn of(work: &WorkTree<'_>, commit: &str, pick: &Pick, conflicts: &[Co
     let changed = work.git("diff --name-only", &[&format!("{commit}^"), commit])?.lines().count();
     let lacks = |path| format!("are not in this release, which has no {path}{since}");
     let changes = "it changes lines that";
-    let why = match (absent.first().map(|it| lacks(&it.path)), author) {
+    let why = match (absent.first().map(|conflict| lacks(&conflict.path)), author) {
         (Some(lacks), _) if changed != absent.len() => format!("some of the lines that it changes {lacks}"),
         (Some(lacks), _) => format!("the lines that it mends {lacks}"),
         _ if is_cured => {

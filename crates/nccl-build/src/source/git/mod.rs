@@ -115,6 +115,8 @@ fn resolve_one(context: &Context, revision: &Revision) -> Result<Commit> {
     if revision.picks.is_empty() {
         context.phase("Resolved", format!("{} to commit {}{origin}", revision.name, commit.id));
     }
-    commit.picks.iter().for_each(|it| context.phase("Picked", format!("{} {}{origin}", it.id, it.subject)));
+    for Pick { id, subject, .. } in &commit.picks {
+        context.phase("Picked", format!("{id} {subject}{origin}"));
+    }
     Ok(commit)
 }

@@ -10,6 +10,8 @@ use crate::{files, prelude::*};
 
 /// What one `git cherry-pick` applies: a commit, and those that it is made of, the oldest first.
 type Change = (String, Vec<Pick>);
+/// The commit before a range, and its last.
+type Ends = [String; 2];
 
 impl Repository<'_> {
     fn commit_named(&self, name: &str) -> Result<String> {
@@ -56,13 +58,8 @@ impl Repository<'_> {
     }
 }
 
-fn changes_in(
-    work: &WorkTree<'_>,
-    from: &Repository<'_>,
-    name: &str,
-    ends: [&str; 2],
-) -> Result<Vec<Change>> {
-    let [base, tip] = ends;
+fn changes_in(work: &WorkTree<'_>, from: &Repository<'_>, name: &str, ends: Ends) -> Result<Vec<Change>> {
+    let [base, tip] = &ends;
     let range = format!("{base}..{tip}");
     let ids = from.git("rev-list --reverse --topo-order", &[&range])?;
     let mut commits = ids.lines().map(|id| from.described(id)).collect::<Result<Vec<_>>>()?;
@@ -91,12 +88,12 @@ fn changes_of(work: &WorkTree<'_>, from: &Repository<'_>, name: &str) -> Result<
         let changes = other.fetch_all().and_then(|()| changes_of(work, &other, &name))?;
         return from.fetch_all().map(|()| changes);
     } else if let Some((base, tip)) = name.split_once("..") {
-        return changes_in(work, from, name, [&from.commit_named(base)?, &from.commit_named(tip)?]);
+        return changes_in(work, from, name, [from.commit_named(base)?, from.commit_named(tip)?]);
     }
     let name = &from.spelled_out(name)?;
     let tip = from.commit_named(name)?;
     match pull_request::base_of(from, name, &tip)? {
-        Some(base) => changes_in(work, from, name, [&base, &tip]),
+        Some(base) => changes_in(work, from, name, [base, tip]),
         None => Ok(vec![(tip.clone(), vec![from.described(&tip)?])]),
     }
 }

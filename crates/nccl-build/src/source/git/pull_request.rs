@@ -54,17 +54,17 @@ pub(super) fn base_of(repository: &Repository<'_>, name: &str, tip: &str) -> Res
     if let Some(base) = named.or_else(|| base_of_trial_merge(repository, name, tip)) {
         return Ok(Some(base));
     }
-    let (merged_into, mut readings) = (Vec::from_iter(merges.into_iter().map(|it| it.0)), BTreeMap::new());
+    let (merged_into, mut readings) =
+        (Vec::from_iter(merges.into_iter().map(|merge| merge.0)), BTreeMap::new());
     for base in if merged_into.is_empty() { possible_targets(repository, tip)? } else { merged_into } {
         let commits = commits_between(repository, &base, tip)?;
         readings.extend((!commits.is_empty()).then_some(((commits.len(), commits), base)));
     }
     // If a branch has the last commit as one of its own, those before it may be the branch's too.
     let branches = || repository.git("rev-list --first-parent --glob=refs/all/heads", &[]);
-    if let [((count, _), base)] = Vec::from_iter(&readings)[..]
-        && (*count == 1 || !branches()?.contains(tip))
-    {
-        return Ok(Some(base.clone()));
+    match Vec::from_iter(&readings)[..] {
+        [((count, _), base)] if *count == 1 || !branches()?.contains(tip) => return Ok(Some(base.clone())),
+        _ => {}
     }
     let range = |((count, _), base): ((usize, _), String)| {
         let start = repository.git("merge-base", &[&base, tip]).unwrap_or(base);

@@ -23,8 +23,12 @@ pub(super) fn in_cache(settings: &Settings) -> Option<PathBuf> {
 
 /// Writes the id, and then lines for each pick.
 pub(super) fn write(folder: &Path, revision: &Revision, id: &str, picks: &[Pick]) -> Result<()> {
-    let lines = |it: &Pick| {
-        [Some(format!("{} {}", it.id, it.subject)), it.by_tokens.then(|| BY_TOKENS.into()), it.range.clone()]
+    let lines = |pick: &Pick| {
+        [
+            Some(format!("{} {}", pick.id, pick.subject)),
+            pick.by_tokens.then(|| BY_TOKENS.into()),
+            pick.range.clone(),
+        ]
     };
     let text = join([id.to_owned()].into_iter().chain(picks.iter().flat_map(lines).flatten()), "\n") + "\n";
     let by_ids = (!picks.is_empty()).then(|| by_ids(&revision.name, &Pick::as_names(picks)));

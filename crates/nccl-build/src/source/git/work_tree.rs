@@ -64,9 +64,8 @@ impl WorkTree<'_> {
     fn command(&self) -> Command {
         let (mut git, home) = (self.repository.command(), &self.repository.folder);
         git.env("HOME", home).env("XDG_CONFIG_HOME", home).env("GIT_CONFIG_NOSYSTEM", "1");
-        git.env_remove("GIT_CONFIG_GLOBAL")
-            .env_remove("GIT_CONFIG_COUNT")
-            .env_remove("GIT_CONFIG_PARAMETERS");
+        git.env_remove("GIT_CONFIG_GLOBAL");
+        git.env_remove("GIT_CONFIG_COUNT").env_remove("GIT_CONFIG_PARAMETERS");
         // With these, the same picks give the same commit, and so the same archive.
         for (name, value) in [("NAME", "nccl-src"), ("EMAIL", ""), ("DATE", "1000000000 +0000")] {
             git.env(format!("GIT_COMMITTER_{name}"), value).env(format!("GIT_AUTHOR_{name}"), value);

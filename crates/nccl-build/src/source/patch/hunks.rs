@@ -118,7 +118,7 @@ pub(super) fn apply(text: &str, hunks: &[Hunk<'_, str>], is_code: bool, adds_onc
         let written = hunk.old_range().start().saturating_sub(usize::from(!hunk.old_range().is_empty()));
         let placed = place(&file, whole, written.saturating_add_signed(offset));
         let is_exact =
-            placed.as_ref().map_or_else(|it| it.is_applied, |(_, lines)| lines.len() == whole.len());
+            placed.as_ref().map_or_else(|misfit| misfit.is_applied, |(_, lines)| lines.len() == whole.len());
         let mut misfit = |why: &str, is_applied| {
             done.misfits.push(Misfit { why: format!("hunk #{number} {why}"), is_applied })
         };

@@ -28,7 +28,7 @@ fn words(text: &str) -> Vec<Word> {
     let goes_on = |line: Option<&str>| line.is_some_and(|line| line.ends_with('\\'));
     let (mut words, mut in_directive) = (Vec::<Word>::new(), goes_on(text.lines().next()));
     let end_after =
-        |words: &[Word]| words.last().map(|it| Word { text: END.into(), start: it.end, end: it.end });
+        |words: &[Word]| words.last().map(|last| Word { text: END.into(), start: last.end, end: last.end });
     for token in tokens::of(text.as_bytes()) {
         if token.starts_line && !words.is_empty() && std::mem::take(&mut in_directive) {
             words.extend(end_after(&words));
@@ -96,7 +96,7 @@ pub(crate) fn apply(file: &str, old: &str, new: &str) -> Fit {
     let inserted = to.first().zip(to.last()).map_or("", |(first, last)| &new[first.start..last.end]);
     // A directive needs lines of its own.
     let gap = |new: Option<&Word>, old, mark| {
-        if new.is_some_and(|it| it.text == mark) && new != old { "\n" } else { "" }
+        if new.is_some_and(|word| word.text == mark) && new != old { "\n" } else { "" }
     };
     let (start, end) = (gap(to.first(), from.first(), START), gap(to.last(), from.last(), END));
     let (head, tail) = (&file[..replaced[0].start], &file[replaced[from.len() - 1].end..]);

@@ -100,8 +100,8 @@ impl Patch {
 
     /// Whether the tree has all that it changes.
     pub fn is_in(&self, tree: &Tree) -> bool {
-        let tried = self.tried_on(tree, true);
-        tried.is_ok_and(|(patched, _, misfits)| patched == *tree && misfits.iter().all(|it| it.is_applied))
+        let Ok((patched, _, misfits)) = self.tried_on(tree, true) else { return false };
+        patched == *tree && misfits.iter().all(|misfit| misfit.is_applied)
     }
 
     /// After an error, `tree` is as it was.
@@ -178,7 +178,7 @@ fn apply_change(
         FileOperation::Modify { original, modified } => match existing(&[modified, original], tree) {
             Ok(name) => (Some(name.clone()), Some(name)),
             // `diff -N` writes a new file as a change to an empty one.
-            Err(_) if matches!(hunks_of(change), [it] if it.old_range().end() == 0) => {
+            Err(_) if matches!(hunks_of(change), [hunk] if hunk.old_range().end() == 0) => {
                 (None, Some(fresh(modified, tree)?))
             }
             Err(why) => {

@@ -34,8 +34,9 @@ impl Source {
     pub fn device_flags(&self, gencode: &[String]) -> Vec<String> {
         let limit = if self.is_symmetric() { "maxrregcount=128" } else { "maxrregcount=96" };
         let own = self.flags.iter().filter(|flag| !flag.starts_with_any(&["--generate-code=", "-arch="]));
-        let start = "-ccbin c++".words().into_iter().chain(gencode.iter().map(|it| format!("-gencode={it}")));
-        start.chain(own.map(|flag| flag.replace("maxrregcount=96", limit))).collect()
+        let gencode = gencode.iter().map(|value| format!("-gencode={value}"));
+        let own = own.map(|flag| flag.replace("maxrregcount=96", limit));
+        "-ccbin c++".words().into_iter().chain(gencode).chain(own).collect()
     }
 
     /// The macros and the search for headers that the Makefile has for it. What a fork adds stays.
@@ -47,7 +48,8 @@ impl Source {
             _ if self.path.contains("/doca-gpunetio/") => "doca",
             _ => "host",
         }];
-        self.macros.retain(|it| !tested.port_macros.has(it.up_to('=')) && !kind.lacks.has(it.up_to('=')));
+        let is_the_ports = |name: &str| tested.port_macros.has(name) || kind.lacks.has(name);
+        self.macros.retain(|definition| !is_the_ports(definition.up_to('=')));
         let flag = |folder: &str| format!("-I{root}/{folder}");
         let releases: Vec<_> =
             tested.sources.values().flat_map(|any| any.includes.iter().map(flag)).collect();
@@ -64,7 +66,7 @@ pub(super) fn link_as_make(sources: &mut Vec<Source>, tested: &TestedRelease, ro
         let folder = name.rfind('/').filter(|_| name.ends_with(".cc")).map(|slash| &name[..=slash]);
         tested.link_order.iter().position(|entry| entry == name || Some(entry) == folder)
     };
-    let (known, model) = (tested.known_files(), sources.iter().find(|it| it.language == "CXX").cloned());
+    let (known, model) = (tested.known_files(), sources.iter().find(|file| file.language == "CXX").cloned());
     for name in tree.0.keys().filter(|name| !known.contains_key(name.as_str()) && !name.contains("/.")) {
         let path = format!("{root}/source/{name}");
         if place(&path).is_some() && sources.iter().all(|source| source.path != path) {

@@ -78,8 +78,8 @@ fn target(json: &Value, source_dir: &Path, build_dir: &Path, is_ninja: bool) -> 
         }
     };
     // For a shared library, CMake's reply lacks the C++ compiler's own flags, which come first for each source.
-    let cxx =
-        items(&json["compileGroups"]).find(|it| it["language"] == "CXX" && json["type"] == "SHARED_LIBRARY");
+    let mut groups = items(&json["compileGroups"]).filter(|_| json["type"] == "SHARED_LIBRARY");
+    let cxx = groups.find(|group| group["language"] == "CXX");
     let own = words(cxx.into_iter().map(|group| &group["compileCommandFragments"][0]), "$$");
     // Make runs the link from a script, in which only the rpath has it doubled.
     let doubled = if is_ninja { "$$" } else { r"\$$" };
@@ -109,7 +109,8 @@ impl Reply {
         let unreadable = |why| error!("CMake's reply cannot be read: {why}"; fix: "use another CMake");
         let read = |path: PathBuf| serde_json::from_slice::<Value>(&files::read(&path)?).map_err(unreadable);
         let follow = |reference: &Value| read(folder.join(text(&reference["jsonFile"])));
-        let index = files::children(&folder).into_iter().rfind(|it| files::name_of(it).starts_with("index-"));
+        let index =
+            files::children(&folder).into_iter().rfind(|path| files::name_of(path).starts_with("index-"));
         let index = &read(index.unwrap_or(folder.join("index.json")))?["reply"];
         let [model, cache, read] = QUERIES.map(|kind| follow(&index[kind]));
         let (model, cache, read) = (model?, cache?, read?);
@@ -117,7 +118,8 @@ impl Reply {
         let value = |name| entry(name).map_or(&Value::Null, |entry| &entry["value"]);
         let target = |json| target(&json, source_dir, build_dir, value("CMAKE_GENERATOR") == "Ninja");
         let targets = items(&model["configurations"][0]["targets"]).map(|each| follow(each).map(target));
-        let outside = items(&read["inputs"]).filter(|it| it["isExternal"] == true && it["isCMake"] != true);
+        let outside =
+            items(&read["inputs"]).filter(|file| file["isExternal"] == true && file["isCMake"] != true);
         let build_files = outside.map(|file| text(&file["path"]).into()).collect();
         Ok(Self { targets: targets.collect::<Result<_>>()?, archiver: text(value("CMAKE_AR")), build_files })
     }

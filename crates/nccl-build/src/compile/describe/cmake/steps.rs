@@ -53,7 +53,7 @@ impl<'a> Port<'a> {
 
     /// With those of the object libraries that it takes in. Says too whether there is device code.
     fn objects(&mut self, target: &Target) -> (Vec<String>, bool) {
-        let takes_in = |other: &&Target| target.sources.iter().any(|it| other.artifacts.contains(&it.path));
+        let takes_in = |other: &&Target| target.sources.iter().any(|own| other.artifacts.contains(&own.path));
         let all = [target].into_iter().chain(self.reply.targets.iter().filter(takes_in));
         let (mut sources, others): (Vec<_>, Vec<_>) =
             all.flat_map(|target| target.sources.clone()).partition(|source| !source.language.is_empty());
@@ -70,7 +70,8 @@ impl<'a> Port<'a> {
             objects.push(self.add(Tool::Nvcc, &model.target.1, &[&flags, &linked, &rest.words()], &[]));
         }
         let is_made = |path: &String| self.reply.targets.iter().any(|any| any.artifacts.contains(path));
-        objects.extend(others.into_iter().map(|it| it.path).filter(|it| it.ends_with(".o") && !is_made(it)));
+        let paths = others.into_iter().map(|source| source.path);
+        objects.extend(paths.filter(|path| path.ends_with(".o") && !is_made(path)));
         (objects, !models.is_empty())
     }
 
@@ -131,18 +132,17 @@ impl<'a> Port<'a> {
 
 /// The steps for the library and the programs next to it, and what CMake must build before them.
 pub(super) fn of(reply: &Reply, root: &str, recipe: &Recipe, tree: &Tree) -> OrWhy<(Vec<Step>, Generated)> {
-    let library = reply.targets.iter().find(|it| it.name == LIBRARY && it.kind == "SHARED_LIBRARY");
+    let library = reply.targets.iter().find(|each| each.name == LIBRARY && each.kind == "SHARED_LIBRARY");
     let library = library.ok_or("error: the CMake port has no shared library `nccl`")?;
     let (tested, (steps, generated, added)) = (TestedRelease::of(&recipe.version), Default::default());
     let mut port = Port { reply, root, recipe, tested, tree, steps, generated, added };
     let is_installed =
         |path: &String| path.starts_with_any(&[&format!("{root}/build/bin/"), &format!("{root}/build/lib/")]);
-    let nearby = reply.targets.iter().filter(|it| it.source_dir.starts_with(&library.source_dir));
-    let others = nearby.filter(|it| it.name != STATIC_LIBRARY && it.artifacts.iter().any(is_installed));
+    let nearby = reply.targets.iter().filter(|other| other.source_dir.starts_with(&library.source_dir));
+    let others =
+        nearby.filter(|other| other.name != STATIC_LIBRARY && other.artifacts.iter().any(is_installed));
     [library].into_iter().chain(others).for_each(|target| _ = port.add_target(target));
-    decline_if!(
-        port.steps.iter().all(|step| step.tool != Tool::Nvcc),
-        "error: the CMake port compiles no CUDA"
-    );
+    let has_kernels = port.steps.iter().any(|step| step.tool == Tool::Nvcc);
+    decline_if!(!has_kernels, "error: the CMake port compiles no CUDA");
     Ok((port.steps, port.generated))
 }

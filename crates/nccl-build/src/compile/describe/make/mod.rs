@@ -32,7 +32,7 @@ pub(crate) fn command(workspace @ Workspace { tree, recipe, .. }: &Workspace<'_>
     let mut make = workspace.processes.command(&builders::find_make(workspace.context)?);
     make.args(format!("BUILDDIR={root}/build CUDA_HOME={root}/cuda").words());
     make.args(format!("NVCC={compilers}/nvcc CXX={compilers}/c++").words());
-    make.args(recipe.make_variables()).current_dir(tree.source_dir());
+    make.args(recipe.make_variables()).current_dir(&tree.source_dir);
     Ok(make)
 }
 

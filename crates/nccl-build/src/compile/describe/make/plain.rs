@@ -35,7 +35,7 @@ pub(crate) fn run_plainly(
     adjusted: impl Fn(Step) -> Option<Step> + Sync,
 ) -> Result<Listed, Failure> {
     let Workspace { context, tree, processes, jobs, .. } = workspace;
-    let host_work = weigh(&tree.source_dir().join("src"));
+    let host_work = weigh(&tree.source_dir.join("src"));
     let (steps, failure, done) = (Mutex::new(Vec::new()), Mutex::new(None), AtomicUsize::new(0));
     make.arg(format!("-j{jobs}"));
     let (ended, build_files) = stand_ins::run(workspace, make, "make", |_, step| {
@@ -48,7 +48,7 @@ pub(crate) fn run_plainly(
             *failure.lock().expect("no step panics") = Some(failed);
             return Ok(Answer::Failed);
         }
-        let (work, generated) = (weight(step.source_path()), weigh(&tree.build_dir()));
+        let (work, generated) = (weight(step.source_path()), weigh(&tree.build_dir));
         let done = done.fetch_add(work, Ordering::Relaxed) + work;
         if work > 0 && generated > 0 {
             context.emit(Event::Progress((done as f64 / (host_work + generated) as f64).min(1.0)));

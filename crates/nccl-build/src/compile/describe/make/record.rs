@@ -70,8 +70,8 @@ pub(crate) fn record(workspace: &Workspace<'_>, mut make: Command) -> Outcome<Li
         steps.push(Step { after, ..step });
     }
     let is_stray =
-        |name: &PathBuf| tree.build_dir().join(name).read_link().is_ok_and(|to| to.starts_with(&blanks));
-    if let Some(name) = files::list(&tree.build_dir())?.into_iter().find(is_stray) {
+        |name: &PathBuf| tree.build_dir.join(name).read_link().is_ok_and(|to| to.starts_with(&blanks));
+    if let Some(name) = files::list(&tree.build_dir)?.into_iter().find(is_stray) {
         return Err(unfit(&format!("makes {} as a copy of what it has compiled", name.display())));
     } else if !ended.succeeded {
         let printed = ended.printed.replace(&format!("{}/", root.display()), "");

@@ -44,6 +44,10 @@ fn script(name: &str, calls: &Path) -> String {
     )
 }
 
+fn assignment(text: &str) -> Option<(String, String)> {
+    text.split_once('=').map(|(name, value)| (name.into(), value.into()))
+}
+
 struct Server<'a, F> {
     commands: &'a Commands<'a>,
     calls: PathBuf,
@@ -64,10 +68,11 @@ impl<F: Fn(&Call, Step) -> Result<Answer> + Sync> Server<'_, F> {
             other => Tool::Other(other.to_owned()),
         };
         let (folder, count) = (fields.next()??.into(), fields.next()??.parse().ok()?);
-        let arguments = fields.by_ref().take(count).map(|it| Some(it?.to_owned())).collect::<Option<_>>()?;
-        let variables = fields.filter_map(|field| field?.split_once('='));
-        let mut variables = BTreeMap::from_iter(variables.map(|(name, it)| (name.to_owned(), it.to_owned())));
-        variables.retain(|name, value| !name.is_among(INCIDENTAL) && self.given.get(name) != Some(value));
+        let arguments =
+            fields.by_ref().take(count).map(|word| Some(word?.to_owned())).collect::<Option<_>>()?;
+        let is_own =
+            |(name, value): &(String, _)| !name.is_among(INCIDENTAL) && self.given.get(name) != Some(value);
+        let variables = fields.filter_map(|field| assignment(field?)).filter(is_own).collect();
         Some(Call { tool, folder, arguments, variables })
     }
 
@@ -120,8 +125,7 @@ pub(super) fn run(
     make.arg(format!("{BUILD_FILES}=$(abspath $(MAKEFILE_LIST))"));
     make.env("PATH", processes.search_path(&[path(&commands.root, "bin")]));
     let set = make.get_envs().filter_map(|(name, value)| Some((name.to_text(), value?.to_text())));
-    let assigned = make.get_args().filter_map(|word| word.to_str()?.split_once('='));
-    let given = set.chain(assigned.map(|(name, value)| (name.to_owned(), value.to_owned()))).collect();
+    let given = set.chain(make.get_args().filter_map(|word| assignment(word.to_str()?))).collect();
 
     let (next, search_path) = (calls.join("next"), processes.search_path(&[]).to_text());
     let queue = &platform::make_pipe(&next).and_then(|()| open_pipe(&next)).cannot("create", &next)?;

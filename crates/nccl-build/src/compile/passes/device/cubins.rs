@@ -14,7 +14,7 @@ pub(crate) const KEEP_KERNELS: &str = "-Xnvlink=--ignore-host-info";
 /// The host never sees the functions, and needs only a variable of the table's size. NCCL_CHECK_CUDACC is
 /// NCCL's own switch: the stubs see its headers as host code does, without the device API and <cuda/atomic>.
 fn stubs(graph: &Graph, generated: &Generated, files: &[File]) -> OrWhy<String> {
-    let kernels = files.iter().flat_map(|file| &file.definitions).filter(|it| it.form == Form::Kernel);
+    let kernels = files.iter().flat_map(|file| &file.definitions).filter(|each| each.form == Form::Kernel);
     Ok(format!(
         "#define NCCL_CHECK_CUDACC 0\n{}extern __device__ void (*const ncclDevFuncTable[])();\n\
          __device__ void (*const ncclDevFuncTable[{}])() = {{}};\n\

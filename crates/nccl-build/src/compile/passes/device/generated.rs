@@ -71,7 +71,7 @@ impl Definition {
         // The last condition is that of the work itself, unless it only guards the wait for the kernel before.
         let conditions = text.split("#if").skip(1).filter(|block| !block.contains("cudaGridDependency"));
         let condition = conditions.last().unwrap_or_default().up_to('\n');
-        let number = condition.split_once("__CUDA_ARCH__ >= ").and_then(|it| it.1.up_to(' ').parse().ok());
+        let number = condition.split_once("__CUDA_ARCH__ >= ").and_then(|cut| cut.1.up_to(' ').parse().ok());
         // These compile for any GPU, and do nothing on one that lacks the instructions.
         let lowest = match form {
             Form::Symmetric if name.contains("Tma") => 1000,

@@ -65,8 +65,8 @@ impl State<'_> {
         let (steers, steers_symmetric) = (algorithms.is_ok(), symmetric.is_ok());
         let stays =
             |family| if family == Family::Symmetric { has_symmetric && !steers_symmetric } else { !steers };
-        let kernels =
-            Family::ALL.iter().fold(asked.clone(), |all, &it| all.family(it, asked.has(it) || stays(it)));
+        let kept = Family::ALL.iter().filter(|family| stays(**family));
+        let kernels = kept.fold(asked.clone(), |kernels, &family| kernels.family(family, true));
         let wanted = select::Wanted { kernels: &kernels, archs, cuda, steers, steers_symmetric };
         self.apply(Pass::Select, |graph, generated| {
             report = select::apply(graph, generated, &wanted)?;

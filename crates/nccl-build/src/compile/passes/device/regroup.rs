@@ -67,7 +67,7 @@ pub(super) fn pack<'a>(graph: &Graph, files: &'a [File], archs_of: impl Fn(&File
         let (likeness, archs) = (graph.likeness(&file.step), archs_of(file));
         let only_includes = file.preamble.lines().all(|line| line.starts_with("#include"));
         let has_code =
-            |it: &&Definition| it.form != Form::Function || archs.iter().any(|at| *at >= it.min_arch);
+            |each: &&Definition| each.form != Form::Function || archs.iter().any(|at| *at >= each.min_arch);
         for definition in file.definitions.iter().filter(has_code) {
             // The headers of two collectives cannot share a unit, and those of the symmetric kernels can.
             let preamble = (definition.form != Form::Symmetric || !only_includes).then_some(&file.preamble);
@@ -77,7 +77,7 @@ pub(super) fn pack<'a>(graph: &Graph, files: &'a [File], archs_of: impl Fn(&File
     }
     let mut units = Vec::new();
     for ((stem, _, _, archs), mut members) in groups {
-        let rank = |it: &Member<'a>| (is_in_small_selections(it.1), seconds([it].into_iter(), &archs));
+        let rank = |one: &Member<'a>| (is_in_small_selections(one.1), seconds([one].into_iter(), &archs));
         // Those of small selections go together, so that they lower the limit of few units.
         members.sort_by(|one, other| rank(other).partial_cmp(&rank(one)).expect("costs are numbers"));
         let scale = if members[0].1.form == Form::Symmetric { 1.0 } else { archs.len() as f64 };
@@ -126,7 +126,8 @@ impl Unit<'_> {
 /// few units parse the headers.
 fn split_gencode(step: &Step, may_split: bool) -> Vec<&str> {
     let is_plain = step.flags().all(|flag| flag.starts_with("-gencode=") || !changes_images(flag));
-    let are_several = step.gencode().len() > 1 && step.gencode().iter().all(|it| it.contains(",code=sm_"));
+    let are_several =
+        step.gencode().len() > 1 && step.gencode().iter().all(|code| code.contains(",code=sm_"));
     if may_split && is_plain && step.is_whole() && are_several { step.gencode() } else { Vec::new() }
 }
 

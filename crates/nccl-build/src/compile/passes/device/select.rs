@@ -123,7 +123,7 @@ fn symmetric_table(text: &str, kept: &BTreeMap<&str, &Definition>) -> OrWhy<Stri
 }
 
 fn rewrite_tables(graph: &mut Graph, generated: &Generated, wanted: &Wanted<'_>) -> OrWhy {
-    let kept = BTreeMap::from_iter(generated.definitions().map(|it| (&*it.symbol, it)));
+    let kept = BTreeMap::from_iter(generated.definitions().map(|each| (&*each.symbol, each)));
     let (slots, parameters) = (generated.function_slots(graph), generated.kernel_parameters(graph)?);
     let without_gone = |graph: &Graph, path: &str, prefix: &str, other: &str| {
         let is_gone = |word: &str| word.starts_with(prefix) && !kept.contains_key(word);
@@ -198,8 +198,8 @@ pub(super) fn apply(graph: &mut Graph, generated: &mut Generated, wanted: &Wante
     rewrite_tables(graph, generated, wanted)?;
 
     let Generated { device_table, host_table, symmetric_table, .. } = generated;
-    let tables = [device_table.source(), Some(host_table), symmetric_table.as_deref()];
-    for step in graph.steps.iter_mut().filter(|it| it.source().is_some() && tables.contains(&it.source())) {
+    let tables = [device_table.source_path(), host_table, symmetric_table.as_ref().unwrap_or(host_table)];
+    for step in graph.steps.iter_mut().filter(|step| tables.contains(&step.source_path())) {
         (step.made_by, step.stands_for) = (Some(Pass::Select), vec![step.output.clone()]);
     }
     device_table.stands_for = vec![device_table.output.clone()];

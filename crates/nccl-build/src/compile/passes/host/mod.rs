@@ -27,8 +27,8 @@ const IS_UNIT: &str = "-DNCCL_SRC_UNIT";
 fn included(graph: &Graph, step: &Step) -> String {
     let code = tokens::of(&graph.files.0[step.source_path()]);
     let is_definition = |line: &&[_]| matches!(tokens::directive(line), Some("define" | "undef"));
-    let definitions = tokens::lines(&code).filter(is_definition);
-    let macros: BTreeSet<_> = definitions.filter_map(|line| Some(line.get(2)?.text)).collect();
+    let names = tokens::lines(&code).filter(is_definition).filter_map(|line| Some(line.get(2)?.text));
+    let macros = BTreeSet::from_iter(names);
     let pragmas = |verb| join(macros.iter().map(|name| format!("#pragma {verb}_macro(\"{name}\")\n")), "");
     let source = relative(step.source_path(), &step.folder);
     format!("{}#include \"{source}\"\n{}", pragmas("push"), pragmas("pop"))
@@ -41,7 +41,8 @@ fn add_unit(graph: &mut Graph, members: &[Step]) -> String {
     let source = graph.add_unit(&first.folder, "host", "cc", &text);
     let output = format!("build/units/{}.o", source.after_last('/'));
     let old: BTreeSet<_> = members.iter().map(|member| member.output.clone()).collect();
-    let own_code = members.iter().map(|it| graph.files.0[it.source_path()].len() as f64 / BYTES_PER_SECOND);
+    let own_code =
+        members.iter().map(|step| graph.files.0[step.source_path()].len() as f64 / BYTES_PER_SECOND);
     let mut step = first.with_files([source], output.clone()).costing(first.cost() + own_code.sum::<f64>());
     step.add_flags([IS_UNIT]);
     graph.replace(&old, std::slice::from_ref(&output));
@@ -54,7 +55,8 @@ fn merge(graph: &mut Graph, pinned: &Pinned) -> OrWhy<(String, Vec<String>)> {
     let units = pinned.tested.units();
     Pinned::check_made_headers(graph)?;
     let steps_of = |names: &Words| -> Vec<Step> {
-        let unchanged = names.iter().filter(|it| pinned.unchanged_sources.contains(&*format!("src/{it}")));
+        let unchanged =
+            names.iter().filter(|name| pinned.unchanged_sources.contains(&*format!("src/{name}")));
         let steps = unchanged.filter_map(|name| graph.compiling(&format!("source/src/{name}")));
         steps.filter(|step| step.role == Role::Host).cloned().collect()
     };
