@@ -7,8 +7,8 @@ use std::{
 };
 
 use nccl_build::{
-    Error,
-    internal::{self, IoResultExt, Manifest, Result, ToolkitForOthers},
+    Build, Error,
+    internal::{self, IoResultExt, Manifest, Result},
 };
 use serde_json::{Map, Value, json};
 
@@ -49,6 +49,25 @@ struct Changes {
     append: Vec<(&'static str, String)>,
 }
 
+/// A toolkit as Makefiles, CMake and a bare nvcc need it.
+struct Toolkit {
+    root: PathBuf,
+    /// That, or links to its parts if it lacks the layout of NVIDIA's installer.
+    home: PathBuf,
+    /// Holds the shared runtime and nothing else, so that it hides no library of a framework.
+    runtime: PathBuf,
+    major: u32,
+}
+
+impl Toolkit {
+    fn of(build: &Build) -> Result<Self> {
+        let (root, links, major) = build.toolkit()?;
+        let needed = ["bin/nvcc", "include/cuda_runtime.h", "lib64/libcudart.so"];
+        let home = if needed.iter().all(|name| root.join(name).exists()) { &root } else { &links }.clone();
+        Ok(Self { home, root, runtime: links.join("runtime"), major })
+    }
+}
+
 fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
@@ -64,12 +83,12 @@ fn for_search_path(path: &Path) -> Result<String> {
 }
 
 /// The one that was named, or else the managed one that built the prefix, or else the one that a build finds.
-fn toolkit(manifest: &Manifest) -> Result<ToolkitForOthers> {
+fn toolkit(manifest: &Manifest) -> Result<Toolkit> {
     let build = project::configured()?;
     let release = manifest.plan.cuda_version.split('.').take(2).collect::<Vec<_>>().join(".");
     let is_named = TOOLKIT_VARIABLES.iter().any(|name| variable(name).is_some());
-    let same = (!is_named).then(|| build.clone().env("NCCL_SRC_TOOLCHAIN", release).toolkit_for_others());
-    same.and_then(Result::ok).map_or_else(|| build.toolkit_for_others(), Ok)
+    let same = (!is_named).then(|| Toolkit::of(&build.clone().env("NCCL_SRC_TOOLCHAIN", release)));
+    same.and_then(Result::ok).map_or_else(|| Toolkit::of(&build), Ok)
 }
 
 /// nccl4py takes the bitcode from NCCL_HOME, and never checks that it has the functions that it calls.
@@ -91,7 +110,7 @@ fn lacks_for_nccl4py(prefix: &Path) -> Option<String> {
 }
 
 impl Changes {
-    fn add_toolkit(&mut self, toolkit: &ToolkitForOthers) -> Result<()> {
+    fn add_toolkit(&mut self, toolkit: &Toolkit) -> Result<()> {
         let home = for_search_path(&toolkit.home)?;
         // The user's own value stays, unless it names this toolkit in a layout that other tools cannot use.
         let is_the_same = |given: PathBuf| given.canonicalize().ok() == toolkit.root.canonicalize().ok();

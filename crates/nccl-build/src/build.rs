@@ -7,7 +7,7 @@ use crate::event::{Event, Observer};
 use crate::model::{BuildSystem, Kernels};
 use crate::settings::{Given, Settings, Variables, table};
 use crate::store::{Cache, Toolchains};
-use crate::tools::{Toolkit, ToolkitForOthers, search};
+use crate::tools::{Toolkit, search};
 use crate::{artifacts::Artifacts, build_script, context::Context, doctor, doctor::Candidate, pipeline};
 use crate::{plan::Plan, prelude::*, replacement, settings, settings::table::Setting};
 
@@ -272,9 +272,10 @@ impl Build {
         search::managed(&self.bare_context())
     }
 
-    /// The CUDA toolkit that a build would use, as other tools need it.
-    pub fn toolkit_for_others(&self) -> Result<ToolkitForOthers> {
+    /// The CUDA toolkit that a build would use: its folder, links to its parts in the usual layout, and its major.
+    pub fn toolkit(&self) -> Result<(PathBuf, PathBuf, u32)> {
         let context = self.bare_context();
-        Toolkit::find(&context)?.for_others(&context)
+        let toolkit = Toolkit::find(&context)?;
+        Ok((toolkit.root.clone(), toolkit.parts().lay_out(&context)?, toolkit.version[0]))
     }
 }

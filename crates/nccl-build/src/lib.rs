@@ -66,9 +66,7 @@ pub mod internal {
     pub use crate::store::contents::{Contents, SOURCE_DIR};
     pub use crate::store::package::{LIBRARY, PACKAGE, Package, library_in, record_line};
     pub use crate::store::{cache::CacheItem, sbom::SBOM_PATH, toolchains::MARKER, toolchains::Toolchains};
-    pub use crate::{
-        compile::request::Finding, hash::sha256, platform::is_program, tools::cuda::ToolkitForOthers,
-    };
+    pub use crate::{compile::request::Finding, hash::sha256, platform::is_program};
 }
 
 #[cfg(test)]

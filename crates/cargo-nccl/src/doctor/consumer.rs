@@ -15,6 +15,11 @@ use crate::{elf::Linkage, faults::Faults};
 
 const SYMBOLS: &str = "NCCL functions";
 
+/// The first pinned release that exports a function, unless all do or none does.
+fn first_with(function: &str) -> Option<&'static Release> {
+    Release::all().iter().find(|release| release.adds.split_whitespace().any(|name| name == function))
+}
+
 /// Those of `names` that the library would lack.
 fn lacking<'a>(names: impl Iterator<Item = &'a str>, candidate: &Candidate) -> Vec<&'a str> {
     let exports = if let Code::Library(bytes) = &candidate.code {
@@ -26,7 +31,7 @@ fn lacking<'a>(names: impl Iterator<Item = &'a str>, candidate: &Candidate) -> V
     let has = |name: &str| match (&candidate.code, name.trim_start_matches('p')) {
         (Code::Library(_), _) => exports.contains(name),
         (Code::Sources(text), name) => ["(", ","].iter().any(|next| text.contains(&format!("{name}{next}"))),
-        (Code::Unread, name) => Release::first_with(name)
+        (Code::Unread, name) => first_with(name)
             .is_none_or(|first| parse_version(&first.version) <= parse_version(&candidate.version)),
     };
     names.filter(|name| !has(name)).collect()
@@ -72,7 +77,7 @@ fn functions(callers: &BTreeMap<PathBuf, Linkage>, candidate: &Candidate) -> Res
         |(_, linkage): &(&PathBuf, &Linkage)| missing.iter().any(|name| linkage.imports.contains(*name));
     let names: Vec<_> = callers.iter().filter(needs_one).map(|(path, _)| internal::name_of(path)).collect();
     let firsts: Option<Vec<_>> =
-        missing.iter().map(|name| Release::first_with(name.trim_start_matches('p'))).collect();
+        missing.iter().map(|name| first_with(name.trim_start_matches('p'))).collect();
     let fix = match firsts.into_iter().flatten().max_by_key(|release| parse_version(&release.version)) {
         Some(release) => {
             format!("build release {0}: set NCCL_SRC_VERSION={0}", release.nccl_version())

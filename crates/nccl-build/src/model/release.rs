@@ -13,9 +13,9 @@ pub struct Release {
     pub version: String,
     pub url: String,
     pub sha256: String,
-    /// Function names, separated by spaces.
+    /// The functions that it is the first to export, with spaces between.
     #[serde(default)]
-    adds: String,
+    pub adds: String,
 }
 
 #[derive(Deserialize)]
@@ -76,11 +76,6 @@ impl Release {
 
     pub(crate) fn at(url: &str) -> Option<&'static Release> {
         Self::all().iter().find(|release| release.url == url)
-    }
-
-    /// The first pinned release that exports a function, unless all do or none does.
-    pub fn first_with(function: &str) -> Option<&'static Release> {
-        Self::all().iter().find(|release| release.adds.split_whitespace().any(|name| name == function))
     }
 
     /// The URL of the git repository that the releases come from.

@@ -22,17 +22,6 @@ pub(crate) struct Toolkit {
     pub lib: PathBuf,
 }
 
-/// A toolkit as Makefiles, CMake and a bare nvcc need it.
-#[allow(missing_docs)]
-pub struct ToolkitForOthers {
-    pub root: PathBuf,
-    /// That, or links to its parts if it lacks the layout of NVIDIA's installer.
-    pub home: PathBuf,
-    /// Holds the shared runtime and nothing else, so that it hides no library of a framework.
-    pub runtime: PathBuf,
-    pub major: u32,
-}
-
 /// The toolkit's own folder, and the one above it where nvcc is reached through a script.
 fn roots(context: &Context, nvcc: &Path) -> Result<Vec<PathBuf>> {
     let above = |bin: &Path| bin.parent().unwrap_or(bin).to_owned();
@@ -154,13 +143,6 @@ impl Toolkit {
 
     pub fn parts(&self) -> Parts {
         Parts { root: self.root.clone(), includes: vec![self.include.clone()], libs: vec![self.lib.clone()] }
-    }
-
-    pub fn for_others(self, context: &Context) -> Result<ToolkitForOthers> {
-        let (links, Self { root, version, .. }) = (self.parts().lay_out(context)?, self);
-        let needed = ["bin/nvcc", "include/cuda_runtime.h", "lib64/libcudart.so"];
-        let home = if needed.iter().all(|name| root.join(name).exists()) { &root } else { &links }.clone();
-        Ok(ToolkitForOthers { home, root, runtime: links.join("runtime"), major: version[0] })
     }
 
     pub fn release(&self) -> (u32, u32) {

@@ -13,7 +13,7 @@ pub(crate) mod process;
 pub(crate) mod search;
 pub(crate) mod windows;
 
-pub(crate) use cuda::{Toolkit, ToolkitForOthers};
+pub(crate) use cuda::Toolkit;
 pub(crate) use host::HostCompiler;
 pub(crate) use launchers::Launchers;
 pub(crate) use llvm::Llvm;
