@@ -2,7 +2,7 @@
 //! in just one place. Nothing looser is tried, since a merge of neighbouring changes can be wrong in silence.
 
 use crate::prelude::*;
-use crate::source::{Token, tokens};
+use crate::source::{tokens, tokens::Token};
 
 /// `>>` is missing, since it may close two templates, with a space or without.
 const OPERATORS: &str = "++ -- -> ->* :: ## && || << <<= <= >= == != += -= *= /= %= &= |= ^=";
