@@ -46,7 +46,7 @@ fn matches(pattern: &str, name: &str) -> bool {
 }
 
 fn matches_any(patterns: &str, name: &str) -> bool {
-    patterns.split_whitespace().any(|pattern| matches(pattern, name))
+    patterns.split(' ').any(|pattern| matches(pattern, name))
 }
 
 impl ToolEnvironment {

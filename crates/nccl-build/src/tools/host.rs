@@ -25,6 +25,10 @@ fn additions(printed: &str, last: &str) -> BTreeMap<String, String> {
     let usual = "_GNU_SOURCE _FORTIFY_SOURCE __GCC_HAVE_DWARF2_CFI_ASM";
     let (mut added, mut file) = (BTreeMap::<_, String>::new(), "");
     for line in printed.lines() {
+        // Most of it is the compiler's own macros.
+        if file == "<built-in>" && line.starts_with("#define") {
+            continue;
+        }
         match line.split([' ', '(']).collect::<Vec<_>>()[..] {
             ["#", ..] => {
                 file = line.split('"').nth(1).unwrap_or_default();
@@ -79,7 +83,7 @@ fn probe(context: &Context, toolkit: &Toolkit, path: &Path) -> OrWhy<HostCompile
         additions: additions(&probe.ask("-E -dD -v -I /dev -x c++ /dev/null"), "/dev"),
         path: path.to_owned(),
         identity: format!("{banner}; libstdc++ {library}; glibc {glibc}.{minor}; {}", probe.linker()),
-        macros_sha256: String::new(),
+        macros_sha256: probe.macros_sha256(),
         libstdcxx_release: probe.value("_GLIBCXX_RELEASE").parse().unwrap_or(0),
         // Red Hat's toolsets have a linker script of that name, which leads to the system's library.
         has_own_libstdcxx: own("libstdc++.so").is_some_and(|name| name.contains(".so.6"))
@@ -156,11 +160,14 @@ impl HostCompiler {
     /// With the hash of the macros that it defines under the user's flags, if it takes those.
     pub fn with_users_flags(self, context: &Context) -> Result<Self> {
         let Settings { flags, flag_variables, .. } = &context.settings;
+        if flags.user_cxx.is_empty() {
+            return Ok(self);
+        }
         let probe = Probe::new(context, &self.path, &flags.user_cxx).map_err(|why| {
             error!("{} does not take your flags: {why}", self.path.display();
                 fix: "correct {}, or set CXX to a compiler that takes them", flag_variables.join(" or "))
         })?;
-        Ok(Self { macros_sha256: hash::sha256(String::from_iter(probe.definitions())), ..self })
+        Ok(Self { macros_sha256: probe.macros_sha256(), ..self })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Asks a C++ compiler what it is.
 
 use super::process;
-use crate::{context::Context, prelude::*};
+use crate::{context::Context, hash, prelude::*};
 
 pub(super) struct Probe<'a> {
     context: &'a Context,
@@ -26,14 +26,17 @@ impl<'a> Probe<'a> {
         ended.map(|(_, printed)| printed).unwrap_or_default()
     }
 
-    pub fn definitions(&self) -> BTreeSet<&str> {
-        self.macros.lines().filter(|line| line.starts_with("#define ")).collect()
+    pub fn macros_sha256(&self) -> String {
+        let definitions =
+            BTreeSet::from_iter(self.macros.lines().filter(|line| line.starts_with("#define ")));
+        hash::sha256(String::from_iter(definitions))
     }
 
     /// Of a macro, without quotes. Empty if there is none.
     pub fn value(&self, name: &str) -> &str {
         let start = format!("#define {name} ");
-        self.macros.lines().find_map(|line| line.strip_prefix(&start)).unwrap_or("").trim_matches(['"', ' '])
+        let found = memchr::memmem::find(self.macros.as_bytes(), start.as_bytes());
+        found.map_or("", |at| self.macros[at + start.len()..].up_to('\n')).trim_matches(['"', ' '])
     }
 
     pub fn linker(&self) -> String {

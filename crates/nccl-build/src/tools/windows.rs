@@ -8,20 +8,21 @@ use crate::{context::Context, files, hash, platform::pe, prelude::*, store::tool
 const COMPILERS: [&str; 2] = ["x86_64-w64-mingw32-g++-posix", "x86_64-w64-mingw32-g++"];
 const INSTALL: &str = "install MinGW's g++ with POSIX threads (Debian: g++-mingw-w64-x86-64-posix)";
 
-/// What tells the compiler from another, or why it will not do.
-fn probe(context: &Context, path: &Path) -> Result<String, &'static str> {
+/// The compiler, or why it will not do.
+fn probe(context: &Context, path: &Path) -> OrWhy<HostCompiler> {
     let probe = Probe::new(context, path, &"-include cstdlib".words()).ok().filter(|probe| {
         ["__MINGW64__", "__x86_64__", "__clang__"].map(|name| probe.value(name)) == ["1", "1", ""]
     });
     let probe = probe.ok_or("is not MinGW's g++ for x86_64")?;
-    if !probe.ask("-v").contains("Thread model: posix") {
-        return Err("does not have POSIX threads");
-    }
+    decline_if!(!probe.ask("-v").contains("Thread model: posix"), "does not have POSIX threads");
     let [gcc, library] = ["__VERSION__", "__GLIBCXX__"].map(|name| probe.value(name));
     let runtime = probe.value("__MSVCRT_VERSION__");
     let mingw =
         ["__MINGW64_VERSION_MAJOR", "__MINGW64_VERSION_MINOR"].map(|name| probe.value(name)).join(".");
-    Ok(format!("g++ {gcc}; libstdc++ {library}; mingw-w64 {mingw}; C runtime {runtime}; {}", probe.linker()))
+    let (linker, macros_sha256) = (probe.linker(), probe.macros_sha256());
+    let identity =
+        format!("g++ {gcc}; libstdc++ {library}; mingw-w64 {mingw}; C runtime {runtime}; {linker}");
+    Ok(HostCompiler { path: path.into(), identity, macros_sha256, ..HostCompiler::default() })
 }
 
 pub(crate) fn find_mingw(context: &Context) -> Result<HostCompiler> {
@@ -29,14 +30,14 @@ pub(crate) fn find_mingw(context: &Context) -> Result<HostCompiler> {
     let on_path = || COMPILERS.into_iter().find_map(|name| search::which(context, name));
     let missing = || error!("no C++ compiler for {WINDOWS} is on PATH"; fix: "{INSTALL}");
     let path = search::if_named(context, named)?.or_else(on_path).ok_or_else(missing)?;
-    let identity = probe(context, &path).map_err(|why| match named {
+    let compiler = probe(context, &path).map_err(|why| match named {
         Some(named) => error!("{} is {}, which {why}", named.variable, path.display();
             fix: "set CXX_{} to {}, and {INSTALL}", WINDOWS.replace('-', "_"), COMPILERS[0]),
         None => error!("{} {why}", path.display(); fix: "{INSTALL}"),
     })?;
     context.watch(&path);
     context.note(format!("C++ compiler for Windows: {}", path.display()));
-    HostCompiler { path, identity, ..HostCompiler::default() }.with_users_flags(context)
+    compiler.with_users_flags(context)
 }
 
 /// The DLL that goes with the headers of `toolkit`.

@@ -1,7 +1,7 @@
 //! The one resolver: the settings, once the source and the machine have had their say.
 
-use super::product::{self, Product, asked_kernels};
-use super::{checks::Checks, flags, flags::Tools, route::Route};
+use super::product::{Product, asked_kernels};
+use super::{checks::Checks, flags, flags::Tools, product, route::Route};
 use crate::model::version;
 use crate::model::{Addition, Archs, BitcodeRecipe, BuildSystem, Kernels, Options, Recipe, Release, archs};
 use crate::source::{Patch, Source};

@@ -1,8 +1,7 @@
 //! Applies a hunk to C++ that is laid out another way. What it removes, and its context, must be the same tokens
 //! in just one place. Nothing looser is tried, since a merge of neighbouring changes can be wrong in silence.
 
-use crate::prelude::*;
-use crate::source::{tokens, tokens::Token};
+use crate::{prelude::*, source::tokens, source::tokens::Token};
 
 /// `>>` is missing, since it may close two templates, with a space or without.
 const OPERATORS: &str = "++ -- -> ->* :: ## && || << <<= <= >= == != += -= *= /= %= &= |= ^=";
