@@ -262,3 +262,22 @@ fn dot_files_that_the_build_names_count_and_what_was_built_by_hand_does_not() {
     fork.build().arg("--extra=contrib/site").succeeds();
     assert!(fork.word() == "dotted" && holds(&fork.path("out/lib/libsite.so"), "new-configured"));
 }
+
+#[test]
+fn the_build_files_are_asked_again_only_after_an_edit_to_a_file_that_they_open() {
+    for build_system in ["make", "cmake"] {
+        let fork = Fork::new();
+        let answers = || {
+            let mut plan = cli(&["plan", "--arch=90", "--build-system", build_system, "--source-dir"]);
+            plan.arg(&fork.source).arg("--cache").arg(fork.path("cache")).succeeds();
+            let mut kept = hashes(&fork.path("cache"));
+            kept.retain(|name, _| name.contains("/described/"));
+            kept
+        };
+        let first = answers();
+        fork.append("src/init.cc", "int siteValue;\n");
+        assert_eq!(answers(), first, "{build_system}");
+        fork.append("src/nccl.h.in", "// site\n");
+        assert_ne!(answers(), first, "{build_system}");
+    }
+}

@@ -58,12 +58,11 @@ pub(crate) fn record(workspace: &Workspace<'_>, mut make: Command) -> Outcome<Li
             return Err(unfit(&format!("moves {name}, or makes it twice")));
         }
         files::remove(&path)?;
-        let source_path = step.source_path();
-        match (source, fs::read(root.join(source_path))) {
-            (Some(then), Ok(now)) if then != now => {
-                return Err(unfit(&format!("writes {source_path} twice")));
-            }
-            (Some(then), Err(_)) => files::write(&root.join(source_path), then)?,
+        // Only a generated source is opened, since an edit to any opened file has the Makefile recorded again.
+        let (name, path) = (step.source_path(), root.join(step.source_path()));
+        match source.map(|then| (then, fs::read(&path))) {
+            Some((then, Ok(now))) if then != now => return Err(unfit(&format!("writes {name} twice"))),
+            Some((then, Err(_))) => files::write(&path, then)?,
             _ => {}
         }
         let after = if step.kind == Kind::Link { libraries_for(&step, &steps) } else { Vec::new() };
