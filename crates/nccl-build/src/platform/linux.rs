@@ -41,7 +41,9 @@ fn number_in(path: &str, label: &str) -> Option<u64> {
 }
 
 pub(crate) fn size_limit() -> Option<u64> {
-    number_in("/proc/self/limits", "Max file size")
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: The pointer is valid for writes.
+    (unsafe { libc::getrlimit(libc::RLIMIT_FSIZE, &mut limit) } == 0).then_some(limit.rlim_cur)
 }
 
 /// In bytes, within the limit of a container, under either version of cgroups.

@@ -50,16 +50,22 @@ impl Objects {
         self.root.join("objects").join(&name[..32])
     }
 
-    /// `name` starts at the step's folder. All but our own folders may change without our knowing.
-    fn digest(&self, step: &Step, name: &str, is_used: bool) -> String {
+    /// The path of `name`, which starts at the step's folder, and whether it may change without our knowing.
+    fn locate(&self, step: &Step, name: &str) -> (PathBuf, bool) {
         let path = self.root.join(&step.folder).join(name);
         let in_tree = (!name.starts_with('/')).then(|| files::normalise(&path));
-        let top =
-            in_tree.as_ref().and_then(|path| path.strip_prefix(&self.root).ok()?.iter().next()?.to_str());
-        if matches!(top, Some("source" | "build" | "builtin")) {
+        match in_tree.as_ref().and_then(|path| path.strip_prefix(&self.root).ok()?.iter().next()?.to_str()) {
+            Some("source" | "build" | "builtin") => (path, false),
+            Some(_) => (in_tree.unwrap_or(path), true),
+            None => (path, true),
+        }
+    }
+
+    fn digest(&self, step: &Step, name: &str, is_used: bool) -> String {
+        let (path, is_outside) = self.locate(step, name);
+        if !is_outside {
             return inputs::digest(&path);
         }
-        let path = in_tree.clone().filter(|_| top.is_some()).unwrap_or(path);
         // A compiler may have read it before such a change.
         let is_since_start = |time| self.started < time && time <= SystemTime::now();
         let is_used_file = is_used && !name.ends_with('/');
@@ -106,7 +112,9 @@ impl Objects {
             let object = list.with_extension("list.o");
             let is_current = read.iter().all(|(digest, name)| self.digest(step, name, false) == *digest);
             if is_current && inputs::digest(&object) == *made {
-                read.iter().for_each(|(_, name)| _ = self.digest(step, name, true));
+                for (path, _) in read.iter().map(|(_, name)| self.locate(step, name)) {
+                    self.outside.lock().expect("no step panics").entry(path).and_modify(|file| file.1 = true);
+                }
                 _ = File::open(&list).and_then(|file| file.set_modified(SystemTime::now()));
                 return Self::put(step, &object, &self.root.join(&step.output)).map(|()| true);
             }
