@@ -171,7 +171,7 @@ fn doctor_says_whether_the_cluster_answers_and_runs_our_compilers() {
     let client = cluster.client("client", "conf/client.toml");
     let doctor = |client: &Client| client.cli(&[&["doctor"], &SMOKE[..]].concat());
     contains_all(&doctor(&client).succeeds(), &["ok       cluster: 2 server(s)"]);
-    contains_all(&cluster.jobs(), &["/cicc ", "/ptxas ", "/cudafe++ ", "trial.cc"]);
+    contains_all(&cluster.jobs(), &["/cicc ", "/ptxas ", "/cudafe++ ", "probe.cc"]);
     assert!(!doctor(&cluster.client("alone", "none.toml")).succeeds().contains("cluster"));
 
     let conf = fs::read_to_string(cluster.path("conf/client.toml")).unwrap();
